@@ -1,0 +1,1 @@
+"""Real servers, receivers and installations for the tests and the benchmarks."""

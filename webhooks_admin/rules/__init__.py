@@ -1,0 +1,1 @@
+"""Decisions as pure functions and plain values: no database, network or clock."""

@@ -1,0 +1,48 @@
+"""An endpoint's own request headers."""
+
+import re
+from collections.abc import Mapping
+
+from ..errors import Invalid, quoted
+
+MAX_HEADERS = 50
+MAX_HEADER_BYTES = 16384
+
+_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_VALUE = re.compile(r"[\t\x20-\x7e]*")
+_FRAMING = {
+    "host",
+    "content-length",
+    "content-digest",
+    "content-encoding",
+    "transfer-encoding",
+    "connection",
+    "upgrade",
+}
+_SIGNING = ("webhook-", "signature")
+
+
+def can_be_sent(value: str) -> bool:
+    return _VALUE.fullmatch(value) is not None
+
+
+def clean_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    """No refusal repeats a value, which may be a secret."""
+    if len(headers) > MAX_HEADERS:
+        raise Invalid("headers", f"there are more than {MAX_HEADERS}.")
+    cleaned: dict[str, str] = {}
+    for name, value in headers.items():
+        name, value = name.strip(), value.strip()
+        if not _NAME.fullmatch(name):
+            shown = quoted(name.partition(":")[0])
+            raise Invalid("headers", f"{shown} is not a header name; use letters, digits and hyphens, with no colon.")
+        if name.lower() in _FRAMING or name.lower().startswith(_SIGNING):
+            raise Invalid("headers", f"{quoted(name)} frames or signs the request, so the sender sets it.")
+        if name.lower() in map(str.lower, cleaned):
+            raise Invalid("headers", f"{quoted(name)} is given twice; letter case makes no difference.")
+        if not can_be_sent(value):
+            raise Invalid("headers", f"the value of {quoted(name)} holds a line break or a character outside ASCII.")
+        cleaned[name] = value
+    if sum(len(name) + len(value) for name, value in cleaned.items()) > MAX_HEADER_BYTES:
+        raise Invalid("headers", f"together they are longer than {MAX_HEADER_BYTES:,} bytes.")
+    return cleaned

@@ -1,0 +1,32 @@
+"""Ids: a prefix, the microsecond of creation and 76 random bits, in hex.
+
+An id sorts exactly as its row's time does, so one index serves both paging and time filters.
+"""
+
+import re
+from datetime import datetime
+from secrets import token_hex
+
+from .times import to_micros
+
+_LAST_MICROSECOND = 16**13 - 1
+_ID = re.compile(r"[a-z]+_[0-9a-f]{32}")
+
+
+def new_id(prefix: str, at: datetime) -> str:
+    return f"{prefix}_{to_micros(at):013x}{token_hex(10)[1:]}"
+
+
+def id_floor(prefix: str, at: datetime) -> str:
+    """Sorts before every id made at or after `at`, and after every earlier one."""
+    return f"{prefix}_{min(max(to_micros(at), 0), _LAST_MICROSECOND):013x}"
+
+
+def clean_id(text: str) -> str:
+    """A pasted id as it is stored. Text that cannot be an id becomes "", which finds nothing."""
+    cleaned = text.strip().lower()
+    return cleaned if _ID.fullmatch(cleaned) else ""
+
+
+def new_token() -> str:
+    return token_hex(8)

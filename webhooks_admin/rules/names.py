@@ -1,0 +1,54 @@
+"""Tenant ids, event types, the patterns that subscribe to them, and free text."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from ..errors import Invalid, quoted
+
+SYSTEM_TENANT = "_system"
+MAX_EVENT_TYPES = 1000
+
+_NAME = re.compile(r"[A-Za-z0-9_.:-]{1,128}")
+# PostgreSQL cannot store NUL, and no database a lone surrogate.
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+
+
+def is_name(text: str) -> bool:
+    return _NAME.fullmatch(text) is not None
+
+
+def clean_name(text: str, field: str) -> str:
+    name = text.strip()
+    if not is_name(name):
+        raise Invalid(field, f"{quoted(text)} must be 1 to 128 letters, digits or _ - . :")
+    return name
+
+
+def clean_text(text: str, field: str, limit: int) -> str:
+    text = text.strip()
+    if len(text) > limit:
+        raise Invalid(field, f"is longer than {limit:,} characters.")
+    if _UNSTORABLE.search(text):
+        raise Invalid(field, "holds a NUL or a broken character.")
+    return text
+
+
+def clean_patterns(entries: Iterable[str]) -> list[str]:
+    """An endpoint's `event_types`, without blanks and repeats."""
+    patterns = list(dict.fromkeys(filter(None, (entry.strip() for entry in entries))))
+    if len(patterns) > MAX_EVENT_TYPES:
+        raise Invalid("event_types", f"has more than {MAX_EVENT_TYPES:,} entries; use a pattern such as invoice.*")
+    for pattern in patterns:
+        if pattern != "*" and not is_name(pattern.removesuffix(".*")):
+            raise Invalid(
+                "event_types", f"{quoted(pattern)} must be one event type (invoice.paid), a prefix (invoice.*) or *."
+            )
+    return patterns
+
+
+def patterns_matching(event_type: str) -> set[str]:
+    return {"*", event_type, *(f"{event_type[:index]}.*" for index, char in enumerate(event_type) if char == ".")}
+
+
+def wants(patterns: Sequence[str], event_type: str) -> bool:
+    return not patterns or not patterns_matching(event_type).isdisjoint(patterns)

@@ -1,0 +1,102 @@
+"""How an attempt ended, and what follows from it."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from enum import StrEnum
+from http import HTTPStatus
+
+from .retry import RetryPolicy
+
+
+class ErrorCode(StrEnum):
+    HTTP_STATUS = "http_status"
+    REDIRECT_NOT_FOLLOWED = "redirect_not_followed"
+    TOO_MANY_REDIRECTS = "too_many_redirects"
+    REDIRECT_DOWNGRADE = "redirect_downgrade"
+    TIMEOUT = "timeout"
+    CONNECTION = "connection"
+    TLS = "tls"
+    UNRESOLVED = "unresolved"
+    BLOCKED = "blocked"
+    CANNOT_PIN = "cannot_pin"
+    SIGNING = "signing"
+    WORKER_LOST = "worker_lost"
+    UNEXPECTED = "unexpected"
+
+
+NOT_RETRIED = frozenset({ErrorCode.BLOCKED, ErrorCode.CANNOT_PIN, ErrorCode.SIGNING})
+OUR_FAULT = frozenset({ErrorCode.WORKER_LOST, ErrorCode.UNEXPECTED})
+
+
+class AttemptFailed(Exception):
+    """Ends an attempt, with a message in our own words that tells the operator what to check."""
+
+    def __init__(self, code: ErrorCode, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+
+
+@dataclass(slots=True)
+class Outcome:
+    error_code: ErrorCode | None = None
+    error_message: str | None = None
+    status_code: int | None = None
+    excerpt: str | None = None
+    truncated: bool = False
+    retry_after: int | None = None
+    address: str | None = None
+
+    @property
+    def accepted(self) -> bool:
+        return self.error_code is None
+
+    @property
+    def asks_for_quiet(self) -> bool:
+        return self.status_code in (429, 503) and bool(self.retry_after)
+
+
+@dataclass(frozen=True, slots=True)
+class Succeed:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Retry:
+    after: timedelta
+
+
+@dataclass(frozen=True, slots=True)
+class Fail:
+    pass
+
+
+def next_step(outcome: Outcome, attempt: int, policy: RetryPolicy, *, last: bool = False) -> Succeed | Retry | Fail:
+    """`last` marks an attempt that is never repeated: a test's, or one that found the endpoint gone."""
+    if outcome.accepted:
+        return Succeed()
+    if last or outcome.error_code in NOT_RETRIED or attempt >= policy.max_attempts:
+        return Fail()
+    return Retry(policy.wait(attempt, outcome.retry_after))
+
+
+_PHRASES = {status.value: f"{status.value} {status.phrase}" for status in HTTPStatus}
+_ADVICE = {
+    400: "It rejected the request; check that it verifies the raw body with the current secret.",
+    401: "Check the endpoint's credentials and headers, and that the receiver has the current secret.",
+    403: "Check the receiver's secret, its firewall and any list of allowed senders.",
+    404: "Check the path in the endpoint's URL.",
+    405: "Check that the URL accepts POST.",
+    410: "It says that this URL is gone for good; ask its owner for the new one.",
+    413: "The payload is larger than it accepts.",
+    415: "Check that it accepts application/json.",
+    429: "It gets more than it can take; consider a lower rate limit for this endpoint.",
+    502: "A proxy in front of it could not reach it; check that it is running.",
+    503: "It is down or overloaded.",
+    504: "A proxy in front of it gave up waiting; it should answer first and do its work afterwards.",
+}
+
+
+def describe_status(status: int) -> str:
+    advice = _ADVICE.get(status, "Its reply and its own logs should say why.")
+    return f"The receiver answered {_PHRASES.get(status, status)}. {advice}"

@@ -1,0 +1,54 @@
+"""How long to wait after a failed attempt."""
+
+import math
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from email.utils import parsedate_to_datetime
+from random import uniform
+
+SHORTEST_WAIT = timedelta(seconds=1)
+_LONGEST_COPY_WAIT = timedelta(hours=1)
+
+
+@dataclass(frozen=True)
+class RetryPolicy:
+    max_attempts: int
+    base: timedelta
+    multiplier: float
+    cap: timedelta
+    jitter: float
+    schedule: tuple[timedelta, ...] = ()
+
+    def planned_wait(self, attempt: int) -> timedelta:
+        """The wait after attempt number `attempt`, before jitter."""
+        if self.schedule:
+            return self.schedule[min(attempt, len(self.schedule)) - 1]
+        try:
+            return min(self.base * self.multiplier ** (attempt - 1), self.cap)
+        except OverflowError:
+            return self.cap
+
+    def wait(self, attempt: int, retry_after: int | None = None) -> timedelta:
+        jittered = self.planned_wait(attempt) * uniform(1 - self.jitter, 1 + self.jitter)
+        return max(jittered, SHORTEST_WAIT, timedelta(seconds=retry_after or 0))
+
+
+def parse_retry_after(header: str, now: datetime, limit: timedelta) -> int | None:
+    """Whole seconds, at most `limit`; None for a value that is past, negative or unreadable."""
+    header = header.strip()
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", header):
+        seconds = float(header)
+    else:
+        try:
+            date = parsedate_to_datetime(header)
+            # The asctime form names no zone, and means GMT.
+            seconds = (date.replace(tzinfo=date.tzinfo or UTC) - now).total_seconds()
+        except (ValueError, OverflowError):
+            return None
+    return math.ceil(min(seconds, limit.total_seconds())) if seconds >= 0 else None
+
+
+def patience(requeue_after: timedelta, copies: int) -> timedelta:
+    """How late a job may be, after `copies` copies of it, before the sweep queues another."""
+    return max(min(requeue_after * 2 ** min(copies, 20), _LONGEST_COPY_WAIT), requeue_after)

@@ -1,0 +1,137 @@
+"""The signing schemes. Others are installed under the entry point group `webhooks_admin.signing`."""
+
+import binascii
+import hmac
+import re
+from base64 import b64decode, b64encode
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from hashlib import sha256
+from importlib.metadata import entry_points
+from secrets import token_bytes
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from ..errors import Invalid
+
+ENTRY_POINT_GROUP = "webhooks_admin.signing"
+
+
+class CannotSign(Exception):
+    """Its text is shown to the operator."""
+
+
+@dataclass(slots=True)
+class SignedRequest:
+    """What a scheme may cover."""
+
+    endpoint_id: str
+    key_id: str | None
+    message_id: str
+    timestamp: int
+    url: str
+    content_type: str
+    body: bytes
+
+
+class Scheme:
+    """A way to sign. The defaults suit a shared `whsec_` secret, so most schemes only write `sign`."""
+
+    def new_key(self) -> bytes:
+        return token_bytes(32)
+
+    def import_key(self, secret: str) -> bytes:
+        """The key in a secret that the caller brought."""
+        secret = secret.strip()
+        if not secret.startswith("whsec_"):
+            raise Invalid("secret", "must be whsec_ followed by base64.")
+        try:
+            encoded = secret.removeprefix("whsec_").rstrip("=")
+            key = b64decode(encoded + "=" * (-len(encoded) % 4), validate=True)
+        except (binascii.Error, ValueError):
+            raise Invalid("secret", "is not base64 (letters, digits, + and /) after whsec_.") from None
+        if not 16 <= len(key) <= 64:
+            raise Invalid("secret", f"holds {len(key)} bytes; it must hold 16 to 64.")
+        return key
+
+    def reveal(self, key: bytes) -> dict[str, str]:
+        """What the receiver needs: `secret` or `public_key`."""
+        return {"secret": f"whsec_{_base64(key)}"}
+
+    def problem(self, key_id: str | None) -> str | None:
+        """Why an endpoint with this `key_id` cannot be signed for, if so."""
+        return None
+
+    def sign(self, request: SignedRequest, keys: Sequence[bytes]) -> dict[str, str]:
+        """The headers to add. `keys` is the current key and, during a rotation's grace, the one before."""
+        raise NotImplementedError
+
+
+class Standard(Scheme):
+    def sign(self, request: SignedRequest, keys: Sequence[bytes]) -> dict[str, str]:
+        content = f"{request.message_id}.{request.timestamp}.".encode() + request.body
+        return {"webhook-signature": " ".join([f"v1,{_hmac(key, content)}" for key in keys])}
+
+
+class Ed25519(Scheme):
+    def import_key(self, secret: str) -> bytes:
+        raise Invalid("secret", "cannot be given for ed25519, whose key pair is generated here.")
+
+    def reveal(self, key: bytes) -> dict[str, str]:
+        return {"public_key": f"whpk_{_base64(_private_key(key).public_key().public_bytes_raw())}"}
+
+    def sign(self, request: SignedRequest, keys: Sequence[bytes]) -> dict[str, str]:
+        digest = sha256(f"{request.endpoint_id}.{request.message_id}.{request.timestamp}.".encode() + request.body)
+        signatures = (_base64(_private_key(key).sign(digest.digest())) for key in keys)
+        return {"webhook-signature": " ".join(f"v2a,{signature}" for signature in signatures)}
+
+
+class Rfc9421(Scheme):
+    """Written out, because signing libraries refuse URLs that we send as given, such as one with `ids[]=1`."""
+
+    def problem(self, key_id: str | None) -> str | None:
+        return None if key_id else "The rfc9421 scheme needs a key_id. Set one on the endpoint."
+
+    def sign(self, request: SignedRequest, keys: Sequence[bytes]) -> dict[str, str]:
+        covered = {
+            "@method": "POST",
+            "@target-uri": request.url,
+            "content-type": request.content_type,
+            "content-digest": f"sha-256=:{_base64(sha256(request.body).digest())}:",
+            "webhook-id": request.message_id,
+        }
+        names = " ".join(f'"{name}"' for name in covered)
+        key_id = re.sub(r'(["\\])', r"\\\1", request.key_id or "")
+        parameters = f'({names});created={request.timestamp};keyid="{key_id}";alg="hmac-sha256";tag="webhook"'
+        base = "\n".join(f'"{name}": {value}' for name, value in {**covered, "@signature-params": parameters}.items())
+        return {
+            "content-digest": covered["content-digest"],
+            "signature-input": f"webhook={parameters}",
+            # Verifiers reject two signatures under one key id, so the old key signs alone until its grace ends.
+            "signature": f"webhook=:{_hmac(keys[-1], base.encode())}:",
+        }
+
+
+@cache
+def schemes() -> dict[str, Scheme]:
+    built_in = {"standard": Standard(), "ed25519": Ed25519(), "rfc9421": Rfc9421()}
+    installed = entry_points(group=ENTRY_POINT_GROUP)
+    return built_in | {entry.name: entry.load()() for entry in installed if entry.name not in built_in}
+
+
+def signing_problem(name: str, key_id: str | None) -> str | None:
+    if name not in schemes():
+        return f"The signing scheme {name} is not installed. Install it, or choose another for the endpoint."
+    return schemes()[name].problem(key_id)
+
+
+_private_key = lru_cache(4096)(Ed25519PrivateKey.from_private_bytes)
+
+
+def _base64(data: bytes) -> str:
+    return b64encode(data).decode()
+
+
+def _hmac(key: bytes, content: bytes) -> str:
+    return _base64(hmac.digest(key, content, "sha256"))

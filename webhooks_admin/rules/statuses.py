@@ -1,0 +1,42 @@
+"""The words that are stored and shown for the state of things."""
+
+from enum import IntEnum, StrEnum
+
+
+class Status(StrEnum):
+    PENDING = "pending"
+    SENDING = "sending"
+    RETRYING = "retrying"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+FINAL = (Status.SUCCEEDED, Status.FAILED, Status.CANCELLED)
+UNFINISHED = (Status.PENDING, Status.SENDING, Status.RETRYING)
+
+
+class CancelReason(StrEnum):
+    ENDPOINT_DISABLED = "endpoint_disabled"
+    ENDPOINT_DELETED = "endpoint_deleted"
+    MANUAL = "manual"
+
+
+class DisabledReason(StrEnum):
+    FAILURES = "failures"
+    GONE = "gone"
+    MANUAL = "manual"
+
+
+class RedeliveryStatus(StrEnum):
+    RUNNING = "running"
+    FINISHED = "finished"
+    STOPPED = "stopped"
+
+
+class Priority(IntEnum):
+    """Among one endpoint's due deliveries, the lowest goes first."""
+
+    TEST = 0
+    LIVE = 1
+    BULK = 2

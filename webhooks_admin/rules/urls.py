@@ -1,0 +1,115 @@
+"""An endpoint's URL, taken apart once for saving and for sending."""
+
+import re
+from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv6Address
+from socket import inet_aton
+from typing import NamedTuple
+from urllib.parse import quote, unquote_to_bytes
+
+import idna
+
+from ..errors import Invalid
+from .addresses import Address, AddressPolicy, Refusal
+from .names import clean_text
+
+MASK = "***"
+MAX_URL_LENGTH = 4096
+
+_PORTS = {"http": 80, "https": 443}
+_URL = re.compile(
+    r"""(?P<scheme>[A-Za-z][A-Za-z0-9+.-]*)://
+        (?:(?P<userinfo>[^/?\#\\]*)@)?
+        (?P<host>\[[^]/?\#]*\]|[^:/?\#]*)(?::(?P<port>[^/?\#]*))?
+        (?P<target>[^\#]*)(?:\#.*)?""",
+    re.VERBOSE,
+)
+_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
+_LABEL = re.compile(r"[a-z0-9_-]{1,63}")
+_NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
+_PRINTABLE_ASCII = bytes(range(0x21, 0x7F))
+
+
+class Origin(NamedTuple):
+    scheme: str
+    host: str  # ASCII; an IPv6 address has no brackets
+    port: int
+
+    @property
+    def authority(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return host if self.port == _PORTS[self.scheme] else f"{host}:{self.port}"
+
+
+@dataclass(frozen=True, slots=True)
+class Url:
+    origin: Origin
+    target: str  # the path and query, as they go on the wire
+    literal: Address | None
+    userinfo: str
+    masked: str  # as typed, but for the credentials
+
+    @property
+    def absolute(self) -> str:
+        return f"{self.origin.scheme}://{self.origin.authority}{self.target}"
+
+
+def parse_url(text: str) -> Url:
+    """No refusal repeats the URL, which may hold credentials."""
+    text = clean_text(text, "url", MAX_URL_LENGTH)
+    if _CONTROL.search(text):
+        raise Invalid("url", "holds a line break, a tab or another control character.")
+    match = _URL.fullmatch(text)
+    if not match or (scheme := match["scheme"].lower()) not in _PORTS:
+        raise Invalid("url", "must start with https://, as in https://example.com/webhooks.")
+    port = match["port"] or str(_PORTS[scheme])
+    if not (re.fullmatch(r"[0-9]{1,5}", port) and 0 < int(port) < 65536):
+        raise Invalid("url", "has a port that is not a number from 1 to 65535.")
+    host, literal = _parse_host(match["host"])
+    target = quote(match["target"], safe=_PRINTABLE_ASCII)
+    userinfo = match["userinfo"] or ""
+    return Url(
+        origin=Origin(scheme, host, int(port)),
+        target=target if target.startswith("/") else f"/{target}",
+        literal=literal,
+        userinfo=userinfo,
+        masked=text[: match.start("userinfo")] + MASK + text[match.end("userinfo") :] if userinfo else text,
+    )
+
+
+def _parse_host(text: str) -> tuple[str, Address | None]:
+    address: Address
+    try:
+        if re.fullmatch(r"\[[0-9A-Fa-f:.]+\]", text):
+            address = IPv6Address(text[1:-1])
+            return str(address), address
+        # Label by label, since `idna` refuses the underscores that real host names have.
+        name = idna.uts46_remap(text, std3_rules=False)
+        labels = [label if label.isascii() else idna.alabel(label).decode() for label in name.split(".")]
+        host = ".".join(labels)
+        labels = host.removesuffix(".").split(".")
+        if len(host) > 253 or not all(_LABEL.fullmatch(label) for label in labels):
+            raise ValueError
+        if not _NUMBER.fullmatch(labels[-1]):
+            return host, None
+        # The resolver would read 127.1, 0x7f.1 and 2130706433 as addresses, so the guard must too.
+        address = IPv4Address(inet_aton(".".join(labels)))
+        return str(address), address
+    except (ValueError, OSError):
+        raise Invalid("url", "has no valid host name or IP address.") from None
+
+
+def check_destination(url: Url, policy: AddressPolicy, allow_http: bool) -> None:
+    """Refuse at saving what could never be sent to."""
+    if url.origin.scheme == "http" and not allow_http:
+        raise Invalid("url", "must start with https://; plain http needs the allow_http setting.")
+    match policy.refusal(url.literal) if url.literal else None:
+        case Refusal.PRIVATE_ADDRESS:
+            raise Invalid("url", f"points to {url.literal}, a private address that is not in allowed_networks.")
+        case Refusal.BLOCKED_NETWORK:
+            raise Invalid("url", f"points to {url.literal}, which is in blocked_networks.")
+
+
+def basic_credentials(userinfo: str) -> bytes:
+    user, _, password = userinfo.partition(":")
+    return unquote_to_bytes(user) + b":" + unquote_to_bytes(password)

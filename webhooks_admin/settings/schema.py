@@ -1,0 +1,102 @@
+"""Every setting, with its default as it would be written and its parser."""
+
+from dataclasses import dataclass, field
+from datetime import timedelta
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ..rules.addresses import AddressPolicy, Network
+from ..rules.retry import RetryPolicy
+from ..rules.times import parse_duration
+from . import values
+
+MAX_RATE_LIMIT = 10_000_000
+# The time beyond `total_timeout` that a worker has to record an attempt.
+_CLAIM_MARGIN = timedelta(seconds=20)
+
+
+def _setting(parse: values.Parser[Any], default: str = "", *, blank: Any = None, secret: bool = False) -> Any:
+    """`blank` is the value of a setting that has no default."""
+    return field(repr=not secret, metadata={"parse": parse, "default": default, "blank": blank})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    data_dir: Path = _setting(values.path, "./webhooks-data")
+    database_url: str | None = _setting(values.url("postgresql", "sqlite"), secret=True)
+    queue_url: str | None = _setting(values.url("redis", "rediss", "postgresql", "sqlite"), secret=True)
+    secret_key: str | None = _setting(values.secret, secret=True)
+    includes: tuple[str, ...] = _setting(values.list_of(values.text), blank=())
+
+    public_url: str | None = _setting(values.site)
+    trusted_proxies: tuple[Network, ...] = _setting(values.list_of(values.network), blank=())
+    app_name: str = _setting(values.text, "webhooks-admin")
+    log_format: str = _setting(values.one_of("text", "json"), "text")
+    log_level: str = _setting(values.one_of("debug", "info", "warning", "error"), "info")
+
+    user_agent: str | None = _setting(values.header_value)
+    connect_timeout: timedelta = _setting(values.positive_duration, "5")
+    total_timeout: timedelta = _setting(values.positive_duration, "10")
+    max_response_bytes: int = _setting(values.whole(0, 1 << 20), "4096")
+    max_redirects: int = _setting(values.whole(0, 20), "0")
+    guard: bool = _setting(values.flag, "true")
+    allowed_networks: tuple[Network, ...] = _setting(values.list_of(values.network), blank=())
+    blocked_networks: tuple[Network, ...] = _setting(values.list_of(values.network), blank=())
+    allow_http: bool = _setting(values.flag, "false")
+    ca_bundle: Path | None = _setting(values.pem_file)
+
+    max_attempts: int = _setting(values.whole(1, 10_000), "8")
+    retry_base: timedelta = _setting(parse_duration, "60")
+    retry_multiplier: float = _setting(values.number(1, 1000), "4")
+    retry_cap: timedelta = _setting(parse_duration, "9h")
+    retry_jitter: float = _setting(values.number(0, 1), "0.1")
+    retry_schedule: tuple[timedelta, ...] = _setting(values.schedule, blank=())
+    max_retry_after: timedelta = _setting(parse_duration, "1d")
+
+    max_delay: timedelta = _setting(parse_duration, "900")
+    sweep_batch: int = _setting(values.whole(1, 1_000_000), "1000")
+    requeue_after: timedelta = _setting(values.positive_duration, "120")
+
+    rate_limit_per_minute: int = _setting(values.whole(0, MAX_RATE_LIMIT), "60")
+    max_in_flight_per_endpoint: int = _setting(values.whole(1, 10_000), "32")
+    max_in_flight: int = _setting(values.whole(1, 100_000), "4096")
+    disable_after: int = _setting(values.whole(0, 1_000_000), "5")
+    disable_on_gone: bool = _setting(values.flag, "true")
+    rotation_grace: timedelta = _setting(parse_duration, "1d")
+
+    payload_retention: timedelta = _setting(parse_duration, "30d")
+    history_retention: timedelta = _setting(parse_duration, "90d")
+    max_payload_bytes: int = _setting(values.whole(1, 64 << 20), "1048576")
+    max_endpoints_per_tenant: int = _setting(values.whole(1, 1_000_000), "10000")
+
+    @cached_property
+    def database(self) -> str:
+        return self.database_url or f"sqlite:///{self.data_dir / 'webhooks.db'}"
+
+    @cached_property
+    def queue(self) -> str:
+        return self.queue_url or f"sqlite:///{self.data_dir / 'queue.db'}"
+
+    @cached_property
+    def claim_lifetime(self) -> timedelta:
+        return self.total_timeout + _CLAIM_MARGIN
+
+    @cached_property
+    def address_policy(self) -> AddressPolicy:
+        return AddressPolicy(self.guard, self.allowed_networks, self.blocked_networks)
+
+    @cached_property
+    def retry_policy(self) -> RetryPolicy:
+        return RetryPolicy(
+            max_attempts=self.max_attempts,
+            base=self.retry_base,
+            multiplier=self.retry_multiplier,
+            cap=self.retry_cap,
+            jitter=self.retry_jitter,
+            schedule=self.retry_schedule,
+        )
+
+    def rate_limit(self, own_limit: int | None) -> int:
+        """The limit in force for an endpoint."""
+        return self.rate_limit_per_minute if own_limit is None else own_limit

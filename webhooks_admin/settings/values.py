@@ -1,0 +1,135 @@
+"""Parsers for the values of settings. Each takes the text and the name to blame."""
+
+import re
+import ssl
+from collections.abc import Callable
+from datetime import timedelta
+from ipaddress import ip_network
+from pathlib import Path
+from typing import TypeVar
+from urllib.parse import urlsplit
+
+from ..errors import Invalid, quoted
+from ..rules.addresses import Network
+from ..rules.headers import can_be_sent
+from ..rules.times import parse_duration
+
+T = TypeVar("T")
+Parser = Callable[[str, str], T]
+
+
+def text(value: str, name: str) -> str:
+    return value
+
+
+def flag(value: str, name: str) -> bool:
+    if value.lower() in ("true", "yes", "on", "1"):
+        return True
+    if value.lower() in ("false", "no", "off", "0"):
+        return False
+    raise Invalid(name, f"{quoted(value)} is neither true nor false.")
+
+
+def one_of(*choices: str) -> Parser[str]:
+    def parse(value: str, name: str) -> str:
+        if value.lower() not in choices:
+            raise Invalid(name, f"{quoted(value)} is not one of {', '.join(choices)}.")
+        return value.lower()
+
+    return parse
+
+
+def whole(least: int, most: int) -> Parser[int]:
+    def parse(value: str, name: str) -> int:
+        digits = re.sub(r"(?<=\d)[,_ ](?=\d{3}(\D|$))", "", value)
+        if not (re.fullmatch(r"[0-9]{1,18}", digits) and least <= int(digits) <= most):
+            raise Invalid(name, f"{quoted(value)} is not a whole number from {least:,} to {most:,}.")
+        return int(digits)
+
+    return parse
+
+
+def number(least: float, most: float) -> Parser[float]:
+    def parse(value: str, name: str) -> float:
+        if not (re.fullmatch(r"[0-9]*\.?[0-9]+", value) and least <= float(value) <= most):
+            raise Invalid(name, f"{quoted(value)} is not a number from {least:g} to {most:g}, written with a point.")
+        return float(value)
+
+    return parse
+
+
+def positive_duration(value: str, name: str) -> timedelta:
+    if not (duration := parse_duration(value, name)):
+        raise Invalid(name, "must be longer than 0.")
+    return duration
+
+
+def list_of(parse_entry: Parser[T]) -> Parser[tuple[T, ...]]:
+    def parse(value: str, name: str) -> tuple[T, ...]:
+        return tuple(parse_entry(entry, name) for entry in re.split(r"[\s,;]+", value) if entry)
+
+    return parse
+
+
+def schedule(value: str, name: str) -> tuple[timedelta, ...]:
+    # The space in "5 min" separates nothing.
+    return list_of(parse_duration)(re.sub(r"(?<=\d) +(?=[A-Za-z])", "", value), name)
+
+
+def network(value: str, name: str) -> Network:
+    try:
+        return ip_network(value, strict=False)
+    except ValueError:
+        raise Invalid(name, f"{quoted(value)} is not an address or a network such as 10.0.0.0/8.") from None
+
+
+def path(value: str, name: str) -> Path:
+    return Path(value).expanduser().absolute()
+
+
+def pem_file(value: str, name: str) -> Path:
+    file = path(value, name)
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(file)
+    except OSError:
+        raise Invalid(name, f"{file} is not a readable file of PEM certificates.") from None
+    return file
+
+
+def header_value(value: str, name: str) -> str:
+    if not can_be_sent(value):
+        raise Invalid(name, "must be one line of ASCII, because it is sent as a header.")
+    return value
+
+
+def secret(value: str, name: str) -> str:
+    if len(value) < 32:
+        raise Invalid(name, "must have 32 characters or more; `openssl rand -hex 32` makes one.")
+    return value
+
+
+def url(*schemes: str) -> Parser[str]:
+    """No refusal repeats the URL, which may hold a password."""
+
+    def parse(value: str, name: str) -> str:
+        scheme, separator, rest = value.partition("://")
+        scheme = re.sub(r"^postgres(ql)?(\+\w+)?$", "postgresql", scheme.lower())
+        if not separator or scheme not in schemes:
+            raise Invalid(name, f"must start with {' or '.join(f'{scheme}://' for scheme in schemes)}.")
+        try:
+            _ = urlsplit(value).port
+        except ValueError:
+            raise Invalid(name, "is malformed; check the port, and percent-encode / ? # @ in a password.") from None
+        if scheme == "sqlite" and (not rest.startswith("/") or rest in ("/", "/:memory:")):
+            raise Invalid(name, "must name a file, as in sqlite:////var/lib/webhooks/webhooks.db.")
+        return f"{scheme}://{rest}"
+
+    return parse
+
+
+def site(value: str, name: str) -> str:
+    address = url("https", "http")(value, name).rstrip("/")
+    parts = urlsplit(address)
+    if not parts.hostname or parts.query or parts.fragment or parts.username:
+        raise Invalid(name, "must be an address such as https://webhooks.example.com.")
+    return address

@@ -1,0 +1,29 @@
+from .access import ApiKey, AuditEntry, LoginFailure, Operator, OperatorSession, PortalLink
+from .base import Base
+from .deliveries import MISSED, NOT_SUCCEEDED, Attempt, Delivery, Message, Redelivery
+from .endpoints import Endpoint, EventType, Tenant
+from .operations import DURATION_BUCKETS_MS, EVERY_ENDPOINT, Installation, Rollup, Worker
+
+__all__ = [
+    "DURATION_BUCKETS_MS",
+    "EVERY_ENDPOINT",
+    "MISSED",
+    "NOT_SUCCEEDED",
+    "ApiKey",
+    "Attempt",
+    "AuditEntry",
+    "Base",
+    "Delivery",
+    "Endpoint",
+    "EventType",
+    "Installation",
+    "LoginFailure",
+    "Message",
+    "Operator",
+    "OperatorSession",
+    "PortalLink",
+    "Redelivery",
+    "Rollup",
+    "Tenant",
+    "Worker",
+]

@@ -1,0 +1,74 @@
+"""Who may come in, and what they did. Tokens and passwords are stored only as hashes."""
+
+from datetime import datetime
+
+from sqlalchemy import ForeignKey, Index
+from sqlalchemy.orm import Mapped, mapped_column
+
+from .base import Base, Key
+
+
+class ApiKey(Base):
+    __tablename__ = "api_keys"
+
+    id: Mapped[Key] = mapped_column(primary_key=True)
+    name: Mapped[str]
+    tenant: Mapped[str | None]
+    hint: Mapped[str]  # the key's first characters, to recognise it by
+    token_hash: Mapped[Key] = mapped_column(unique=True)
+    created_at: Mapped[datetime]
+    revoked_at: Mapped[datetime | None]
+
+
+class Operator(Base):
+    __tablename__ = "operators"
+
+    id: Mapped[Key] = mapped_column(primary_key=True)
+    name: Mapped[Key] = mapped_column(unique=True)  # lower case
+    password_hash: Mapped[str]
+    read_only: Mapped[bool]
+    created_at: Mapped[datetime]
+
+
+class OperatorSession(Base):
+    __tablename__ = "operator_sessions"
+
+    token_hash: Mapped[Key] = mapped_column(primary_key=True)
+    operator_id: Mapped[Key] = mapped_column(ForeignKey("operators.id", ondelete="CASCADE"))
+    expires_at: Mapped[datetime]
+
+
+class LoginFailure(Base):
+    __tablename__ = "login_failures"
+
+    subject: Mapped[Key] = mapped_column(primary_key=True)  # a hash of the name or the address that failed
+    count: Mapped[int]
+    last_at: Mapped[datetime]
+
+
+class PortalLink(Base):
+    __tablename__ = "portal_links"
+
+    id: Mapped[Key] = mapped_column(primary_key=True)
+    token_hash: Mapped[Key] = mapped_column(unique=True)
+    tenant: Mapped[str]
+    read_only: Mapped[bool]
+    expires_at: Mapped[datetime]
+
+
+class AuditEntry(Base):
+    __tablename__ = "audit_entries"
+
+    id: Mapped[Key] = mapped_column(primary_key=True)
+    created_at: Mapped[datetime]
+    channel: Mapped[str]
+    actor: Mapped[str]
+    action: Mapped[str]
+    tenant: Mapped[Key | None]
+    endpoint_id: Mapped[Key | None]
+    detail: Mapped[str]
+
+    __table_args__ = (
+        Index("ix_audit_entries_endpoint", "endpoint_id", "id"),
+        Index("ix_audit_entries_tenant", "tenant", "id"),
+    )

@@ -1,0 +1,142 @@
+"""Messages, their deliveries and attempts, and bulk redeliveries.
+
+These rows name their endpoint and tenant without a foreign key: neither is ever removed, and on PostgreSQL the
+key's share lock would make every publish contend for the endpoint's busy row.
+"""
+
+from datetime import datetime
+
+from sqlalchemy import CheckConstraint, ForeignKey, Index, SmallInteger, text
+from sqlalchemy.orm import Mapped, mapped_column
+
+from .base import Base, Count, Key, partial_index
+
+# A query gets a partial index only if it holds that index's condition as written, not as bound values.
+MISSED = text("deliveries.status IN ('failed', 'cancelled')")
+NOT_SUCCEEDED = text("deliveries.status <> 'succeeded'")
+
+
+class Message(Base):
+    __tablename__ = "messages"
+
+    id: Mapped[Key] = mapped_column(primary_key=True)
+    tenant: Mapped[Key]
+    event_type: Mapped[Key]
+    created_at: Mapped[datetime]
+    idempotency_key: Mapped[Key | None]
+    payload_digest: Mapped[bytes | None]  # tells a repeat from a conflict once the payload is pruned
+    payload_pruned: Mapped[bool] = mapped_column(default=False)
+    payload: Mapped[bytes | None] = mapped_column(deferred=True)
+
+    __table_args__ = (
+        CheckConstraint("payload_pruned = (payload IS NULL)", name="pruned"),
+        Index("ix_messages_tenant", "tenant", "id"),
+        partial_index("ix_messages_key", "idempotency_key", "tenant", where="idempotency_key IS NOT NULL", unique=True),
+        partial_index("ix_messages_unpruned", "id", where="payload IS NOT NULL"),
+    )
+
+
+class Delivery(Base):
+    __tablename__ = "deliveries"
+
+    id: Mapped[Key] = mapped_column(primary_key=True)
+    message_id: Mapped[Key] = mapped_column(ForeignKey("messages.id", ondelete="CASCADE"))
+    endpoint_id: Mapped[Key]
+    tenant: Mapped[Key]
+    event_type: Mapped[Key]
+    payload_size: Mapped[int]
+    created_at: Mapped[datetime]
+
+    status: Mapped[Key]
+    priority: Mapped[int] = mapped_column(SmallInteger)
+    series: Mapped[int] = mapped_column(server_default="1")
+    attempts: Mapped[int] = mapped_column(server_default="0")  # recorded in this series
+    redelivered_at: Mapped[datetime | None]
+    error_code: Mapped[Key | None]  # of the last attempt
+    status_code: Mapped[int | None]
+    cancel_reason: Mapped[str | None]
+
+    due_at: Mapped[datetime | None]
+    token: Mapped[Key | None]  # while waiting, its job's (or none); while sending, its claim's
+    copies: Mapped[int] = mapped_column(server_default="0")  # of its job, queued by the sweep
+    dispatched_at: Mapped[datetime | None]  # when it last got a job or a copy, if that was after `due_at`
+    claim_expires_at: Mapped[datetime | None]
+
+    __table_args__ = (
+        CheckConstraint("(due_at IS NOT NULL) = (status IN ('pending', 'retrying'))", name="due_while_waiting"),
+        CheckConstraint("(claim_expires_at IS NOT NULL) = (status = 'sending')", name="claimed_while_sending"),
+        CheckConstraint("(cancel_reason IS NOT NULL) = (status = 'cancelled')", name="reason_while_cancelled"),
+        partial_index("ix_deliveries_due", "endpoint_id", "priority", "due_at", "id", where="due_at IS NOT NULL"),
+        partial_index("ix_deliveries_token", "token", "endpoint_id", "due_at", where="due_at IS NOT NULL"),
+        partial_index("ix_deliveries_claimed", "claim_expires_at", where="claim_expires_at IS NOT NULL"),
+        partial_index("ix_deliveries_missed", "endpoint_id", "id", where="status IN ('failed', 'cancelled')"),
+        partial_index("ix_deliveries_status", "status", "id", where="status <> 'succeeded'"),
+        partial_index("ix_deliveries_error", "error_code", "id", where="error_code IS NOT NULL"),
+        Index("ix_deliveries_message", "message_id"),
+        Index("ix_deliveries_endpoint", "endpoint_id", "id"),
+        Index("ix_deliveries_tenant", "tenant", "id"),
+        Index("ix_deliveries_event_type", "event_type", "id"),
+    )
+
+
+class Attempt(Base):
+    __tablename__ = "attempts"
+
+    id: Mapped[Key] = mapped_column(primary_key=True)
+    delivery_id: Mapped[Key] = mapped_column(ForeignKey("deliveries.id", ondelete="CASCADE"))
+    endpoint_id: Mapped[Key]
+    tenant: Mapped[Key]
+    event_type: Mapped[Key]
+    series: Mapped[int]
+    number: Mapped[int]
+    started_at: Mapped[datetime]
+    duration_ms: Mapped[Count]
+    status_code: Mapped[int | None]
+    retry_after: Mapped[Count | None]
+    address: Mapped[str | None]
+    error_code: Mapped[Key | None]
+    error_message: Mapped[str | None]
+    response_truncated: Mapped[bool]
+    response_excerpt: Mapped[str | None]
+
+    __table_args__ = (
+        Index("ix_attempts_delivery", "delivery_id", "series", "number", unique=True),
+        Index("ix_attempts_endpoint", "endpoint_id", "id"),
+        Index("ix_attempts_tenant", "tenant", "id"),
+        partial_index("ix_attempts_error", "error_code", "id", where="error_code IS NOT NULL"),
+    )
+
+    @property
+    def manual(self) -> bool:
+        return self.series > 1
+
+
+class Redelivery(Base):
+    __tablename__ = "redeliveries"
+
+    id: Mapped[Key] = mapped_column(primary_key=True)
+    endpoint_id: Mapped[Key]
+    tenant: Mapped[Key]
+    created_at: Mapped[datetime]
+    started_by: Mapped[str]
+    since: Mapped[datetime]
+    until: Mapped[datetime]
+    include_cancelled: Mapped[bool]
+    # What was redelivered after this is left alone: it belongs to this run, or to one that overlaps it.
+    untouched_since: Mapped[datetime]
+
+    status: Mapped[Key]
+    stop_reason: Mapped[str | None]  # a `CancelReason`
+    ended_at: Mapped[datetime | None]
+    queued: Mapped[Count] = mapped_column(default=0)
+    skipped_pruned: Mapped[Count] = mapped_column(default=0)
+
+    cursor: Mapped[str]  # the last delivery id that was looked at
+    token: Mapped[str]
+    copies: Mapped[int] = mapped_column(default=0)
+    dispatched_at: Mapped[datetime]
+
+    __table_args__ = (
+        Index("ix_redeliveries_endpoint", "endpoint_id", "id"),
+        Index("ix_redeliveries_status", "status"),
+    )

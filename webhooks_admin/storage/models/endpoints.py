@@ -1,0 +1,77 @@
+"""Tenants, their endpoints, and the catalogue of event types."""
+
+from datetime import datetime
+
+from sqlalchemy import ForeignKey, Index
+from sqlalchemy.orm import Mapped, mapped_column
+
+from .base import Base, Key, partial_index
+
+
+class Tenant(Base):
+    __tablename__ = "tenants"
+
+    id: Mapped[Key] = mapped_column(primary_key=True)
+    created_at: Mapped[datetime]
+
+    __table_args__ = (Index("ix_tenants_created", "created_at", "id"),)
+
+
+class Endpoint(Base):
+    """Never removed, so that history keeps its meaning. Its row lock guards its deliveries too."""
+
+    __tablename__ = "endpoints"
+
+    id: Mapped[Key] = mapped_column(primary_key=True)
+    tenant: Mapped[Key] = mapped_column(ForeignKey("tenants.id"))
+    created_at: Mapped[datetime]
+    deleted_at: Mapped[datetime | None]
+
+    url: Mapped[str]  # credentials are masked here and kept in `sealed`
+    description: Mapped[str] = mapped_column(default="")
+    event_types: Mapped[list[str]] = mapped_column(default=list)
+    header_names: Mapped[list[str]] = mapped_column(default=list)
+    signing: Mapped[str]
+    key_id: Mapped[str | None]
+    sealed: Mapped[bytes]  # an encrypted `EndpointSecrets`
+    grace_ends_at: Mapped[datetime | None]
+
+    rate_limit_per_minute: Mapped[int | None]
+    paid_until: Mapped[datetime | None]  # see `Throttle`
+    held_until: Mapped[datetime | None]
+
+    paused_at: Mapped[datetime | None]
+    disabled_at: Mapped[datetime | None]
+    disabled_reason: Mapped[str | None]
+    consecutive_failures: Mapped[int] = mapped_column(default=0)
+    # The first failed attempt since the last success, and how the latest one failed.
+    failing_since: Mapped[datetime | None]
+    error_code: Mapped[str | None]
+    status_code: Mapped[int | None]
+
+    __table_args__ = (
+        Index("ix_endpoints_tenant", "tenant", "id"),
+        partial_index("ix_endpoints_failing", "failing_since", where="failing_since IS NOT NULL"),
+    )
+
+    @property
+    def enabled(self) -> bool:
+        return self.disabled_at is None
+
+    @property
+    def paused(self) -> bool:
+        return self.paused_at is not None
+
+    @property
+    def deleted(self) -> bool:
+        return self.deleted_at is not None
+
+
+class EventType(Base):
+    __tablename__ = "event_types"
+
+    name: Mapped[Key] = mapped_column(primary_key=True)
+    created_at: Mapped[datetime]
+    description: Mapped[str] = mapped_column(default="")
+    example: Mapped[bytes | None]  # JSON, as it was given
+    schema: Mapped[bytes | None]  # a JSON Schema, as it was given

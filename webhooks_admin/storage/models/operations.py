@@ -1,0 +1,56 @@
+"""The installation itself, its workers, and the roll-ups that its figures are read from."""
+
+from datetime import datetime
+
+from sqlalchemy import Index
+from sqlalchemy.orm import Mapped, mapped_column
+
+from .base import Base, Count, Key
+
+EVERY_ENDPOINT = "*"
+# Upper bounds. The last takes whatever is slower still.
+DURATION_BUCKETS_MS = (10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000, 2**31 - 1)
+
+
+class Installation(Base):
+    """One row."""
+
+    __tablename__ = "installation"
+
+    id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False, default=1)
+    wrapped_key: Mapped[bytes]  # see `Vault`
+    console_url: Mapped[str | None]  # for links in alerts while `public_url` is not set
+
+
+class Worker(Base):
+    """A sender's heartbeat."""
+
+    __tablename__ = "workers"
+
+    id: Mapped[Key] = mapped_column(primary_key=True)
+    host: Mapped[str]
+    pid: Mapped[int]
+    started_at: Mapped[datetime]
+    seen_at: Mapped[datetime]
+    in_flight: Mapped[int]
+
+
+class Rollup(Base):
+    """Attempts counted by hour, outcome and duration, in the transaction that records them.
+
+    Each attempt is counted three times: for its endpoint, for `EVERY_ENDPOINT`, and for `EVERY_ENDPOINT` at the
+    hour `EPOCH`, which holds the totals of all time and is never pruned.
+    """
+
+    __tablename__ = "rollups"
+
+    endpoint_id: Mapped[Key] = mapped_column(primary_key=True)
+    hour: Mapped[datetime] = mapped_column(primary_key=True)
+    error_code: Mapped[Key] = mapped_column(primary_key=True)  # "" for a success
+    status_code: Mapped[int] = mapped_column(primary_key=True)  # 0 for no reply
+    bucket_ms: Mapped[int] = mapped_column(primary_key=True)
+    attempts: Mapped[Count]
+    total_ms: Mapped[Count]
+    last_at: Mapped[datetime]
+
+    __table_args__ = (Index("ix_rollups_hour", "hour"),)

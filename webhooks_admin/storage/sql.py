@@ -1,0 +1,89 @@
+"""The few constructs that SQLite and PostgreSQL spell differently, so that every query is written once."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from sqlalchemy import BigInteger, Boolean, ColumnElement, Select, Text, bindparam, cast, literal_column
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.functions import FunctionElement
+
+from .models import Base
+
+_TYPES: dict[type, Any] = {str: Text(), int: BigInteger(), bool: Boolean()}
+
+
+class _Elements(FunctionElement[Any]):
+    name = "elements"
+    inherit_cache = True
+
+
+class _Field(FunctionElement[Any]):
+    inherit_cache = True
+
+
+class _OneOf(FunctionElement[bool]):
+    inherit_cache = True
+
+
+def _spell(construct: type, *, on_sqlite: str, on_postgresql: str) -> None:
+    @compiles(construct)
+    def render(element: FunctionElement[Any], compiler: SQLCompiler, **options: Any) -> str:
+        spelling = on_postgresql if compiler.dialect.name == "postgresql" else on_sqlite
+        return spelling.format(*(compiler.process(clause, **options) for clause in element.clauses))
+
+
+_spell(_Elements, on_sqlite="json_each({})", on_postgresql="jsonb_array_elements(CAST({} AS jsonb))")
+_spell(_Field, on_sqlite="json_extract({}, '$[{}]')", on_postgresql="({} ->> {})")
+_spell(_OneOf, on_sqlite="({} IN {})", on_postgresql="({} = ANY(ARRAY{}))")
+
+
+def one_of(column: Any, values: Select[Any]) -> ColumnElement[bool]:
+    """`column IN (values)`, where `values` is run first and each result is then looked up by index."""
+    return _OneOf(column, values.scalar_subquery())
+
+
+class Rows:
+    """Many rows passed as one JSON parameter.
+
+    A statement over them has the same text for one row as for a thousand, so it is compiled and prepared once, and
+    the driver does no work per row. Instants go in as microseconds.
+    """
+
+    def __init__(self, parameter: str, /, **columns: type) -> None:
+        self.parameter = parameter
+        self.table = _Elements(bindparam(parameter, type_=Text)).table_valued("value", name=parameter)
+        self.columns: dict[str, ColumnElement[Any]] = {
+            name: cast(_Field(self.table.c.value, literal_column(str(index))), _TYPES[kind])
+            for index, (name, kind) in enumerate(columns.items())
+        }
+
+    def __getitem__(self, name: str) -> ColumnElement[Any]:
+        return self.columns[name]
+
+    def select(self) -> Any:
+        # SQLite cannot parse INSERT … SELECT … ON CONFLICT without a WHERE.
+        return Select(*self.columns.values()).where(literal_column("true"))
+
+    def bind(self, rows: Sequence[Sequence[Any]]) -> dict[str, str]:
+        return {self.parameter: msgspec.json.encode(rows).decode()}
+
+
+class Keys(Rows):
+    """A list of ids, names or tokens as one parameter."""
+
+    def __init__(self, parameter: str) -> None:
+        super().__init__(parameter, key=str)
+
+    def hold(self, column: Any) -> ColumnElement[bool]:
+        return one_of(column, self.select())
+
+    def of(self, keys: Any) -> dict[str, str]:
+        return self.bind([(key,) for key in keys])
+
+
+def upsert(dialect: str, model: type[Base]) -> postgresql.Insert | sqlite.Insert:
+    """An INSERT that takes `on_conflict_do_nothing` and `on_conflict_do_update`."""
+    return (postgresql if dialect == "postgresql" else sqlite).insert(model)

@@ -1,0 +1,122 @@
+"""The one way into the database, for the web process, the workers and the command line."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any, Literal
+
+from sqlalchemy import Connection, CursorResult, Executable
+from sqlalchemy.orm import Session
+
+from ..events import Event
+from ..rules.jobs import Job
+from ..settings import Settings
+from .database import Database, open_database
+from .schema import open_vault
+from .vault import Vault
+
+
+@dataclass(frozen=True, slots=True)
+class Actor:
+    """Who the audit log names."""
+
+    channel: Literal["console", "portal", "api", "cli", "system"]
+    name: str
+
+
+SYSTEM = Actor("system", "webhooks-admin")
+
+
+class Recent:
+    """Committed facts that a process may go on believing for a moment, to spare a query on every publish."""
+
+    _LIFETIME = timedelta(seconds=1)
+
+    def __init__(self) -> None:
+        self._since: datetime | None = None
+        self._facts: dict[tuple[str, str], Any] = {}
+
+    def at(self, now: datetime) -> dict[tuple[str, str], Any]:
+        if self._since is None or abs(now - self._since) > self._LIFETIME:
+            self._since, self._facts = now, {}
+        return self._facts
+
+    def forget(self) -> None:
+        self._since = None
+
+
+class Transaction:
+    """What a service works with. The `jobs` and `events` that it adds go out only after the commit."""
+
+    def __init__(self, store: "Store", connection: Connection, actor: Actor) -> None:
+        self.store = store
+        self.settings = store.settings
+        self.vault = store.vault
+        self.connection = connection
+        self.dialect = connection.dialect.name
+        self.actor = actor
+        self.now = store.clock()
+        self.jobs: list[Job] = []
+        self.events: list[Event] = []
+        self._session: Session | None = None
+
+    @property
+    def session(self) -> Session:
+        """The ORM, on this same transaction. Its objects stay readable after the commit."""
+        if self._session is None:
+            self._session = Session(self.connection, expire_on_commit=False)
+        return self._session
+
+    def execute(
+        self, statement: Executable, parameters: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None
+    ) -> CursorResult[*tuple[Any, ...]]:
+        self.flush()
+        return self.connection.execute(statement, parameters)
+
+    def flush(self) -> None:
+        if self._session is not None:
+            self._session.flush()
+
+    def close(self) -> None:
+        if self._session is not None:
+            self._session.close()
+
+
+class Store:
+    def __init__(self, settings: Settings, clock: Callable[[], datetime] | None = None) -> None:
+        self.settings = settings
+        self.database: Database = open_database(settings.database)
+        try:
+            self.vault: Vault = open_vault(self.database, settings)
+        except BaseException:
+            self.database.close()
+            raise
+        self.clock = clock or self.database.now
+        self.recent = Recent()
+        # Set by whoever has a queue and subscribers. Neither may raise.
+        self.wake: Callable[[Sequence[Job]], None] = lambda jobs: None
+        self.announce: Callable[[Sequence[Event]], None] | None = None
+
+    def read(self) -> contextlib.AbstractContextManager[Transaction]:
+        return self._transaction(SYSTEM, write=False)
+
+    def write(self, actor: Actor = SYSTEM) -> contextlib.AbstractContextManager[Transaction]:
+        """SQLite has one writer, so keep the block short and do not nest it."""
+        return self._transaction(actor, write=True)
+
+    @contextlib.contextmanager
+    def _transaction(self, actor: Actor, *, write: bool) -> Iterator[Transaction]:
+        with (
+            self.database.transaction(write=write) as connection,
+            contextlib.closing(Transaction(self, connection, actor)) as tx,
+        ):
+            yield tx
+            tx.flush()
+        if tx.jobs:
+            self.wake(tx.jobs)
+        if tx.events and self.announce:
+            self.announce(tx.events)
+
+    def close(self) -> None:
+        self.database.close()

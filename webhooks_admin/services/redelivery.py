@@ -1,0 +1,105 @@
+"""Redelivers or cancels single deliveries."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from sqlalchemy import case, select, update
+
+from ..errors import Conflict
+from ..rules.ids import new_token
+from ..rules.jobs import Deliver
+from ..rules.statuses import FINAL, CancelReason, Priority, Status
+from ..storage.models import Delivery, Endpoint, Message
+from ..storage.sql import Keys
+from ..storage.store import Transaction
+from . import audit, waiting
+from .history import payload_pruned
+from .lookup import find
+from .switches import require_accepting
+
+_IDS = Keys("ids")
+
+
+@dataclass
+class MessageRedelivery:
+    queued: list[Delivery] = field(default_factory=list)
+    refused: dict[str, Conflict] = field(default_factory=dict)  # by delivery id
+
+
+def redeliver(tx: Transaction, tenant: str | None, delivery_id: str) -> Delivery:
+    endpoint, delivery = _locked(tx, tenant, delivery_id)
+    require_accepting(endpoint)
+    if delivery.status not in FINAL:
+        raise Conflict(
+            "delivery_in_progress",
+            f"The delivery {delivery.id} is still {delivery.status}; wait for it, cancel it, or hurry it with "
+            f"`webhooks-admin retry-now {endpoint.id}`.",
+        )
+    if not with_payload(tx, [delivery.message_id]):
+        raise payload_pruned(delivery.message_id)
+    start_series(tx, endpoint, [delivery.id], Priority.LIVE)
+    audit.record(tx, "delivery.redelivered", delivery.id, endpoint=endpoint)
+    return find(tx, Delivery, tenant, delivery.id)
+
+
+def redeliver_message(tx: Transaction, tenant: str | None, message_id: str) -> MessageRedelivery:
+    """Every finished delivery that can be redelivered. If none can, the first one's refusal is raised."""
+    message = find(tx, Message, tenant, message_id)
+    deliveries = select(Delivery.id).where(Delivery.message_id == message.id).order_by(Delivery.endpoint_id)
+    result = MessageRedelivery()
+    for delivery_id in tx.execute(deliveries).scalars().all():
+        try:
+            result.queued.append(redeliver(tx, tenant, delivery_id))
+        except Conflict as refusal:
+            result.refused[delivery_id] = refusal
+    if not result.queued:
+        nowhere = f"The message {message.id} went to no endpoint; add one that wants its type and publish it again."
+        raise next(iter(result.refused.values()), Conflict("endpoint_not_accepting", nowhere))
+    return result
+
+
+def cancel(tx: Transaction, tenant: str | None, delivery_id: str) -> Delivery:
+    """A final delivery is left as it is."""
+    endpoint, delivery = _locked(tx, tenant, delivery_id)
+    if delivery.status == Status.SENDING:
+        raise Conflict(
+            "delivery_in_progress", f"The delivery {delivery.id} is being sent; try again when the attempt has ended."
+        )
+    waits = update(Delivery).where(Delivery.id == delivery.id, waiting.WAITING)
+    if tx.execute(waits.values(waiting.cancelled(CancelReason.MANUAL))).rowcount:
+        audit.record(tx, "delivery.cancelled", delivery.id, endpoint=endpoint)
+    return find(tx, Delivery, tenant, delivery.id)
+
+
+def with_payload(tx: Transaction, message_ids: Collection[str]) -> set[str]:
+    """Those that still have their payload, locked so that pruning leaves it until this transaction has ended."""
+    query = select(Message.id, Message.payload_pruned).where(_IDS.hold(Message.id)).with_for_update(read=True)
+    return {message_id for message_id, pruned in tx.execute(query, _IDS.of(message_ids)).all() if not pruned}
+
+
+def start_series(tx: Transaction, endpoint: Endpoint, delivery_ids: Collection[str], priority: Priority) -> int:
+    """Make final deliveries pending again. The caller holds the locks of their endpoint and their messages."""
+    token = None if endpoint.paused else new_token()
+    if token:
+        tx.jobs.append(Deliver((token,)))
+    statement = (
+        update(Delivery)
+        .where(_IDS.hold(Delivery.id), Delivery.status.in_(FINAL))
+        .values(
+            status=Status.PENDING,
+            series=Delivery.series + 1,
+            attempts=0,
+            priority=case((Delivery.priority == Priority.TEST, Delivery.priority), else_=int(priority)),
+            cancel_reason=None,
+            due_at=tx.now,
+            redelivered_at=tx.now,
+            token=token,
+            copies=0,
+        )
+    )
+    return tx.execute(statement, _IDS.of(delivery_ids)).rowcount
+
+
+def _locked(tx: Transaction, tenant: str | None, delivery_id: str) -> tuple[Endpoint, Delivery]:
+    endpoint = find(tx, Endpoint, tenant, find(tx, Delivery, tenant, delivery_id).endpoint_id, lock=True)
+    return endpoint, find(tx, Delivery, tenant, delivery_id)

@@ -1,0 +1,26 @@
+"""Tenants, which come into being on first use."""
+
+from collections.abc import Iterable
+
+from sqlalchemy import select
+
+from ..storage.models import Tenant
+from ..storage.sql import Keys, upsert
+from ..storage.store import Transaction
+
+_NAMES = Keys("names")
+_EXISTING = select(Tenant.id).where(_NAMES.hold(Tenant.id))
+
+
+def ensure_tenants(tx: Transaction, names: Iterable[str]) -> None:
+    recent = tx.store.recent.at(tx.now)
+    unknown = {name for name in names if ("tenant", name) not in recent}
+    if not unknown:
+        return
+    for name in tx.execute(_EXISTING, _NAMES.of(unknown)).scalars().all():
+        recent["tenant", name] = True
+        unknown.remove(name)
+    if unknown:
+        # In order, so that racing batches wait for each other and do not deadlock.
+        rows = [{"id": name, "created_at": tx.now} for name in sorted(unknown)]
+        tx.execute(upsert(tx.dialect, Tenant).on_conflict_do_nothing(), rows)

@@ -1,0 +1,41 @@
+import contextlib
+
+import pytest
+from standardwebhooks import Webhook
+
+from tests.support.receiver import respond
+from tests.support.waiting import wait_for
+from webhooks_admin.delivery.sender import Sender
+from webhooks_admin.services import endpoints, history, publishing
+
+
+@contextlib.contextmanager
+def sending(store):
+    deaths = []
+    sender = Sender(store, lambda: deaths.append(True))
+    store.wake = lambda jobs: [sender.submit(job.tokens) for job in jobs]
+    sender.start()
+    try:
+        yield sender
+    finally:
+        sender.stop()
+    assert not deaths
+
+
+def attempts(store):
+    with store.read() as tx:
+        return history.list_attempts(tx, history.Filters(), limit=250).items[::-1]
+
+
+@pytest.mark.parametrize("count", [1, 100])
+def test_messages_arrive_signed_and_a_failure_is_retried(make_store, receiver, count):
+    store = make_store(clock=None, retry_schedule=1)
+    with sending(store):
+        with store.write() as tx:
+            endpoint = endpoints.create_endpoint(tx, "acme", url=receiver.script("/", respond(500, "no"), respond(204)))
+            secret = endpoints.receivers_key(tx, endpoint)["secret"]
+            publishing.publish_batch(tx, [publishing.NewMessage("acme", "a", b"[%d]" % n) for n in range(count)])
+        wait_for(lambda: len(attempts(store)) == count + 1, "every attempt")
+    assert {Webhook(secret).verify(r.body, r.headers)[0] for r in receiver.requests} == set(range(count))
+    failed = [(a.number, a.status_code, a.response_excerpt) for a in attempts(store) if a.error_code]
+    assert failed == [(1, 500, "no")]

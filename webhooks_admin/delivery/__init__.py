@@ -1,0 +1,1 @@
+"""What workers do: claim, send, record and sweep."""

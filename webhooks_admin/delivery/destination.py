@@ -1,0 +1,66 @@
+"""Builds an endpoint's signed requests."""
+
+from base64 import b64encode
+from datetime import datetime
+from urllib.parse import quote
+
+import httpx
+
+from ..rules.outcomes import AttemptFailed, ErrorCode
+from ..rules.signing import CannotSign, SignedRequest, schemes, signing_problem
+from ..rules.urls import Url, basic_credentials, parse_url
+from ..settings import Settings
+from ..storage.vault import Vault
+from .claims import Claim
+from .locks import Target
+from .transport import Trace, build_request
+
+
+class Destination:
+    """What all of an endpoint's requests share, decrypted and parsed once."""
+
+    def __init__(self, target: Target, vault: Vault, settings: Settings) -> None:
+        secrets = vault.unseal(target.id, target.sealed)
+        self.url = parse_url(target.url)
+        self._target = target
+        self._keys = [secrets.key, secrets.previous_key] if secrets.previous_key else [secrets.key]
+        self._problem = signing_problem(target.signing, target.key_id)
+        self._common = {
+            "content-type": "application/json",
+            "user-agent": settings.user_agent or f"{quote(settings.app_name, safe=_HEADER_TEXT)} Webhooks",
+            "accept-encoding": "identity",
+        }
+        own = dict(secrets.headers)
+        names = set(map(str.lower, own))
+        if secrets.userinfo and "authorization" not in names:
+            own["authorization"] = f"Basic {b64encode(basic_credentials(secrets.userinfo)).decode()}"
+        self._own = {name: value for name, value in self._common.items() if name not in names} | own
+        self._own_type = next(value for name, value in self._own.items() if name.lower() == "content-type")
+
+    def request(self, claim: Claim, url: Url, now: datetime, trace: Trace, *, at_home: bool) -> httpx.Request:
+        """Once a redirect has left the endpoint's origin, its own headers and credentials stay behind."""
+        if self._problem:
+            raise AttemptFailed(ErrorCode.SIGNING, self._problem)
+        if claim.payload is None:
+            raise RuntimeError(f"{claim.message_id} has no payload")
+        target, timestamp = self._target, int(now.timestamp())
+        content_type = self._own_type if at_home else self._common["content-type"]
+        signed = SignedRequest(
+            target.id, target.key_id, claim.message_id, timestamp, url.absolute, content_type, claim.payload
+        )
+        in_grace = target.grace_ends_at and now < target.grace_ends_at
+        try:
+            signature = schemes()[target.signing].sign(signed, self._keys if in_grace else self._keys[:1])
+        except CannotSign as error:
+            raise AttemptFailed(ErrorCode.SIGNING, str(error)) from None
+        headers = {
+            **(self._own if at_home else self._common),
+            "webhook-id": claim.message_id,
+            "webhook-timestamp": str(timestamp),
+            "webhook-event-type": claim.event_type,
+            **signature,
+        }
+        return build_request(url, headers, claim.payload, trace)
+
+
+_HEADER_TEXT = bytes(range(0x20, 0x7F))

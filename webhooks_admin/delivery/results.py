@@ -1,0 +1,61 @@
+"""A finished attempt, on its way to the database and the log."""
+
+import logging
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from ..rules.outcomes import ErrorCode, Outcome
+from ..rules.statuses import Status
+from ..settings import Settings
+from .claims import Claim
+
+log = logging.getLogger("webhooks_admin.attempts")
+
+
+@dataclass(slots=True)
+class Result:
+    claim: Claim
+    outcome: Outcome
+    started_at: datetime
+    duration_ms: int
+    # Decided when it is recorded.
+    status: Status = Status.SENDING
+    next_attempt_at: datetime | None = None
+
+    @property
+    def ended_at(self) -> datetime:
+        return self.started_at + timedelta(milliseconds=self.duration_ms)
+
+    def found_gone(self, current_url: str, settings: Settings) -> bool:
+        return self.outcome.status_code == 410 and settings.disable_on_gone and self.claim.target.url == current_url
+
+    def facts(self) -> dict[str, Any]:
+        """For events, alerts and the log: ids and codes, and nothing that a user or a receiver wrote freely."""
+        claim, outcome = self.claim, self.outcome
+        return {
+            "tenant": claim.target.tenant,
+            "endpoint_id": claim.target.id,
+            "message_id": claim.message_id,
+            "delivery_id": claim.delivery_id,
+            "event_type": claim.event_type,
+            "attempt": claim.number,
+            "status_code": outcome.status_code,
+            "error_code": outcome.error_code,
+        }
+
+
+def worker_lost() -> Outcome:
+    return Outcome(
+        ErrorCode.WORKER_LOST,
+        "The worker did not record this attempt in time, so the request may or may not have arrived. "
+        "Check whether it was killed or frozen, or could not reach the database.",
+    )
+
+
+def log_attempts(results: Iterable[Result]) -> None:
+    if log.isEnabledFor(logging.INFO):
+        for result in results:
+            fields = {**result.facts(), "status": result.status, "duration_ms": result.duration_ms}
+            log.info("attempt", extra={"fields": fields})

@@ -1,0 +1,180 @@
+"""One sender per worker process: a thread that claims and records, and an event loop that makes the requests.
+
+No transaction is open during a request, and no database call blocks the loop.
+"""
+
+import asyncio
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+import uvloop
+
+from ..errors import Unavailable
+from ..rules.ids import new_id
+from ..services import workers
+from ..storage.store import Store
+from .attempt import Courier
+from .claims import Claim
+from .dispatcher import Dispatcher
+from .results import Result
+from .transport import PinnedTransport
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+_DATABASE_RETRY = 0.5
+# How long a result waits for others to share its commit.
+_LINGER = 0.005
+
+
+class Sender:
+    """`on_death` is called if either thread fails: a sender never idles silently."""
+
+    def __init__(
+        self,
+        store: Store,
+        on_death: Callable[[], None],
+        *,
+        should_stop: Callable[[], bool] = lambda: False,
+        transport: PinnedTransport | None = None,
+    ) -> None:
+        self._store = store
+        self._on_death = on_death
+        self._should_stop = should_stop
+        self._id = new_id("wrk", store.clock())
+        self._dispatcher = Dispatcher(store)
+        self._transport = transport or PinnedTransport(store.settings)
+        self._courier = Courier(store, self._transport)
+        self._loop = uvloop.new_event_loop()
+        self._attempts: set[asyncio.Task[None]] = set()
+        self._tokens: deque[str] = deque()
+        self._finished: deque[Result] = deque()
+        self._unrecorded: list[Result] = []
+        self._record_by = 0.0
+        self._beat_at = 0.0
+        self._nudge = threading.Event()
+        self._stopping = False
+        self._done = asyncio.Event()
+        self._threads = [
+            threading.Thread(target=self._guarded, args=(work,), name=name, daemon=True)
+            for name, work in (("sender-database", self._dispatch), ("sender-network", self._serve))
+        ]
+
+    def start(self) -> None:
+        for thread in self._threads:
+            thread.start()
+
+    def submit(self, tokens: Iterable[str]) -> None:
+        self._tokens.extend(tokens)
+        self._nudge.set()
+
+    def stop(self) -> None:
+        """Claim nothing more, finish and record the attempts in flight, and hand the rest to other workers."""
+        self._stopping = True
+        self._nudge.set()
+        for thread in self._threads:
+            thread.join()
+
+    def _guarded(self, work: Callable[[], None]) -> None:
+        try:
+            work()
+        except BaseException:
+            log.critical("The sender failed, so this worker stops.", exc_info=True)
+            self._on_death()
+
+    # The database thread.
+
+    def _dispatch(self) -> None:
+        outage = False
+        give_up_at = float("inf")
+        while not self._stopping or (self._dispatcher.capacity.in_flight and time.monotonic() < give_up_at):
+            if self._stopping:
+                # After that the claims have expired, and there is nothing left to record.
+                give_up_at = min(give_up_at, time.monotonic() + self._store.settings.claim_lifetime.total_seconds())
+            self._nudge.clear()
+            try:
+                pause = self._step()
+            except Unavailable as error:
+                if not outage:
+                    log.error("%s Trying again until it is back.", error)
+                outage, self._beat_at = True, 0
+                time.sleep(_DATABASE_RETRY)
+                continue
+            if outage:
+                log.info("The database is back.")
+                outage = False
+            if pause > 0 and not (self._stopping and not self._dispatcher.capacity.in_flight):
+                self._nudge.wait(pause)
+        self._sign_off()
+        self._loop.call_soon_threadsafe(self._done.set)
+
+    def _step(self) -> float:
+        """Returns the seconds until there is more to do."""
+        dispatcher = self._dispatcher
+        dispatcher.accept(_drain(self._tokens))
+        if self._finished and not self._unrecorded:
+            self._record_by = time.monotonic() + _LINGER
+        self._unrecorded += _drain(self._finished)
+        # Before claiming, so that a receiver's 429 or 410 holds back the very next request.
+        claiming = not (self._stopping or self._should_stop())
+        all_back = len(self._unrecorded) == dispatcher.capacity.in_flight
+        if self._unrecorded and (all_back or time.monotonic() >= self._record_by or dispatcher.has_work()):
+            dispatcher.record(self._unrecorded)
+            self._unrecorded = []
+        if claiming and dispatcher.has_work() and (claims := dispatcher.claim()):
+            self._loop.call_soon_threadsafe(self._launch, claims)
+        if time.monotonic() >= self._beat_at:
+            with self._store.write() as tx:
+                workers.beat(tx, self._id, dispatcher.capacity.in_flight)
+            self._beat_at = time.monotonic() + workers.HEARTBEAT.total_seconds()
+
+        if self._finished or (claiming and dispatcher.has_work()):
+            return 0
+        pause = (self._record_by if self._unrecorded else self._beat_at) - time.monotonic()
+        if claiming and (alarm := dispatcher.next_alarm()):
+            pause = min(pause, (alarm - self._store.clock()).total_seconds())
+        return pause
+
+    def _sign_off(self) -> None:
+        try:
+            self._dispatcher.accept(_drain(self._tokens))
+            self._dispatcher.hand_over()
+            with self._store.write() as tx:
+                workers.sign_off(tx, self._id)
+        except Unavailable as error:
+            log.error("%s The sweep will pick up what this worker leaves.", error)
+
+    # The network thread.
+
+    def _serve(self) -> None:
+        async def serve() -> None:
+            async with self._transport:
+                await self._done.wait()
+
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.run(serve())
+
+    def _launch(self, claims: list[Claim]) -> None:
+        for claim in claims:
+            task = self._loop.create_task(self._attempt(claim))
+            self._attempts.add(task)
+            task.add_done_callback(self._forget)
+
+    async def _attempt(self, claim: Claim) -> None:
+        self._finished.append(await self._courier.attempt(claim))
+        # While a group is gathering, the database thread need only hear of its last result.
+        if not self._unrecorded or len(self._unrecorded) + len(self._finished) >= self._dispatcher.capacity.in_flight:
+            self._nudge.set()
+
+    def _forget(self, task: asyncio.Task[None]) -> None:
+        self._attempts.discard(task)
+        if not task.cancelled():
+            self._guarded(task.result)
+
+
+def _drain(queue: deque[T]) -> list[T]:
+    return [queue.popleft() for _ in range(len(queue))]

@@ -1,0 +1,97 @@
+"""Resolves hosts and vets every address."""
+
+import asyncio
+import socket
+import threading
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import Future
+from ipaddress import ip_address
+
+from ...rules.addresses import AddressPolicy
+from ...rules.outcomes import AttemptFailed
+from ...rules.urls import Url
+from . import failures
+
+Resolver = Callable[[str], Awaitable[Sequence[str]]]
+
+# Long enough to spare a busy endpoint a lookup per request, short enough to follow a failover.
+_ANSWER_LIFETIME = 5.0
+
+
+async def system_resolver(host: str) -> Sequence[str]:
+    answer: Future[list[str]] = Future()
+    answer.set_running_or_notify_cancel()
+
+    def look_up() -> None:
+        try:
+            answer.set_result([str(info[4][0]) for info in socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)])
+        except Exception as error:
+            answer.set_exception(error)
+
+    # A thread each: a lookup cannot be interrupted, so in a pool a few slow ones would stall all the others.
+    threading.Thread(target=look_up, name="lookup", daemon=True).start()
+    return await asyncio.wrap_future(answer)
+
+
+class Guard:
+    def __init__(self, policy: AddressPolicy, resolver: Resolver) -> None:
+        self._policy = policy
+        self._resolver = resolver
+        self._vetted: dict[str, tuple[float, list[str]]] = {}
+        self._lookups: dict[str, asyncio.Task[list[str] | AttemptFailed]] = {}
+
+    async def addresses(self, url: Url) -> list[str]:
+        """The only addresses to connect to. One that is refused refuses the host."""
+        host = url.origin.host
+        expires, addresses = self._vetted.get(host, (0, []))
+        if time.monotonic() < expires:
+            return addresses
+        if url.literal:
+            return self._vet(host, [host])
+        if host not in self._lookups:
+            self._lookups[host] = asyncio.create_task(self._look_up(host))
+        # Shared by the host's requests, and shielded so that one's deadline does not end it for the others.
+        answer = await asyncio.shield(self._lookups[host])
+        if isinstance(answer, AttemptFailed):
+            raise AttemptFailed(answer.code, answer.message)
+        return answer
+
+    def check_peer(self, dialled: str, peer: str) -> None:
+        """The kernel may connect elsewhere than asked: 0.0.0.0, for one, leads to this host."""
+        if peer != dialled and self._policy.refusal(ip_address(peer)):
+            raise failures.cannot_pin(dialled, peer)
+
+    def forget_expired(self) -> None:
+        now = time.monotonic()
+        self._vetted = {host: answer for host, answer in self._vetted.items() if now < answer[0]}
+
+    async def _look_up(self, host: str) -> list[str] | AttemptFailed:
+        try:
+            return self._vet(host, await self._resolver(host))
+        except AttemptFailed as failure:
+            return failure
+        except OSError:
+            return failures.unresolved(host) if _sockets_left() else failures.out_of_sockets()
+        finally:
+            del self._lookups[host]
+
+    def _vet(self, host: str, answers: Sequence[str]) -> list[str]:
+        addresses = list(dict.fromkeys(map(ip_address, answers)))
+        if not addresses:
+            raise failures.unresolved(host)
+        for address in addresses:
+            if refusal := self._policy.refusal(address):
+                raise failures.blocked(host, str(address), refusal)
+        vetted = list(map(str, addresses))
+        self._vetted[host] = time.monotonic() + _ANSWER_LIFETIME, vetted
+        return vetted
+
+
+def _sockets_left() -> bool:
+    # A resolver that cannot open a socket or a file says only that the name is unknown.
+    try:
+        socket.socket().close()
+    except OSError:
+        return False
+    return True

@@ -1,0 +1,48 @@
+"""Idle connections, by origin: one is never used for another host name than its certificate was checked for."""
+
+import time
+from collections import OrderedDict
+from collections.abc import Container
+
+from ...rules.urls import Origin
+from .connection import Connection
+
+_IDLE_LIFETIME = 30.0
+
+
+class Pool:
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._by_origin: dict[Origin, dict[Connection, None]] = {}
+        self._idle_since: OrderedDict[Connection, float] = OrderedDict()
+
+    def take(self, origin: Origin, vetted: Container[str]) -> Connection | None:
+        """The one used last, so that the surplus after a burst grows old and is closed."""
+        while idle := self._by_origin.get(origin):
+            connection, _ = idle.popitem()
+            del self._idle_since[connection]
+            if not idle:
+                del self._by_origin[origin]
+            if not connection.closed and connection.address in vetted:
+                return connection
+            connection.close()
+        return None
+
+    def put(self, connection: Connection) -> None:
+        self._by_origin.setdefault(connection.origin, {})[connection] = None
+        self._idle_since[connection] = time.monotonic()
+        if len(self._idle_since) > self._size:
+            self._close_oldest()
+
+    def close_idle(self, longer_than: float = _IDLE_LIFETIME) -> None:
+        now = time.monotonic()
+        while self._idle_since and now - next(iter(self._idle_since.values())) >= longer_than:
+            self._close_oldest()
+
+    def _close_oldest(self) -> None:
+        connection, _ = self._idle_since.popitem(last=False)
+        idle = self._by_origin[connection.origin]
+        del idle[connection]
+        if not idle:
+            del self._by_origin[connection.origin]
+        connection.close()

@@ -1,0 +1,66 @@
+"""Raises our events to the subscribers in the modules that `pyramid.includes` names."""
+
+import logging
+import queue
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..errors import Misconfigured
+from ..events import Event
+from ..storage.store import Store
+
+log = logging.getLogger(__name__)
+
+Announce = Callable[[Sequence[Event]], None]
+
+
+def connect(store: Store, config: Any = None) -> None:
+    """Include the users' modules in `config`, or else in a Pyramid configurator of their own."""
+    if not store.settings.includes:
+        return
+    if config is None:
+        from pyramid.config import Configurator
+
+        config = Configurator(settings={}, autocommit=True)
+    for name in store.settings.includes:
+        try:
+            config.include(name)
+        except Exception as error:
+            raise Misconfigured(f"Cannot include {name} ({type(error).__name__}: {error}).") from error
+    store.announce = lambda events: _notify(config.registry, events)
+
+
+def _notify(registry: Any, events: Sequence[Event]) -> None:
+    from zope.interface import providedBy
+
+    for event in events:
+        # One by one and not through `registry.notify`, where the first exception would skip the other subscribers.
+        for subscriber in registry.adapters.subscriptions([providedBy(event)], None):
+            try:
+                subscriber(event)
+            except BaseException:
+                log.exception("A subscriber to %s failed.", type(event).__name__)
+
+
+class InBackground:
+    """Announces on a thread, so that a slow subscriber holds up deliveries only once it is far behind."""
+
+    def __init__(self, announce: Announce) -> None:
+        self._announce = announce
+        self._groups: queue.Queue[Sequence[Event]] = queue.Queue(maxsize=1000)
+        self._started = threading.Lock()
+
+    def __call__(self, events: Sequence[Event]) -> None:
+        # At first use, which is after any fork.
+        if self._started.acquire(blocking=False):
+            threading.Thread(target=self._run, name="subscribers", daemon=True).start()
+        self._groups.put(events)
+
+    def finish(self) -> None:
+        self._groups.join()
+
+    def _run(self) -> None:
+        while True:
+            self._announce(self._groups.get())
+            self._groups.task_done()

@@ -1,0 +1,5 @@
+"""The Huey queue, its tasks and its consumer."""
+
+from .queue import Queue
+
+__all__ = ["Queue"]

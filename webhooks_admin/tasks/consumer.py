@@ -1,0 +1,127 @@
+"""Makes the stock `huey_consumer` right with no flags, and runs one sender in each of its processes."""
+
+import contextlib
+import logging
+import os
+import resource
+import signal
+import threading
+import time
+from typing import Any
+
+from huey.consumer import Consumer
+from huey.consumer_options import ConsumerConfig
+
+from ..delivery.sender import Sender
+from ..storage.store import Store
+from .queue import Queue, describe_outage
+from .storage import PlainHuey
+
+log = logging.getLogger(__name__)
+
+POLL_INTERVAL = 0.01  # on SQLite; the other storages block
+_QUEUE_RETRY = 0.5
+
+
+class _Consumer(Consumer):
+    def _handle_signal(self, signum: int, frame: object) -> None:
+        # Every signal is graceful, a repeated one too: Ctrl-C reaches the whole process group and may be passed on
+        # besides, and the wait is bounded by the claims' lifetime.
+        self._signum, self._restart, self._graceful = signum, signum == signal.SIGHUP, True
+
+
+class WorkerHuey(PlainHuey):
+    def __init__(self, store: Store) -> None:
+        super().__init__(store.settings.queue)
+        self._store = store
+        self._stop_flag: Any = threading.Event()
+        self._sender: Sender | None = None
+        self._users = 0
+        self._lock = threading.Lock()
+        self._queue_down = False
+        self.queue = Queue(store, self)
+        # These run in each worker, after any fork. Thread workers share one sender.
+        self.on_startup("sender")(self._join)
+        self.on_shutdown("sender")(self._leave)
+
+    def create_consumer(self, **options: Any) -> Consumer:
+        stock = ConsumerConfig()
+        for name in ("initial_delay", "max_delay"):
+            if options.get(name, getattr(stock, name)) == getattr(stock, name):
+                options[name] = POLL_INTERVAL
+        _adopt_logging()
+        _allow_every_file()
+        self._store.close()  # process workers must not inherit connections
+        consumer = _Consumer(self, **options)
+        self._stop_flag = consumer.stop_flag
+        return consumer
+
+    def dequeue(self) -> Any:
+        try:
+            data, _ = self.storage.reserve()
+        except Exception as error:
+            if not self._queue_down:
+                log.error("%s Trying again until it is back.", describe_outage(error))
+            self._queue_down = True
+            time.sleep(_QUEUE_RETRY)
+            return None
+        if self._queue_down:
+            log.info("The queue is back.")
+            self._queue_down = False
+        return None if data is None else self.deserialize_task(data)
+
+    def read_schedule(self, timestamp: Any = None) -> list[Any]:
+        try:
+            return list(super().read_schedule(timestamp))
+        except Exception:
+            return []  # `dequeue` reports the outage, once
+
+    def _join(self) -> None:
+        with self._lock:
+            self._users += 1
+            if self._sender is None:
+                if threading.current_thread() is threading.main_thread():
+                    # A process worker. Huey would let SIGTERM interrupt its task; its parent stops it instead.
+                    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+                    signal.signal(signal.SIGINT, signal.SIG_IGN)
+                try:
+                    self._sender = Sender(self._store, _die, should_stop=self._stop_flag.is_set)
+                    self._sender.start()
+                except Exception:
+                    # Huey would go on without it.
+                    log.critical("The sender could not start.", exc_info=True)
+                    _die()
+                    raise
+                self.queue.on_tokens = self._sender.submit
+
+    def _leave(self) -> None:
+        with self._lock:
+            self._users -= 1
+            if self._sender and not self._users:
+                self._sender.stop()
+                self._sender = None
+
+
+def _die() -> None:
+    logging.shutdown()
+    os._exit(1)
+
+
+def _adopt_logging() -> None:
+    """Huey's lines go where ours go, in our format, without its two lines for every job."""
+    huey_log, root = logging.getLogger("huey"), logging.getLogger()
+    for handler in list(huey_log.handlers):
+        huey_log.removeHandler(handler)
+        if isinstance(handler, logging.FileHandler) and root.handlers:  # --logfile
+            handler.setFormatter(root.handlers[0].formatter)
+            root.handlers = [handler]
+    if huey_log.level == logging.INFO:
+        huey_log.setLevel(logging.WARNING)
+        logging.getLogger("huey.consumer").setLevel(root.level)
+        logging.getLogger("huey.consumer.Scheduler").setLevel(logging.WARNING)
+
+
+def _allow_every_file() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 1 << 18) if hard > 0 else 10_240), hard))

@@ -1,0 +1,29 @@
+"""`huey_consumer webhooks_admin.worker.huey`. The only module that reads the settings when it is imported."""
+
+from .errors import Refused
+from .logs import configure_logging
+from .runtime import subscribers
+from .settings import load_settings
+from .storage.store import Store
+from .tasks.consumer import WorkerHuey
+
+__all__ = ["huey"]
+
+
+def _make_huey() -> WorkerHuey:
+    settings = load_settings()
+    configure_logging(settings)
+    store = Store(settings)
+    instance = WorkerHuey(store)
+    store.wake = instance.queue.wake
+    subscribers.connect(store)
+    if store.announce:
+        store.announce = background = subscribers.InBackground(store.announce)
+        instance.on_shutdown("subscribers")(background.finish)
+    return instance
+
+
+try:
+    huey = _make_huey()
+except Refused as refusal:
+    raise SystemExit(f"Error: {refusal}") from None

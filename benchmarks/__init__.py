@@ -1,0 +1,1 @@
+"""Measures the product against its speed targets. Run `python -m benchmarks --help`."""

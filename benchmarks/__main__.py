@@ -1,0 +1,71 @@
+import importlib
+import tempfile
+import time
+import traceback
+from pathlib import Path
+
+import click
+
+from . import report
+from .lab import Backend, Lab, say
+
+BOTH: tuple[Backend, ...] = ("postgresql", "sqlite")
+POSTGRESQL: tuple[Backend, ...] = ("postgresql",)
+
+# Each is a module of `scenarios`, with the backends that it runs on unless --backend names others.
+SCENARIOS = {
+    "drain": BOTH,
+    "peers": POSTGRESQL,
+    "fanout": POSTGRESQL,
+    "steady": POSTGRESQL,
+    "hanging": POSTGRESQL,
+    "idle": BOTH,
+    "publish": BOTH,
+    "backlog": POSTGRESQL,
+    "history": POSTGRESQL,
+    "redelivery": POSTGRESQL,
+}
+
+
+@click.command(context_settings={"help_option_names": ["-h", "--help"]})
+@click.argument("names", nargs=-1, metavar="[NAME]...", type=click.Choice(list(SCENARIOS), case_sensitive=False))
+@click.option("--repeat", type=click.IntRange(min=1), help="Rounds of each comparison.  [default: 3; 1 with --quick]")
+@click.option(
+    "--backend",
+    "backends",
+    multiple=True,
+    type=click.Choice(BOTH, case_sensitive=False),
+    help="Run every scenario on this one. May be given twice.",
+)
+@click.option("--quick", is_flag=True, help="Tiny sizes, to show that the scenarios work. The figures mean nothing.")
+def main(names: tuple[str, ...], repeat: int | None, backends: tuple[Backend, ...], quick: bool) -> None:
+    """Run the scenarios, or those named, and print the figures as Markdown.
+
+    NAME is one of drain, peers, fanout, steady, hanging, idle, publish, backlog, history and redelivery.
+    The exit status is 1 if a scenario could not finish its work. A missed target is only reported.
+    """
+    rounds, start = repeat or (1 if quick else 3), time.monotonic()
+    findings, failed = report.Findings(), []
+    with tempfile.TemporaryDirectory(prefix="webhooks-bench-") as directory:
+        for name in names or SCENARIOS:
+            for backend in backends or SCENARIOS[name]:
+                say(f"{name} on {backend}")
+                try:
+                    # New servers each time, so that none is still writing out what the last scenario left.
+                    with Lab(Path(directory), backend, repeat=rounds, quick=quick) as lab:
+                        found = importlib.import_module(f".scenarios.{name}", __package__).run(lab)
+                except Exception:
+                    say(traceback.format_exc())
+                    failed.append(f"{name} on {backend}")
+                else:
+                    findings.add(found, backend)
+
+    sizes = "Quick sizes, whose figures mean nothing" if quick else f"Medians of {rounds} rounds"
+    heading = f"{sizes}. {report.machine()}. The run took {(time.monotonic() - start) / 60:.1f} minutes."
+    print(heading, report.comparisons_table(findings.comparisons), report.costs_table(findings.costs), sep="\n\n")
+    if failed:
+        raise click.ClickException(f"These did not finish and are missing above: {', '.join(failed)}.")
+
+
+if __name__ == "__main__":
+    main(prog_name="python -m benchmarks")

@@ -1,0 +1,59 @@
+"""How fast the web process accepts messages, on all cores and with no worker beside it."""
+
+import os
+from collections.abc import Sequence
+from functools import partial
+
+import uvloop
+
+from webhooks_admin.storage.models import Delivery
+
+from .. import client
+from ..errors import InvalidRun
+from ..lab import Lab
+from ..meter import Cost
+from ..product import BATCH, Site, message_body, open_site
+from ..report import Findings, at_least, compare
+from ..workload import ENDPOINTS, tenant
+
+CONNECTIONS = 16
+NO_OP, SINGLE, BATCHED = "no-op route", "publishing one at a time", f"publishing in batches of {BATCH}"
+
+
+def run(lab: Lab) -> Findings:
+    with open_site(lab, lab.receiver.urls()) as site:
+        site.installation.start_web("--workers", os.cpu_count())
+        no_ops = [client.request("GET", f"{site.installation.url}/healthz")] * lab.size(8000, 200)
+        singles = [site.publish_request(number) for number in range(lab.size(1500, 100))]
+        batches = [_batch_request(site)] * lab.size(150, 5)
+        _flood(site, singles[:100], 1)  # to warm up
+        costs = lab.interleave(
+            {
+                NO_OP: partial(_flood, site, no_ops, 0),
+                SINGLE: partial(_flood, site, singles, 1),
+                BATCHED: partial(_flood, site, batches, BATCH),
+            }
+        )
+    comparisons = [
+        compare(SINGLE.capitalize(), "rate", costs, SINGLE, NO_OP, at_least(0.25)),
+        compare(BATCHED.capitalize(), "rate", costs, BATCHED, SINGLE, at_least(10)),
+    ]
+    return Findings(comparisons, costs)
+
+
+def _batch_request(site: Site) -> bytes:
+    messages = b",".join(message_body(number, tenant=tenant(number % ENDPOINTS)) for number in range(BATCH))
+    url = f"{site.installation.url}/api/v1/messages/batch"
+    return client.request("POST", url, b'{"messages":[%b]}' % messages, site.authorization)
+
+
+def _flood(site: Site, requests: Sequence[bytes], messages_each: int) -> Cost:
+    """The cost of each message, or of each request if it holds none."""
+    assert site.installation.web
+    before, messages = site.count(Delivery), len(requests) * messages_each
+    meter = site.meter([site.installation.web])
+    uvloop.run(client.flood(site.installation.url, requests, CONNECTIONS))
+    cost = meter.read(messages or len(requests))
+    if (stored := site.count(Delivery) - before) != messages:
+        raise InvalidRun(f"{messages} messages were accepted, but {stored} deliveries are stored.")
+    return cost

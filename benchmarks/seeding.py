@@ -1,0 +1,115 @@
+"""Writes a week of finished deliveries straight into the database, far faster than sending them would."""
+
+import random
+from bisect import bisect_left
+from collections import defaultdict
+from datetime import timedelta
+from typing import Any
+
+from sqlalchemy import LargeBinary, false, insert, literal
+
+from webhooks_admin.rules.times import to_micros
+from webhooks_admin.storage.models import Attempt, Delivery, Message, Rollup
+from webhooks_admin.storage.models.operations import DURATION_BUCKETS_MS, EVERY_ENDPOINT
+from webhooks_admin.storage.sql import Rows
+
+from .product import Site
+from .workload import EVENT_TYPE, PAYLOAD_BYTES, payload, tenant
+
+SPAN = timedelta(days=7)
+OLD_MESSAGE = 10**8  # the number in every seeded payload
+EVENT_TYPES = (EVENT_TYPE, "invoice.created", "customer.updated", "refund.issued")
+
+_CHUNK = 10_000
+_HOUR = 3600 * 10**6
+_FAILURES = (("http_status", 500), ("http_status", 503), ("timeout", None), ("connection", None))
+
+# A message, its one delivery and that one's attempt are all made from the same row.
+_ROW = Rows(
+    "history",
+    suffix=str,
+    endpoint_id=str,
+    tenant=str,
+    event_type=str,
+    at=int,
+    status=str,
+    error_code=str,
+    status_code=int,
+    duration_ms=int,
+)
+
+
+def _insert(model: type[Message | Delivery | Attempt], *copied: str, **values: Any) -> Any:
+    values |= {name: _ROW[name] for name in ("tenant", "event_type", *copied)}
+    return insert(model).from_select(list(values), _ROW.select().with_only_columns(*values.values()))
+
+
+def _id(prefix: str) -> Any:
+    return literal(f"{prefix}_") + _ROW["suffix"]
+
+
+_INSERTS = (
+    _insert(
+        Message,
+        id=_id("msg"),
+        created_at=_ROW["at"],
+        payload_pruned=false(),
+        payload=literal(payload(OLD_MESSAGE), LargeBinary),
+    ),
+    _insert(
+        Delivery,
+        *("endpoint_id", "status", "error_code", "status_code"),
+        id=_id("dlv"),
+        message_id=_id("msg"),
+        created_at=_ROW["at"],
+        payload_size=literal(PAYLOAD_BYTES),
+        priority=literal(1),
+        attempts=literal(1),
+    ),
+    _insert(
+        Attempt,
+        *("endpoint_id", "error_code", "status_code", "duration_ms"),
+        id=_id("att"),
+        delivery_id=_id("dlv"),
+        started_at=_ROW["at"],
+        series=literal(1),
+        number=literal(1),
+        address=literal("127.0.0.1"),
+        response_truncated=false(),
+        response_excerpt=literal("ok"),
+    ),
+)
+
+
+def seed_history(site: Site, count: int, failing: float) -> None:
+    """`count` deliveries, dealt out to the site's endpoints, of which the share `failing` failed."""
+    chance = random.Random(0)
+    start, step = to_micros(site.store.clock() - SPAN), SPAN // timedelta(microseconds=count)
+    rollups: dict[tuple[Any, ...], list[int]] = defaultdict(lambda: [0, 0, 0])
+    for first in range(0, count, _CHUNK):
+        rows = []
+        for number in range(first, min(first + _CHUNK, count)):
+            index, at = number % len(site.endpoint_ids), start + number * step
+            error, code = chance.choice(_FAILURES) if chance.random() < failing else (None, 200)
+            duration = int(chance.lognormvariate(4.5, 0.6))
+            about = (site.endpoint_ids[index], tenant(index), chance.choice(EVENT_TYPES), at)
+            outcome = ("failed" if error else "succeeded", error, code, duration)
+            rows.append((f"{at:013x}{chance.getrandbits(76):019x}", *about, *outcome))
+
+            kind = (error or "", code or 0, DURATION_BUCKETS_MS[bisect_left(DURATION_BUCKETS_MS, duration)])
+            hour = at - at % _HOUR
+            for scope in ((site.endpoint_ids[index], hour), (EVERY_ENDPOINT, hour), (EVERY_ENDPOINT, 0)):
+                totals = rollups[scope + kind]
+                totals[:] = totals[0] + 1, totals[1] + duration, at
+        with site.store.write() as tx:
+            for statement in _INSERTS:
+                tx.execute(statement, _ROW.bind(rows))
+    _write_rollups(site, [(*key, *totals) for key, totals in rollups.items()])
+    site.settle()
+
+
+def _write_rollups(site: Site, values: list[tuple[Any, ...]]) -> None:
+    key: dict[str, type] = {"endpoint_id": str, "hour": int, "error_code": str, "status_code": int, "bucket_ms": int}
+    rows = Rows("totals", **key, attempts=int, total_ms=int, last_at=int)
+    with site.store.write() as tx:
+        tx.execute(insert(Rollup).from_select(list(rows.columns), rows.select()), rows.bind(values))

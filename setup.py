@@ -64,6 +64,7 @@ setup(
             "ruff>=0.17,<0.18",
             "schemathesis>=4.32,<5",
             "standardwebhooks[asymmetric]>=1.4,<2",
+            "time-machine>=3,<4",
             "trustme>=1.2,<2",
             "types-jsonschema>=4.25,<5",
             "webtest>=3.0.7,<4",

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ..errors import Invalid, Misconfigured
 from .schema import Settings
+from .values import bare
 
 _FIELDS = {field.name: field.metadata for field in dataclasses.fields(Settings)}
 _PREFIX = "webhooks."
@@ -16,8 +17,15 @@ _PREFIX = "webhooks."
 
 def load_settings(config: str | Path | None = None, environ: Mapping[str, str] = os.environ) -> Settings:
     """From the file `config`, or the one in WEBHOOKS_CONFIG, or none."""
+    return parse_settings(read_section("app:main", config, environ), environ)
+
+
+def read_section(
+    name: str, config: str | Path | None = None, environ: Mapping[str, str] = os.environ
+) -> dict[str, str]:
+    """One section of the same file as `load_settings` reads; empty if there is no such file or section."""
     file = config or environ.get("WEBHOOKS_CONFIG", "").strip()
-    return parse_settings(_read_ini(Path(file)) if file else {}, environ)
+    return _read_ini(Path(file), name) if file else {}
 
 
 def parse_settings(section: Mapping[str, str], environ: Mapping[str, str] = os.environ) -> Settings:
@@ -39,7 +47,7 @@ def parse_settings(section: Mapping[str, str], environ: Mapping[str, str] = os.e
     parsed = {}
     for name, field in _FIELDS.items():
         source, value = written.get(name, (name, ""))
-        value = _unquoted(value.strip()) or field["default"]
+        value = bare(value) or field["default"]
         try:
             parsed[name] = field["parse"](value, source) if value else field["blank"]
         except Invalid as error:
@@ -53,12 +61,7 @@ def parse_settings(section: Mapping[str, str], environ: Mapping[str, str] = os.e
     return settings
 
 
-def _unquoted(value: str) -> str:
-    # Ini files and Docker's env files keep the quotes that people put around values.
-    return value[1:-1].strip() if len(value) > 1 and value[0] == value[-1] and value[0] in "\"'" else value
-
-
-def _read_ini(file: Path) -> dict[str, str]:
+def _read_ini(file: Path, section: str) -> dict[str, str]:
     # No interpolation but Paste's %(here)s and %%, so that a percent-encoded password is read as written.
     parser = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=("#", ";"))
     try:
@@ -80,4 +83,5 @@ def _read_ini(file: Path) -> dict[str, str]:
             if key.startswith(_PREFIX):
                 raise Misconfigured(f"{key} stands under [{name}] in {file}; move it under [app:main].")
     here = str(file.absolute().parent)
-    return {key: value.replace("%%", "%").replace("%(here)s", here) for key, value in parser["app:main"].items()}
+    entries = parser.items(section) if parser.has_section(section) else []
+    return {key: value.replace("%%", "%").replace("%(here)s", here) for key, value in entries}

@@ -17,6 +17,14 @@ from ..rules.times import parse_duration
 T = TypeVar("T")
 Parser = Callable[[str, str], T]
 
+SHORTEST_SECRET = 32
+
+
+def bare(value: str) -> str:
+    """Without the spaces and quotes that people put around values, and that ini files and Docker's env files keep."""
+    value = value.strip()
+    return value[1:-1].strip() if len(value) > 1 and value[0] == value[-1] and value[0] in "\"'" else value
+
 
 def text(value: str, name: str) -> str:
     return value
@@ -103,8 +111,8 @@ def header_value(value: str, name: str) -> str:
 
 
 def secret(value: str, name: str) -> str:
-    if len(value) < 32:
-        raise Invalid(name, "must have 32 characters or more; `openssl rand -hex 32` makes one.")
+    if len(value) < SHORTEST_SECRET:
+        raise Invalid(name, f"must have {SHORTEST_SECRET} characters or more; `openssl rand -hex 32` makes one.")
     return value
 
 

@@ -29,6 +29,7 @@ def make_app(runtime: Runtime, section: dict[str, Any] | None = None) -> Router:
     with Configurator(settings=own) as config:
         config.registry.runtime = runtime
         config.add_request_method(lambda request: runtime.store, "store", reify=True)
+        config.include(".proxy")
         config.include(".probes")
         config.include(".api")
         config.include(".console")

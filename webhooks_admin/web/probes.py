@@ -1,5 +1,38 @@
+"""/healthz and /readyz, for load balancers and supervisors. They need no key, so they tell nothing but the verdict."""
+
+import logging
+
 from pyramid.config import Configurator
+from pyramid.request import Request
+from pyramid.response import Response
+from pyramid.security import NO_PERMISSION_REQUIRED
+
+from ..errors import Refused
+from ..storage.schema import check_schema
+
+log = logging.getLogger(__name__)
 
 
 def includeme(config: Configurator) -> None:
-    pass
+    for view in (healthz, readyz):
+        config.add_route(view.__name__, f"/{view.__name__}")
+        config.add_view(view, route_name=view.__name__, request_method="GET", permission=NO_PERMISSION_REQUIRED)
+
+
+def healthz(request: Request) -> Response:
+    return plain_text("ok")
+
+
+def readyz(request: Request) -> Response:
+    """The queue plays no part: publishing works without it."""
+    try:
+        with request.store.read() as tx:
+            check_schema(request.store.database, tx.connection)
+    except Refused as refusal:
+        log.warning("Not ready: %s", refusal)
+        return plain_text("The database cannot be reached or is not migrated; see `webhooks-admin doctor`.", 503)
+    return plain_text("ok")
+
+
+def plain_text(line: str, status: int = 200) -> Response:
+    return Response(f"{line}\n", status=status, content_type="text/plain", cache_control="no-store")

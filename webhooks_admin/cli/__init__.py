@@ -1,0 +1,30 @@
+"""The `webhooks-admin` command. Pyramid, gunicorn and rich are imported only by the commands that use them."""
+
+import click
+
+from . import access, housekeeping, serving, switches
+from .common import Group
+
+__all__ = ["main"]
+
+
+@click.group(cls=Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="webhooks-admin")
+def main() -> None:
+    """Deliver your outgoing webhooks. Start with `run`, or look around with `demo`."""
+
+
+for command in (
+    serving.serve,
+    access.api_key,
+    access.operator,
+    housekeeping.migrate,
+    housekeeping.retry,
+    housekeeping.prune,
+    switches.enable,
+    switches.disable,
+    switches.pause,
+    switches.resume,
+    switches.retry_now,
+):
+    main.add_command(command)

@@ -1,0 +1,51 @@
+"""`migrate`, `retry` and `prune`."""
+
+import contextlib
+
+import click
+
+from ..delivery.sweep import sweep
+from ..services import retention
+from ..settings import Settings
+from ..storage import schema
+from ..storage.database import open_database
+from .common import Command, counted, current_settings, opened_runtime
+
+
+@click.command(cls=Command)
+def migrate() -> None:
+    """Bring the database to this release."""
+    click.echo(bring_up_to_date(current_settings()))
+
+
+def bring_up_to_date(settings: Settings) -> str:
+    """Migrate, and say what was done."""
+    with contextlib.closing(open_database(settings.database)) as database:
+        changed = schema.migrate(database, settings)
+    return f"Migrated the database {database}." if changed else f"The database {database} is up to date."
+
+
+@click.command(cls=Command)
+def retry() -> None:
+    """Run one sweep, as workers do every minute."""
+    with opened_runtime() as runtime:
+        # Refused while the queue is down: the sweep would count jobs as queued that end with this process.
+        runtime.queue.depth()
+        swept = sweep(runtime.store)
+    click.echo(
+        f"Dispatched the due deliveries of {counted(swept.dispatched, 'endpoint')}, "
+        f"copied {counted(swept.copied, 'late job')}, "
+        f"took back {counted(swept.lost, 'expired claim')} "
+        f"and resumed {counted(swept.resumed, 'bulk redelivery', 'bulk redeliveries')}."
+    )
+
+
+@click.command(cls=Command)
+def prune() -> None:
+    """Remove old payloads and history, as workers do every ten minutes."""
+    with opened_runtime() as runtime:
+        removed = retention.prune(runtime.store)
+    click.echo(
+        f"Removed {counted(removed['payloads'], 'payload')}, {counted(removed['messages'], 'whole message')} "
+        f"and {counted(removed['other'], 'other row')}."
+    )

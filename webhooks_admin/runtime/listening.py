@@ -1,0 +1,47 @@
+"""The socket that a server listens on."""
+
+import errno
+import os
+import re
+import socket
+from collections.abc import Mapping
+
+from ..errors import Misconfigured, quoted
+
+DEFAULT_LISTEN = "127.0.0.1:6543"
+
+_ADDRESS = re.compile(r"(?:http://)?(?:(?P<host>\[[0-9a-f:.]+\]|[\w.*-]*)\s*:\s*)?(?P<port>[0-9]{1,5})/?", re.I | re.A)
+_BACKLOG = 2048
+
+
+def listen_address(server_section: Mapping[str, str]) -> str:
+    """From `[server:main]`, which by Paste's custom says either `listen`, or `host` and `port`."""
+    host, port = DEFAULT_LISTEN.split(":")
+    given = {name: value.strip("\"' ") for name, value in server_section.items()}
+    return given.get("listen") or f"{given.get('host') or host}:{given.get('port') or port}"
+
+
+def open_listener(address: str, option: str = "--listen") -> socket.socket:
+    """`address` is HOST:PORT. A port alone is on loopback, and the host `*` is every interface."""
+    match = _ADDRESS.fullmatch(address.strip())
+    if not match or int(match["port"]) > 65535:
+        raise Misconfigured(f"Cannot listen on {quoted(address)}; write one HOST:PORT, as in {DEFAULT_LISTEN}.")
+    host = (match["host"] or "127.0.0.1").replace("*", "0.0.0.0")
+    family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
+    try:
+        return socket.create_server((host.strip("[]"), int(match["port"])), family=family, backlog=_BACKLOG)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            problem = "the port is already in use; stop what uses it, or choose another"
+        elif error.errno == errno.EACCES:
+            problem = f"{os.strerror(error.errno).lower()}; choose a port above 1023"
+        else:
+            problem = "it is not an address of this machine; choose another"
+        raise Misconfigured(f"Cannot listen on {host}:{match['port']}: {problem} with {option}.") from None
+
+
+def origin_of(listener: socket.socket) -> str:
+    """Where a client on this machine reaches it."""
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

@@ -1,0 +1,143 @@
+"""The facts behind "is it us or them?", "why did this not arrive?" and "has everything been resent?"."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from sqlalchemy import or_, select
+
+from ..rules.ids import id_floor
+from ..rules.statuses import CancelReason, Priority, Status
+from ..rules.throttle import Throttle
+from ..storage.models import MISSED, Attempt, Delivery, Endpoint, Message, Redelivery, Worker
+from ..storage.store import Transaction
+from .backlog import backlog, count, due_since
+from .directory import endpoints_by_id
+from .waiting import WAITING
+from .workers import live_workers
+
+# Counting stops here, so that a page is as quick during a large outage as during a small one.
+CAP = 10_000
+# A long wait is ended by the sweep, which runs once a minute.
+_LATE = timedelta(minutes=2)
+_MOST_LATE = 200
+
+
+class Late(NamedTuple):
+    endpoint: Endpoint
+    since: datetime
+    throttled: bool
+
+
+@dataclass(frozen=True)
+class Pulse:
+    workers: list[Worker]
+    backlog: int
+    oldest_due: datetime | None
+    late: list[Late]  # the longest wait first
+    ever_published: bool
+
+    @property
+    def behind(self) -> bool:
+        """Whether deliveries are late with no excuse on the receiver's side."""
+        return any(not late.throttled and not late.endpoint.failing_since for late in self.late)
+
+
+@dataclass(frozen=True)
+class Line:
+    """One endpoint's deliveries that have not arrived."""
+
+    waiting: int
+    due: int
+    missed: int
+    throttle: Throttle
+    throttled: bool
+    time_to_send: timedelta | None
+
+
+class Outcome(NamedTuple):
+    """Where the deliveries that a bulk redelivery queued are now. `arrived` is None while a count is at `CAP`."""
+
+    arrived: int | None
+    under_way: int
+    missed_again: int
+
+
+def throttle_of(tx: Transaction, endpoint: Endpoint) -> Throttle:
+    return Throttle(tx.settings.rate_limit(endpoint.rate_limit_per_minute), endpoint.paid_until, endpoint.held_until)
+
+
+def is_throttled(throttle: Throttle, now: datetime) -> bool:
+    """For an endpoint with due deliveries. Between two attempts the throttle is open for a moment, which is no end."""
+    opens_at = throttle.opens_at()
+    return opens_at is not None and opens_at > now - timedelta(seconds=5)
+
+
+def pulse(tx: Transaction) -> Pulse:
+    due = due_since(tx)
+    late_ids = sorted((key for key, since in due.items() if tx.now - since > _LATE), key=due.__getitem__)[:_MOST_LATE]
+    endpoints = endpoints_by_id(tx, late_ids)
+    return Pulse(
+        workers=live_workers(tx),
+        backlog=backlog(tx, CAP),
+        oldest_due=min(due.values(), default=None),
+        late=[
+            Late(endpoints[key], due[key], is_throttled(throttle_of(tx, endpoints[key]), tx.now)) for key in late_ids
+        ],
+        ever_published=tx.execute(select(Message.id).limit(1)).first() is not None,
+    )
+
+
+def line_of(tx: Transaction, endpoint: Endpoint) -> Line:
+    own, throttle = Delivery.endpoint_id == endpoint.id, throttle_of(tx, endpoint)
+    due = count(tx, own, Delivery.priority.in_(Priority), Delivery.due_at <= tx.now, cap=CAP)
+    held = max((throttle.held_until or tx.now) - tx.now, timedelta(0))
+    return Line(
+        waiting=backlog(tx, CAP, endpoint.id),
+        due=due,
+        missed=count_missed(tx, endpoint.id),
+        throttle=throttle,
+        throttled=bool(held or (due and is_throttled(throttle, tx.now))),
+        time_to_send=held + throttle.interval * due if throttle.limit and due else None,
+    )
+
+
+def count_missed(tx: Transaction, endpoint_id: str, cap: int = 1000) -> int:
+    """Those that a bulk redelivery could bring back, without tests."""
+    lost = or_(Delivery.status == Status.FAILED, Delivery.cancel_reason == CancelReason.ENDPOINT_DISABLED)
+    return count(tx, Delivery.endpoint_id == endpoint_id, MISSED, lost, Delivery.priority != Priority.TEST, cap=cap)
+
+
+def outcome_of(tx: Transaction, run: Redelivery) -> Outcome:
+    in_range = (Delivery.id > id_floor("dlv", run.since), Delivery.id < id_floor("dlv", run.until))
+    # Said of `created_at` where the ids would lure the planner onto the index of the endpoint's whole history.
+    in_period = (Delivery.created_at >= run.since, Delivery.created_at < run.until)
+    taken = (Delivery.endpoint_id == run.endpoint_id, Delivery.redelivered_at >= run.created_at)
+    sending = select(Delivery.endpoint_id, Delivery.redelivered_at).where(Delivery.claim_expires_at.is_not(None))
+    open_now = sending.where(*in_period).limit(10 * CAP).subquery().c
+    under_way = count(tx, WAITING, *taken, *in_period, cap=CAP) + count(
+        tx, open_now.endpoint_id == run.endpoint_id, open_now.redelivered_at >= run.created_at, cap=CAP
+    )
+    missed = count(tx, MISSED, *taken, *in_range, cap=CAP)
+    arrived = None if max(under_way, missed) >= CAP else max(run.queued - under_way - missed, 0)
+    return Outcome(arrived, min(under_way, CAP), missed)
+
+
+def latest_attempts(tx: Transaction, delivery_id: str, limit: int) -> list[Attempt]:
+    query = select(Attempt).where(Attempt.delivery_id == delivery_id)
+    return list(tx.session.scalars(query.order_by(Attempt.series.desc(), Attempt.number.desc()).limit(limit)))
+
+
+def last_attempts(tx: Transaction, deliveries: list[Delivery]) -> dict[str, Attempt]:
+    """By delivery id, for those that have one."""
+    own = select(Attempt.id).where(Attempt.delivery_id == Delivery.id).correlate(Delivery)
+    last = own.order_by(Attempt.series.desc(), Attempt.number.desc()).limit(1).scalar_subquery()
+    ids = tx.execute(select(last).where(Delivery.id.in_([delivery.id for delivery in deliveries]))).scalars().all()
+    return {found.delivery_id: found for found in tx.session.scalars(select(Attempt).where(Attempt.id.in_(ids)))}
+
+
+def passed_over(tx: Transaction, message: Message, limit: int) -> list[Endpoint]:
+    """The endpoints of the message's tenant that have no delivery of it."""
+    served = select(Delivery.endpoint_id).where(Delivery.message_id == message.id)
+    query = select(Endpoint).where(Endpoint.tenant == message.tenant, Endpoint.id.not_in(served))
+    return list(tx.session.scalars(query.order_by(Endpoint.deleted_at.is_not(None), Endpoint.id).limit(limit)))

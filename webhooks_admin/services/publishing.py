@@ -61,6 +61,8 @@ def send_test(
     endpoint = find_endpoint(tx, tenant, endpoint_id)
     event_type = clean_name((event_type or "").strip() or TEST_EVENT_TYPE, "event_type")
     if payload is None:
+        payload = catalogue.example_of(tx, event_type)
+    if payload is None:
         data = {"endpoint_id": endpoint.id}
         payload = msgspec.json.encode({"type": event_type, "timestamp": rfc3339(tx.now), "data": data})
     check_payload(payload, tx.settings.max_payload_bytes)
@@ -87,12 +89,12 @@ def _publish(tx: Transaction, given: Sequence[NewMessage], where: Callable[[int]
             messages.append(_clean(tx, message))
     schemas = catalogue.register(tx, (message.event_type for message in messages))
     tenants = {message.tenant for message in messages}
-    ensure_tenants(tx, tenants)
+    subscriptions = Subscriptions(tx, tenants)
+    ensure_tenants(tx, tenants - subscriptions.tenants_with_endpoints)
 
     summaries = _summaries(tx, messages)
     rows = [_row(*pair) for pair in zip(messages, summaries, strict=True)]
     holders = _insert(tx, rows)
-    subscriptions = Subscriptions(tx, tenants)
     new, repeats = [], {}
     for index, (message, summary) in enumerate(zip(messages, summaries, strict=True)):
         holder = holders.get((message.tenant, message.idempotency_key))

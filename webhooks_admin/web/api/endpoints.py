@@ -1,0 +1,252 @@
+"""Endpoints, their signing keys and their switches."""
+
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from typing import Annotated, Any
+
+from msgspec import UNSET, Meta, Raw, Struct, UnsetType
+
+from ...rules.statuses import DisabledReason
+from ...rules.urls import MASK
+from ...services import endpoints, publishing, switches
+from ...services.lookup import find_endpoint
+from ...storage import models
+from ...storage.store import Transaction
+from .messages import Message, show_message
+from .operations import TENANT, Call, Resource
+from .reading import Input
+from .shapes import EventTypeName, NextCursor, Paging, Payload, given
+
+resource = Resource("Endpoints", "An endpoint is a URL of one tenant, with its signing key and the events it wants.")
+
+ENDPOINT = TENANT + "/endpoints/{id}"
+
+Url = Annotated[
+    str,
+    Meta(
+        description=f"Credentials in it are sent as Basic authentication and shown as `{MASK}`.",
+        examples=["https://example.com/webhooks"],
+    ),
+]
+EventTypes = Annotated[
+    list[str], Meta(description="Exact types, prefixes such as `invoice.*`, or `*`. Empty means all.")
+]
+Headers = Annotated[
+    dict[str, str], Meta(description=f"Added to each request. Values are shown as `{MASK}`, which keeps them if sent.")
+]
+Signing = Annotated[str, Meta(description="`standard` (the default), `ed25519`, `rfc9421` or an installed scheme.")]
+OwnSecret = Annotated[
+    str | None, Meta(description="`whsec_` and the base64 of 16 to 64 bytes. Without it, one is generated.")
+]
+KeyId = Annotated[str | None, Meta(description="The `keyid` of `rfc9421` signatures.")]
+RateLimit = Annotated[int | None, Meta(description="0 is no limit; null leaves it to the installation's setting.")]
+
+
+class _Options(Input, kw_only=True):
+    description: str | UnsetType | None = UNSET
+    event_types: EventTypes | UnsetType | None = UNSET
+    headers: Headers | UnsetType | None = UNSET
+    signing: Signing | UnsetType | None = UNSET
+    secret: OwnSecret | UnsetType = UNSET
+    key_id: KeyId | UnsetType = UNSET
+    rate_limit_per_minute: RateLimit | UnsetType = UNSET
+
+
+class NewEndpoint(_Options):
+    url: Url
+
+
+class EndpointChanges(_Options):
+    url: Url | UnsetType = UNSET
+
+
+class Rotation(Input):
+    secret: OwnSecret = None
+    grace: (
+        Annotated[
+            int,
+            Meta(
+                ge=0,
+                le=int(endpoints.MAX_GRACE.total_seconds()),
+                description="Seconds for which the old key still signs. The default is the `rotation_grace` setting.",
+            ),
+        ]
+        | None
+    ) = None
+
+
+class TestMessage(Input):
+    event_type: EventTypeName | None = None
+    payload: Payload = Raw()
+
+
+class Endpoint(Struct):
+    id: str
+    tenant: str
+    url: Url
+    description: str
+    event_types: EventTypes
+    headers: Headers
+    signing: Signing
+    key_id: KeyId
+    rate_limit_per_minute: RateLimit
+    enabled: bool
+    paused: bool
+    disabled_reason: DisabledReason | None
+    consecutive_failures: Annotated[int, Meta(description="Deliveries that have failed since the last success.")]
+    created_at: datetime
+
+
+Secret = Annotated[str, Meta(description="What the receiver verifies with, for a symmetric scheme.")]
+PublicKey = Annotated[str, Meta(description="What the receiver verifies with, for `ed25519`.")]
+
+
+class CreatedEndpoint(Endpoint):
+    secret: Secret | UnsetType = UNSET
+    public_key: PublicKey | UnsetType = UNSET
+
+
+class SigningKey(Struct):
+    secret: Secret | UnsetType = UNSET
+    public_key: PublicKey | UnsetType = UNSET
+
+
+class EndpointPage(Struct):
+    data: list[Endpoint]
+    next_cursor: NextCursor
+
+
+class Retried(Struct):
+    queued: Annotated[int, Meta(description="How many deliveries became due.")]
+
+
+@resource.operation("POST", TENANT + "/endpoints", 201)
+def create_endpoint(call: Call, body: NewEndpoint) -> CreatedEndpoint:
+    """Create an endpoint"""
+    with call.write() as tx:
+        endpoint = endpoints.create_endpoint(tx, call.tenant, **_fields(body))
+        return CreatedEndpoint(**_attributes(endpoint), **endpoints.receivers_key(tx, endpoint))
+
+
+@resource.operation("GET", TENANT + "/endpoints")
+def list_endpoints(call: Call, query: Paging) -> EndpointPage:
+    """List endpoints"""
+    with call.read() as tx:
+        page = endpoints.list_endpoints(tx, call.tenant, query.cursor, query.limit)
+    return EndpointPage([Endpoint(**_attributes(endpoint)) for endpoint in page.items], page.next_cursor)
+
+
+@resource.operation("GET", ENDPOINT)
+def get_endpoint(call: Call) -> Endpoint:
+    """Get an endpoint"""
+    with call.read() as tx:
+        return Endpoint(**_attributes(find_endpoint(tx, call.tenant, call.id)))
+
+
+@resource.operation("PATCH", ENDPOINT, conflicts=["signing"])
+def update_endpoint(call: Call, body: EndpointChanges) -> Endpoint:
+    """Change an endpoint
+
+    A field that is left out stays as it is. A new `secret` or `signing` replaces the key at once, with no grace.
+    """
+    with call.write() as tx:
+        return Endpoint(**_attributes(endpoints.update_endpoint(tx, call.tenant, call.id, **_fields(body))))
+
+
+@resource.operation("DELETE", ENDPOINT, 204)
+def delete_endpoint(call: Call) -> None:
+    """Delete an endpoint
+
+    Its waiting deliveries are cancelled, and its history is kept.
+    """
+    with call.write() as tx:
+        switches.delete(tx, call.tenant, call.id)
+
+
+@resource.operation("GET", ENDPOINT + "/secret", conflicts=["signing"])
+def get_secret(call: Call) -> SigningKey:
+    """Get the key that the receiver verifies with
+
+    Each call is written to the audit log.
+    """
+    with call.write() as tx:
+        return SigningKey(**endpoints.reveal_secret(tx, call.tenant, call.id))
+
+
+@resource.operation("POST", ENDPOINT + "/rotate-secret", conflicts=["signing"])
+def rotate_secret(call: Call, body: Rotation) -> SigningKey:
+    """Rotate the signing key"""
+    grace = None if body.grace is None else timedelta(seconds=body.grace)
+    with call.write() as tx:
+        return SigningKey(**endpoints.rotate_secret(tx, call.tenant, call.id, body.secret, grace))
+
+
+@resource.operation("POST", ENDPOINT + "/test", 202)
+def send_test(call: Call, body: TestMessage) -> Message:
+    """Send a test message
+
+    One attempt, to this endpoint alone, even if it is disabled. Without a `payload`, the event type's example is sent.
+    """
+    with call.write() as tx:
+        return show_message(
+            publishing.send_test(tx, call.tenant, call.id, body.event_type, bytes(body.payload) or None)
+        )
+
+
+@resource.operation("POST", ENDPOINT + "/disable")
+def disable_endpoint(call: Call) -> Endpoint:
+    """Disable an endpoint
+
+    Its waiting deliveries, and new ones, are cancelled. They can be redelivered once it is enabled.
+    """
+    return _switch(call, switches.disable)
+
+
+@resource.operation("POST", ENDPOINT + "/enable")
+def enable_endpoint(call: Call) -> Endpoint:
+    """Enable an endpoint
+
+    Resets its count of failures and resends nothing.
+    """
+    return _switch(call, switches.enable)
+
+
+@resource.operation("POST", ENDPOINT + "/pause")
+def pause_endpoint(call: Call) -> Endpoint:
+    """Pause an endpoint
+
+    Its deliveries wait, without using attempts, until it is resumed.
+    """
+    return _switch(call, switches.pause)
+
+
+@resource.operation("POST", ENDPOINT + "/resume")
+def resume_endpoint(call: Call) -> Endpoint:
+    """Resume an endpoint"""
+    return _switch(call, switches.resume)
+
+
+@resource.operation("POST", ENDPOINT + "/retry-now", 202, conflicts=["endpoint_not_accepting"])
+def retry_now(call: Call) -> Retried:
+    """Retry now
+
+    The endpoint's `retrying` deliveries become due.
+    """
+    with call.write() as tx:
+        return Retried(switches.retry_now(tx, call.tenant, call.id))
+
+
+def _switch(call: Call, switch: Callable[[Transaction, str, str], models.Endpoint]) -> Endpoint:
+    with call.write() as tx:
+        return Endpoint(**_attributes(switch(tx, call.tenant, call.id)))
+
+
+def _fields(body: _Options) -> dict[str, Any]:
+    """Null empties a field."""
+    empty = {"description": "", "event_types": [], "headers": {}}
+    return {name: empty.get(name) if value is None else value for name, value in given(body).items()}
+
+
+def _attributes(endpoint: models.Endpoint) -> dict[str, Any]:
+    plain = {name: getattr(endpoint, name) for name in Endpoint.__struct_fields__ if name != "headers"}
+    return {**plain, "headers": dict.fromkeys(endpoint.header_names, MASK)}

@@ -1,0 +1,80 @@
+"""The catalogue of event types."""
+
+from datetime import datetime
+from typing import Annotated
+
+from msgspec import Meta, Raw, Struct
+
+from ...services import catalogue
+from ...storage import models
+from .operations import Call, Resource
+from .reading import Input
+from .shapes import NextCursor, Paging
+
+resource = Resource("Event types", "One catalogue serves all tenants. A type registers itself when it is first used.")
+
+EVENT_TYPE = "/event-types/{name}"
+
+_NULL = b"null"
+
+Example = Annotated[Raw, Meta(description="A payload, which test messages use; or null.")]
+Schema = Annotated[Raw, Meta(description="A JSON Schema that every published payload must keep to; or null.")]
+
+
+class EventTypeDetails(Input):
+    description: str | None = None
+    example: Example = Raw()
+    schema: Schema = Raw()
+
+
+class EventType(Struct):
+    name: str
+    description: str
+    example: Example
+    schema: Schema
+    created_at: datetime
+
+
+class EventTypePage(Struct):
+    data: list[EventType]
+    next_cursor: NextCursor
+
+
+@resource.operation("GET", "/event-types")
+def list_event_types(call: Call, query: Paging) -> EventTypePage:
+    """List event types"""
+    with call.read() as tx:
+        page = catalogue.page_of_event_types(tx, query.cursor, query.limit)
+    return EventTypePage([_show(event_type) for event_type in page.items], page.next_cursor)
+
+
+@resource.operation("GET", EVENT_TYPE)
+def get_event_type(call: Call) -> EventType:
+    """Get an event type"""
+    with call.read() as tx:
+        return _show(catalogue.find_event_type(tx, call.request.matchdict["name"]))
+
+
+@resource.operation("PUT", EVENT_TYPE, without_tenant=True)
+def save_event_type(call: Call, body: EventTypeDetails) -> EventType:
+    """Describe an event type
+
+    Creates or replaces its entry, so a field that is left out is emptied.
+    """
+    name, example, schema = call.request.matchdict["name"], bytes(body.example), bytes(body.schema)
+    with call.write() as tx:
+        return _show(catalogue.save_event_type(tx, name, body.description or "", example, schema))
+
+
+@resource.operation("DELETE", EVENT_TYPE, 204, without_tenant=True)
+def delete_event_type(call: Call) -> None:
+    """Delete an event type
+
+    Messages and subscriptions are untouched. Publishing the type registers it again.
+    """
+    with call.write() as tx:
+        catalogue.delete_event_type(tx, call.request.matchdict["name"])
+
+
+def _show(row: models.EventType) -> EventType:
+    return EventType(row.name, row.description, Raw(row.example or _NULL), Raw(row.schema or _NULL), row.created_at)

@@ -1,0 +1,154 @@
+"""Publishing, and the messages that were published."""
+
+from datetime import datetime
+from typing import Annotated
+
+from msgspec import Meta, Raw, Struct
+
+from ...errors import Invalid
+from ...rules.names import clean_name, clean_text
+from ...rules.statuses import Status
+from ...services import history, publishing
+from ...services.fanout import MessageSummary
+from ...services.lookup import find
+from ...storage import models
+from .operations import TENANT, Call, Resource
+from .reading import Input
+from .shapes import EventTypeName, NextCursor, Paging, Payload, Since, TenantId, Until
+
+MAX_BATCH_BYTES = 32 << 20
+
+resource = Resource("Messages", "A message is one published event. Its id is the `webhook-id` that receivers see.")
+
+_IDEMPOTENCY = "A repeat with this key answers with the first message and creates nothing."
+
+
+class NewMessage(Input):
+    event_type: EventTypeName
+    payload: Payload
+
+
+class BatchEntry(Input):
+    tenant: TenantId
+    event_type: EventTypeName
+    payload: Payload
+    idempotency_key: Annotated[str | None, Meta(description=_IDEMPOTENCY)] = None
+
+
+class Batch(Input):
+    messages: Annotated[list[BatchEntry], Meta(max_length=publishing.MAX_BATCH)]
+
+
+class MessageFilters(Paging):
+    event_type: EventTypeName | None = None
+    idempotency_key: Annotated[str | None, Meta(description="The key that it was published with.")] = None
+    since: Since | None = None
+    until: Until | None = None
+
+
+class MessageDelivery(Struct):
+    id: str
+    endpoint_id: str
+    status: Status
+
+
+class Message(Struct):
+    id: str
+    tenant: str
+    event_type: str
+    created_at: datetime
+    payload_pruned: Annotated[bool, Meta(description="The payload was removed after `payload_retention`.")]
+    deliveries: Annotated[list[MessageDelivery], Meta(description="One for each endpoint that wanted the event.")]
+
+
+class PublishedBatch(Struct):
+    data: Annotated[list[Message], Meta(description="In the order of the request.")]
+
+
+class MessagePage(Struct):
+    data: list[Message]
+    next_cursor: NextCursor
+
+
+def show_message(summary: MessageSummary) -> Message:
+    deliveries = [MessageDelivery(id, endpoint, Status(status)) for id, endpoint, status in summary.deliveries]
+    return Message(
+        summary.id, summary.tenant, summary.event_type, summary.created_at, summary.payload_pruned, deliveries
+    )
+
+
+@resource.operation(
+    "POST", TENANT + "/messages", 202, conflicts=["idempotency_conflict"], headers={"Idempotency-Key": _IDEMPOTENCY}
+)
+def publish_message(call: Call, body: NewMessage) -> Message:
+    """Publish an event
+
+    A 202 means that the message is committed, with a delivery for each endpoint that wants it.
+    """
+    message = publishing.NewMessage(call.tenant, body.event_type, bytes(body.payload), _idempotency_key(call))
+    with call.write() as tx:
+        summary = publishing.publish(tx, message)
+    return show_message(summary)
+
+
+@resource.operation("POST", "/messages/batch", 202, conflicts=["idempotency_conflict"], body_limit=MAX_BATCH_BYTES)
+def publish_batch(call: Call, body: Batch) -> PublishedBatch:
+    """Publish many events
+
+    For any mix of tenants. All are committed, or none is.
+    """
+    if _idempotency_key(call):
+        # Ignoring it would let the caller believe that a repeat is safe.
+        raise Invalid("Idempotency-Key", "does not cover a batch; give each message its own idempotency_key.")
+    if call.caller.tenant is not None:
+        for index, entry in enumerate(body.messages):
+            call.require_sight_of(entry.tenant, f"messages[{index}].tenant")
+    messages = [
+        publishing.NewMessage(entry.tenant, entry.event_type, bytes(entry.payload), entry.idempotency_key)
+        for entry in body.messages
+    ]
+    with call.write() as tx:
+        summaries = publishing.publish_batch(tx, messages)
+    return PublishedBatch([show_message(summary) for summary in summaries])
+
+
+@resource.operation("GET", TENANT + "/messages")
+def list_messages(call: Call, query: MessageFilters) -> MessagePage:
+    """List messages"""
+    key = query.idempotency_key
+    filters = history.Filters(
+        tenant=call.tenant,
+        event_type=query.event_type and clean_name(query.event_type, "event_type"),
+        idempotency_key=key and clean_text(key, "idempotency_key", publishing.MAX_IDEMPOTENCY_KEY),
+        since=call.instant(query.since, "since"),
+        until=call.instant(query.until, "until"),
+    )
+    with call.read() as tx:
+        page = history.list_messages(tx, filters, query.cursor, query.limit)
+        return MessagePage([show_message(summary) for summary in history.summarise(tx, page.items)], page.next_cursor)
+
+
+@resource.operation("GET", TENANT + "/messages/{id}")
+def get_message(call: Call) -> Message:
+    """Get a message"""
+    with call.read() as tx:
+        return show_message(history.summarise(tx, [find(tx, models.Message, call.tenant, call.id)])[0])
+
+
+@resource.operation("GET", TENANT + "/messages/{id}/payload", conflicts=["payload_pruned"])
+def get_payload(call: Call) -> Raw:
+    """Get a message's payload
+
+    The exact bytes that were published.
+    """
+    with call.read() as tx:
+        return Raw(history.payload_of(tx, call.tenant, call.id))
+
+
+def _idempotency_key(call: Call) -> str | None:
+    # WSGI hands over a header's bytes as Latin-1, and a batch's keys are UTF-8.
+    header: str | None = call.request.environ.get("HTTP_IDEMPOTENCY_KEY")
+    try:
+        return header and header.encode("latin-1").decode()
+    except UnicodeError:
+        raise Invalid("Idempotency-Key", "is not UTF-8.") from None

@@ -1,0 +1,122 @@
+"""An operation is declared once. Its route, its validation and its description all follow from that."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, TypeVar, get_type_hints
+
+import msgspec
+from pyramid.request import Request
+from pyramid.response import Response
+
+from ...errors import NotFound, quoted
+from ...rules.names import clean_name
+from ...rules.times import parse_instant
+from ...services.api_keys import Caller
+from ...storage.store import Actor, Transaction
+from .authentication import require_key, require_key_without_tenant
+from .problems import WrongMethod
+from .reading import ENVELOPE_BYTES, Input, read_body, read_query
+
+BASE = "/api/v1"
+TENANT = "/tenants/{tenant}"
+
+Handler = TypeVar("Handler", bound=Callable[..., Any])
+
+_HEADERS = (("Content-Type", "application/json"), ("Cache-Control", "no-store"), ("X-Content-Type-Options", "nosniff"))
+
+
+@dataclass(slots=True)
+class Call:
+    """An authenticated request. `tenant` is the path's, which the caller may see."""
+
+    request: Request
+    caller: Caller
+    tenant: str = ""
+
+    @property
+    def id(self) -> str:
+        return self.request.matchdict["id"]
+
+    def read(self) -> AbstractContextManager[Transaction]:
+        return self.request.store.read()
+
+    def write(self) -> AbstractContextManager[Transaction]:
+        return self.request.store.write(Actor("api", self.caller.name))
+
+    def instant(self, text: str | None, name: str) -> datetime | None:
+        return parse_instant(text, name, self.request.store.clock()) if text and text.strip() else None
+
+    def require_sight_of(self, tenant: str, name: str = "tenant") -> None:
+        if self.caller.tenant not in (None, tenant.strip()):
+            raise NotFound(f"{name}: there is no tenant {quoted(tenant)} for this key.")
+
+
+@dataclass
+class Operation:
+    """The handler's `body` and `query` annotations say what it takes, and its docstring what it does."""
+
+    method: str
+    path: str
+    handler: Callable[..., Any]
+    status: int = 200
+    other_answers: Mapping[type, int] = field(default_factory=dict)
+    conflicts: Sequence[str] = ()
+    headers: Mapping[str, str] = field(default_factory=dict)
+    without_tenant: bool = False
+    body_limit: int = 0
+
+    def __post_init__(self) -> None:
+        hints = get_type_hints(self.handler)
+        self.body: type[Input] | None = hints.get("body")
+        self.query: type[Input] | None = hints.get("query")
+        self.answer: Any = hints["return"]
+        # Not strict, so that "60" and 60.0 are taken for 60.
+        self._decoder = msgspec.json.Decoder(self.body or Input, strict=False)
+
+    def __call__(self, request: Request) -> Response:
+        call = Call(request, require_key_without_tenant(request) if self.without_tenant else require_key(request))
+        if (tenant := request.matchdict.get("tenant")) is not None:
+            call.require_sight_of(tenant)
+            call.tenant = clean_name(tenant, "tenant")
+        given = {}
+        if self.query:
+            given["query"] = read_query(request, self.query)
+        elif request.query_string:
+            read_query(request, Input)
+        if self.method != "GET":
+            # Read even where none is taken: a field that would be ignored is refused.
+            limit = max(self.body_limit, request.store.settings.max_payload_bytes + ENVELOPE_BYTES)
+            body = read_body(request, self._decoder, limit)
+            if self.body:
+                given["body"] = body
+        answer = self.handler(call, **given)
+        if answer is None:
+            return Response(status=self.status)
+        return Response(msgspec.json.encode(answer), self.other_answers.get(type(answer), self.status), list(_HEADERS))
+
+
+@dataclass
+class Resource:
+    name: str
+    description: str
+    operations: list[Operation] = field(default_factory=list)
+
+    def operation(self, method: str, path: str, status: int = 200, **options: Any) -> Callable[[Handler], Handler]:
+        def declare(handler: Handler) -> Handler:
+            self.operations.append(Operation(method, path, handler, status, **options))
+            return handler
+
+        return declare
+
+
+def by_method(views: Mapping[str, Callable[[Request], Response]]) -> Callable[[Request], Response]:
+    """One view for a path. Pyramid's own predicates would answer a wrong method with 404."""
+
+    def view(request: Request) -> Response:
+        if chosen := views.get("GET" if request.method == "HEAD" else request.method):
+            return chosen(request)
+        raise WrongMethod(request.method, list(views))
+
+    return view

@@ -1,0 +1,104 @@
+"""Turns whatever goes wrong under /api and /metrics into an RFC 9457 problem document."""
+
+import logging
+from collections.abc import Callable
+from http import HTTPStatus
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+from pyramid.exceptions import URLDecodeError
+from pyramid.httpexceptions import HTTPException, HTTPNotFound
+from pyramid.registry import Registry
+from pyramid.request import Request
+from pyramid.response import Response
+
+from ...errors import Conflict, Invalid, NotFound, Refused, TooLarge, Unavailable, quoted
+
+log = logging.getLogger(__name__)
+
+MEDIA_TYPE = "application/problem+json"
+RETRY_AFTER = 5
+
+
+class Problem(Struct, omit_defaults=True):
+    """Why a call was refused (RFC 9457)."""
+
+    title: Annotated[str, Meta(description="The phrase of the HTTP status.")]
+    status: int
+    code: Annotated[str, Meta(description="Stable, for programs.")]
+    detail: Annotated[str, Meta(description="The cause, for people.")]
+    field: Annotated[str | None, Meta(description="Where the fault is, such as `messages[3].event_type`.")] = None
+
+
+class InvalidJson(Refused):
+    code = "invalid_json"
+
+
+class Unauthorized(Refused):
+    code = "unauthorized"
+
+
+class Forbidden(Refused):
+    code = "forbidden"
+
+
+class WrongMethod(Refused):
+    code = "method_not_allowed"
+
+    def __init__(self, method: str, allowed: list[str]) -> None:
+        self.allowed = ", ".join(allowed)
+        super().__init__(f"This path takes {self.allowed}, not {quoted(method)}.")
+
+
+STATUSES: dict[type[Refused], int] = {
+    InvalidJson: 400,
+    Unauthorized: 401,
+    Forbidden: 403,
+    NotFound: 404,
+    WrongMethod: 405,
+    Conflict: 409,
+    TooLarge: 413,
+    Invalid: 422,
+}
+
+
+def problem_tween(handler: Callable[[Request], Response], registry: Registry) -> Callable[[Request], Response]:
+    def tween(request: Request) -> Response:
+        try:
+            return handler(request)
+        except Exception as error:
+            # Not `request.path_info`, which fails on a path that is not UTF-8.
+            if request.environ.get("PATH_INFO", "").lstrip("/").partition("/")[0] not in ("api", "metrics"):
+                raise
+            return _explain(error, request)
+
+    return tween
+
+
+def _explain(error: Exception, request: Request) -> Response:
+    if isinstance(error, HTTPNotFound | URLDecodeError):
+        path = quoted(request.environ["PATH_INFO"], 200)
+        error = NotFound(f"There is no route {request.method} {path}; /api/v1/docs lists the routes.")
+    if isinstance(error, Unavailable):
+        # Its own words name the database's address, which is for the operator alone.
+        log.warning("%s", error)
+        detail = "The database cannot be used just now. Repeat the call in a few seconds."
+        return _problem(503, error.code, detail, headers={"Retry-After": str(RETRY_AFTER)})
+    if isinstance(error, Refused) and type(error) in STATUSES:
+        headers = {"WWW-Authenticate": "Bearer"} if isinstance(error, Unauthorized) else {}
+        if isinstance(error, WrongMethod):
+            headers["Allow"] = error.allowed
+        field = error.field if isinstance(error, Invalid) else None
+        return _problem(STATUSES[type(error)], error.code, error.detail, field, headers)
+    if isinstance(error, HTTPException):
+        return _problem(error.status_code, HTTPStatus(error.status_code).name.lower(), error.explanation)
+    log.error("%s %r failed.", request.method, request.environ["PATH_INFO"], exc_info=error)
+    return _problem(500, "unexpected", "The server failed; its log has the cause.")
+
+
+def _problem(
+    status: int, code: str, detail: str, field: str | None = None, headers: dict[str, str] | None = None
+) -> Response:
+    body = msgspec.json.encode(Problem(HTTPStatus(status).phrase, status, code, detail, field))
+    return Response(body, status, [("Content-Type", MEDIA_TYPE), *(headers or {}).items()])

@@ -1,0 +1,75 @@
+"""Reads a request's body and query into typed values, or says which field is wrong."""
+
+import re
+from codecs import BOM_UTF8
+from typing import Any
+
+import msgspec
+from pyramid.request import Request
+
+from ...errors import Invalid, TooLarge, quoted
+from ...rules.payloads import MAX_DEPTH
+from .problems import InvalidJson
+
+# What a body may hold beside one payload.
+ENVELOPE_BYTES = 1 << 20
+
+_FAULT = re.compile(r"(?P<problem>.*?)(?: - at `\$\.?(?P<path>[^`]*)`)?", re.DOTALL)
+_FIELD = re.compile(r"Object (?P<kind>missing required|contains unknown) field `(?P<name>.*)`", re.DOTALL)
+
+
+class Input(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
+    """A body or a query."""
+
+
+def read_body(request: Request, decoder: msgspec.json.Decoder[Any], limit: int) -> Any:
+    """An empty body counts as `{}`. The content type is not looked at, so that a bare `curl -d` works."""
+    try:
+        return decoder.decode(_read(request, limit).removeprefix(BOM_UTF8) or b"{}")
+    except msgspec.ValidationError as error:
+        raise _located(error, "body") from None
+    except msgspec.DecodeError as error:
+        raise InvalidJson(f"body: {str(error).removeprefix('JSON is malformed: ')}; it must be JSON.") from None
+    except UnicodeDecodeError:
+        raise InvalidJson("body: holds text that is not UTF-8.") from None
+    except RecursionError:
+        raise Invalid("payload", f"is nested more than {MAX_DEPTH} levels deep.") from None
+
+
+def read_query(request: Request, shape: type[Input]) -> Any:
+    """A blank value counts as absent."""
+    try:
+        pairs = [(name, value.strip()) for name, value in request.GET.items() if value.strip()]
+    except UnicodeDecodeError:
+        raise Invalid("query", "is not UTF-8.") from None
+    values: dict[str, str] = {}
+    for name, value in pairs:
+        if values.setdefault(name, value) != value:
+            raise Invalid("query", f"{quoted(name)} is given twice, and takes one value.")
+    try:
+        return msgspec.convert(values, shape, strict=False)
+    except msgspec.ValidationError as error:
+        raise _located(error, "query") from None
+
+
+def _read(request: Request, limit: int) -> bytes:
+    length = request.content_length
+    if (length or 0) <= limit:
+        try:
+            # One byte more tells a chunked body, which states no length, from one that is too long.
+            body = request.body_file.read(limit + 1 if length is None else length)
+        except OSError:
+            raise InvalidJson("body: it was cut short.") from None
+        if len(body) <= limit:
+            return body
+    raise TooLarge("body", f"is larger than {limit:,} bytes; see max_payload_bytes, or send smaller batches.")
+
+
+def _located(error: msgspec.ValidationError, whole: str) -> Invalid:
+    fault = _FAULT.fullmatch(str(error))
+    assert fault
+    path, problem = fault["path"] or "", fault["problem"]
+    if field := _FIELD.fullmatch(problem):
+        path = f"{path}.{field['name'][:60]}".removeprefix(".")
+        return Invalid(path, "is required." if field["kind"] == "missing required" else "is not a known field.")
+    return Invalid(path or whole, f"{problem[0].lower()}{problem[1:200].replace('`', '')}.")

@@ -1,9 +1,11 @@
 """Claims due deliveries: only as many as may start now."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from operator import itemgetter
+from typing import Any
 
 from sqlalchemy import bindparam, func, literal, select, update
 
@@ -37,6 +39,11 @@ class Claim:
     token: str
     expires_at: datetime
     payload: bytes | None = None
+
+    @classmethod
+    def of(cls, row: Sequence[Any], target: Target, token: str, expires_at: datetime, payload: bytes | None) -> "Claim":
+        """`row` starts with the `CLAIM_COLUMNS`."""
+        return cls(row[0], row[1], row[2], row[3], row[4], row[5], row[6], target, token, expires_at, payload)
 
 
 @dataclass
@@ -110,14 +117,14 @@ def claim(tx: Transaction, endpoint_ids: Collection[str], capacity: Capacity) ->
     }
     lines = _read_lines(tx, allowances)
 
-    chosen: dict[str, Target] = {}
+    chosen: list[tuple[int, str, Target]] = []
     paces = []
     for endpoint_id, allowance in allowances.items():
         line, target, started = lines[endpoint_id], endpoints[endpoint_id].target, 0
         for delivery_id, size in line[:allowance]:
             if not capacity.take(endpoint_id, size):
                 break
-            chosen[delivery_id] = target
+            chosen.append((started, delivery_id, target))
             started += 1
         throttle = throttles[endpoint_id].after(started, tx.now)
         if throttle.paid_until and throttle.paid_until != throttles[endpoint_id].paid_until:
@@ -127,7 +134,9 @@ def claim(tx: Transaction, endpoint_ids: Collection[str], capacity: Capacity) ->
     if paces:
         tx.execute(_SAVE_PACE, _PACE.bind(paces))
     if chosen:
-        claimed.claims = _mark_sending(tx, chosen)
+        # Every endpoint's first, then every endpoint's second, so that they start in turn.
+        chosen.sort(key=itemgetter(0))
+        claimed.claims = _mark_sending(tx, {delivery_id: target for _, delivery_id, target in chosen})
     return claimed
 
 
@@ -168,6 +177,6 @@ def _mark_sending(tx: Transaction, chosen: dict[str, Target]) -> list[Claim]:
     }
     payloads = dict(tx.execute(_PAYLOADS, _KEYS.of({row[1] for row in marked.values()})).all())
     return [
-        Claim(*(row := marked[delivery_id]), target, token, expires_at, payloads[row[1]])
+        Claim.of(marked[delivery_id], target, token, expires_at, payloads[marked[delivery_id][1]])
         for delivery_id, target in chosen.items()
     ]

@@ -41,6 +41,10 @@ class Dispatcher:
         self._lanes.open(self._lanes.parked.ring(now))
         return bool(self._tokens) or self._lanes.any_ready
 
+    def is_short_of(self, endpoint_ids: set[str]) -> bool:
+        """Whether due deliveries wait for room that requests to these endpoints take up."""
+        return bool(endpoint_ids) and self._lanes.wait_for_any(endpoint_ids)
+
     def next_alarm(self) -> datetime | None:
         return min(filter(None, (self._early.next(), self._lanes.parked.next())), default=None)
 

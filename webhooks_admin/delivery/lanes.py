@@ -78,6 +78,9 @@ class Lanes:
             else:
                 self._hold(endpoint_id, capacity)
 
+    def wait_for_any(self, endpoint_ids: set[str]) -> bool:
+        return bool(self._starved) or not self._full.isdisjoint(endpoint_ids)
+
     def freed(self, endpoint_ids: set[str]) -> None:
         """The starved go first, or an endpoint with a backlog would keep its room for ever."""
         self.open(self._starved)

@@ -9,6 +9,8 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
+from functools import partial
+from math import inf
 from typing import TypeVar
 
 import uvloop
@@ -27,8 +29,9 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 _DATABASE_RETRY = 0.5
-# How long a result waits for others to share its commit.
-_LINGER = 0.005
+_STARTS_PER_TURN = 16
+# How long a success waits for others to share its commit: less when deliveries are waiting for its room.
+_LINGER, _LINGER_UNDER_BACKLOG = 0.05, 0.005
 
 
 class Sender:
@@ -51,10 +54,11 @@ class Sender:
         self._courier = Courier(store, self._transport)
         self._loop = uvloop.new_event_loop()
         self._attempts: set[asyncio.Task[None]] = set()
+        self._unstarted: deque[Claim] = deque()
         self._tokens: deque[str] = deque()
         self._finished: deque[Result] = deque()
         self._unrecorded: list[Result] = []
-        self._record_by = 0.0
+        self._record_by = inf
         self._beat_at = 0.0
         self._nudge = threading.Event()
         self._stopping = False
@@ -90,7 +94,7 @@ class Sender:
 
     def _dispatch(self) -> None:
         outage = False
-        give_up_at = float("inf")
+        give_up_at = inf
         while not self._stopping or (self._dispatcher.capacity.in_flight and time.monotonic() < give_up_at):
             if self._stopping:
                 # After that the claims have expired, and there is nothing left to record.
@@ -116,17 +120,11 @@ class Sender:
         """Returns the seconds until there is more to do."""
         dispatcher = self._dispatcher
         dispatcher.accept(_drain(self._tokens))
-        if self._finished and not self._unrecorded:
-            self._record_by = time.monotonic() + _LINGER
-        self._unrecorded += _drain(self._finished)
         # Before claiming, so that a receiver's 429 or 410 holds back the very next request.
+        self._record_when_due()
         claiming = not (self._stopping or self._should_stop())
-        all_back = len(self._unrecorded) == dispatcher.capacity.in_flight
-        if self._unrecorded and (all_back or time.monotonic() >= self._record_by or dispatcher.has_work()):
-            dispatcher.record(self._unrecorded)
-            self._unrecorded = []
         if claiming and dispatcher.has_work() and (claims := dispatcher.claim()):
-            self._loop.call_soon_threadsafe(self._launch, claims)
+            self._loop.call_soon_threadsafe(self._guarded, partial(self._launch, claims))
         if time.monotonic() >= self._beat_at:
             with self._store.write() as tx:
                 workers.beat(tx, self._id, dispatcher.capacity.in_flight)
@@ -134,10 +132,22 @@ class Sender:
 
         if self._finished or (claiming and dispatcher.has_work()):
             return 0
-        pause = (self._record_by if self._unrecorded else self._beat_at) - time.monotonic()
+        pause = min(self._record_by, self._beat_at) - time.monotonic()
         if claiming and (alarm := dispatcher.next_alarm()):
             pause = min(pause, (alarm - self._store.clock()).total_seconds())
         return pause
+
+    def _record_when_due(self) -> None:
+        now, dispatcher = time.monotonic(), self._dispatcher
+        for result in _drain(self._finished):
+            self._unrecorded.append(result)
+            self._record_by = min(self._record_by, now + (_LINGER if result.outcome.accepted else 0))
+        if dispatcher.is_short_of({result.claim.target.id for result in self._unrecorded}):
+            all_back = len(self._unrecorded) == dispatcher.capacity.in_flight
+            self._record_by = min(self._record_by, now if all_back else now + _LINGER_UNDER_BACKLOG)
+        if now >= self._record_by:
+            dispatcher.record(self._unrecorded)
+            self._unrecorded, self._record_by = [], inf
 
     def _sign_off(self) -> None:
         try:
@@ -159,15 +169,25 @@ class Sender:
             runner.run(serve())
 
     def _launch(self, claims: list[Claim]) -> None:
-        for claim in claims:
-            task = self._loop.create_task(self._attempt(claim))
+        if not self._unstarted:
+            self._loop.call_soon(self._guarded, self._start_some)
+        self._unstarted.extend(claims)
+
+    def _start_some(self) -> None:
+        # A few on each turn of the loop. Replies are read in between, so a quick receiver's connections are used
+        # again, where starting all at once would open one, with its TLS handshake, for every request.
+        for _ in range(min(_STARTS_PER_TURN, len(self._unstarted))):
+            task = self._loop.create_task(self._attempt(self._unstarted.popleft()))
             self._attempts.add(task)
             task.add_done_callback(self._forget)
+        if self._unstarted:
+            self._loop.call_soon(self._guarded, self._start_some)
 
     async def _attempt(self, claim: Claim) -> None:
-        self._finished.append(await self._courier.attempt(claim))
-        # While a group is gathering, the database thread need only hear of its last result.
-        if not self._unrecorded or len(self._unrecorded) + len(self._finished) >= self._dispatcher.capacity.in_flight:
+        result = await self._courier.attempt(claim)
+        self._finished.append(result)
+        # While successes are gathering, the database thread need hear only of the first and the last.
+        if not (result.outcome.accepted and self._unrecorded and len(self._attempts) > 1):
             self._nudge.set()
 
     def _forget(self, task: asyncio.Task[None]) -> None:

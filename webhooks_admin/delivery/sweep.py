@@ -70,7 +70,7 @@ def _expire_claims(store: Store) -> int:
         lifetime = tx.settings.claim_lifetime
         results = [
             Result(
-                Claim(*columns, endpoints[endpoint_id].target, token, expires_at),  # type: ignore[call-arg]
+                Claim.of(columns, endpoints[endpoint_id].target, token, expires_at, None),
                 worker_lost(),
                 started_at=expires_at - lifetime,
                 duration_ms=lifetime // timedelta(milliseconds=1),

@@ -70,9 +70,11 @@ class Subscriptions:
 
     def __init__(self, tx: Transaction, tenants: Iterable[str]) -> None:
         self._by_pattern: dict[tuple[str, str], list[Recipient]] = defaultdict(list)
+        self.tenants_with_endpoints: set[str] = set()
         self._found: dict[tuple[str, str], list[Recipient]] = {}
         for endpoint_id, tenant, patterns, disabled_at, paused_at in tx.execute(_ENDPOINTS, _TENANTS.of(tenants)).all():
             recipient = Recipient(endpoint_id, disabled_at is None, paused_at is not None)
+            self.tenants_with_endpoints.add(tenant)
             for pattern in patterns or ["*"]:
                 self._by_pattern[tenant, pattern].append(recipient)
 

@@ -1,6 +1,7 @@
 """Connections to SQLite or PostgreSQL, and the clock that goes with each."""
 
 import contextlib
+import select
 import sqlite3
 import threading
 import time
@@ -11,6 +12,7 @@ from typing import Any
 
 import msgspec
 from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_url
+from sqlalchemy.pool import ConnectionPoolEntry
 
 from ..errors import Misconfigured, Unavailable
 
@@ -157,7 +159,7 @@ class Postgres(Database):
 
     def __init__(self, url: URL) -> None:
         super().__init__(url.set(drivername="postgresql+psycopg", query={**dict(self._CONNECTION), **url.query}))
-        self.engine = self._engine(self.url, pool_size=8, max_overflow=4, pool_pre_ping=True)
+        self.engine = self._engine(self.url, pool_size=8, max_overflow=4)
         self._offset = time.time() - time.monotonic()
         self._checked = -float("inf")
 
@@ -165,6 +167,17 @@ class Postgres(Database):
         def configure(connection: Any, _: object) -> None:
             connection.execute("".join(f"SET {setting};" for setting in self._SESSION))
             connection.commit()
+
+        @event.listens_for(self.engine, "checkout")
+        def replace_if_dead(connection: Any, record: ConnectionPoolEntry, _: object) -> None:
+            # Not `pool_pre_ping`, which costs every transaction a round trip. A server that stops or crashes leaves
+            # the socket readable; only one that vanished needs asking, and it cannot be back within a second.
+            now = time.monotonic()
+            rested, record.info["used"] = now - record.info.get("used", now), now
+            poller = select.poll()
+            poller.register(connection.fileno(), select.POLLIN)
+            if poller.poll(0) or (rested > 1 and not _answers(connection)):
+                raise exc.DisconnectionError
 
     def now(self) -> datetime:
         return datetime.fromtimestamp(time.monotonic() + self._offset, UTC)
@@ -188,6 +201,14 @@ class Postgres(Database):
     def _is_outage(self, error: exc.DBAPIError) -> bool:
         read_only_standby = getattr(error.orig, "sqlstate", None) == "25006"
         return read_only_standby or isinstance(error, exc.OperationalError | exc.InterfaceError)
+
+
+def _answers(connection: Any) -> bool:
+    try:
+        connection.execute("SELECT 1")  # its transaction becomes the caller's
+    except connection.Error:
+        return False
+    return True
 
 
 def open_database(url: str) -> Database:

@@ -7,6 +7,7 @@ import resource
 import signal
 import threading
 import time
+from datetime import datetime
 from typing import Any
 
 from huey.consumer import Consumer
@@ -35,6 +36,7 @@ class WorkerHuey(PlainHuey):
         super().__init__(store.settings.queue)
         self._store = store
         self._stop_flag: Any = threading.Event()
+        self._consumer_pid = os.getpid()
         self._sender: Sender | None = None
         self._users = 0
         self._lock = threading.Lock()
@@ -56,7 +58,12 @@ class WorkerHuey(PlainHuey):
         self._stop_flag = consumer.stop_flag
         return consumer
 
+    def _get_timestamp(self) -> datetime:
+        return self._store.clock()  # the one that jobs' times were set by
+
     def dequeue(self) -> Any:
+        if self._consumer_pid not in (os.getpid(), os.getppid()):
+            self._stop_flag.set()  # a process worker whose parent was killed, and that nobody else would stop
         try:
             data, _ = self.storage.reserve()
         except Exception as error:

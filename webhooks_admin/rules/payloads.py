@@ -1,35 +1,63 @@
 """What a payload must be. It is checked, never rewritten."""
 
 import re
+from collections.abc import Iterator
 from itertools import accumulate
+from typing import TypeVar
 
 import msgspec
 
 from ..errors import Invalid, TooLarge
 
+T = TypeVar("T")
+
 MAX_DEPTH = 256
+TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep."
 
 _SYNTAX = msgspec.json.Decoder(msgspec.Raw)
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_STEPS = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
+# An escaped backslash and a whole pair are matched only to be passed over.
+_HALF_SURROGATE = re.compile(
+    rb"\\(?:\\|u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|(u[dD][89a-fA-F][0-9a-fA-F]{2}))"
+)
 
 
 def check_payload(payload: bytes, max_bytes: int, field: str = "payload") -> None:
     if len(payload) > max_bytes:
         raise TooLarge(field, f"is {len(payload):,} bytes; the limit is {max_bytes:,} (max_payload_bytes).")
-    if is_too_deep(payload):
-        raise Invalid(field, f"is nested more than {MAX_DEPTH} levels deep.")
+    if payload.count(b"[") + payload.count(b"{") > MAX_DEPTH and max(depths(payload), default=0) > MAX_DEPTH:
+        raise Invalid(field, TOO_DEEP)
     try:
         payload.decode()
-        _SYNTAX.decode(payload)
+        decode_json(_SYNTAX, payload)
     except UnicodeDecodeError as error:
         raise Invalid(field, f"is not UTF-8 (byte {error.start}).") from None
     except msgspec.DecodeError as error:
         raise Invalid(field, f"is not valid JSON ({error}).") from None
 
 
-def is_too_deep(document: bytes, limit: int = MAX_DEPTH) -> bool:
-    if document.count(b"[") + document.count(b"{") <= limit:
-        return False
-    brackets = _STRING.sub(b"", document).translate(None, _NOT_BRACKETS)
-    return max(accumulate(1 if bracket in b"[{" else -1 for bracket in brackets), default=0) > limit
+def decode_json(decoder: msgspec.json.Decoder[T], document: bytes) -> T:
+    r"""Also takes half of a surrogate pair, which JSON allows and msgspec does not.
+
+    JavaScript writes `"\ud83d"` for text that was cut inside an emoji, and such an event must not be lost. It stays
+    as it is in a `Raw`. In a `str` it becomes a NUL, which no stored text may hold.
+    """
+    try:
+        return decoder.decode(document)
+    except msgspec.ValidationError:
+        raise
+    except msgspec.DecodeError:
+        masked = bytearray(document)
+        for escape in _HALF_SURROGATE.finditer(document):
+            if escape[1]:
+                masked[escape.start() : escape.end()] = rb"\u0000"
+        decoded = decoder.decode(masked)
+        memoryview(masked)[:] = document  # each Raw is a view of this buffer
+        return decoded
+
+
+def depths(document: bytes) -> Iterator[int]:
+    """How deep the nesting is after each bracket."""
+    return accumulate(map(_STEPS.__getitem__, _STRING.sub(b"", document).translate(None, _NOT_BRACKETS)))

@@ -8,7 +8,7 @@ from sqlalchemy import delete, select
 from ..errors import NotFound, quoted
 from ..rules.names import clean_name, clean_text, is_name
 from ..rules.payloads import check_payload
-from ..rules.schemas import MAX_SCHEMA_BYTES, check_against_schema, check_schema
+from ..rules.schemas import check_against_schema, check_schema
 from ..storage.models import EventType
 from ..storage.sql import Keys, upsert
 from ..storage.store import Transaction
@@ -61,8 +61,8 @@ def save_event_type(
     """Creates or replaces the entry. `example` and `schema` are JSON; blank or `null` means none."""
     name = clean_name(name, "name")
     description = clean_text(description, "description", MAX_DESCRIPTION)
-    example = _document(example, tx.settings.max_payload_bytes, "example")
-    if schema := _document(schema, MAX_SCHEMA_BYTES, "schema"):
+    example = _document(tx, example, "example")
+    if schema := _document(tx, schema, "schema"):
         check_schema(schema)
         if example:
             check_against_schema(example, schema, name, "example")
@@ -82,9 +82,9 @@ def delete_event_type(tx: Transaction, name: str) -> None:
     audit.record(tx, "event_type.deleted", name)
 
 
-def _document(given: bytes | None, max_bytes: int, field: str) -> bytes | None:
+def _document(tx: Transaction, given: bytes | None, field: str) -> bytes | None:
     document = (given or b"").removeprefix(BOM_UTF8).strip()
     if document in (b"", b"null"):
         return None
-    check_payload(document, max_bytes, field)
+    check_payload(document, tx.settings.max_payload_bytes, field)
     return document

@@ -11,6 +11,7 @@ from pyramid.tweens import EXCVIEW
 
 from . import deliveries, endpoints, event_types, messages, redeliveries, tenants
 from .operations import BASE, by_method
+from .reference import Reference
 
 # Routes are tried in order, so publishing comes first.
 RESOURCES = [module.resource for module in (messages, endpoints, deliveries, redeliveries, event_types, tenants)]
@@ -22,6 +23,9 @@ def includeme(config: Configurator) -> None:
     for resource in RESOURCES:
         for operation in resource.operations:
             views[operation.path][operation.method] = operation
+    reference = Reference(RESOURCES)
+    views["/openapi.json"]["GET"] = reference.description
+    views["/docs"]["GET"] = reference.page
     for path, methods in views.items():
         name = f"api:{path}"
         config.add_route(name, BASE + path + "{slash:/?}")

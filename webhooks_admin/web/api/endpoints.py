@@ -4,7 +4,7 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Annotated, Any
 
-from msgspec import UNSET, Meta, Raw, Struct, UnsetType
+from msgspec import UNSET, Meta, Raw, Struct, UnsetType, field
 
 from ...rules.statuses import DisabledReason
 from ...rules.urls import MASK
@@ -77,7 +77,7 @@ class Rotation(Input):
 
 class TestMessage(Input):
     event_type: EventTypeName | None = None
-    payload: Payload = Raw()
+    payload: Payload = field(default_factory=Raw)
 
 
 class Endpoint(Struct):
@@ -125,7 +125,7 @@ def create_endpoint(call: Call, body: NewEndpoint) -> CreatedEndpoint:
     """Create an endpoint"""
     with call.write() as tx:
         endpoint = endpoints.create_endpoint(tx, call.tenant, **_fields(body))
-        return CreatedEndpoint(**_attributes(endpoint), **endpoints.receivers_key(tx, endpoint))
+        return CreatedEndpoint(**_attributes(endpoint) | endpoints.receivers_key(tx, endpoint))
 
 
 @resource.operation("GET", TENANT + "/endpoints")
@@ -165,9 +165,9 @@ def delete_endpoint(call: Call) -> None:
 
 @resource.operation("GET", ENDPOINT + "/secret", conflicts=["signing"])
 def get_secret(call: Call) -> SigningKey:
-    """Get the key that the receiver verifies with
+    """Get the signing key
 
-    Each call is written to the audit log.
+    The one that the receiver verifies with. Each call is written to the audit log.
     """
     with call.write() as tx:
         return SigningKey(**endpoints.reveal_secret(tx, call.tenant, call.id))

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated
 
-from msgspec import Meta, Raw, Struct
+from msgspec import Meta, Raw, Struct, field
 
 from ...services import catalogue
 from ...storage import models
@@ -17,14 +17,16 @@ EVENT_TYPE = "/event-types/{name}"
 
 _NULL = b"null"
 
-Example = Annotated[Raw, Meta(description="A payload, which test messages use; or null.")]
-Schema = Annotated[Raw, Meta(description="A JSON Schema that every published payload must keep to; or null.")]
+Example = Annotated[Raw, Meta(description="A payload, which test messages use; or null.", examples=[{"id": 42}])]
+Schema = Annotated[
+    Raw, Meta(description="A JSON Schema that payloads must keep to; or null.", examples=[{"required": ["id"]}])
+]
 
 
 class EventTypeDetails(Input):
     description: str | None = None
-    example: Example = Raw()
-    schema: Schema = Raw()
+    example: Example = field(default_factory=Raw)
+    schema: Schema = field(default_factory=Raw)
 
 
 class EventType(Struct):

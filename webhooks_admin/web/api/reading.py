@@ -2,13 +2,15 @@
 
 import re
 from codecs import BOM_UTF8
+from itertools import takewhile
+from operator import countOf
 from typing import Any
 
 import msgspec
 from pyramid.request import Request
 
 from ...errors import Invalid, TooLarge, quoted
-from ...rules.payloads import MAX_DEPTH
+from ...rules.payloads import MAX_DEPTH, TOO_DEEP, decode_json, depths
 from .problems import InvalidJson
 
 # What a body may hold beside one payload.
@@ -24,16 +26,19 @@ class Input(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
 
 def read_body(request: Request, decoder: msgspec.json.Decoder[Any], limit: int) -> Any:
     """An empty body counts as `{}`. The content type is not looked at, so that a bare `curl -d` works."""
+    body = _read(request, limit).removeprefix(BOM_UTF8)
     try:
-        return decoder.decode(_read(request, limit).removeprefix(BOM_UTF8) or b"{}")
+        return decode_json(decoder, body or b"{}")
     except msgspec.ValidationError as error:
         raise _located(error, "body") from None
     except msgspec.DecodeError as error:
-        raise InvalidJson(f"body: {str(error).removeprefix('JSON is malformed: ')}; it must be JSON.") from None
+        raise InvalidJson(
+            f"body: is not JSON in UTF-8: {str(error).removeprefix('JSON is malformed: ').lower()}."
+        ) from None
     except UnicodeDecodeError:
         raise InvalidJson("body: holds text that is not UTF-8.") from None
     except RecursionError:
-        raise Invalid("payload", f"is nested more than {MAX_DEPTH} levels deep.") from None
+        raise Invalid(_too_deep(body, decoder.type.__struct_fields__), TOO_DEEP) from None
 
 
 def read_query(request: Request, shape: type[Input]) -> Any:
@@ -63,6 +68,15 @@ def _read(request: Request, limit: int) -> bytes:
         if len(body) <= limit:
             return body
     raise TooLarge("body", f"is larger than {limit:,} bytes; see max_payload_bytes, or send smaller batches.")
+
+
+def _too_deep(body: bytes, fields: tuple[str, ...]) -> str:
+    """The field that was too deep even to be read."""
+    if "messages" in fields:
+        # The depth is 2 where a batch's list opens and after each of its messages.
+        allowed = takewhile(lambda depth: depth <= MAX_DEPTH + 3, depths(body))
+        return f"messages[{countOf(allowed, 2) - 1}].payload"
+    return "payload" if "payload" in fields else "body"
 
 
 def _located(error: msgspec.ValidationError, whole: str) -> Invalid:

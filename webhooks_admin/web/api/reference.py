@@ -1,0 +1,72 @@
+"""Serves the description, as JSON and as a page that is made from it. Neither needs a key."""
+
+import json
+import re
+from base64 import b64encode
+from collections.abc import Sequence
+from functools import cached_property
+from hashlib import sha256
+
+import msgspec
+from jinja2 import Environment, FileSystemLoader
+from markupsafe import Markup, escape
+from pyramid.request import Request
+from pyramid.response import Response
+
+from ...resources import folder
+from .openapi import REFUSALS, Json, describe
+from .operations import Resource
+
+
+class Reference:
+    def __init__(self, resources: Sequence[Resource]) -> None:
+        self._resources = resources
+
+    @cached_property
+    def _description(self) -> Json:
+        return describe(self._resources)
+
+    @cached_property
+    def _templates(self) -> Environment:
+        loader = FileSystemLoader(folder("templates") / "api")
+        templates = Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+        templates.filters.update(prose=_prose, example_body=_example_body)
+        return templates
+
+    def description(self, request: Request) -> Response:
+        document = {**self._description, "servers": [{"url": request.application_url}]}
+        return Response(msgspec.json.encode(document), content_type="application/json")
+
+    def page(self, request: Request) -> Response:
+        # In the page and allowed by its hash, so that the page needs nothing else.
+        style = (folder("static") / "api" / "reference.css").read_text(encoding="utf-8")
+        digest = b64encode(sha256(style.encode()).digest()).decode()
+        response = Response(
+            self._templates.get_template("reference.html").render(
+                api=self._description, refusals=REFUSALS, site=request.application_url, style=Markup(style)
+            )
+        )
+        response.headers["Content-Security-Policy"] = (
+            f"default-src 'none'; style-src 'sha256-{digest}'; base-uri 'none'; frame-ancestors 'none'"
+        )
+        response.headers["X-Content-Type-Options"] = "nosniff"
+        return response
+
+
+def _prose(text: str) -> Markup:
+    """The descriptions use one piece of Markdown: backticks."""
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+
+
+def _example_body(schema: Json, named: Json) -> str:
+    """The fields that have an example."""
+
+    def example(schema: Json) -> object:
+        if "$ref" in schema:
+            shape = named[schema["$ref"].rpartition("/")[2]]
+            return {name: found for name, field in shape["properties"].items() if (found := example(field))}
+        if "items" in schema:
+            return [example(schema["items"])]
+        return schema.get("examples", [None])[0]
+
+    return json.dumps(example(schema))

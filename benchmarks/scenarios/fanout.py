@@ -1,4 +1,6 @@
-"""Many endpoints with little work each. They share the 50 origins, which leaves new connections aside."""
+"""Many endpoints with little work each."""
+
+from functools import partial
 
 from ..lab import Lab
 from ..meter import Cost
@@ -6,33 +8,29 @@ from ..product import drain_backlog, open_site
 from ..report import Findings, at_most, compare
 from ..workload import tenant
 
+USUAL = "50 endpoints"
+
 
 def run(lab: Lab) -> Findings:
-    count, wide, scattered = lab.size(20_000, 500), lab.size(1000, 200), lab.size(10_000, 200)
-    usual = "50 endpoints"
-    one_to_many, one_each = f"one message to {wide:,} endpoints", f"{scattered:,} endpoints with one message each"
-    urls = [lab.receiver.url(index) for index in range(scattered)]
+    wide, scattered = lab.size(1000, 100), lab.size(10_000, 200)
+    sides = {
+        f"one message to {wide:,} endpoints": partial(_fan_out, lab, wide, tenants=1),
+        f"{scattered:,} endpoints with one message each": partial(_fan_out, lab, scattered, tenants=scattered),
+    }
+    costs = lab.interleave({USUAL: partial(drain_backlog, lab, lab.size(20_000, 500), lab.receiver.urls()), **sides})
+    return Findings([compare(name.capitalize(), "cpu_ms", costs, name, USUAL, at_most(2)) for name in sides], costs)
 
-    def broadcast() -> Cost:
-        with open_site(lab) as site:
-            site.add_endpoints((tenant(0), url) for url in urls[:wide])
-            site.start_workers()
 
-            def send(number: int) -> Cost:
-                site.publish([number], tenants=1)
-                return site.drain({(number, endpoint) for endpoint in range(wide)})
+def _fan_out(lab: Lab, endpoints: int, tenants: int) -> Cost:
+    """One message for each tenant, to endpoints that the worker has never seen."""
+    with open_site(lab) as site:
+        site.add_endpoints((tenant(index % tenants), lab.receiver.url(index)) for index in range(endpoints))
+        # One more tenant, on the same 50 origins, opens the connections beforehand.
+        openers = range(lab.size(1000, 100))
+        site.add_endpoints((tenant(tenants), lab.receiver.url(index)) for index in openers)
+        site.start_workers()
+        site.publish([tenants], tenants + 1)
+        site.drain({(tenants, index) for index in openers})
 
-            send(0)  # opens the connections
-            return send(1)
-
-    costs = lab.interleave(
-        {
-            one_to_many: broadcast,
-            usual: lambda: drain_backlog(lab, count, lab.receiver.urls()),
-            one_each: lambda: drain_backlog(lab, scattered, urls),
-        }
-    )
-    comparisons = [
-        compare(name.capitalize(), "cpu_ms", costs, name, usual, at_most(2)) for name in (one_to_many, one_each)
-    ]
-    return Findings(comparisons, costs)
+        site.publish(range(tenants), tenants)
+        return site.drain({(index % tenants, index) for index in range(endpoints)})

@@ -18,20 +18,28 @@ def _when(record: logging.LogRecord) -> str:
     return f"{_second(int(record.created))}.{int(record.msecs):03}Z"
 
 
+def _encodable(text: str) -> str:
+    # A file name or an argument that is not UTF-8 holds lone surrogates, which would cost the whole line.
+    return text.encode(errors="backslashreplace").decode()
+
+
 class TextFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         fields = getattr(record, "fields", {})
         pairs = "".join([f" {name}={value}" for name, value in fields.items() if value is not None])
-        text = record.getMessage() + (f"\n{self.formatException(record.exc_info)}" if record.exc_info else "")
+        traceback = f"\n{self.formatException(record.exc_info)}" if record.exc_info else ""
         # Indented, so that no text inside a record can pass for a record of its own.
-        return f"{_when(record)} {record.levelname} " + "\n  ".join(text.splitlines()) + pairs
+        return f"{_when(record)} {record.levelname} " + "\n  ".join(
+            (record.getMessage() + pairs + traceback).splitlines()
+        )
 
 
 class JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        line = {"time": _when(record), "level": record.levelname, "logger": record.name, "message": record.getMessage()}
+        message = _encodable(record.getMessage())
+        line = {"time": _when(record), "level": record.levelname, "logger": record.name, "message": message}
         if record.exc_info:
-            line["traceback"] = self.formatException(record.exc_info)
+            line["traceback"] = _encodable(self.formatException(record.exc_info))
         return msgspec.json.encode({**line, **getattr(record, "fields", {})}).decode()
 
 

@@ -1,5 +1,6 @@
 """Parsers for the values of settings. Each takes the text and the name to blame."""
 
+import os
 import re
 import ssl
 from collections.abc import Callable
@@ -92,7 +93,7 @@ def network(value: str, name: str) -> Network:
 
 
 def path(value: str, name: str) -> Path:
-    return Path(value).expanduser().absolute()
+    return Path(os.path.expanduser(value)).absolute()
 
 
 def pem_file(value: str, name: str) -> Path:
@@ -124,15 +125,23 @@ def url(*schemes: str) -> Parser[str]:
         scheme = re.sub(r"^postgres(ql)?(\+\w+)?$", "postgresql", scheme.lower())
         if not separator or scheme not in schemes:
             raise Invalid(name, f"must start with {' or '.join(f'{scheme}://' for scheme in schemes)}.")
-        try:
-            _ = urlsplit(value).port
-        except ValueError:
-            raise Invalid(name, "is malformed; check the port, and percent-encode / ? # @ in a password.") from None
+        if not _well_formed(value):
+            raise Invalid(name, "is malformed; check the port, and percent-encode / ? # @ in a password.")
         if scheme == "sqlite" and (not rest.startswith("/") or rest in ("/", "/:memory:")):
             raise Invalid(name, "must name a file, as in sqlite:////var/lib/webhooks/webhooks.db.")
         return f"{scheme}://{rest}"
 
     return parse
+
+
+def _well_formed(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        _ = parts.port
+    except ValueError:
+        return False
+    # The rest of a password with an @ in it would be taken for the host, and shown in messages.
+    return parts.netloc.count("@") < 2
 
 
 def site(value: str, name: str) -> str:

@@ -8,6 +8,7 @@ import hmac
 import os
 import tempfile
 from contextlib import suppress
+from pathlib import Path
 from secrets import token_bytes, token_hex
 
 import msgspec
@@ -16,8 +17,13 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from ..errors import Misconfigured
 from ..settings import Settings
+from ..settings.values import SHORTEST_SECRET
+from .files import sync
+
+KEY_FILE = "secret_key"
 
 _NONCE_BYTES = 12
+_WRAPPED_BYTES = _NONCE_BYTES + 32 + 16  # the nonce, the data key and the tag
 _DATA_KEY = "data key"
 
 
@@ -35,17 +41,12 @@ class Vault:
     def __init__(self, secret_key: str, wrapped_key: bytes | None = None) -> None:
         """Without `wrapped_key`, a vault with a new data key."""
         self._secret_key = secret_key
-        try:
-            self._data_key = _decrypt(_wrapper(secret_key), wrapped_key, _DATA_KEY) if wrapped_key else token_bytes(32)
-        except InvalidTag:
-            raise Misconfigured(
-                "The secret_key is not the one that this database's secrets are encrypted with; "
-                "put the right one back, and change it only with `webhooks-admin rekey`."
-            ) from None
+        self._data_key = token_bytes(32) if wrapped_key is None else _unwrap(secret_key, wrapped_key)
         self._cipher = AESGCM(self._data_key)
 
-    def wrapped(self, secret_key: str) -> bytes:
-        return _encrypt(_wrapper(secret_key), self._data_key, _DATA_KEY)
+    def wrapped(self, *secret_keys: str) -> bytes:
+        """The data key, so that any one of these opens it."""
+        return b"".join(_encrypt(_wrapper(secret_key), self._data_key, _DATA_KEY) for secret_key in secret_keys)
 
     def derive(self, purpose: str) -> str:
         """A key for something else, such as signing cookies."""
@@ -62,19 +63,54 @@ def read_secret_key(settings: Settings, *, generate: bool = False) -> str:
     """The setting, or else the key in `data_dir`."""
     if settings.secret_key:
         return settings.secret_key
-    file = settings.data_dir / "secret_key"
+    file = settings.data_dir / KEY_FILE
+    if generate and not os.path.exists(file):
+        write_key_file(file, new_secret_key())
     try:
-        if generate and not file.exists():
-            # Linked into place whole, so that of two racing processes both end with the same key.
-            with tempfile.NamedTemporaryFile("w", dir=file.parent) as draft, suppress(FileExistsError):
-                print(token_hex(32), file=draft, flush=True)
-                os.fsync(draft.fileno())
-                os.link(draft.name, file)
-        return file.read_text().strip()
+        secret_key = os.fsdecode(file.read_bytes()).strip()
     except OSError as error:
-        raise Misconfigured(
-            f"Cannot use the key file {file} ({error.strerror}); restore it or set secret_key."
-        ) from None
+        raise _unusable(file, error.strerror) from None
+    if len(secret_key) < SHORTEST_SECRET:
+        raise _unusable(file, f"it holds fewer than {SHORTEST_SECRET} characters")
+    return secret_key
+
+
+def new_secret_key() -> str:
+    return token_hex(32)
+
+
+def write_key_file(file: Path, secret_key: str, *, replace: bool = False) -> None:
+    """The file appears whole and survives a power cut. Without `replace`, the first of racing writers wins."""
+    try:
+        handle, draft = tempfile.mkstemp(prefix=f".{file.name}-", dir=file.parent)
+        try:
+            with open(handle, "wb") as stream:
+                stream.write(os.fsencode(f"{secret_key}\n"))
+            # So that a command run by root leaves a file that the service can read.
+            if replace:
+                os.chown(draft, file.stat().st_uid, -1)
+            sync(Path(draft))
+            with suppress(FileExistsError):
+                (os.replace if replace else os.link)(draft, file)
+        finally:
+            Path(draft).unlink(missing_ok=True)
+        sync(file.parent)
+    except OSError as error:
+        raise _unusable(file, error.strerror) from None
+
+
+def _unusable(file: Path, cause: str | None) -> Misconfigured:
+    return Misconfigured(f"Cannot use the key file {file} ({cause}); restore it or set secret_key.")
+
+
+def _unwrap(secret_key: str, wrapped_key: bytes) -> bytes:
+    for start in range(0, len(wrapped_key), _WRAPPED_BYTES):
+        with suppress(InvalidTag):
+            return _decrypt(_wrapper(secret_key), wrapped_key[start : start + _WRAPPED_BYTES], _DATA_KEY)
+    raise Misconfigured(
+        "The secret_key is not the one that this database's secrets are encrypted with; "
+        "put the right one back, and change it only with `webhooks-admin rekey`."
+    )
 
 
 def _derive(secret_key: str, purpose: str) -> bytes:

@@ -2,7 +2,7 @@
 
 import click
 
-from . import access, housekeeping, serving, switches
+from . import access, demo, doctor, housekeeping, maintenance, listen, redeliver, run, serving, switches
 from .common import Group
 
 __all__ = ["main"]
@@ -15,12 +15,20 @@ def main() -> None:
 
 
 for command in (
+    run.run,
+    demo.demo,
+    doctor.doctor,
+    listen.listen,
+    redeliver.redeliver,
     serving.serve,
     access.api_key,
     access.operator,
     housekeeping.migrate,
     housekeeping.retry,
     housekeeping.prune,
+    maintenance.backup,
+    maintenance.move,
+    maintenance.rekey,
     switches.enable,
     switches.disable,
     switches.pause,

@@ -82,9 +82,14 @@ class Ed25519(Scheme):
         return {"public_key": f"whpk_{_base64(_private_key(key).public_key().public_bytes_raw())}"}
 
     def sign(self, request: SignedRequest, keys: Sequence[bytes]) -> dict[str, str]:
-        digest = sha256(f"{request.endpoint_id}.{request.message_id}.{request.timestamp}.".encode() + request.body)
-        signatures = (_base64(_private_key(key).sign(digest.digest())) for key in keys)
+        digest = self.digest(request)
+        signatures = (_base64(_private_key(key).sign(digest)) for key in keys)
         return {"webhook-signature": " ".join(f"v2a,{signature}" for signature in signatures)}
+
+    @staticmethod
+    def digest(request: SignedRequest) -> bytes:
+        prefix = f"{request.endpoint_id}.{request.message_id}.{request.timestamp}."
+        return sha256(prefix.encode() + request.body).digest()
 
 
 class Rfc9421(Scheme):

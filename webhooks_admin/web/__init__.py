@@ -31,6 +31,7 @@ def make_app(runtime: Runtime, section: dict[str, Any] | None = None) -> Router:
         config.add_request_method(lambda request: runtime.store, "store", reify=True)
         config.include(".proxy")
         config.include(".probes")
+        config.include(".metrics")
         config.include(".api")
         config.include(".console")
         subscribers.connect(runtime.store, config)

@@ -1,0 +1,138 @@
+"""`doctor`: what is wrong with this installation, and what to do about it."""
+
+import contextlib
+import dataclasses
+import os
+import shutil
+from collections.abc import Iterator
+from datetime import timedelta
+from difflib import get_close_matches
+from typing import Literal, NamedTuple
+
+import click
+
+from ..errors import Misconfigured, Refused, Unavailable
+from ..runtime import Runtime, open_runtime, subscribers
+from ..services import api_keys, metrics, operators
+from ..settings import Settings
+from ..storage.database import Sqlite
+from ..storage.store import Transaction
+from .common import Command, config_file, counted, current_settings, printable
+from .switches import NO_WORKER
+
+_LATE = timedelta(minutes=5)
+_LOW_DISK = 1 << 30
+_VARIABLES = ["WEBHOOKS_CONFIG", *(f"WEBHOOKS_{field.name.upper()}" for field in dataclasses.fields(Settings))]
+
+
+class Finding(NamedTuple):
+    level: Literal["ok", "warning", "problem"]
+    subject: str
+    text: str
+
+
+@click.command(cls=Command)
+def doctor() -> None:
+    """Check the settings, the database, the queue and the workers.
+
+    A problem ends with status 1; a warning does not.
+    """
+    problems = []
+    for finding in _examine():
+        click.echo(f"{finding.level:<9}{finding.subject:<11}{printable(finding.text)}")
+        if finding.level == "problem":
+            problems.append(finding.subject)
+    if problems:
+        raise Refused(f"Something is wrong with the {' and the '.join(dict.fromkeys(problems))}.")
+
+
+def _examine() -> Iterator[Finding]:
+    try:
+        settings = current_settings()
+    except Misconfigured as refusal:
+        yield Finding("problem", "settings", refusal.detail)
+        return
+    yield from _settings(settings)
+    try:
+        with contextlib.closing(open_runtime(settings)) as runtime:
+            yield from _subscribers(runtime)
+            yield from _database(runtime)
+            yield from _queue(runtime)
+            with runtime.store.read() as tx:
+                findings = [*_work(tx), *_access(tx)]
+            yield from findings
+    except Unavailable as outage:
+        yield Finding("problem", "database", f"{outage} Check that it is running, and database_url or data_dir.")
+    except Misconfigured as refusal:
+        yield Finding("problem", "database", refusal.detail)
+
+
+def _settings(settings: Settings) -> Iterator[Finding]:
+    file = config_file() or os.environ.get("WEBHOOKS_CONFIG", "").strip()
+    yield Finding("ok", "settings", f"From the environment and {file or 'no file'}.")
+    for name in sorted(os.environ):
+        if name.upper().startswith("WEBHOOKS_") and name not in _VARIABLES:
+            hint = "".join(f" Did you mean {match}?" for match in get_close_matches(name.upper(), _VARIABLES, 1, 0.8))
+            yield Finding("warning", "settings", f"{name} is not a setting and is ignored.{hint}")
+    if not settings.guard:
+        advice = "guard is off, so endpoints can reach your own network. Turn it on and list allowed_networks."
+        yield Finding("warning", "settings", advice)
+    if any(network.prefixlen == 0 for network in settings.trusted_proxies):
+        advice = "trusted_proxies holds every address, so any client can claim another's. List only the proxies."
+        yield Finding("warning", "settings", advice)
+    if settings.database.startswith("postgresql") and settings.queue.startswith("sqlite"):
+        advice = "The queue is a file on this machine, which workers elsewhere cannot see. Set queue_url."
+        yield Finding("warning", "settings", advice)
+
+
+def _subscribers(runtime: Runtime) -> Iterator[Finding]:
+    try:
+        subscribers.connect(runtime.store)
+    except Misconfigured as refusal:
+        yield Finding("problem", "settings", refusal.detail)
+
+
+def _database(runtime: Runtime) -> Iterator[Finding]:
+    database = runtime.store.database
+    with runtime.store.write():
+        pass  # a locked file can still be read
+    yield Finding("ok", "database", f"{database} is up to date, and secret_key fits it.")
+    if isinstance(database, Sqlite) and (free := shutil.disk_usage(database.file).free) < _LOW_DISK:
+        advice = f"Only {free >> 20:,} MiB are free on its disk. Make room, or shorten payload_retention."
+        yield Finding("warning", "database", advice)
+
+
+def _queue(runtime: Runtime) -> Iterator[Finding]:
+    try:
+        yield Finding("ok", "queue", f"Reachable, with {counted(runtime.queue.depth(), 'job')} waiting.")
+    except Unavailable as outage:
+        advice = f"{outage} Check that it is running, and queue_url. Nothing is lost meanwhile."
+        yield Finding("problem", "queue", advice)
+
+
+def _work(tx: Transaction) -> Iterator[Finding]:
+    figures = metrics.figures(tx)
+    if figures.workers:
+        alive = f"{figures.workers:,} alive, with {counted(figures.in_flight, 'request')} in flight."
+        yield Finding("ok", "workers", alive)
+    else:
+        yield Finding("problem", "workers", NO_WORKER)
+    waiting = f"{counted(figures.backlog, 'delivery', 'deliveries')} waiting."
+    if figures.oldest_due_age < _LATE:
+        yield Finding("ok", "backlog", waiting)
+    else:
+        advice = (
+            f"{waiting} The oldest has been due for {figures.oldest_due_age // timedelta(minutes=1):,} min. "
+            "Check the workers and the endpoint's rate limit; `webhooks-admin retry` replaces lost jobs."
+        )
+        yield Finding("warning", "backlog", advice)
+    for state in ("disabled", "paused"):
+        if count := figures.endpoints_by_state[state]:
+            yield Finding("warning", "endpoints", f"{count:,} {state}. The console lists them.")
+
+
+def _access(tx: Transaction) -> Iterator[Finding]:
+    if not operators.list_operators(tx):
+        yield Finding("warning", "access", "Nobody can log in. Run `webhooks-admin operator create NAME`.")
+    if all(key.revoked_at for key in api_keys.list_keys(tx)):
+        yield Finding("warning", "access", "Nobody can publish. Run `webhooks-admin api-key create NAME`.")

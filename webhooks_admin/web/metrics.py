@@ -1,0 +1,62 @@
+"""/metrics, for Prometheus. No label names an endpoint or a tenant, so the number of series is fixed."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import accumulate
+
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from pyramid.config import Configurator
+from pyramid.request import Request
+from pyramid.response import Response
+from pyramid.security import NO_PERMISSION_REQUIRED
+
+from ..services.metrics import Figures, figures
+from .api.authentication import require_key_without_tenant
+
+
+def includeme(config: Configurator) -> None:
+    config.add_route("metrics", "/metrics")
+    config.add_view(metrics, route_name="metrics", request_method="GET", permission=NO_PERMISSION_REQUIRED)
+
+
+def metrics(request: Request) -> Response:
+    require_key_without_tenant(request)
+    with request.store.read() as tx:
+        collector = _Collector(figures(tx))
+    return Response(generate_latest(collector), content_type=CONTENT_TYPE_PLAIN_0_0_4, cache_control="no-store")
+
+
+@dataclass(frozen=True)
+class _Collector:
+    figures: Figures
+
+    def collect(self) -> Iterator[Metric]:
+        now = self.figures
+        attempts = CounterMetricFamily("webhooks_attempts", "Attempts, by success or error code.", labels=["outcome"])
+        for outcome, count in now.attempts_by_outcome.items():
+            attempts.add_metric([outcome], count)
+        yield attempts
+
+        bounds, counts = zip(*sorted(now.attempts_by_bucket_ms.items()), strict=True)
+        labels = [*(str(bound / 1000) for bound in bounds[:-1]), "+Inf"]
+        yield HistogramMetricFamily(
+            "webhooks_attempt_duration_seconds",
+            "How long attempts took.",
+            buckets=list(zip(labels, accumulate(counts), strict=True)),
+            sum_value=now.total_ms / 1000,
+        )
+
+        yield GaugeMetricFamily("webhooks_backlog", "Deliveries that are pending or retrying.", now.backlog)
+        yield GaugeMetricFamily(
+            "webhooks_oldest_due_age_seconds",
+            "How long the oldest due delivery has waited, paused endpoints left out.",
+            now.oldest_due_age.total_seconds(),
+        )
+        yield GaugeMetricFamily("webhooks_workers", "Worker processes that are alive.", now.workers)
+        yield GaugeMetricFamily("webhooks_in_flight", "Open requests, as the workers last reported.", now.in_flight)
+
+        endpoints = GaugeMetricFamily("webhooks_endpoints", "Endpoints, by state.", labels=["state"])
+        for state, count in now.endpoints_by_state.items():
+            endpoints.add_metric([state], count)
+        yield endpoints

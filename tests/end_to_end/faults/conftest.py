@@ -1,0 +1,40 @@
+import contextlib
+import random
+import sys
+
+import pytest
+
+from tests.end_to_end.faults.rig import ENDPOINTS_PER_MESSAGE, SETTINGS, Rig
+from tests.end_to_end.faults.traffic import Endpoints, Producers
+from tests.support.fixtures import or_skip
+from tests.support.servers import Postgres, Redis
+
+
+@pytest.fixture(autouse=True)
+def linux_only():
+    if sys.platform != "linux":
+        pytest.skip("The fault tests change the limits of running processes, which only Linux allows.")
+
+
+@pytest.fixture
+def make_rig(install, receiver):
+    """`backend` may also be "postgresql-queue": PostgreSQL as the database and as the queue, with no Redis."""
+    with contextlib.ExitStack() as servers:
+
+        def make(backend: str, *, seed: int = 1, batch: int = 3, disk=None) -> Rig:
+            settings, postgres, redis = dict(SETTINGS), None, None
+            if backend != "sqlite":
+                postgres = servers.enter_context(or_skip(lambda: Postgres(parent=disk)))
+                settings["database_url"] = settings["queue_url"] = postgres.new_database()
+            elif disk:
+                settings["data_dir"] = disk / "data"
+            if backend == "postgresql":
+                redis = servers.enter_context(or_skip(Redis))
+                settings["queue_url"] = redis.new_database()
+            installation = install(**settings).start(workers=0)
+            endpoints = Endpoints(installation.api, receiver, ENDPOINTS_PER_MESSAGE)
+            producers = Producers(installation.api, endpoints.for_new_event_type(), batch)
+            worker = installation.start_worker()
+            return Rig(installation, postgres, redis, endpoints, producers, worker, random.Random(seed))
+
+        yield make

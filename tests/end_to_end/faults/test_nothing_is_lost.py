@@ -1,0 +1,77 @@
+import os
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.end_to_end.faults.catalogue import faults_for
+from tests.end_to_end.faults.rig import ENDPOINTS_PER_MESSAGE
+
+LONG_RUN_FAULTS = 100
+LONG_RUN_DELIVERIES = 100_000
+
+
+def test_every_accepted_message_arrives_through_one_fault_of_each_kind(make_rig, backend):
+    rig = make_rig(backend)
+    with rig.producers:
+        for name, fault in faults_for(rig).items():
+            rig.inflict(name, fault)
+
+    findings = rig.settle(hurry=True)
+
+    assert findings.duplicates_after_worker_lost, "Some faults strike between sending and recording."
+
+
+@pytest.mark.chaos
+@pytest.mark.parametrize("backend", ["sqlite", "postgresql", "postgresql-queue"])
+def test_every_accepted_message_arrives_through_a_long_run_of_faults(make_rig, backend):
+    seed, began = int(os.environ.get("CHAOS_SEED", "1")), time.monotonic()
+    rig = make_rig(backend, seed=seed, batch=20)
+    faults = list(faults_for(rig).items())
+    with rig.producers:
+        while (
+            rig.inflicted.total() < LONG_RUN_FAULTS
+            or len(rig.producers.accepted) * ENDPOINTS_PER_MESSAGE < LONG_RUN_DELIVERIES
+        ):
+            rig.dice.shuffle(faults)
+            for name, fault in faults:
+                rig.inflict(name, fault)
+            print(f"\n{rig.inflicted.total()} faults, {len(rig.producers.accepted):,} messages accepted", end="")
+
+    findings = rig.settle(hurry=False)
+
+    print(f"\n{backend}, seed {seed}, {time.monotonic() - began:.0f} s: {findings}")
+    print(f"{rig.inflicted.total()} faults of {len(faults)} kinds; answers to producers: {dict(rig.producers.answers)}")
+    assert findings.deliveries >= LONG_RUN_DELIVERIES
+
+
+@pytest.fixture
+def small_disk():
+    with tempfile.TemporaryDirectory(prefix="webhooks-disk-") as directory:
+        if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=256m", "tmpfs", directory]).returncode:
+            pytest.skip("Mounting a small file system takes root.")
+        yield Path(directory)
+        subprocess.run(["umount", "--lazy", directory], check=True)
+
+
+@pytest.mark.chaos
+def test_a_file_system_with_no_space_left_loses_nothing(small_disk, make_rig, backend):
+    def use_up_the_space(rig):
+        ballast = small_disk / "ballast"
+        with ballast.open("wb", buffering=0) as file, pytest.raises(OSError, match="No space left"):  # noqa: PT012
+            while True:
+                file.write(bytes(1 << 20))
+        rig.wait_for_answers(503, 20)
+        rig.move_on()
+        ballast.unlink()
+        if rig.postgres and not rig.postgres.answers():
+            rig.postgres.restart()
+
+    rig = make_rig(backend, batch=20, disk=small_disk)
+    with rig.producers:
+        rig.wait_for_answers(202, 20)
+        rig.inflict("no space left", use_up_the_space)
+
+    assert rig.settle(hurry=True).deliveries

@@ -46,7 +46,7 @@ class Queue:
             if self._retrying.locked() or not self._try(job):
                 self._held_back.append(job)
         if self._held_back and self._retrying.acquire(blocking=False):
-            threading.Thread(target=self._retry, name="queue-retry", daemon=True).start()
+            threading.Thread(target=self._retry, args=(self._closed,), name="queue-retry", daemon=True).start()
 
     def depth(self) -> int:
         """Jobs that wait for a worker. Raises `Unavailable` if the queue cannot be reached."""
@@ -56,7 +56,9 @@ class Queue:
             raise Unavailable(describe_outage(error)) from error
 
     def close(self) -> None:
+        """End the retrying and drop the connection. The queue stays usable, as it must be after a fork."""
         self._closed.set()
+        self._closed = threading.Event()
         self.huey.storage.close()
 
     def _try(self, job: Job) -> bool:
@@ -74,14 +76,14 @@ class Queue:
             return False
         return True
 
-    def _retry(self) -> None:
+    def _retry(self, closed: threading.Event) -> None:
         # Whatever this drops, or still holds when the process ends, the sweep makes up for.
-        while self._held_back and not self._closed.is_set():
+        while self._held_back and not closed.is_set():
             job = self._held_back.popleft()
-            while not self._try(job) and not self._closed.is_set():
+            while not self._try(job) and not closed.is_set():
                 time.sleep(_RETRY_EVERY)
         self._retrying.release()
-        if not self._closed.is_set():
+        if not closed.is_set():
             self.wake(())  # for a job that was added just as the loop ended
 
     def _task(self, name: str, work: Callable[..., object], every: Any = None) -> Any:

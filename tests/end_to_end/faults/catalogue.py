@@ -120,11 +120,15 @@ def crash_postgres(rig: Rig) -> None:
 def fill_disk(rig: Rig) -> None:
     """No write to any file succeeds, to the log neither. PostgreSQL does not survive that, and is started again."""
     writers = [rig.postgres.process] if rig.postgres else [rig.installation.web, rig.worker]
+    known = len(rig.producers.surprises)
     with failing_writes(member for process in writers for member in process.family()):
         rig.wait_for_answers(503, 10)
         rig.move_on()
     if rig.postgres:
         rig.postgres.restart()
+        # It takes this limit, unlike a lack of space, for an internal error. Such a call is refused with 500.
+        rig.wait_for_answers(202, 4)
+        rig.producers.surprises[known:] = [text for text in rig.producers.surprises[known:] if text[:3] != "500"]
 
 
 @contextlib.contextmanager

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from math import ceil
 
 from sqlalchemy import bindparam, select, update
 
@@ -45,19 +46,24 @@ def sweep(store: Store) -> Swept:
     swept = Swept()
     while lost := _expire_claims(store):
         swept.lost += lost
-    jobs = 0
     copied: set[str] = set()
     behind = [endpoint_id for _, endpoint_id in sorted(_endpoints_with_due_work(store))]
-    for start in range(0, len(behind), ENDPOINTS_PER_JOB):
-        if jobs >= store.settings.sweep_batch:
-            break
-        with store.write() as tx:
-            _dispatch(tx, behind[start : start + ENDPOINTS_PER_JOB], copied, swept)
-        jobs += len(tx.jobs)
+    # Larger jobs rather than endpoints left out: those with the oldest backlogs would come first every time.
+    for sharing_a_job in _groups(behind, max(ENDPOINTS_PER_JOB, ceil(len(behind) / store.settings.sweep_batch))):
+        tokens = []
+        for endpoint_ids in _groups(sharing_a_job, _PAGE):
+            with store.write() as tx:
+                tokens += _dispatch(tx, endpoint_ids, copied, swept)
+        if tokens:
+            store.wake([Deliver(tuple(tokens))])
     swept.copied = len(copied)
     with store.write() as tx:
         swept.resumed = _resume_redeliveries(tx)
     return swept
+
+
+def _groups(endpoint_ids: Sequence[str], size: int) -> Iterator[Sequence[str]]:
+    return (endpoint_ids[start : start + size] for start in range(0, len(endpoint_ids), size))
 
 
 def _expire_claims(store: Store) -> int:
@@ -97,8 +103,8 @@ def _endpoints_with_due_work(store: Store) -> Iterator[tuple[object, str]]:
         cursor = page[-1]
 
 
-def _dispatch(tx: Transaction, endpoint_ids: Sequence[str], copied: set[str], swept: Swept) -> None:
-    """One job for all of them. An endpoint is judged by the head of its line, so its backlog's size costs nothing."""
+def _dispatch(tx: Transaction, endpoint_ids: Sequence[str], copied: set[str], swept: Swept) -> list[str]:
+    """The tokens to queue. An endpoint is judged by the head of its line, so its backlog's size costs nothing."""
     locked = lock_endpoints(tx, endpoint_ids, wait=False)
     opens = {endpoint.id: endpoint.throttle(tx.settings).opens_at() for endpoint in locked.values()}
     unparked = [endpoint_id for endpoint_id, at in opens.items() if at is None or at <= tx.now]
@@ -117,8 +123,7 @@ def _dispatch(tx: Transaction, endpoint_ids: Sequence[str], copied: set[str], sw
     if jobless := list(filter(None, tx.execute(_ONE_WITHOUT_JOB, {**_IDS.of(unparked), "now": tx.now}).scalars())):
         tokens.append(stamp(tx, jobless))
         swept.dispatched += len(jobless)
-    if tokens:
-        tx.jobs.append(Deliver(tuple(tokens)))
+    return tokens
 
 
 def _resume_redeliveries(tx: Transaction) -> int:

@@ -27,7 +27,7 @@ class RetryPolicy:
         try:
             return min(self.base * self.multiplier ** (attempt - 1), self.cap)
         except OverflowError:
-            return self.cap
+            return self.cap if self.base else self.base
 
     def wait(self, attempt: int, retry_after: int | None = None) -> timedelta:
         jittered = self.planned_wait(attempt) * uniform(1 - self.jitter, 1 + self.jitter)
@@ -51,4 +51,6 @@ def parse_retry_after(header: str, now: datetime, limit: timedelta) -> int | Non
 
 def patience(requeue_after: timedelta, copies: int) -> timedelta:
     """How late a job may be, after `copies` copies of it, before the sweep queues another."""
-    return max(min(requeue_after * 2 ** min(copies, 20), _LONGEST_COPY_WAIT), requeue_after)
+    if requeue_after >= _LONGEST_COPY_WAIT:
+        return requeue_after
+    return min(requeue_after * 2 ** min(copies, 32), _LONGEST_COPY_WAIT)

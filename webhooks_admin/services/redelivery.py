@@ -30,11 +30,8 @@ def redeliver(tx: Transaction, tenant: str | None, delivery_id: str) -> Delivery
     endpoint, delivery = _locked(tx, tenant, delivery_id)
     require_accepting(endpoint)
     if delivery.status not in FINAL:
-        raise Conflict(
-            "delivery_in_progress",
-            f"The delivery {delivery.id} is still {delivery.status}; wait for it, cancel it, or hurry it with "
-            f"`webhooks-admin retry-now {endpoint.id}`.",
-        )
+        advice = _while_in_progress(endpoint, delivery)
+        raise Conflict("delivery_in_progress", f"The delivery {delivery.id} is still {delivery.status}; {advice}.")
     if not with_payload(tx, [delivery.message_id]):
         raise payload_pruned(delivery.message_id)
     start_series(tx, endpoint, [delivery.id], Priority.LIVE)
@@ -98,6 +95,16 @@ def start_series(tx: Transaction, endpoint: Endpoint, delivery_ids: Collection[s
         )
     )
     return tx.execute(statement, _IDS.of(delivery_ids)).rowcount
+
+
+def _while_in_progress(endpoint: Endpoint, delivery: Delivery) -> str:
+    if delivery.status == Status.SENDING:
+        return "try again when the attempt has ended"
+    if endpoint.paused:
+        return f"it goes out once its endpoint is resumed, for example with `webhooks-admin resume {endpoint.id}`"
+    if delivery.status == Status.RETRYING:
+        return f"wait for its next attempt, or hurry it, for example with `webhooks-admin retry-now {endpoint.id}`"
+    return "it goes out as soon as a worker and the rate limit allow"
 
 
 def _locked(tx: Transaction, tenant: str | None, delivery_id: str) -> tuple[Endpoint, Delivery]:

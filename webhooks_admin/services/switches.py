@@ -1,6 +1,6 @@
 """Turns an endpoint off and on: disable, pause, delete, and retry now."""
 
-from sqlalchemy import update
+from sqlalchemy import case, literal, update
 
 from ..errors import Conflict
 from ..events import EndpointDisabled
@@ -75,11 +75,13 @@ def retry_now(tx: Transaction, tenant: str | None, endpoint_id: str) -> int:
     retrying = update(Delivery).where(
         Delivery.endpoint_id == endpoint.id, waiting.WAITING, Delivery.status == Status.RETRYING
     )
+    # Those that are due already keep their place in the line.
+    due_at = case((Delivery.due_at < tx.now, Delivery.due_at), else_=literal(tx.now, Delivery.due_at.type))
     # Without their tokens, the delayed jobs that were to send them claim nothing.
-    count = tx.execute(retrying.values(due_at=tx.now, token=None)).rowcount
+    count = tx.execute(retrying.values(due_at=due_at, token=None)).rowcount
     if not endpoint.paused:
         waiting.dispatch(tx, endpoint.id)
-    audit.record(tx, "endpoint.retried", f"{count:,} deliveries", endpoint=endpoint)
+    audit.record(tx, "endpoint.retried", f"{count:,} {'delivery' if count == 1 else 'deliveries'}", endpoint=endpoint)
     return count
 
 

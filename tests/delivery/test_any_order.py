@@ -1,0 +1,167 @@
+"""Whatever happens in whatever order, no delivery is lost, stuck, claimed twice or tried too often."""
+
+from collections import Counter
+
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
+from sqlalchemy import delete
+
+from tests.support.engine import OK, Engine, fault, ids, reply
+from webhooks_admin.errors import Conflict
+from webhooks_admin.services import redelivery, switches
+from webhooks_admin.storage.models import Attempt, Delivery, Endpoint, Message
+
+MAX_ATTEMPTS = 3
+FINAL = {"succeeded", "failed", "cancelled"}
+
+workers = st.integers(0, 1)
+tenants = st.sampled_from(["free", "throttled"])
+# Which job or claim. Rules take it modulo what there is, so that what is drawn never depends on the state.
+picks = st.integers(0, 20)
+answers = st.sampled_from([OK, reply(500), fault("timeout"), reply(429, 40), reply(410), fault("unexpected")])
+
+
+class Lifecycle(RuleBasedStateMachine):
+    def __init__(self, store, seen):
+        super().__init__()
+        with store.write() as tx:
+            tx.execute(delete(Message))
+            tx.execute(delete(Endpoint))
+        store.jobs.clear()
+        self.engine, self.seen = Engine(store, workers=2), seen
+        self.endpoints = {
+            "free": self.engine.add_endpoint("free"),
+            "throttled": self.engine.add_endpoint("throttled", rate_limit_per_minute=12),
+        }
+        self.published, self.old_jobs = [], []
+        self.in_flight = {0: [], 1: []}
+        self.started = {}  # by delivery, series and number: the claim
+        self.ended = {}  # by delivery and series: the final status
+
+    @rule(tenant=tenants, count=st.integers(1, 3))
+    def publish(self, tenant, count):
+        self.published += self.engine.publish_many(count, tenant)
+
+    @rule(tenant=tenants, count=st.integers(1, 3), worker=workers)
+    def publish_and_claim(self, tenant, count, worker):
+        self.publish(tenant, count)
+        self.claim(worker)
+
+    @rule(worker=workers)
+    def claim(self, worker):
+        self.old_jobs += self.engine.queue
+        claims = self.engine.claim(worker)
+        self.in_flight[worker] += claims
+        for claim in claims:
+            endpoint = self.engine.endpoint(claim.target.id)
+            assert endpoint.enabled
+            assert not endpoint.paused
+
+    @rule(worker=workers, count=st.integers(1, 4), answer=answers)
+    def finish(self, worker, count, answer):
+        self.engine.finish(self.in_flight[worker][:count], answer)
+        del self.in_flight[worker][:count]
+
+    @rule(pick=picks)
+    def lose_a_job(self, pick):
+        if self.engine.queue:
+            self.old_jobs.append(self.engine.queue.pop(pick % len(self.engine.queue)))
+
+    @rule(pick=picks, worker=workers)
+    def repeat_a_job(self, pick, worker):
+        if jobs := self.old_jobs + self.engine.queue:
+            self.engine.take(jobs[pick % len(jobs)], worker)
+            self.claim(worker)
+
+    @rule(worker=workers)
+    def kill_a_worker(self, worker):
+        self.engine.kill(worker)
+        self.in_flight[worker] = []
+
+    @rule(tenant=tenants, switch=st.sampled_from([switches.disable, switches.enable, switches.pause, switches.resume]))
+    def switch(self, tenant, switch):
+        self.engine.do(switch, self.endpoints[tenant])
+
+    @rule(pick=picks)
+    def redeliver(self, pick):
+        if self.published:
+            delivery = self.engine.delivery(self.published[pick % len(self.published)])
+            allowed = delivery.status in FINAL and self.engine.endpoint(delivery.endpoint_id).enabled
+            try:
+                self.engine.do(redelivery.redeliver, delivery.id)
+            except Conflict:
+                assert not allowed
+            else:
+                assert allowed
+
+    @rule()
+    def sweep(self):
+        self.engine.sweep()
+
+    @rule(seconds=st.sampled_from([1, 11, 31, 130, 1000]), then_sweep=st.booleans())
+    def advance_the_clock(self, seconds, then_sweep):
+        self.engine.clock.advance(seconds)
+        if then_sweep:
+            self.sweep()
+
+    @invariant()
+    def no_attempt_is_claimed_twice_or_while_an_earlier_claim_holds(self):
+        for at, claim in self.engine.sent:
+            key = (claim.delivery_id, claim.series, claim.number)
+            assert key not in self.started
+            assert claim.number <= MAX_ATTEMPTS
+            others = [*self.in_flight[0], *self.in_flight[1]]
+            assert all(o.expires_at <= at for o in others if o.delivery_id == claim.delivery_id and o is not claim)
+            self.started[key] = claim
+        self.engine.sent.clear()
+
+    @invariant()
+    def no_delivery_is_lost_and_a_final_one_stays_final(self):
+        deliveries = self.engine.rows(Delivery)
+        disabled = {endpoint.id for endpoint in self.engine.rows(Endpoint) if not endpoint.enabled}
+        assert [delivery.id for delivery in deliveries] == self.published
+        for delivery in deliveries:
+            key = (delivery.id, delivery.series)
+            if delivery.status == "cancelled" and key not in self.ended:
+                assert delivery.endpoint_id in disabled
+            if delivery.status in FINAL:
+                self.ended.setdefault(key, delivery.status)
+            assert self.ended.get(key, delivery.status) == delivery.status
+
+    def teardown(self):
+        """With the workers still as they are and a receiver that is well again, everything comes to an end."""
+        for worker in (0, 1):
+            self.finish(worker, len(self.in_flight[worker]), OK)
+        for endpoint_id in self.endpoints.values():
+            self.engine.do(switches.resume, endpoint_id)
+        sent = ids(self.engine.run_for(hours=2))
+        assert len(sent) == len(set(sent))
+        self.no_attempt_is_claimed_twice_or_while_an_earlier_claim_holds()
+        self.no_delivery_is_lost_and_a_final_one_stays_final()
+
+        attempts = {(a.delivery_id, a.series, a.number): a for a in self.engine.rows(Attempt)}
+        assert attempts.keys() == self.started.keys()
+        for delivery in self.engine.rows(Delivery):
+            series = [attempts[delivery.id, delivery.series, n + 1] for n in range(delivery.attempts)]
+            assert delivery.status in FINAL
+            assert (delivery.id, delivery.series, delivery.attempts + 1) not in attempts
+            assert [a for a in series if not a.error_code] == (series[-1:] if delivery.status == "succeeded" else [])
+            if delivery.status == "failed":
+                assert len(series) == MAX_ATTEMPTS or series[-1].status_code == 410
+            self.seen.update([delivery.status, *(attempt.error_code for attempt in series)])
+
+
+def test_no_delivery_is_lost_stuck_claimed_twice_or_over_its_attempts(make_store):
+    store = make_store(
+        max_attempts=MAX_ATTEMPTS,
+        retry_schedule="10, 120",
+        retry_jitter=0,
+        max_delay=60,
+        disable_after=2,
+        max_in_flight_per_endpoint=2,
+    )
+    seen = Counter()
+    quick = settings(max_examples=20, stateful_step_count=50, suppress_health_check=list(HealthCheck))
+    run_state_machine_as_test(lambda: Lifecycle(store, seen), settings=quick)
+    assert {"succeeded", "failed", "cancelled", "worker_lost"} <= seen.keys()

@@ -1,0 +1,229 @@
+"""The delivery engine on a real database, stepped by the test, which plays the queue, the clock and the receiver.
+
+engine = Engine(make_store(max_attempts=2))
+engine.add_endpoint()
+delivery_id = engine.publish()
+engine.run_for(hours=1, answer=reply(500))
+"""
+
+import contextlib
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import sqlalchemy
+from sqlalchemy import func, select
+
+from webhooks_admin.delivery.dispatcher import Dispatcher
+from webhooks_admin.delivery.results import Result
+from webhooks_admin.delivery.sweep import sweep
+from webhooks_admin.rules.jobs import Deliver
+from webhooks_admin.rules.outcomes import ErrorCode, Outcome
+from webhooks_admin.services import bulk_redelivery, endpoints, publishing
+from webhooks_admin.storage.models import Attempt, Delivery, Endpoint, Message
+
+MINUTE = timedelta(minutes=1)
+
+
+def reply(status, retry_after=None):
+    error_code = None if 200 <= status < 300 else ErrorCode.HTTP_STATUS
+    return Outcome(error_code, error_code and "Refused.", status, excerpt=f"reply {status}", retry_after=retry_after)
+
+
+def fault(error_code):
+    return Outcome(ErrorCode(error_code), "Something to check.")
+
+
+OK = reply(200)
+
+
+def about(instant, other, seconds=0.5):
+    """Equal, but for the ticks that the test's clock makes at each reading."""
+    return abs(instant - other) <= timedelta(seconds=seconds)
+
+
+def ids(claims):
+    return [claim.delivery_id for claim in claims]
+
+
+def at_once(*calls):
+    """Run each on a thread of its own, released together, and return their results."""
+    gate = threading.Barrier(len(calls))
+
+    def run(call):
+        gate.wait()
+        return call()
+
+    with ThreadPoolExecutor(len(calls)) as pool:
+        return list(pool.map(run, calls))
+
+
+@contextlib.contextmanager
+def database_work():
+    """Collects, for each statement that is run meanwhile, how many rows it wrote."""
+    written = []
+
+    def note(connection, cursor, statement, *_):
+        written.append(max(cursor.rowcount, 0) if statement.startswith(("UPDATE", "INSERT", "DELETE")) else 0)
+
+    sqlalchemy.event.listen(sqlalchemy.Engine, "after_cursor_execute", note)
+    try:
+        yield written
+    finally:
+        sqlalchemy.event.remove(sqlalchemy.Engine, "after_cursor_execute", note)
+
+
+class Engine:
+    """`queue` holds the jobs that no worker has taken. An `answer` is an `Outcome`, or a function of the claim."""
+
+    def __init__(self, store, workers=1):
+        self.store, self.clock = store, store.clock
+        self.queue, self.events = store.jobs, store.events
+        self.workers = [Dispatcher(store) for _ in range(workers)]
+        self.jobs_taken = 0
+        self.chunk = bulk_redelivery.CHUNK
+        self.sent = []  # (when it was claimed, the claim)
+        self._holders = {}
+        self._swept_at = self.clock.now
+
+    # What people do.
+
+    def do(self, service, *arguments, **options):
+        """Call a service that takes a tenant first, for somebody who may see every tenant."""
+        with self.store.write() as tx:
+            return service(tx, None, *arguments, **options)
+
+    def add_endpoint(self, tenant="acme", url="http://127.0.0.1/hook", **fields):
+        with self.store.write() as tx:
+            return endpoints.create_endpoint(tx, tenant, url=url, **fields).id
+
+    def publish(self, tenant="acme"):
+        """The id of the message's only delivery."""
+        [delivery_id] = self.publish_many(1, tenant)
+        return delivery_id
+
+    def publish_many(self, count, tenant="acme", payload=b'{"n": 1.10}'):
+        """The ids of the deliveries, oldest first."""
+        published = []
+        for done in range(0, count, 1000):
+            with self.store.write() as tx:
+                batch = [publishing.NewMessage(tenant, "invoice.paid", payload)] * min(1000, count - done)
+                published += publishing.publish_batch(tx, batch)
+        return [delivery.id for message in published for delivery in message.deliveries]
+
+    def send_test(self, endpoint_id):
+        return self.do(publishing.send_test, endpoint_id).deliveries[0].id
+
+    def fail_many(self, count, tenant="acme"):
+        """Deliveries that have failed for good."""
+        delivery_ids = self.publish_many(count, tenant)
+        self.run(fault("blocked"))
+        return delivery_ids
+
+    # What workers do.
+
+    def take(self, job, worker=0):
+        self.jobs_taken += 1
+        if isinstance(job, Deliver):
+            self.workers[worker].accept(job.tokens)
+        else:
+            with self.store.write() as tx:
+                bulk_redelivery.advance(tx, job, self.chunk)
+
+    def claim(self, worker=0):
+        """The worker takes the jobs that are due, and claims all it can."""
+        for job in list(self.queue):
+            if (getattr(job, "at", None) or self.clock.now) <= self.clock.now:
+                self.queue.remove(job)
+                self.take(job, worker)
+        return self.claim_accepted(worker)
+
+    def claim_accepted(self, worker=0):
+        claims, dispatcher = [], self.workers[worker]
+        while dispatcher.has_work():
+            claimed = dispatcher.claim()
+            self.sent += [(self.clock.now, claim) for claim in claimed]
+            self._holders.update({claim.token: dispatcher for claim in claimed})
+            claims += claimed
+        return claims
+
+    def finish(self, claims, answer=OK):
+        """Record the claims of one worker, in one group."""
+        if claims:
+            answers = [answer(claim) if callable(answer) else answer for claim in claims]
+            results = [Result(claim, outcome, self.clock(), 0) for claim, outcome in zip(claims, answers, strict=True)]
+            self._holders[claims[0].token].record(results)
+
+    def kill(self, worker=0):
+        """Replace the worker with one that remembers nothing."""
+        self.workers[worker] = Dispatcher(self.store)
+
+    def sweep(self):
+        self._swept_at = self.clock.now
+        return sweep(self.store)
+
+    def run(self, answer=OK):
+        """Do all that can be done now, without a sweep. Returns the claims."""
+        done = []
+        while True:
+            before = len(done), self.jobs_taken
+            for worker in range(len(self.workers)):
+                claims = self.claim(worker)
+                self.finish(claims, answer)
+                done += claims
+            if before == (len(done), self.jobs_taken):
+                return done
+
+    def run_for(self, answer=OK, **duration):
+        """Let time pass, with jobs and alarms on time and a sweep every minute that has something to find."""
+        end = self.clock.now + timedelta(**duration)
+        done = self.run(answer)
+        while self.clock.now < end:
+            sweep_at = self._next_sweep()
+            wakings = [getattr(job, "at", None) for job in self.queue] + [w.next_alarm() for w in self.workers]
+            self.clock.now = max(self.clock.now, min(filter(None, [end, sweep_at, *wakings])))
+            if sweep_at and sweep_at <= self.clock.now:
+                self.sweep()
+            done += self.run(answer)
+        return done
+
+    def _next_sweep(self):
+        with self.store.read() as tx:
+            due = tx.execute(select(func.min(Delivery.due_at), func.min(Delivery.claim_expires_at))).one()
+        if first := min(filter(None, due), default=None):
+            return self._swept_at + MINUTE * max(1, -((self._swept_at - first) // MINUTE))
+        return None
+
+    # What is stored.
+
+    def rows(self, model, *conditions):
+        with self.store.read() as tx:
+            return tx.session.scalars(select(model).where(*conditions).order_by(*model.__table__.primary_key)).all()
+
+    def get(self, model, row_id):
+        [row] = self.rows(model, model.id == row_id)
+        return row
+
+    def endpoint(self, endpoint_id):
+        return self.get(Endpoint, endpoint_id)
+
+    def delivery(self, delivery_id):
+        return self.get(Delivery, delivery_id)
+
+    def state(self, delivery_id):
+        """Its status and attempts, and the reason if it is cancelled."""
+        delivery = self.delivery(delivery_id)
+        return delivery.status, delivery.attempts, *filter(None, [delivery.cancel_reason])
+
+    def statuses(self):
+        with self.store.read() as tx:
+            return dict(tx.execute(select(Delivery.status, func.count()).group_by(Delivery.status)).all())
+
+    def attempts(self, delivery_id):
+        return sorted(self.rows(Attempt, Attempt.delivery_id == delivery_id), key=lambda a: (a.series, a.number))
+
+    def alerts(self):
+        with self.store.read() as tx:
+            payloads = tx.execute(select(Message.payload).where(Message.tenant == "_system").order_by(Message.id))
+            return [json.loads(payload) for payload in payloads.scalars()]

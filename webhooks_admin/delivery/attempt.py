@@ -23,7 +23,7 @@ from .transport.failures import out_of_time
 
 log = logging.getLogger(__name__)
 
-_COMPRESSIONS = ("gzip", "x-gzip", "deflate")
+_COMPRESSIONS = ("gzip", "x-gzip", "deflate", "br", "zstd")
 
 
 class Courier:
@@ -97,9 +97,9 @@ class Courier:
     def _next_hop(self, response: httpx.Response, url: Url, hops: int) -> Url:
         status, limit = response.status_code, self._settings.max_redirects
         try:
-            location = response.headers.get_list("location")[0]
+            location = next(filter(None, response.headers.get_list("location")))
             target = parse_url(urljoin(url.absolute, location))
-        except (IndexError, ValueError, Invalid):
+        except (StopIteration, ValueError, Invalid):
             message = f"The receiver answered {status} with no usable Location. Check the endpoint's URL."
             raise AttemptFailed(ErrorCode.REDIRECT_NOT_FOLLOWED, message) from None
         # Without the query, which may hold a token.
@@ -117,11 +117,11 @@ class Courier:
 
     def _excerpt(self, response: httpx.Response, body: ReplyBody) -> tuple[str, bool]:
         limit = self._settings.max_response_bytes
-        content, whole = body.received, body.complete
+        content, whole = bytes(body.received), body.complete
         if content and response.headers.get("content-encoding", "").lower() in _COMPRESSIONS:
-            inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # gzip or zlib
+            inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # gzip or zlib; the others leave no excerpt
             try:
-                content, whole = inflater.decompress(content, limit + 1), inflater.eof
+                content, whole = inflater.decompress(content, limit + 1), inflater.eof and not inflater.unused_data
             except zlib.error:
                 content, whole = b"", False
         whole = whole and len(content) <= limit

@@ -6,14 +6,17 @@ from urllib.parse import quote
 
 import httpx
 
+from ..rules.headers import can_carry_a_signature
 from ..rules.outcomes import AttemptFailed, ErrorCode
-from ..rules.signing import CannotSign, SignedRequest, schemes, signing_problem
+from ..rules.signing import BUILT_IN, CannotSign, SignedRequest, schemes, signing_problem
 from ..rules.urls import Url, basic_credentials, parse_url
 from ..settings import Settings
 from ..storage.vault import Vault
 from .claims import Claim
 from .locks import Target
 from .transport import Trace, build_request
+
+_HEADER_TEXT = bytes(range(0x20, 0x7F))
 
 
 class Destination:
@@ -58,9 +61,18 @@ class Destination:
             "webhook-id": claim.message_id,
             "webhook-timestamp": str(timestamp),
             "webhook-event-type": claim.event_type,
-            **signature,
         }
+        if target.signing in BUILT_IN:
+            headers |= signature
+        else:
+            headers = _with_unchecked(headers, signature, target.signing)
         return build_request(url, headers, claim.payload, trace)
 
 
-_HEADER_TEXT = bytes(range(0x20, 0x7F))
+def _with_unchecked(headers: dict[str, str], signature: dict[str, str], scheme: str) -> dict[str, str]:
+    """An installed scheme's headers may be anything, and may have the name of one of the endpoint's own."""
+    if not signature or not all(can_carry_a_signature(name, value) for name, value in signature.items()):
+        message = f"The signing scheme {scheme} made no header, or one that cannot be sent. Tell its author."
+        raise AttemptFailed(ErrorCode.SIGNING, message)
+    replaced = set(map(str.lower, signature))
+    return {name: value for name, value in headers.items() if name.lower() not in replaced} | signature

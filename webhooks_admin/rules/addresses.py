@@ -49,7 +49,7 @@ class AddressPolicy:
     blocked: tuple[Network, ...] = ()
 
     def refusal(self, address: Address) -> Refusal | None:
-        inner = IPv4Address(address.packed[-4:]) if _within(_CARRY_IPV4, address) else address
+        inner = carried_ipv4(address)
         if _within(self.blocked, address, inner):
             return Refusal.BLOCKED_NETWORK
         if not self.guard or _within(self.allowed, address, inner):
@@ -57,6 +57,11 @@ class AddressPolicy:
         if _within(_NOT_PUBLIC, inner) or (inner.version == 6 and inner not in _GLOBAL_UNICAST):
             return Refusal.PRIVATE_ADDRESS
         return None
+
+
+def carried_ipv4(address: Address) -> Address:
+    """The IPv4 address inside a mapped or NAT64 address; any other as it is."""
+    return IPv4Address(address.packed[-4:]) if _within(_CARRY_IPV4, address) else address
 
 
 def _within(networks: tuple[Network, ...], *addresses: Address) -> bool:

@@ -26,6 +26,11 @@ def can_be_sent(value: str) -> bool:
     return _VALUE.fullmatch(value) is not None
 
 
+def can_carry_a_signature(name: str, value: str) -> bool:
+    name = name.lower()
+    return bool(_NAME.fullmatch(name)) and can_be_sent(value) and (name not in _FRAMING or name == "content-digest")
+
+
 def clean_headers(headers: Mapping[str, str]) -> dict[str, str]:
     """No refusal repeats a value, which may be a secret."""
     if len(headers) > MAX_HEADERS:
@@ -33,15 +38,18 @@ def clean_headers(headers: Mapping[str, str]) -> dict[str, str]:
     cleaned: dict[str, str] = {}
     for name, value in headers.items():
         name, value = name.strip(), value.strip()
+        if not name and not value:
+            continue
         if not _NAME.fullmatch(name):
-            shown = quoted(name.partition(":")[0])
+            # A whole header line may have been pasted here, value and all.
+            shown = quoted(re.sub(r"(?s)([\s:=]).+", r"\1…", name))
             raise Invalid("headers", f"{shown} is not a header name; use letters, digits and hyphens, with no colon.")
         if name.lower() in _FRAMING or name.lower().startswith(_SIGNING):
             raise Invalid("headers", f"{quoted(name)} frames or signs the request, so the sender sets it.")
         if name.lower() in map(str.lower, cleaned):
             raise Invalid("headers", f"{quoted(name)} is given twice; letter case makes no difference.")
         if not can_be_sent(value):
-            raise Invalid("headers", f"the value of {quoted(name)} holds a line break or a character outside ASCII.")
+            raise Invalid("headers", f"the value of {quoted(name)} must be one line of printable ASCII.")
         cleaned[name] = value
     if sum(len(name) + len(value) for name, value in cleaned.items()) > MAX_HEADER_BYTES:
         raise Invalid("headers", f"together they are longer than {MAX_HEADER_BYTES:,} bytes.")

@@ -2,6 +2,7 @@
 
 import binascii
 import hmac
+import logging
 import re
 from base64 import b64decode, b64encode
 from collections.abc import Sequence
@@ -14,6 +15,8 @@ from secrets import token_bytes
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from ..errors import Invalid
+
+log = logging.getLogger(__name__)
 
 ENTRY_POINT_GROUP = "webhooks_admin.signing"
 
@@ -118,16 +121,31 @@ class Rfc9421(Scheme):
         }
 
 
+BUILT_IN = {"standard": Standard(), "ed25519": Ed25519(), "rfc9421": Rfc9421()}
+
+
 @cache
 def schemes() -> dict[str, Scheme]:
-    built_in = {"standard": Standard(), "ed25519": Ed25519(), "rfc9421": Rfc9421()}
-    installed = entry_points(group=ENTRY_POINT_GROUP)
-    return built_in | {entry.name: entry.load()() for entry in installed if entry.name not in built_in}
+    """One that cannot be loaded is left out, so that only its own endpoints fail."""
+    found = dict(BUILT_IN)
+    for entry in entry_points(group=ENTRY_POINT_GROUP):
+        try:
+            if entry.name.lower() in map(str.lower, found):
+                raise ValueError("another scheme has this name")
+            if not isinstance(scheme := entry.load()(), Scheme):
+                raise TypeError("it is not a subclass of webhooks_admin.signing.Scheme")
+            found[entry.name] = scheme
+        except (Exception, SystemExit):
+            log.exception("The signing scheme %s (%s) cannot be loaded.", entry.name, entry.value)
+    return found
 
 
 def signing_problem(name: str, key_id: str | None) -> str | None:
     if name not in schemes():
-        return f"The signing scheme {name} is not installed. Install it, or choose another for the endpoint."
+        return (
+            f"The signing scheme {name} is not installed, or the log says why it failed to load. "
+            "Install it, or choose another for the endpoint."
+        )
     return schemes()[name].problem(key_id)
 
 

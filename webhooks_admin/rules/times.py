@@ -21,16 +21,52 @@ _UNITS = {
     }.items()
     for name in names.split()
 }
-_AMOUNT = r"(\d+(?:\.\d+)?)\s*([a-z]+)\s*"
-_INSTANT = re.compile(
-    r"""(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)
-        (?:(?:t|,?\s+)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?
-           # A "+" that was not escaped in a query string arrives as a space.
-           (?:\s*(?:z|utc|gmt))?(?:\s*(?P<sign>[-+\ ])(?P<zone_hours>\d\d)(?::?(?P<zone_minutes>[0-5]\d))?)?
-        |\s*(?:z|utc|gmt))?""",
-    re.VERBOSE | re.ASCII,
+_MONTHS = {
+    spelling: number
+    for number, name in enumerate(
+        [
+            "january",
+            "february",
+            "march",
+            "april",
+            "may",
+            "june",
+            "july",
+            "august",
+            "september",
+            "october",
+            "november",
+            "december",
+        ],
+        1,
+    )
+    for spelling in (name, name[:3], name[:4])
+}
+_NUMBER = r"(?:\d+(?:\.\d+)?|\.\d+)"
+_AMOUNT = rf"({_NUMBER}) ?([a-z]+),? ?(?:and )?"
+
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+_DATES = (
+    r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
+    r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)",
+    r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?[- ](?P<month>[a-z]+)[.,]?[- ](?P<year>\d{4})",
+    r"(?P<month>[a-z]+)\.? (?P<day>\d\d?)(?:st|nd|rd|th)?,? (?P<year>\d{4})",
+    r"(?P<either>\d\d?)[-/.] ?(?P<other>\d\d?)[-/.] ?(?P<year>\d{4})",
 )
-_YEAR_LAST = re.compile(r"\d\d?[-/.]\s*\d\d?[-/.]\s*\d{2,4}\b")
+_TIME = r"""(?x:
+    (?:(?:t|,?\ )(?P<hour>\d\d?)
+       (?:(?::|(?<=t\d\d))(?P<minute>\d\d)(?::?(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?|(?=\ ?[ap]m))
+       (?:\ ?(?P<half>[ap]m))?
+       # A "+" that was not escaped in a query string arrives as a space.
+       (?:\ ?(?:z|utc|gmt))?(?:\ ?(?P<sign>[-+]|\ (?=\d\d))(?P<zone_hours>\d\d?)(?::?(?P<zone_minutes>[0-5]\d))?)?
+    )?(?:\ ?(?:z|utc|gmt))?(?:\ (?P<zone_name>[a-z]{2,5}))?)"""
+_INSTANTS = [re.compile(_WEEKDAY + date + _TIME, re.ASCII) for date in _DATES]
+_SHORT_YEAR = re.compile(r"\d\d?[-/.] ?\d\d?[-/.] ?\d\d\b")
+_YEAR_FIRST = "day or month first? Put the year first, as in 2026-11-07."
+
+
+class _Ambiguous(Exception):
+    pass
 
 
 def to_micros(instant: datetime) -> int:
@@ -58,8 +94,11 @@ def _with_units(text: str) -> float | None:
 
 def parse_duration(text: str, field: str) -> timedelta:
     """Seconds, or amounts with units: `90`, `15m`, `1h 30m`, `30 days`."""
+    # Read as minutes, a retention of six months would prune everything.
+    if re.fullmatch(rf"\s*{_NUMBER}\s*M\s*", text):
+        raise Invalid(field, f"{quoted(text)} is ambiguous: minutes or months? Write 15min, or days as in 180d.")
     plain = _plain(text)
-    seconds = float(plain) if re.fullmatch(r"\d+(\.\d+)?", plain) else _with_units(plain)
+    seconds = float(plain) if re.fullmatch(_NUMBER, plain) else _with_units(plain)
     if seconds is None:
         raise Invalid(field, f"{quoted(text)} is not a duration; write seconds, or a unit as in 90s, 15m, 9h or 30d.")
     if seconds > LONGEST.total_seconds():
@@ -72,32 +111,52 @@ def parse_instant(text: str, field: str, now: datetime) -> datetime:
     plain = _plain(text)
     if plain == "now":
         return now
-    age = plain.removesuffix(" ago")
-    if _with_units(age) is not None:
-        return now - parse_duration(age, field)
-    if match := _INSTANT.fullmatch(plain):
-        try:
-            return _instant(match)
-        except (ValueError, OverflowError):
-            raise Invalid(field, f"{quoted(text)} is not on the calendar; the order is year, month, day.") from None
-    if _YEAR_LAST.match(plain):
-        raise Invalid(field, f"{quoted(text)} is ambiguous: day or month first? Put the year first, as in 2026-11-07.")
+    if plain in ("today", "yesterday"):
+        midnight = now.astimezone(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
+        return midnight if plain == "today" else midnight - timedelta(days=1)
+    if _with_units(plain.removesuffix(" ago")) is not None:
+        return now - parse_duration(re.sub(r"(?i)\sago\s*$", "", text), field)
+    try:
+        if match := next(filter(None, (spelling.fullmatch(plain) for spelling in _INSTANTS)), None):
+            return _instant(match.groupdict(""))
+        if _SHORT_YEAR.match(plain):
+            raise _Ambiguous(_YEAR_FIRST)
+    except _Ambiguous as doubt:
+        raise Invalid(field, f"{quoted(text)} is ambiguous: {doubt}") from None
+    except (ValueError, OverflowError):
+        raise Invalid(field, f"{quoted(text)} is not on the calendar or the clock; write 2026-11-07 14:30.") from None
     raise Invalid(
         field, f"{quoted(text)} is not a time; write 2026-11-07, 2026-11-07 14:30, 2026-11-07T14:30:00+01:00 or 24h."
     )
 
 
-def _instant(match: re.Match[str]) -> datetime:
+def _instant(parts: dict[str, str]) -> datetime:
     def number(name: str) -> int:
-        return int(match[name] or 0)
+        return int(parts[name] or 0)
 
+    if parts["zone_name"]:
+        raise _Ambiguous("a zone's name can mean several offsets. Write the offset, as in 14:30+01:00.")
+    hour = number("hour")
+    if parts["half"]:
+        if not 1 <= hour <= 12:
+            raise ValueError
+        hour = hour % 12 + (12 if parts["half"] == "pm" else 0)
     offset = timedelta(hours=number("zone_hours"), minutes=number("zone_minutes"))
-    zone = timezone(-offset if match["sign"] == "-" else offset)
-    day = datetime(number("year"), number("month"), number("day"), number("hour"), number("minute"), tzinfo=zone)
+    zone = timezone(-offset if parts["sign"] == "-" else offset)
+    day = datetime(number("year"), *_month_and_day(parts), hour, number("minute"), tzinfo=zone)
     if number("second") > 60:  # 60 is a leap second
         raise ValueError
-    micros = int((match["fraction"] or "")[:6].ljust(6, "0"))
+    micros = int(parts["fraction"][:6].ljust(6, "0"))
     return (day + timedelta(seconds=number("second"), microseconds=micros)).astimezone(UTC)
+
+
+def _month_and_day(parts: dict[str, str]) -> tuple[int, int]:
+    if "month" in parts:
+        return _MONTHS.get(parts["month"]) or int(parts["month"]), int(parts["day"])
+    month, day = sorted((int(parts["either"]), int(parts["other"])))
+    if month != day <= 12:
+        raise _Ambiguous(_YEAR_FIRST)
+    return month, day
 
 
 def check_range(since: datetime | None, until: datetime | None) -> None:

@@ -20,8 +20,8 @@ _PORTS = {"http": 80, "https": 443}
 _URL = re.compile(
     r"""(?P<scheme>[A-Za-z][A-Za-z0-9+.-]*)://
         (?:(?P<userinfo>[^/?\#\\]*)@)?
-        (?P<host>\[[^]/?\#]*\]|[^:/?\#]*)(?::(?P<port>[^/?\#]*))?
-        (?P<target>[^\#]*)(?:\#.*)?""",
+        (?P<host>\[[^]/?\#]*\]?[^:/?\#]*|[^:/?\#]*)(?::(?P<port>[^/?\#]*))?
+        (?P<target>(?:[/?][^\#]*)?)(?:\#.*)?""",
     re.VERBOSE,
 )
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
@@ -62,19 +62,30 @@ def parse_url(text: str) -> Url:
     match = _URL.fullmatch(text)
     if not match or (scheme := match["scheme"].lower()) not in _PORTS:
         raise Invalid("url", "must start with https://, as in https://example.com/webhooks.")
-    port = match["port"] or str(_PORTS[scheme])
-    if not (re.fullmatch(r"[0-9]{1,5}", port) and 0 < int(port) < 65536):
-        raise Invalid("url", "has a port that is not a number from 1 to 65535.")
-    host, literal = _parse_host(match["host"])
+    try:
+        port = _parse_port(match["port"] or str(_PORTS[scheme]))
+        host, literal = _parse_host(match["host"])
+    except Invalid as refusal:
+        if "@" not in text[match.end("host") :]:
+            raise
+        raise Invalid("url", f"{refusal.problem} In credentials, write / ? # as %2F %3F %23.") from None
     target = quote(match["target"], safe=_PRINTABLE_ASCII)
     userinfo = match["userinfo"] or ""
+    masked = text[: match.start("userinfo")] + MASK + text[match.end("userinfo") :] if userinfo else text
     return Url(
-        origin=Origin(scheme, host, int(port)),
+        origin=Origin(scheme, host, port),
         target=target if target.startswith("/") else f"/{target}",
         literal=literal,
         userinfo=userinfo,
-        masked=text[: match.start("userinfo")] + MASK + text[match.end("userinfo") :] if userinfo else text,
+        # This is what gets stored and parsed again at sending, and the mask may have made it longer.
+        masked=clean_text(masked, "url", MAX_URL_LENGTH),
     )
+
+
+def _parse_port(text: str) -> int:
+    if not (re.fullmatch(r"[0-9]{1,5}", text) and 0 < int(text) < 65536):
+        raise Invalid("url", "has a port that is not a number from 1 to 65535.")
+    return int(text)
 
 
 def _parse_host(text: str) -> tuple[str, Address | None]:
@@ -88,7 +99,7 @@ def _parse_host(text: str) -> tuple[str, Address | None]:
         labels = [label if label.isascii() else idna.alabel(label).decode() for label in name.split(".")]
         host = ".".join(labels)
         labels = host.removesuffix(".").split(".")
-        if len(host) > 253 or not all(_LABEL.fullmatch(label) for label in labels):
+        if len(host.removesuffix(".")) > 253 or not all(_LABEL.fullmatch(label) for label in labels):
             raise ValueError
         if not _NUMBER.fullmatch(labels[-1]):
             return host, None

@@ -17,8 +17,9 @@ MAX_HEAD = 64 << 10
 # The head is read here, leniently, because its status must decide the outcome even where a strict parser would
 # reject some header. llhttp then gets the framing headers alone, and finds the body's end.
 _STATUS_LINE = re.compile(rb"HTTP/1\.([01]) +([1-9][0-9][0-9])(?![0-9])")
+_BLANK_LINES = re.compile(rb"[\r\n]+")
 _END_OF_HEAD = re.compile(rb"\n\r?\n")
-_FRAMING = re.compile(rb"\n((?:content-length|transfer-encoding|connection):[^\r\n]*)", re.IGNORECASE)
+_FRAMING = re.compile(rb"\n((?:content-length|transfer-encoding|connection):[^\r\n]*)")
 _OF_INTEREST = re.compile(rb"\n(retry-after|location|content-encoding):([^\r\n]*)", re.IGNORECASE)
 
 
@@ -33,7 +34,7 @@ class ReplyBody(httpx.AsyncByteStream):
     """The start of a reply's body, still compressed if it was: one byte past the limit at most."""
 
     def __init__(self, limit: int, release: Callable[[], None]) -> None:
-        self.received = b""
+        self.received = bytearray()
         self.complete = False
         self.ended = False
         self.release = release
@@ -61,7 +62,7 @@ class ReplyBody(httpx.AsyncByteStream):
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         await self.wait()
-        yield self.received
+        yield bytes(self.received)
 
     async def aclose(self) -> None:
         self.release()
@@ -79,7 +80,7 @@ class Connection(asyncio.Protocol):
         self._response: asyncio.Future[httpx.Response] | None = None
         self._body: ReplyBody | None = None
         self._buffer = b""
-        self._skipped = 0  # bytes of 1xx replies
+        self._skipped = 0  # bytes of 1xx replies and blank lines
         self._framed_bytes = 0
         self._keep_alive = False
         self._ends_by_closing = False
@@ -133,17 +134,23 @@ class Connection(asyncio.Protocol):
 
     def _read_head(self, response: asyncio.Future[httpx.Response], data: bytes) -> None:
         searched = max(0, len(self._buffer) - 2)
-        self._buffer = (self._buffer + data).lstrip(b"\r\n")
-        while end := _END_OF_HEAD.search(self._buffer, searched, MAX_HEAD):
-            head, rest, self._buffer = self._buffer[: end.end()], self._buffer[end.end() :], b""
-            if not (line := _STATUS_LINE.match(head)):
+        # By position, so that a read full of 1xx replies is not copied once for each.
+        buffer, start = self._buffer + data, 0
+        while True:
+            if blank := _BLANK_LINES.match(buffer, start):
+                start = blank.end()
+            if self._skipped + start > MAX_HEAD:
+                return self._fail(response, failures.endless_head())
+            if not (end := _END_OF_HEAD.search(buffer, max(start, searched), start + MAX_HEAD)):
+                break
+            if not (line := _STATUS_LINE.match(buffer, start)):
                 return self._fail(response, failures.not_http())
             if int(line[2]) >= 200:
-                return self._begin_body(response, line, head, rest)
-            self._skipped += len(head)
-            if self._skipped > MAX_HEAD:
-                return self._fail(response, failures.endless_head())
-            self._buffer, searched = rest.lstrip(b"\r\n"), 0
+                self._buffer = b""
+                return self._begin_body(response, line, buffer[start : end.end()], buffer[end.end() :])
+            start = end.end()
+        self._buffer = buffer[start:]
+        self._skipped += start
         if not b"HTTP/1.".startswith(self._buffer[:7]):
             return self._fail(response, failures.not_http())
         if len(self._buffer) >= MAX_HEAD:
@@ -160,9 +167,12 @@ class Connection(asyncio.Protocol):
         self._body = body = ReplyBody(self._body_limit, self._release)
         headers = [(name, value.strip()) for name, value in _OF_INTEREST.findall(head)]
         response.set_result(httpx.Response(int(line[2]), headers=headers, stream=body))
-        framing = _FRAMING.findall(head)
+        # Without repeats, which proxies add and llhttp rejects.
+        framing = dict.fromkeys(_FRAMING.findall(head.lower()))
         self._keep_alive = False
-        self._ends_by_closing = all(header[:10].lower() == b"connection" for header in framing)
+        self._ends_by_closing = not any(
+            header.startswith(b"content-length") or b"chunked" in header for header in framing
+        )
         self._read_body(body, b"\r\n".join((b"HTTP/1.%b %b -" % line.groups(), *framing, b"", rest)))
 
     def _read_body(self, body: ReplyBody, data: bytes) -> None:
@@ -195,4 +205,4 @@ class Connection(asyncio.Protocol):
 
 def is_tls_alert(error: Exception | None) -> bool:
     """TLS 1.3 reports a missing client certificate only after the handshake."""
-    return isinstance(error, ssl.SSLError) and "ALERT" in (error.reason or "")
+    return isinstance(error, ssl.SSLError) and "ALERT" in (getattr(error, "reason", None) or "")

@@ -48,12 +48,18 @@ def unresolved(host: str) -> AttemptFailed:
     )
 
 
+def lookup_failed(host: str) -> AttemptFailed:
+    message = f"DNS gave no answer for {host}. Check its name servers and this machine's resolver."
+    return AttemptFailed(ErrorCode.UNRESOLVED, message)
+
+
 def blocked(host: str, address: str, refusal: Refusal) -> AttemptFailed:
     why = {
-        Refusal.PRIVATE_ADDRESS: "which is not a public address. If that is intended, add it to allowed_networks.",
-        Refusal.BLOCKED_NETWORK: "which is in blocked_networks.",
+        Refusal.PRIVATE_ADDRESS: "is not a public address. If that is intended, add it to allowed_networks.",
+        Refusal.BLOCKED_NETWORK: "is in blocked_networks.",
     }[refusal]
-    return AttemptFailed(ErrorCode.BLOCKED, f"The request was blocked ({refusal}): {host} leads to {address}, {why}")
+    where = host if host == address else f"{host} leads to {address}, which"
+    return AttemptFailed(ErrorCode.BLOCKED, f"The request was blocked ({refusal}): {where} {why}")
 
 
 def cannot_pin(vetted: str, actual: str) -> AttemptFailed:
@@ -84,8 +90,11 @@ def tls_failed(origin: Origin, error: Exception) -> AttemptFailed:
 
 
 def hung_up() -> AttemptFailed:
-    message = "The receiver closed the connection before it had answered. Check its logs, and any proxy in front of it."
-    return AttemptFailed(ErrorCode.CONNECTION, message)
+    return AttemptFailed(
+        ErrorCode.CONNECTION,
+        "The receiver closed the connection before it had answered. Check its logs, any proxy in front of it, "
+        "and whether the port expects https or a client certificate.",
+    )
 
 
 def not_http() -> AttemptFailed:

@@ -7,8 +7,9 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
 from ipaddress import ip_address
+from itertools import chain, zip_longest
 
-from ...rules.addresses import AddressPolicy
+from ...rules.addresses import Address, AddressPolicy, carried_ipv4
 from ...rules.outcomes import AttemptFailed
 from ...rules.urls import Url
 from . import failures
@@ -58,8 +59,13 @@ class Guard:
         return answer
 
     def check_peer(self, dialled: str, peer: str) -> None:
-        """The kernel may connect elsewhere than asked: 0.0.0.0, for one, leads to this host."""
-        if peer != dialled and self._policy.refusal(ip_address(peer)):
+        """Refuse a connection that arrived elsewhere than it was meant to."""
+        if peer == dialled:
+            return
+        meant, reached = ip_address(dialled), ip_address(peer)
+        # 0.0.0.0 and :: stand for this host, and the kernel picks which of its addresses.
+        as_meant = carried_ipv4(meant).packed == carried_ipv4(reached).packed or meant.is_unspecified
+        if not as_meant or self._policy.refusal(reached):
             raise failures.cannot_pin(dialled, peer)
 
     def forget_expired(self) -> None:
@@ -71,8 +77,11 @@ class Guard:
             return self._vet(host, await self._resolver(host))
         except AttemptFailed as failure:
             return failure
-        except OSError:
-            return failures.unresolved(host) if _sockets_left() else failures.out_of_sockets()
+        except OSError as error:
+            if not _sockets_left():
+                return failures.out_of_sockets()
+            outage = error.errno in (socket.EAI_AGAIN, socket.EAI_FAIL)
+            return failures.lookup_failed(host) if outage else failures.unresolved(host)
         finally:
             del self._lookups[host]
 
@@ -83,9 +92,16 @@ class Guard:
         for address in addresses:
             if refusal := self._policy.refusal(address):
                 raise failures.blocked(host, str(address), refusal)
-        vetted = list(map(str, addresses))
+        vetted = list(map(str, _alternating(addresses)))
         self._vetted[host] = time.monotonic() + _ANSWER_LIFETIME, vetted
         return vetted
+
+
+def _alternating(addresses: list[Address]) -> list[Address]:
+    """IPv4 and IPv6 in turn, so that a family whose packets are dropped cannot use up the whole deadline."""
+    preferred = [address for address in addresses if address.version == addresses[0].version]
+    others = [address for address in addresses if address.version != addresses[0].version]
+    return list(filter(None, chain.from_iterable(zip_longest(preferred, others))))
 
 
 def _sockets_left() -> bool:

@@ -199,8 +199,9 @@ class Postgres(Database):
         self._checked = time.monotonic()
 
     def _is_outage(self, error: exc.DBAPIError) -> bool:
-        read_only_standby = getattr(error.orig, "sqlstate", None) == "25006"
-        return read_only_standby or isinstance(error, exc.OperationalError | exc.InterfaceError)
+        # 25006 is a standby that is read-only after a failover; XX is the server's own trouble, such as a bad file.
+        state = getattr(error.orig, "sqlstate", None) or ""
+        return state.startswith(("25006", "XX")) or isinstance(error, exc.OperationalError | exc.InterfaceError)
 
 
 def _answers(connection: Any) -> bool:

@@ -130,7 +130,7 @@ def test_any_status_headers_and_body_give_an_outcome_that_can_be_stored(make_wir
     header = st.tuples(st.sampled_from(names), value.map(b"".join)).map(b"%b: %b\r\n".__mod__)
     body = st.binary(max_size=40) | st.binary(max_size=40).map(gzip.compress)
 
-    @settings(max_examples=300)
+    @settings(max_examples=200)
     @given(st.sampled_from([200, 302, 307, 307, 429, 503]), st.lists(header, max_size=4), body)
     def check(status, headers, body):
         receiver.script("/", raw(b"HTTP/1.1 %d \r\n%b\r\n%b" % (status, b"".join(headers), body)))

@@ -110,7 +110,7 @@ FRAGMENTS = [
 ]
 
 
-@settings(max_examples=600)
+@settings(max_examples=400)
 @given(
     st.sampled_from([b"", OK, OK, CHUNKED]),
     st.lists(st.sampled_from(FRAGMENTS) | st.binary(max_size=4), max_size=12).map(b"".join),

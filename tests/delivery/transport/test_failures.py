@@ -7,6 +7,7 @@ import pytest
 import trustme
 
 from tests.support.receiver import Receiver, close, drip, hang, raw, reset, tls_context
+from tests.support.waiting import wait_for
 
 pytest_plugins = ["tests.support.wire"]
 pytestmark = pytest.mark.parametrize("backend", ["sqlite"])
@@ -27,8 +28,16 @@ def port(network):
         yield bound
 
 
-def url_of(port, scheme="http"):
-    return f"{scheme}://127.0.0.1:{port.getsockname()[1]}/"
+@pytest.fixture
+def silent(network, port):
+    """A host and port where nothing reads. Dialling it never yields, so no timeout can come before the connection."""
+
+    async def dial():
+        return socket.create_connection(port.getsockname())
+
+    port.listen()
+    network.routes[port.getsockname()] = dial
+    return f"127.0.0.1:{port.getsockname()[1]}"
 
 
 def test_a_bad_certificate_is_explained_and_gets_no_request(make_wire, network, authority, ca_bundle):
@@ -98,27 +107,29 @@ def test_a_timeout_while_connecting_says_so(make_wire, network, setting):
     assert outcome.address is None
 
 
-def test_a_timeout_in_the_handshake_says_so(make_wire, port):
-    port.listen()
-    assert_failed(make_wire(connect_timeout=0.5).send(url_of(port, "https")), "timeout", "TLS handshake")
+def test_a_timeout_in_the_handshake_says_so(make_wire, silent):
+    assert_failed(make_wire(connect_timeout=0.2).send(f"https://{silent}/"), "timeout", "TLS handshake")
 
 
 @pytest.mark.parametrize(
     "reply", [hang, drip(b"x" * 10_000, 0.05, first=b"HTTP/1.1 200 OK\r\nx: ")], ids=["hang", "drip"]
 )
 def test_a_timeout_while_waiting_says_so(make_wire, receiver, reply):
-    outcome = make_wire(total_timeout=1).send(receiver.script("/", reply))
+    wire = make_wire(total_timeout=0.4)
+    # With a connection at hand, even a slow machine gets as far as waiting.
+    wait_for(lambda: wire.send(receiver.url("/warm-up")).accepted, "a kept connection")
+    outcome = wire.send(receiver.script("/", reply))
     assert_failed(outcome, "timeout", "waiting for the reply")
     assert outcome.address == "127.0.0.1"
 
 
-def test_a_receiver_that_reads_nothing_cannot_hold_a_large_request(make_wire, port):
-    port.listen()
-    assert_failed(make_wire(total_timeout=0.5).send(url_of(port), b"1" * (16 << 20)), "timeout")
+def test_a_receiver_that_reads_nothing_cannot_hold_a_large_request(make_wire, silent):
+    assert_failed(make_wire(total_timeout=0.5).send(f"http://{silent}/", b"1" * (16 << 20)), "timeout")
 
 
 def test_a_closed_port_is_told_from_an_unreachable_host(wire, port):
-    assert_failed(wire.send(url_of(port)), "connection", "refused", str(port.getsockname()[1]))
+    number = port.getsockname()[1]
+    assert_failed(wire.send(f"http://127.0.0.1:{number}/"), "connection", f"refused the connection on port {number}")
     assert_failed(wire.send("https://127.0.0.9/"), "connection", "cannot be reached on port 443")
 
 

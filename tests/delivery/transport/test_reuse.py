@@ -81,6 +81,12 @@ def test_what_is_left_of_one_reply_is_never_taken_for_the_next(wire, receiver):
         assert receiver.requests[-1].connection != receiver.requests[-2].connection
 
 
+def test_a_connection_on_which_a_large_request_was_refused_is_not_used_again(wire, either):
+    endpoint = wire.save(either.script("/", respond(), respond(413)))
+    assert [wire.deliver(endpoint, b"1" * 100_000).status_code for _ in range(3)] == [200, 413, 413]
+    assert [request.connection for request in either.requests] == [1, 1, 2]
+
+
 def test_a_connection_is_not_reused_for_a_name_that_its_certificate_was_not_checked_for(wire, network, authority):
     with Receiver(tls=tls_context(authority, "a.test", "b.test")) as receiver:
         network.serve(receiver, "a.test", "b.test", "c.test")

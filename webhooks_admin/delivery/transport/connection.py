@@ -13,6 +13,7 @@ from ...rules.urls import Origin
 from . import failures
 
 MAX_HEAD = 64 << 10
+_ONE_READ = 16 << 10  # a request body that a receiver takes in along with its head
 
 # The head is read here, leniently, because its status must decide the outcome even where a strict parser would
 # reject some header. llhttp then gets the framing headers alone, and finds the body's end.
@@ -84,11 +85,14 @@ class Connection(asyncio.Protocol):
         self._framed_bytes = 0
         self._keep_alive = False
         self._ends_by_closing = False
+        self._request_size = 0
+        self._left_unread = False
 
     def send(self, head: bytes, body: bytes) -> asyncio.Future[httpx.Response]:
         """Resolves when the final reply's head has arrived."""
         self._response = asyncio.get_running_loop().create_future()
         self._skipped = self._framed_bytes = 0
+        self._request_size = len(body)
         if self.closed:
             self._response.set_exception(ClosedUnanswered(None))
         else:
@@ -170,6 +174,8 @@ class Connection(asyncio.Protocol):
         # Without repeats, which proxies add and llhttp rejects.
         framing = dict.fromkeys(_FRAMING.findall(head.lower()))
         self._keep_alive = False
+        # A receiver may refuse a large request from its head alone, and then read no further.
+        self._left_unread = self._request_size > _ONE_READ and not line[2].startswith(b"2")
         self._ends_by_closing = not any(
             header.startswith(b"content-length") or b"chunked" in header for header in framing
         )
@@ -198,7 +204,7 @@ class Connection(asyncio.Protocol):
             self._body.add(data)
 
     def on_message_complete(self) -> None:
-        self._keep_alive = self._parser.should_keep_alive()
+        self._keep_alive = self._parser.should_keep_alive() and not self._left_unread
         if self._body:
             self._body.end(complete=True)
 

@@ -3,11 +3,14 @@
 import logging
 import queue
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from ..errors import Misconfigured
 from ..events import Event
+from ..settings import read_section
 from ..storage.store import Store
 
 log = logging.getLogger(__name__)
@@ -15,20 +18,32 @@ log = logging.getLogger(__name__)
 Announce = Callable[[Sequence[Event]], None]
 
 
-def connect(store: Store, config: Any = None) -> None:
-    """Include the users' modules in `config`, or else in a Pyramid configurator of their own."""
+def connect(store: Store, config: Any = None, *, ini_file: Path | None = None) -> None:
+    """Include the users' modules in `config`, or else in a Pyramid configurator of their own.
+
+    That one has the entries of `ini_file` or WEBHOOKS_CONFIG, so a module finds its settings in every process.
+    """
     if not store.settings.includes:
         return
     if config is None:
         from pyramid.config import Configurator
 
-        config = Configurator(settings={}, autocommit=True)
+        config = Configurator()
+        config.add_settings(read_section("app:main", ini_file))
     for name in store.settings.includes:
-        try:
+        with _blaming(name):
             config.include(name)
-        except Exception as error:
-            raise Misconfigured(f"Cannot include {name} ({type(error).__name__}: {error}).") from error
+    with _blaming(", ".join(store.settings.includes)):
+        config.commit()
     store.announce = lambda events: _notify(config.registry, events)
+
+
+@contextmanager
+def _blaming(modules: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise Misconfigured(f"Cannot include {modules} ({type(error).__name__}: {error}).") from error
 
 
 def _notify(registry: Any, events: Sequence[Event]) -> None:

@@ -84,7 +84,7 @@ def test_a_deleted_endpoint_keeps_no_secret_gets_no_delivery_and_cannot_come_bac
     test = engine.send_test(endpoint_id)
     engine.do(switches.delete, endpoint_id)
     secrets = engine.store.vault.unseal(endpoint_id, engine.endpoint(endpoint_id).sealed)
-    assert not (secrets.key or secrets.headers or secrets.userinfo)
+    assert not any([secrets.key, secrets.headers, secrets.userinfo])
     assert engine.state(test) == ("cancelled", 0, "endpoint_deleted")
     assert engine.publish_many(1) == []
     with pytest.raises(NotFound, match="deleted"):

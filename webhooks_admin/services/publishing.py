@@ -3,11 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from hashlib import sha256
-from typing import Any
 
 import msgspec
-from sqlalchemy import and_, insert, select
 
 from ..errors import Conflict, Invalid, quoted
 from ..rules.ids import new_id
@@ -16,12 +13,11 @@ from ..rules.payloads import check_payload
 from ..rules.schemas import check_against_schema
 from ..rules.statuses import Priority
 from ..rules.times import MICROSECOND, rfc3339
-from ..storage.models import Message
-from ..storage.sql import Rows, upsert
 from ..storage.store import Transaction
 from . import audit, catalogue, history
 from .fanout import MessageSummary, Recipient, Subscriptions, add_deliveries
 from .lookup import find_endpoint
+from .messages import digest, store_messages
 from .tenants import ensure_tenants
 
 MAX_BATCH = 1000
@@ -35,13 +31,6 @@ class NewMessage:
     event_type: str
     payload: bytes
     idempotency_key: str | None = None
-
-
-_INSERT = insert(Message)
-_KEYS = Rows("keys", tenant=str, key=str)
-_HOLDERS = select(Message).join(
-    _KEYS.table, and_(Message.idempotency_key == _KEYS["key"], Message.tenant == _KEYS["tenant"])
-)
 
 
 def publish(tx: Transaction, message: NewMessage) -> MessageSummary:
@@ -77,7 +66,7 @@ def publish_to(
     """For messages that need no checking and have no idempotency key."""
     summaries = _summaries(tx, messages)
     pairs = list(zip(messages, summaries, strict=True))
-    tx.execute(_INSERT, [_row(*pair) for pair in pairs])
+    store_messages(tx, [(summary, message.payload, None) for message, summary in pairs])
     add_deliveries(tx, [(summary, len(message.payload), recipients) for message, summary in pairs], priority)
     return summaries
 
@@ -93,10 +82,10 @@ def _publish(tx: Transaction, given: Sequence[NewMessage], where: Callable[[int]
     ensure_tenants(tx, tenants - subscriptions.tenants_with_endpoints)
 
     summaries = _summaries(tx, messages)
-    rows = [_row(*pair) for pair in zip(messages, summaries, strict=True)]
-    holders = _insert(tx, rows)
+    pairs = list(zip(messages, summaries, strict=True))
+    holders = store_messages(tx, [(summary, message.payload, message.idempotency_key) for message, summary in pairs])
     new, repeats = [], {}
-    for index, (message, summary) in enumerate(zip(messages, summaries, strict=True)):
+    for index, (message, summary) in enumerate(pairs):
         holder = holders.get((message.tenant, message.idempotency_key))
         if holder is None or holder.id == summary.id:
             # A repeat is not checked again: the schema may have changed since its first call was accepted.
@@ -104,7 +93,7 @@ def _publish(tx: Transaction, given: Sequence[NewMessage], where: Callable[[int]
                 with _blaming(where, index.__index__):
                     check_against_schema(message.payload, schema, message.event_type)
             new.append((summary, len(message.payload), subscriptions.recipients(message.tenant, message.event_type)))
-        elif (holder.event_type, holder.payload_digest) == (message.event_type, rows[index]["payload_digest"]):
+        elif (holder.event_type, holder.payload_digest) == (message.event_type, digest(message.payload)):
             repeats[index] = holder
         else:
             field = f"{where(index)}.idempotency_key" if where else "Idempotency-Key"
@@ -141,35 +130,3 @@ def _summaries(tx: Transaction, messages: Sequence[NewMessage]) -> list[MessageS
         MessageSummary(new_id("msg", at), message.tenant, message.event_type, at)
         for message, at in zip(messages, instants, strict=True)
     ]
-
-
-def _row(message: NewMessage, summary: MessageSummary) -> dict[str, Any]:
-    return {
-        "id": summary.id,
-        "tenant": message.tenant,
-        "event_type": message.event_type,
-        "created_at": summary.created_at,
-        "idempotency_key": message.idempotency_key,
-        "payload_digest": sha256(message.payload).digest() if message.idempotency_key else None,
-        "payload_pruned": False,
-        "payload": message.payload,
-    }
-
-
-def _insert(tx: Transaction, rows: list[dict[str, Any]]) -> dict[tuple[str, str | None], Message]:
-    """Store the rows whose idempotency key is free. Returns the message that now holds each key."""
-    if plain := [row for row in rows if not row["idempotency_key"]]:
-        tx.execute(_INSERT, plain)
-    # In order, so that racing batches wait for each other and do not deadlock.
-    keyed = sorted((row for row in rows if row["idempotency_key"]), key=_key)
-    holders: dict[tuple[str, str | None], Message] = {}
-    # Repeats only if a key's holder is pruned between the two statements.
-    while keyed := [row for row in keyed if _key(row) not in holders]:
-        tx.execute(upsert(tx.dialect, Message).on_conflict_do_nothing(), keyed)
-        for holder in tx.session.scalars(_HOLDERS, _KEYS.bind(list(map(_key, keyed)))):
-            holders[holder.tenant, holder.idempotency_key] = holder
-    return holders
-
-
-def _key(row: dict[str, Any]) -> tuple[str, str]:
-    return row["tenant"], row["idempotency_key"]

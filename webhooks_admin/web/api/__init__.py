@@ -9,6 +9,7 @@ from pyramid.response import Response
 from pyramid.security import NO_PERMISSION_REQUIRED
 from pyramid.tweens import EXCVIEW
 
+from ...services.intake import Intake
 from . import deliveries, endpoints, event_types, messages, redeliveries, tenants
 from .operations import BASE, by_method
 from .reference import Reference
@@ -19,6 +20,7 @@ RESOURCES = [module.resource for module in (messages, endpoints, deliveries, red
 
 def includeme(config: Configurator) -> None:
     config.add_tween(f"{__name__}.problems.problem_tween", under=EXCVIEW)
+    config.registry.intake = Intake(config.registry.runtime.store)
     views: dict[str, dict[str, Callable[[Request], Response]]] = defaultdict(dict)
     for resource in RESOURCES:
         for operation in resource.operations:

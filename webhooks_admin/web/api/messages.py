@@ -86,9 +86,7 @@ def publish_message(call: Call, body: NewMessage) -> Message:
     A 202 means that the message is committed, with a delivery for each endpoint that wants it.
     """
     message = publishing.NewMessage(call.tenant, body.event_type, bytes(body.payload), _idempotency_key(call))
-    with call.write() as tx:
-        summary = publishing.publish(tx, message)
-    return show_message(summary)
+    return show_message(call.request.registry.intake.publish(message))
 
 
 @resource.operation("POST", "/messages/batch", 202, conflicts=["idempotency_conflict"], body_limit=MAX_BATCH_BYTES)

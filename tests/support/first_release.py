@@ -23,6 +23,7 @@ PORTAL_TOKEN = "fedcba9876543210" * 3
 PAYLOAD = '{"b": 1.10, "a": "\\u00e9 é \\\\ \\t"}'.encode()
 EXCERPT = "Tab\t, new line\n, \\N, 'quotes' and 😀"
 KEYS = [b"the key of endpoint one", b"its key before the rotation"]  # of LIVE
+PUBLIC_KEY = "whpk_XDyOXAvRhposz7ZEp9+ZRMTJF+dX8Zz1ul4q5KUpOBE="  # of PAUSED
 LIVE, PAUSED, DISABLED, DELETED = (f"ep_6500000000000{number:019x}" for number in (1, 2, 3, 4))
 
 _WRAPPED_KEY = "vLa75jHvacIygY3UBAk6DZekGRoAsUfRHk4hZWdnKiDnij+/6hTwwsdWVXh23VXza7w+lDn4fdQ5U7Kl"

@@ -1,0 +1,52 @@
+# Prometheus alert rules, for a scrape job named webhooks-admin.
+# Every web process reports the whole installation, so its series are joined with max() and never added up.
+groups:
+  - name: webhooks-admin
+    rules:
+      - alert: WebhooksDown
+        expr: absent(up{job="webhooks-admin"} == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No web process answers /metrics, so publishing is probably failing too.
+          description: Run `webhooks-admin doctor`. Also check that the scrape's API key is not revoked.
+
+      - alert: WebhooksNoWorker
+        expr: max(webhooks_workers) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No worker is alive, so nothing is sent.
+          description: Messages are still accepted, and go out once a worker is back.
+
+      - alert: WebhooksLate
+        expr: max(webhooks_oldest_due_age_seconds) > 600
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A delivery has been due for {{ $value | humanizeDuration }}.
+          description: An endpoint gets more than its rate limit lets through, or the workers cannot keep up.
+
+      - alert: WebhooksOwnFaults
+        expr: max by (outcome) (increase(webhooks_attempts_total{outcome=~"unexpected|worker_lost"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Attempts ended as {{ $labels.outcome }}, which is not the receivers' doing.
+          description: They are retried. The workers' logs have the cause.
+
+      - alert: WebhooksMostAttemptsFail
+        expr: |
+          sum(max by (outcome) (rate(webhooks_attempts_total{outcome!="success"}[10m])))
+          > 0.1 + max(rate(webhooks_attempts_total{outcome="success"}[10m]))
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: More attempts fail than succeed.
+          description: If many endpoints fail alike, check the workers' DNS, firewall and root certificates.
+
+      - alert: WebhooksEndpointDisabled
+        expr: max(delta(webhooks_endpoints{state="disabled"}[15m])) > 0
+        labels: {severity: info}
+        annotations:
+          summary: An endpoint was disabled.
+          description: What it misses can be redelivered once it is enabled again.

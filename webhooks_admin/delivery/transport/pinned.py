@@ -160,9 +160,4 @@ class PinnedTransport(httpx.AsyncBaseTransport):
 
 def _head(url: Url, headers: httpx.Headers, length: int) -> bytes:
     start = f"POST {url.target} HTTP/1.1\r\nhost: {url.origin.authority}\r\ncontent-length: {length}".encode()
-    raw = headers.raw
-    head = b"\r\n".join([start, *map(b": ".join, raw), b"\r\n"])
-    # Saved headers were checked, but an installed signing scheme's were not.
-    if not head.count(b"\n") == head.count(b"\r") == len(raw) + 4:
-        raise ValueError("a header holds a line break")
-    return head
+    return b"\r\n".join([start, *map(b": ".join, headers.raw), b"\r\n"])

@@ -199,9 +199,10 @@ class Postgres(Database):
         self._checked = time.monotonic()
 
     def _is_outage(self, error: exc.DBAPIError) -> bool:
-        # 25006 is a standby that is read-only after a failover; XX is the server's own trouble, such as a bad file.
+        # 25006 is a standby that is read-only after a failover, 42501 a role that lacks a privilege, and XX the
+        # server's own trouble, such as a bad file.
         state = getattr(error.orig, "sqlstate", None) or ""
-        return state.startswith(("25006", "XX")) or isinstance(error, exc.OperationalError | exc.InterfaceError)
+        return state.startswith(("25006", "42501", "XX")) or isinstance(error, exc.OperationalError | exc.InterfaceError)
 
 
 def _answers(connection: Any) -> bool:

@@ -2,7 +2,7 @@
 
 import click
 
-from . import access, demo, doctor, housekeeping, maintenance, listen, redeliver, run, serving, switches
+from . import access, demo, doctor, housekeeping, listen, maintenance, redeliver, run, serving, switches
 from .common import Group
 
 __all__ = ["main"]

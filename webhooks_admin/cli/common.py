@@ -63,7 +63,7 @@ def current_settings() -> Settings:
 @contextlib.contextmanager
 def opened_runtime(settings: Settings | None = None) -> Iterator[Runtime]:
     with contextlib.closing(open_runtime(settings or current_settings())) as runtime:
-        subscribers.connect(runtime.store)
+        subscribers.connect(runtime.store, ini_file=config_file())
         yield runtime
 
 

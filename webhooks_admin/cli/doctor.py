@@ -87,7 +87,7 @@ def _settings(settings: Settings) -> Iterator[Finding]:
 
 def _subscribers(runtime: Runtime) -> Iterator[Finding]:
     try:
-        subscribers.connect(runtime.store)
+        subscribers.connect(runtime.store, ini_file=config_file())
     except Misconfigured as refusal:
         yield Finding("problem", "settings", refusal.detail)
 

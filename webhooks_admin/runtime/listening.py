@@ -10,7 +10,8 @@ from ..errors import Misconfigured, quoted
 
 DEFAULT_LISTEN = "127.0.0.1:6543"
 
-_ADDRESS = re.compile(r"(?:http://)?(?:(?P<host>\[[0-9a-f:.]+\]|[\w.*-]*)\s*:\s*)?(?P<port>[0-9]{1,5})/?", re.I | re.A)
+_HOST = r"\[[0-9a-f:.]+\]|\*|[\w-]{1,63}(?:\.[\w-]{1,63})*"
+_ADDRESS = re.compile(rf"(?:http://)?(?:(?P<host>{_HOST})?\s*:\s*)?(?P<port>[0-9]{{1,5}})/?", re.I | re.A)
 _BACKLOG = 2048
 
 

@@ -49,7 +49,7 @@ def serve(app: Router, listener: socket.socket, processes: int) -> None:
         "secure_scheme_headers": {},
         "control_socket_disable": True,
         "logger_class": _Logger,
-        "post_worker_init": _leave_interrupts_to_the_parent,
+        "post_worker_init": _take_signals,
     }
     master = os.getpid()
     try:
@@ -91,10 +91,19 @@ class _Arbiter(Arbiter):
     def handle_int(self) -> None:
         self.handle_term()
 
+    def spawn_worker(self) -> Any:
+        # Held until the child has handlers of its own. Otherwise it misses an early stop, which then takes 30 s.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
+        try:
+            return super().spawn_worker()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
-def _leave_interrupts_to_the_parent(worker: object) -> None:
+
+def _take_signals(worker: object) -> None:
     # Ctrl-C reaches the whole process group, and would end a process in the middle of a request.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
 
 
 class _Logger(Logger):

@@ -1,0 +1,64 @@
+import pytest
+
+from webhooks_admin.services import api_keys, audit, operators
+
+
+def can_log_in(store, name, password):
+    with store.read() as tx:
+        operator = operators.operator_named(tx, name)
+    return operator is not None and operators.password_matches(operator.password_hash, password)
+
+
+def test_a_new_key_stands_alone_on_stdout_and_works(cli, store):
+    [key] = cli("api-key", "create", "shop", "--tenant", "acme").stdout.splitlines()
+    assert api_keys.authenticate(store, key) == api_keys.Caller("shop", "acme")
+
+
+def test_a_blank_tenant_does_not_make_a_key_for_all_tenants(cli):
+    assert "tenant" in cli("api-key", "create", "shop", "--tenant", "", status=1).stderr
+
+
+def test_the_list_shows_only_the_start_of_a_key(cli):
+    key = cli("api-key", "create", "shop").stdout.strip()
+    listed = cli("api-key", "list").stdout
+    assert key[:10] in listed
+    assert key[:11] not in listed
+
+
+def test_a_revoked_key_is_refused_and_listed_as_such(cli, store):
+    key = cli("api-key", "create", "shop").stdout.strip()
+    cli("api-key", "revoke", "shop")
+    assert api_keys.authenticate(store, key) is None
+    assert cli("api-key", "list").stdout.endswith("revoked\n")
+    assert "api-key list" in cli("api-key", "revoke", "shop", status=1).stderr
+
+
+@pytest.mark.parametrize("backend", ["sqlite"])
+@pytest.mark.parametrize("piped", [" pass wörd ", " pass wörd \n", " pass wörd \r\n", "\ufeff pass wörd \r\n\r\n"])
+def test_a_piped_password_loses_only_its_line_ending(cli, store, piped):
+    cli("operator", "create", "night-shift", "--password-stdin", stdin=piped)
+    assert can_log_in(store, "night-shift", " pass wörd ")
+
+
+def test_an_operator_can_be_listed_given_a_new_password_and_removed(cli, store):
+    cli("operator", "create", "Support", "--read-only", "--password-stdin", stdin="first password")
+    assert cli("operator", "list").stdout.splitlines()[1].split()[:2] == ["support", "read-only"]
+    cli("operator", "password", "support", "--password-stdin", stdin="second password")
+    assert can_log_in(store, "support", "second password")
+    assert "Nobody can log in" in cli("operator", "remove", "support").stderr
+    assert not can_log_in(store, "support", "second password")
+
+
+@pytest.mark.parametrize("backend", ["sqlite"])
+def test_a_password_that_is_short_or_cannot_be_asked_for_creates_nobody(cli):
+    assert "8 to" in cli("operator", "create", "support", "--password-stdin", stdin="short", status=1).stderr
+    assert "--password-stdin" in cli("operator", "create", "support", status=2).stderr
+    assert "support" not in cli("operator", "list").stdout
+
+
+def test_the_audit_log_names_the_user_at_the_terminal(cli, store, monkeypatch):
+    monkeypatch.setenv("LOGNAME", "deploy")
+    cli("api-key", "create", "shop")
+    with store.read() as tx:
+        [entry] = audit.list_entries(tx, None).items
+    assert (entry.channel, entry.actor) == ("cli", "deploy")

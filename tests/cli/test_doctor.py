@@ -1,0 +1,81 @@
+import pytest
+
+from tests.support.engine import Engine
+from webhooks_admin.services import switches, workers
+
+on_sqlite = pytest.mark.parametrize("backend", ["sqlite"])
+
+
+def findings(result, level):
+    lines = [line.split(maxsplit=2) for line in result.stdout.splitlines()]
+    return {subject: text for found, subject, text in lines if found == level}
+
+
+@pytest.fixture
+def live_worker(store):
+    store.clock.advance(hours=1)  # however slow this machine is, the heartbeat stays fresh
+    with store.write() as tx:
+        workers.beat(tx, "worker", in_flight=3)
+    store.clock.advance(hours=-1)
+
+
+def test_a_sound_installation_passes(cli, live_worker):
+    found = findings(cli("doctor"), "ok")
+    assert list(found) == ["settings", "database", "queue", "workers", "backlog"]
+    assert found["workers"] == "1 alive, with 3 requests in flight."
+
+
+def test_a_dead_queue_and_a_silent_worker_are_both_reported(cli, store, dead_port):
+    store.clock.advance(minutes=-5)
+    with store.write() as tx:
+        workers.beat(tx, "worker", in_flight=0)
+    result = cli("doctor", status=1, queue_url=f"redis://:hunter2@127.0.0.1:{dead_port}")
+    assert "queue_url" in findings(result, "problem")["queue"]
+    assert "huey_consumer webhooks_admin.worker.huey" in findings(result, "problem")["workers"]
+    assert result.stderr == "Error: Something is wrong with the queue and the workers.\n"
+    assert "hunter2" not in result.output
+
+
+@on_sqlite
+@pytest.mark.parametrize(
+    ("settings", "subject", "advice"),
+    [
+        ({"total_timeout": "soon"}, "settings", "WEBHOOKS_TOTAL_TIMEOUT"),
+        ({"includes": "no_such_module"}, "settings", "Cannot include no_such_module"),
+        ({"secret_key": "another key of more than 32 characters"}, "database", "put the right one back"),
+        ({"data_dir": "elsewhere"}, "database", "`webhooks-admin migrate`"),
+    ],
+)
+def test_a_problem_says_what_to_fix(cli, settings, subject, advice):
+    assert advice in findings(cli("doctor", status=1, **settings), "problem")[subject]
+
+
+def test_an_unreachable_database_is_a_problem(command, dead_port):
+    result = command("doctor", status=1, database_url=f"postgresql://127.0.0.1:{dead_port}/x", secret_key="k" * 32)
+    assert "database_url" in findings(result, "problem")["database"]
+    assert "queue_url" in findings(result, "warning")["settings"]
+
+
+@on_sqlite
+@pytest.mark.parametrize(
+    ("settings", "advice"),
+    [
+        ({"gaurd": "false"}, "Did you mean WEBHOOKS_GUARD?"),
+        ({"guard": "false"}, "guard is off"),
+        ({"trusted_proxies": "0.0.0.0/0"}, "List only the proxies"),
+    ],
+)
+def test_a_risky_or_misspelt_setting_is_only_a_warning(cli, live_worker, settings, advice):
+    assert advice in findings(cli("doctor", **settings), "warning")["settings"]
+
+
+def test_a_late_backlog_a_disabled_endpoint_and_missing_keys_are_warnings(cli, store, live_worker):
+    engine = Engine(store)
+    engine.clock.advance(hours=-1)
+    engine.add_endpoint()
+    engine.publish_many(2)
+    engine.do(switches.disable, engine.add_endpoint("other"))
+    found = findings(cli("doctor"), "warning")
+    assert found["backlog"].startswith("2 deliveries waiting. The oldest has been due for")
+    assert found["endpoints"].startswith("1 disabled")
+    assert "api-key create" in found["access"]

@@ -1,0 +1,85 @@
+import pytest
+import webtest
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support.engine import OK, Engine, fault, reply
+from webhooks_admin.services import api_keys, retention, switches, workers
+from webhooks_admin.web import make_app
+
+
+@pytest.fixture
+def app(make_runtime):
+    """With connections of its own, like a web process that did none of the work."""
+    return webtest.TestApp(make_app(make_runtime()))
+
+
+@pytest.fixture
+def engine(make_store):
+    return Engine(make_store(max_attempts=1, disable_after=0))
+
+
+def bearer(store, tenant=None):
+    with store.write() as tx:
+        return {"Authorization": f"Bearer {api_keys.create_key(tx, 'prometheus', tenant)[1]}"}
+
+
+@pytest.fixture
+def scrape(app, store):
+    headers = bearer(store)
+
+    def read():
+        answer = app.get("/metrics", headers=headers)
+        assert answer.headers["Content-Type"] == "text/plain; version=0.0.4; charset=utf-8"
+        samples = [sample for family in text_string_to_metric_families(answer.text) for sample in family.samples]
+        return {" ".join([s.name.removeprefix("webhooks_"), *s.labels.values()]): s.value for s in samples}
+
+    return read
+
+
+def test_metrics_need_a_key_that_is_tied_to_no_tenant(app, store):
+    app.get("/metrics", status=401)
+    app.get("/metrics", headers=bearer(store, "acme"), status=403)
+
+
+def test_every_series_is_there_from_the_start_and_traffic_adds_none(scrape, engine):
+    empty = scrape()
+    assert set(empty.values()) == {0}
+    engine.add_endpoint(), engine.add_endpoint()
+    engine.publish_many(1)
+    engine.run_for(seconds=1, answer=reply(500))
+    assert scrape().keys() == empty.keys()
+
+
+def test_attempts_are_counted_by_outcome_and_pruning_takes_none_back(scrape, engine):
+    engine.add_endpoint()
+    for count, answer in [(3, OK), (2, reply(503)), (1, fault("timeout"))]:
+        engine.publish_many(count)
+        engine.run_for(seconds=1, answer=answer)
+    engine.clock.advance(days=100)
+    assert retention.prune(engine.store)["messages"] == 6
+    figures = scrape()
+    assert [figures[f"attempts_total {outcome}"] for outcome in ("success", "http_status", "timeout")] == [3, 2, 1]
+    assert figures["attempt_duration_seconds_count"] == figures["attempt_duration_seconds_bucket 30.0"] == 6
+
+
+def test_a_paused_endpoint_adds_to_the_backlog_but_not_to_its_age(scrape, engine):
+    engine.do(switches.pause, engine.add_endpoint("resting"))
+    engine.do(switches.disable, engine.add_endpoint("broken"))
+    engine.do(switches.delete, engine.add_endpoint("gone"))
+    engine.add_endpoint()
+    engine.publish_many(2, "resting")
+    engine.clock.advance(hours=1)
+    engine.publish()
+    engine.clock.advance(90)
+    figures = scrape()
+    assert (figures["backlog"], round(figures["oldest_due_age_seconds"])) == (3, 90)
+    assert [figures[f"endpoints {state}"] for state in ("active", "paused", "disabled")] == [1, 1, 1]
+
+
+def test_a_worker_counts_until_it_falls_silent(scrape, store):
+    for worker, in_flight in [("silent", 7), ("first", 2), ("second", 3)]:
+        with store.write() as tx:
+            workers.beat(tx, worker, in_flight)
+        store.clock.advance(60 if worker == "silent" else 1)
+    figures = scrape()
+    assert (figures["workers"], figures["in_flight"]) == (2, 5)

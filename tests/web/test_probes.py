@@ -1,0 +1,35 @@
+import pytest
+import webtest
+from sqlalchemy import text
+
+from tests.support.servers import database_name
+from webhooks_admin.web import make_app
+
+
+@pytest.mark.parametrize("path", ["/healthz", "/readyz"])
+def test_a_probe_needs_no_key_and_is_never_cached(make_runtime, path):
+    app = webtest.TestApp(make_app(make_runtime()))
+    answer = app.get(path, status=200)
+    assert (answer.text, answer.headers["Cache-Control"]) == ("ok\n", "no-store")
+    app.head(path, status=200)
+
+
+def test_a_schema_of_another_release_is_alive_but_not_ready(make_runtime):
+    runtime = make_runtime()
+    app = webtest.TestApp(make_app(runtime))
+    with runtime.store.write() as tx:
+        tx.execute(text("UPDATE alembic_version SET version_num = '9999'"))
+    app.get("/healthz", status=200)
+    app.get("/readyz", status=503)
+
+
+@pytest.mark.parametrize("backend", ["postgresql"])
+def test_readiness_follows_the_database_and_does_not_name_it(make_runtime, postgres):
+    runtime = make_runtime()
+    app, name = webtest.TestApp(make_app(runtime)), database_name(runtime.store.settings.database)
+    postgres.query(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+    postgres.query(f"SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE datname = '{name}'")
+    app.get("/healthz", status=200)
+    assert name not in app.get("/readyz", status=503).text
+    postgres.query(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
+    app.get("/readyz", status=200)

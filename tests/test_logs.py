@@ -58,10 +58,11 @@ def test_the_settings_choose_the_format_and_the_level_of_standard_error(log_form
     program = """if True:
         import logging, webhooks_admin.logs as logs, webhooks_admin.settings as settings
         logs.configure_logging(settings.load_settings())
-        logging.info("left out")
-        logging.warning("written")
+        logging.debug("left out")
+        logging.getLogger("huey").info("left out")
+        logging.info("written")
     """
-    environment = {"WEBHOOKS_LOG_FORMAT": log_format, "WEBHOOKS_LOG_LEVEL": "warning"}
+    environment = {"WEBHOOKS_LOG_FORMAT": log_format, "WEBHOOKS_LOG_LEVEL": "info"}
     done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True, check=True)
     (line,) = done.stderr.splitlines()
     assert (done.stdout, line.startswith(start), "written" in line) == ("", True, True)

@@ -48,4 +48,6 @@ def configure_logging(settings: Settings) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter() if settings.log_format == "json" else TextFormatter())
     logging.basicConfig(level=settings.log_level.upper(), handlers=[handler])
-    logging.getLogger("alembic").setLevel(logging.WARNING)
+    # Each would tell of every step or job. A worker's consumer sets Huey's level again.
+    for library in ("alembic", "huey"):
+        logging.getLogger(library).setLevel(logging.WARNING)

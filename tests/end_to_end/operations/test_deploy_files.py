@@ -1,0 +1,143 @@
+"""The units' commands with production.ini, behind nginx with the example's configuration."""
+
+import configparser
+import re
+import shlex
+import ssl
+from http.cookies import SimpleCookie
+from pathlib import Path
+
+import httpx
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support.fixtures import or_skip
+from tests.support.installation import CHECKOUT, Installation
+from tests.support.processes import free_port
+from tests.support.servers import find_program
+
+
+def edited(file, replacements):
+    text = (CHECKOUT / file).read_text()
+    for before, after in replacements.items():
+        assert before in text
+        text = text.replace(before, str(after))
+    return text
+
+
+def command_of(unit):
+    parser = configparser.ConfigParser()
+    parser.read(CHECKOUT / f"deploy/webhooks-admin-{unit}.service")
+    program, *arguments = shlex.split(parser["Service"]["ExecStart"])
+    return Path(program).name, *arguments
+
+
+def start_nginx(site, folder, authority, port):
+    nginx = or_skip(lambda: find_program("nginx", "nginx-light", Path("/usr/sbin")))
+    certificate = authority.issue_cert("127.0.0.1")
+    certificate.private_key_pem.write_to_path(folder / "key.pem")
+    certificate.cert_chain_pems[0].write_to_path(folder / "fullchain.pem")
+    places = {"/etc/ssl/webhooks-admin": folder, "/var/log/nginx": folder}
+    server = edited("deploy/nginx.conf", {"127.0.0.1:6543": site.listen, "443": f"127.0.0.1:{port}", **places})
+    # It reaches the web process from another address than the test does, so that only it is trusted.
+    shared = "proxy_bind 127.0.0.2;" + "".join(
+        f"{kind}_temp_path {folder}/{kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    )
+    main = (
+        f"daemon off; master_process off; pid {folder}/pid; events {{}} http {{ access_log off; {shared}\n{server} }}"
+    )
+    (folder / "nginx.conf").write_text(main)
+    return site.spawn(nginx, "-e", "stderr", "-c", folder / "nginx.conf")
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory, authority):
+    folder, port = tmp_path_factory.mktemp("site"), free_port()
+    unset = dict.fromkeys(("data_dir", "secret_key", "allow_http", "allowed_networks", "rate_limit_per_minute"))
+    with Installation(folder, config=folder / "production.ini", **unset) as site:
+        changes = {"/var/lib/webhooks-admin": folder, "127.0.0.1:6543": site.listen, "127.0.0.1, ::1": "127.0.0.2"}
+        (folder / "production.ini").write_text(edited("production.ini", changes))
+        nginx = start_nginx(site, folder, authority, port)
+        site.cli("migrate")
+        site.worker, site.web = site.spawn(*command_of("worker")), site.spawn(*command_of("web"))
+        site.login = dict(zip(("name", "password"), site.create_operator(), strict=True))
+        site.web.wait_until(site.web_answers, "the web process answers")
+        nginx.wait_until((folder / "pid").exists, "nginx listens")
+        site.public_url = f"https://127.0.0.1:{port}"
+        yield site
+
+
+@pytest.fixture
+def outside(site, ca_bundle):
+    trust = ssl.create_default_context(cafile=ca_bundle)
+    with httpx.Client(base_url=site.public_url, verify=trust, trust_env=False, timeout=60) as client:
+        yield client
+
+
+def cookie_flags(response):
+    cookies = [one for line in response.headers.get_list("set-cookie") for one in SimpleCookie(line).values()]
+    return {(bool(cookie["secure"]), bool(cookie["httponly"])) for cookie in cookies}
+
+
+def portal_link(client, site, **headers):
+    headers["Authorization"] = f"Bearer {site.api_key}"
+    return client.post("/api/v1/tenants/acme/portal-links", json={}, headers=headers).json()["url"]
+
+
+def test_an_operator_logs_in_through_the_proxy_and_never_leaves_https(site, outside):
+    form = outside.get("/endpoints", follow_redirects=True)
+    assert str(form.url).startswith(f"{site.public_url}/login")
+    token = re.search(r'name="csrf_token" value="(\w+)"', form.text)[1]
+
+    entered = outside.post(form.url, data={**site.login, "csrf_token": token})
+
+    assert cookie_flags(form) == cookie_flags(entered) == {(True, True)}
+    assert entered.next_request.url == f"{site.public_url}/endpoints"
+    page = outside.send(entered.next_request)
+    assert page.status_code == 200
+    assert site.listen not in page.text
+    assert outside.get(re.search(r'href="([^"]+\.css[^"]*)"', page.text)[1]).status_code == 200
+
+
+def test_a_portal_link_leads_through_the_proxy_and_its_token_stays_out_of_the_logs(site, outside):
+    link = portal_link(outside, site)
+    assert link.startswith(f"{site.public_url}/portal/")
+
+    page = outside.get(link, follow_redirects=True)
+
+    assert (page.status_code, cookie_flags(page.history[0])) == (200, {(True, True)})
+    logs = "".join(file.read_text() for file in site.directory.glob("*.log"))
+    assert "/portal/enter" in logs
+    assert httpx.URL(link).params["token"] not in logs
+
+
+def test_forwarded_headers_count_only_when_the_proxy_wrote_them(site, outside):
+    claims = {"X-Forwarded-Host": "elsewhere.test", "X-Forwarded-Proto": "https"}
+    with httpx.Client(base_url=site.url, trust_env=False, verify=False, timeout=60) as direct:
+        assert portal_link(direct, site, **claims).startswith(site.url)
+    assert portal_link(outside, site, **claims).startswith(site.public_url)
+
+
+def test_the_proxy_passes_the_largest_payload(site, outside):
+    message = {"event_type": "large", "payload": "x" * (2**20 - 2)}
+    headers = {"Authorization": f"Bearer {site.api_key}"}
+    assert outside.post("/api/v1/tenants/acme/messages", json=message, headers=headers).status_code == 202
+
+
+def test_the_alert_rules_and_the_manual_name_the_real_metrics(site):
+    def scrape():
+        return list(text_string_to_metric_families(site.api.get(f"{site.url}/metrics").text))
+
+    def samples():
+        return [sample for family in scrape() for sample in family.samples]
+
+    site.worker.wait_until(lambda: ("webhooks_workers", {}, 1) in [one[:3] for one in samples()], "a live worker")
+    rules, manual = ((CHECKOUT / file).read_text() for file in ("deploy/alerts.yml", "docs/operations.md"))
+
+    selectors = re.findall(r'(webhooks_\w+)(?:\{(\w+)[=!~]+"(.*?)"\})?', rules)
+    wanted = {(name, label, value) for name, label, values in selectors for value in values.split("|")}
+    real = {(one.name, *pair) for one in samples() for pair in [("", ""), *one.labels.items()]}
+    assert wanted
+    assert wanted <= real
+    listed = re.findall(r"^\| `(webhooks_\w+?)(?:_total)?` \|", manual, re.MULTILINE)
+    assert sorted(listed) == sorted(family.name for family in scrape())

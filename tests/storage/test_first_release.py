@@ -1,0 +1,50 @@
+"""tests/end_to_end/operations/test_upgrading.py has the same database deliver its backlog."""
+
+from contextlib import closing
+
+import pytest
+from sqlalchemy import func, select
+
+from tests.support import first_release as old
+from tests.support.store import migrated, settings_with
+from webhooks_admin.runtime import open_runtime
+from webhooks_admin.services import operators, portal_links
+from webhooks_admin.storage.models import Base, Redelivery
+
+
+@pytest.fixture
+def upgraded(request, backend, empty_url, tmp_path):
+    queue_url = request.getfixturevalue("redis_server").new_database() if backend == "postgresql" else None
+    settings = settings_with(data_dir=tmp_path, database_url=empty_url, queue_url=queue_url, secret_key=old.SECRET_KEY)
+    rows = old.make_database(settings.database)
+    old.make_queue(settings.queue)
+    with closing(open_runtime(migrated(settings))) as runtime:
+        yield runtime, rows
+
+
+def test_every_row_of_the_first_release_is_kept_and_people_still_get_in(upgraded):
+    runtime, rows = upgraded
+    with runtime.store.read() as tx:
+        for name, written in rows.items():
+            assert tx.execute(select(func.count()).select_from(Base.metadata.tables[name])).scalar() == len(written)
+        for mapper in Base.registry.mappers:
+            tx.session.scalars(select(mapper)).all()
+        name, password = old.OPERATOR
+        assert operators.password_matches(operators.operator_named(tx, name).password_hash, password)
+        assert portal_links.link_for(tx, old.PORTAL_TOKEN).tenant == "acme"
+
+
+def test_every_job_that_the_first_release_queued_still_runs(upgraded, caplog):
+    runtime, _ = upgraded
+    huey, woken = runtime.queue.huey, []
+    runtime.queue.on_tokens = woken.extend
+
+    for task in huey.read_schedule():
+        huey.enqueue(task)
+    while huey.pending_count():
+        huey.execute(huey.dequeue())
+
+    assert woken[:2] == ["0000000000000001", "0000000000000002"]
+    assert not [record for record in caplog.records if record.levelname in ("WARNING", "ERROR")]
+    with runtime.store.read() as tx:
+        assert tx.execute(select(Redelivery.status)).scalar_one() == "finished"

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Annotated, Any
 
+import msgspec
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType, field
 
 from ...rules.statuses import DisabledReason
@@ -15,7 +16,7 @@ from ...storage.store import Transaction
 from .messages import Message, show_message
 from .operations import TENANT, Call, Resource
 from .reading import Input
-from .shapes import EventTypeName, NextCursor, Paging, Payload, given
+from .shapes import EventTypeName, NextCursor, Paging, Payload
 
 resource = Resource("Endpoints", "An endpoint is a URL of one tenant, with its signing key and the events it wants.")
 
@@ -125,7 +126,8 @@ def create_endpoint(call: Call, body: NewEndpoint) -> CreatedEndpoint:
     """Create an endpoint"""
     with call.write() as tx:
         endpoint = endpoints.create_endpoint(tx, call.tenant, **_fields(body))
-        return CreatedEndpoint(**_attributes(endpoint) | endpoints.receivers_key(tx, endpoint))
+        key: dict[str, Any] = endpoints.receivers_key(tx, endpoint)
+        return CreatedEndpoint(**_attributes(endpoint), **key)
 
 
 @resource.operation("GET", TENANT + "/endpoints")
@@ -242,9 +244,10 @@ def _switch(call: Call, switch: Callable[[Transaction, str, str], models.Endpoin
 
 
 def _fields(body: _Options) -> dict[str, Any]:
-    """Null empties a field."""
+    """Null empties a field. `signing` cannot be empty, so there it counts as left out."""
     empty = {"description": "", "event_types": [], "headers": {}}
-    return {name: empty.get(name) if value is None else value for name, value in given(body).items()}
+    sent = {name: empty.get(name) if value is None else value for name, value in msgspec.structs.asdict(body).items()}
+    return {name: value for name, value in sent.items() if value is not UNSET and (value or name != "signing")}
 
 
 def _attributes(endpoint: models.Endpoint) -> dict[str, Any]:

@@ -35,8 +35,6 @@ def read_body(request: Request, decoder: msgspec.json.Decoder[Any], limit: int) 
         raise InvalidJson(
             f"body: is not JSON in UTF-8: {str(error).removeprefix('JSON is malformed: ').lower()}."
         ) from None
-    except UnicodeDecodeError:
-        raise InvalidJson("body: holds text that is not UTF-8.") from None
     except RecursionError:
         raise Invalid(_too_deep(body, decoder.type.__struct_fields__), TOO_DEEP) from None
 

@@ -19,10 +19,15 @@ EventTypeName = Annotated[
     str, Meta(description="What happened.", examples=["invoice.paid"], extra_json_schema=NAME_RULE)
 ]
 Payload = Annotated[Raw, Meta(description="Any JSON value. Its bytes are sent untouched.", examples=[{"id": 42}])]
+_Time = Annotated[str, Meta(extra_json_schema={"format": "date-time"})]
 Since = Annotated[
-    str, Meta(description="Created at or after this time, which is UTC if it has no offset.", examples=["2026-11-07"])
+    _Time,
+    Meta(
+        description="Created at or after this time. A date, or an age such as `24h`, works too.",
+        examples=["2026-11-07T14:30:00Z"],
+    ),
 ]
-Until = Annotated[str, Meta(description="Created before this time.")]
+Until = Annotated[_Time, Meta(description="Created before this time.")]
 NextCursor = Annotated[str | None, Meta(description="The `cursor` of the next page; null on the last.")]
 
 
@@ -34,8 +39,3 @@ class Paging(Input):
 def shown(row: Any, shape: type[Shape]) -> Shape:
     """The attributes of `row` that `shape` names."""
     return msgspec.convert(row, shape, from_attributes=True)
-
-
-def given(body: Input) -> dict[str, Any]:
-    """The fields that the caller sent."""
-    return {name: value for name, value in msgspec.structs.asdict(body).items() if value is not msgspec.UNSET}

@@ -1,0 +1,153 @@
+from base64 import b64encode
+
+from tests.support.engine import reply
+from webhooks_admin.services import audit
+
+OWN_SECRET = "whsec_" + b64encode(b"sixteen bytes at least").decode()
+
+
+def test_secrets_are_shown_at_creation_and_masked_ever_after(api):
+    created = api.add_endpoint(url="http://user:hunter2@127.0.0.1/hook", headers={"X-Token": "hunter2"})
+    assert created.pop("secret").startswith("whsec_")
+    assert created == {
+        "id": created["id"],
+        "tenant": "acme",
+        "url": "http://***@127.0.0.1/hook",
+        "description": "",
+        "event_types": [],
+        "headers": {"X-Token": "***"},
+        "signing": "standard",
+        "key_id": None,
+        "rate_limit_per_minute": None,
+        "enabled": True,
+        "paused": False,
+        "disabled_reason": None,
+        "consecutive_failures": 0,
+        "created_at": created["created_at"],
+    }
+    assert api.get(f"endpoints/{created['id']}") == created
+    assert api.get("endpoints") == {"data": [created], "next_cursor": None}
+
+
+def test_an_ed25519_endpoint_shows_only_its_public_key(api):
+    created = api.add_endpoint(signing="ed25519")
+    assert "secret" not in created
+    assert api.get(f"endpoints/{created['id']}/secret") == {"public_key": created["public_key"]}
+
+
+def test_reading_a_secret_is_logged_under_the_keys_name(api):
+    endpoint_id = api.add_endpoint(secret=OWN_SECRET)["id"]
+    response = api.send("GET", f"endpoints/{endpoint_id}/secret")
+    assert (response.json, response.headers["Cache-Control"]) == ({"secret": OWN_SECRET}, "no-store")
+    with api.store.read() as tx:
+        latest = audit.list_entries(tx, "acme", endpoint_id).items[0]
+    assert (latest.action, latest.channel, latest.actor) == ("secret.revealed", "api", "billing")
+
+
+def test_a_change_keeps_what_it_leaves_out_and_null_empties(api):
+    fields = {"description": "Billing", "event_types": ["a"], "headers": {"a": "b"}, "rate_limit_per_minute": 5}
+    path = f"endpoints/{api.add_endpoint(**fields)['id']}"
+    before = api.get(path)
+    assert api.call("PATCH", path, {"url": "http://127.0.0.1/new"}) == {**before, "url": "http://127.0.0.1/new"}
+    emptied = api.call("PATCH", path, dict.fromkeys([*fields, "signing", "secret", "key_id"]))
+    assert [emptied[name] for name in [*fields, "signing"]] == ["", [], {}, None, "standard"]
+
+
+def test_null_for_every_option_creates_the_same_endpoint_as_leaving_them_out(api):
+    options = ("description", "event_types", "headers", "signing", "secret", "key_id", "rate_limit_per_minute")
+    plain, nulls = api.add_endpoint(), api.add_endpoint(**dict.fromkeys(options))
+    assert nulls == {**plain, **{name: nulls[name] for name in ("id", "created_at", "secret")}}
+
+
+def test_fields_as_people_type_them_give_the_clean_endpoint(api):
+    typed = api.add_endpoint(
+        url=" http://127.0.0.1/hook\n",
+        event_types=[" invoice.* ", "", "invoice.*"],
+        signing="Standard ",
+        secret=f" {OWN_SECRET.rstrip('=')}\n",
+        rate_limit_per_minute="60",
+    )
+    clean = api.add_endpoint(event_types=["invoice.*"], secret=OWN_SECRET, rate_limit_per_minute=60)
+    assert typed == {**clean, "id": typed["id"], "created_at": typed["created_at"]}
+    assert api.get(f"endpoints/%20{typed['id'].upper()}%20/")["id"] == typed["id"]
+
+
+def test_a_bad_field_is_refused_by_name_and_saves_nothing(api):
+    endpoint_id = api.add_endpoint()["id"]
+    before = api.get("endpoints")
+    for name, value in [
+        ("url", "example.com/hook"),
+        ("url", "https://10.0.0.1/"),
+        ("url", None),
+        ("url", "https://example.com/" + "x" * 4096),
+        ("description", "a\x00b"),
+        ("description", "\ud83d"),
+        ("event_types", "invoice.paid"),
+        ("event_types", ["invoice.paid, invoice.sent"]),
+        ("headers", {"Webhook-Id": "1"}),
+        ("headers", {"a": "b\r\nc: d"}),
+        ("headers", {"a": 1}),
+        ("signing", "md5"),
+        ("secret", "hunter2"),
+        ("key_id", "schlüssel"),
+        ("rate_limit_per_minute", -1),
+        ("rate_limit_per_minute", 10**30),
+        ("rate_limit_per_minute", 1.5),
+        ("enabled", False),
+    ]:
+        body = {"url": "http://127.0.0.1/other", name: value}
+        assert api.post("endpoints", body, 422)["field"].startswith(name)
+        assert api.call("PATCH", f"endpoints/{endpoint_id}", body, 422)["field"].startswith(name)
+    assert api.get("endpoints") == before
+
+
+def test_rotation_answers_with_the_new_secret(api):
+    created = api.add_endpoint()
+    path = f"endpoints/{created['id']}"
+    assert api.post(f"{path}/rotate-secret") == api.get(f"{path}/secret") != {"secret": created["secret"]}
+    assert api.post(f"{path}/rotate-secret", {"secret": OWN_SECRET, "grace": 0}) == {"secret": OWN_SECRET}
+    assert [api.post(f"{path}/rotate-secret", {"grace": n}, 422)["field"] for n in (-1, 10**18)] == ["grace"] * 2
+
+
+def test_each_switch_answers_with_the_endpoints_new_state(api):
+    path = f"endpoints/{api.add_endpoint()['id']}"
+    answers = [api.post(f"{path}/{switch}") for switch in ("pause", "resume", "disable", "enable")]
+    assert [(answer["paused"], answer["enabled"], answer["disabled_reason"]) for answer in answers] == [
+        (True, True, None),
+        (False, True, None),
+        (False, False, "manual"),
+        (False, True, None),
+    ]
+
+
+def test_retry_now_sends_what_was_waiting(api, engine):
+    endpoint_id = api.add_endpoint()["id"]
+    engine.publish_many(2)
+    engine.run(reply(500))
+    assert api.post(f"endpoints/{endpoint_id}/retry-now", status=202) == {"queued": 2}
+    engine.run()
+    assert engine.statuses() == {"succeeded": 2}
+
+
+def test_a_deleted_endpoint_is_gone_but_its_history_stays(api):
+    endpoint_id = api.add_endpoint()["id"]
+    api.publish()
+    api.call("DELETE", f"endpoints/{endpoint_id}", status=204)
+    api.get(f"endpoints/{endpoint_id}", 404)
+    assert api.ids("endpoints") == []
+    assert api.ids(f"deliveries?endpoint_id={endpoint_id}", "cancel_reason") == ["endpoint_deleted"]
+
+
+def test_a_test_message_has_the_given_payload_or_else_the_types_example(api):
+    api.add_endpoint()
+    endpoint_id = api.add_endpoint(event_types=["other"])["id"]
+    api.call("PUT", "/event-types/invoice.paid", {"example": {"id": 42}})
+
+    def sent(body):
+        message = api.post(f"endpoints/{endpoint_id}/test", body, 202)
+        assert [delivery["endpoint_id"] for delivery in message["deliveries"]] == [endpoint_id]
+        return api.get(f"messages/{message['id']}/payload")
+
+    assert sent(b"")["type"] == "webhook.test"
+    assert sent({"event_type": "invoice.paid"}) == {"id": 42}
+    assert sent({"event_type": "invoice.paid", "payload": None}) is None

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from sqlalchemy import or_, select
+from sqlalchemy import func, or_, select, tuple_
 
 from ..rules.ids import id_floor
 from ..rules.statuses import CancelReason, Priority, Status
@@ -18,6 +18,7 @@ from .workers import live_workers
 
 # Counting stops here, so that a page is as quick during a large outage as during a small one.
 CAP = 10_000
+MOST_MISSED = 1000
 # A long wait is ended by the sweep, which runs once a minute.
 _LATE = timedelta(minutes=2)
 _MOST_LATE = 200
@@ -102,7 +103,18 @@ def line_of(tx: Transaction, endpoint: Endpoint) -> Line:
     )
 
 
-def count_missed(tx: Transaction, endpoint_id: str, cap: int = 1000) -> int:
+def ahead_of(tx: Transaction, delivery: Delivery) -> int:
+    """How many of its endpoint's deliveries go before this one, if it is due."""
+    if delivery.due_at is None or delivery.due_at > tx.now:
+        return 0
+    own = Delivery.endpoint_id == delivery.endpoint_id
+    before = tuple_(Delivery.due_at, Delivery.id) < (delivery.due_at, delivery.id)
+    more_urgent = Delivery.priority.in_([priority for priority in Priority if priority < delivery.priority])
+    same = count(tx, own, WAITING, Delivery.priority == delivery.priority, before, cap=CAP)
+    return min(same + count(tx, own, more_urgent, Delivery.due_at <= tx.now, cap=CAP), CAP)
+
+
+def count_missed(tx: Transaction, endpoint_id: str, cap: int = MOST_MISSED) -> int:
     """Those that a bulk redelivery could bring back, without tests."""
     lost = or_(Delivery.status == Status.FAILED, Delivery.cancel_reason == CancelReason.ENDPOINT_DISABLED)
     return count(tx, Delivery.endpoint_id == endpoint_id, MISSED, lost, Delivery.priority != Priority.TEST, cap=cap)
@@ -134,6 +146,16 @@ def last_attempts(tx: Transaction, deliveries: list[Delivery]) -> dict[str, Atte
     last = own.order_by(Attempt.series.desc(), Attempt.number.desc()).limit(1).scalar_subquery()
     ids = tx.execute(select(last).where(Delivery.id.in_([delivery.id for delivery in deliveries]))).scalars().all()
     return {found.delivery_id: found for found in tx.session.scalars(select(Attempt).where(Attempt.id.in_(ids)))}
+
+
+def statuses_of(tx: Transaction, messages: list[Message]) -> dict[str, dict[str, int]]:
+    """For each message, how many of its deliveries have each status."""
+    statuses: dict[str, dict[str, int]] = {message.id: {} for message in messages}
+    key = (Delivery.message_id, Delivery.status)
+    query = select(*key, func.count()).where(Delivery.message_id.in_(statuses)).group_by(*key).order_by(*key)
+    for message_id, status, deliveries in tx.execute(query):
+        statuses[message_id][status] = deliveries
+    return statuses
 
 
 def passed_over(tx: Transaction, message: Message, limit: int) -> list[Endpoint]:

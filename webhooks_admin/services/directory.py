@@ -1,4 +1,4 @@
-"""Finds endpoints and tenants by their state or by a piece of text."""
+"""Finds endpoints, tenants and event types by their state or by a piece of text."""
 
 from collections.abc import Iterable
 from enum import StrEnum
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import and_, case, func, not_, or_, select
 
 from ..rules.signing import schemes
-from ..storage.models import Endpoint, Tenant
+from ..storage.models import Endpoint, EventType, Tenant
 from ..storage.sql import Keys
 from ..storage.store import Transaction
 from .backlog import count
@@ -73,6 +73,16 @@ def find_tenants(tx: Transaction, text: str = "", after: str = "", limit: int = 
     query = select(Tenant, *counts).where(Tenant.id > after, Tenant.id.icontains(text, autoescape=True))
     rows = [TenantSummary(*row) for row in tx.session.execute(query.order_by(Tenant.id).limit(limit + 1))]
     return Page(rows[:limit], rows[limit - 1].tenant.id if len(rows) > limit else None)
+
+
+def find_event_types(
+    tx: Transaction, text: str = "", after: str = "", *, described: bool = False, limit: int = PAGE_SIZE
+) -> Page[EventType]:
+    query = select(EventType).where(EventType.name > after, EventType.name.icontains(text, autoescape=True))
+    if described:
+        query = query.where(EventType.description != "")
+    rows = list(tx.session.scalars(query.order_by(EventType.name).limit(limit + 1)))
+    return Page(rows[:limit], rows[limit - 1].name if len(rows) > limit else None)
 
 
 def _in_state(state: State | None) -> Any:

@@ -1,0 +1,101 @@
+// Local times, copy buttons and live regions. Every page works without them.
+"use strict";
+
+const clock = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
+const day = { month: "short", day: "numeric" };
+const formats = Object.fromEntries(
+  Object.entries({
+    "": { ...day, ...clock, second: "2-digit" },
+    year: { year: "numeric", ...day, ...clock, second: "2-digit" },
+    day,
+    hour: clock,
+  }).map(([name, options]) => [name, new Intl.DateTimeFormat("en", options)]),
+);
+
+function enhance(root) {
+  for (const time of root.querySelectorAll("time[data-local]")) {
+    const at = new Date(time.dateTime);
+    const format = time.dataset.local || (at.getFullYear() === new Date().getFullYear() ? "" : "year");
+    time.textContent = formats[format].format(at);
+    time.title = time.dateTime;
+  }
+  for (const zone of root.querySelectorAll("[data-zone]")) zone.textContent = formats.day.resolvedOptions().timeZone;
+  // Browsers offer the clipboard only on https and on localhost.
+  for (const button of root.querySelectorAll("[data-copy]")) button.hidden = !navigator.clipboard;
+}
+
+// Replaces only what differs, so that selections, scrolling and a click in progress survive.
+function morph(old, fresh) {
+  if (old.isEqualNode(fresh)) return;
+  if (old.cloneNode().isEqualNode(fresh.cloneNode())) morphChildren(old, fresh);
+  else old.replaceWith(fresh);
+}
+
+function morphChildren(old, fresh) {
+  const [olds, freshes] = [[...old.childNodes], [...fresh.childNodes]];
+  if (olds.length === freshes.length) olds.forEach((child, index) => morph(child, freshes[index]));
+  else old.replaceChildren(...freshes);
+}
+
+async function refresh(region) {
+  const response = await fetch(location.href, { headers: { "X-Refresh": "1" } });
+  if (response.status >= 500) throw new Error(response.statusText);
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  const fresh = page.getElementById(region.id);
+  if (!fresh) return location.reload(); // which shows that the session or the link has ended
+  enhance(fresh);
+  for (const details of region.querySelectorAll("details[id]")) {
+    page.getElementById(details.id)?.toggleAttribute("open", details.open);
+  }
+  const focused = document.activeElement;
+  morphChildren(region, fresh);
+  if (!focused.isConnected) {
+    const twin = [...region.querySelectorAll(focused.tagName)].find((element) => element.isEqualNode(focused));
+    twin?.focus({ preventScroll: true });
+  }
+  region.dataset.live = fresh.dataset.live;
+}
+
+async function keepLive(region) {
+  while (region.dataset.live) {
+    await new Promise((resolve) => setTimeout(resolve, region.dataset.live * 1000));
+    if (document.hidden) continue;
+    const failed = await refresh(region).then(
+      () => false,
+      () => true,
+    );
+    document.getElementById("offline").hidden = !failed;
+  }
+}
+
+document.addEventListener("click", async ({ target }) => {
+  for (const menu of document.querySelectorAll(".menu[open]")) if (!menu.contains(target)) menu.open = false;
+  const button = target.closest("[data-copy]");
+  if (!button) return;
+  await navigator.clipboard.writeText(button.dataset.copy);
+  button.firstElementChild.className = "bi bi-check-lg";
+  setTimeout(() => (button.firstElementChild.className = "bi bi-copy"), 1500);
+});
+
+document.addEventListener("keydown", (event) => {
+  if (event.key === "Escape") document.querySelector(".menu[open]")?.removeAttribute("open");
+  if (event.key !== "/" || event.target.matches("input, textarea, select")) return;
+  event.preventDefault();
+  document.getElementById("search")?.focus();
+});
+
+// What is started must be what was previewed.
+document.getElementById("selection")?.addEventListener("input", () => {
+  document.querySelector("#form button")?.setAttribute("disabled", "");
+  document.querySelector("[data-stale]")?.removeAttribute("hidden");
+});
+
+// Keeps blank filters out of the address, which people share.
+document.getElementById("filters")?.addEventListener("formdata", ({ formData }) => {
+  for (const [name, value] of [...formData]) if (!value) formData.delete(name);
+});
+
+enhance(document);
+document.querySelectorAll("[data-live]").forEach(keepLive);
+document.querySelector(".side [aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
+document.querySelector("[aria-invalid]")?.focus();

@@ -1,0 +1,72 @@
+"""Every page that a link leads to renders, in the console and in the portal."""
+
+import pytest
+from webtest import TestApp as Browser
+
+from webhooks_admin.services import (
+    api_keys,
+    bulk_redelivery,
+    catalogue,
+    endpoints,
+    operators,
+    portal_links,
+    publishing,
+    switches,
+)
+from webhooks_admin.web import make_app
+
+PASSWORD = "a long password"
+
+
+@pytest.fixture
+def runtime(make_runtime):
+    runtime = make_runtime()
+    hashed = operators.hash_password(PASSWORD)
+    with runtime.store.write() as tx:
+        operators.create_operator(tx, "admin", hashed)
+        operators.create_operator(tx, "viewer", hashed, read_only=True)
+        api_keys.create_key(tx, "billing")
+        catalogue.save_event_type(tx, "invoice.paid", "An invoice was paid.", b'{"id": 1}', b'{"type": "object"}')
+        made = [endpoints.create_endpoint(tx, "acme", url=f"http://127.0.0.1:9/{n}") for n in range(3)]
+        switches.disable(tx, None, made[0].id)
+        switches.pause(tx, None, made[1].id)
+    with runtime.store.write() as tx:
+        publishing.publish(tx, publishing.NewMessage("acme", "invoice.paid", b'{"id": 1152921506151679042}', "first"))
+        bulk_redelivery.start(tx, None, made[2].id, bulk_redelivery.Selection(tx.now))
+    return runtime
+
+
+def routes_reached(browser, start):
+    routes = browser.app.routes_mapper
+    reached, seen, ahead = set(), {start}, [start]
+    while ahead:
+        page = browser.get(ahead.pop(), status=(200, 303))
+        reached.add(routes(page.request)["route"].name)
+        if page.content_type == "text/html":
+            links = {link["href"] for link in page.html.select("a[href^='/']:not([href^='/api'])")} - seen
+            seen |= links
+            ahead += links
+    return reached
+
+
+def test_every_link_in_the_console_leads_to_a_page(runtime):
+    browser = Browser(make_app(runtime))
+    form = browser.get("/").follow().forms["form"]
+    form["name"], form["password"] = "admin", PASSWORD
+    form.submit(status=303)
+
+    reached = routes_reached(browser, "/")
+
+    pages = ("endpoint", "endpoint_redeliver", "delivery", "message", "redelivery", "event_type_edit", "attempts_csv")
+    assert {f"console.{name}" for name in pages} <= reached
+
+
+def test_no_link_in_the_portal_leads_out_of_it(runtime):
+    with runtime.store.write() as tx:
+        _, token = portal_links.create_link(tx, "acme")
+    browser = Browser(make_app(runtime))
+
+    reached = routes_reached(browser, browser.get("/portal/enter", {"token": token}).location)
+
+    assert {"portal.endpoint", "portal.delivery", "portal.message", "portal.redelivery"} <= reached
+    assert all(name.startswith("portal.") for name in reached)

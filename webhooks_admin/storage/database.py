@@ -202,7 +202,9 @@ class Postgres(Database):
         # 25006 is a standby that is read-only after a failover, 42501 a role that lacks a privilege, and XX the
         # server's own trouble, such as a bad file.
         state = getattr(error.orig, "sqlstate", None) or ""
-        return state.startswith(("25006", "42501", "XX")) or isinstance(error, exc.OperationalError | exc.InterfaceError)
+        return state.startswith(("25006", "42501", "XX")) or isinstance(
+            error, exc.OperationalError | exc.InterfaceError
+        )
 
 
 def _answers(connection: Any) -> bool:

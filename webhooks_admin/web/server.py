@@ -25,7 +25,7 @@ _QUERY = re.compile(r"\?\S+")
 
 
 def process_count(server_section: Mapping[str, str]) -> int:
-    if not (written := server_section.get("workers", "").strip()):
+    if not (written := server_section.get("workers", "").strip("\"' ")):
         return min(os.cpu_count() or 1, _MOST_PROCESSES_BY_DEFAULT)
     try:
         return whole(1, 1024)(written, "workers")

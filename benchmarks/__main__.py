@@ -60,7 +60,7 @@ def main(names: tuple[str, ...], repeat: int | None, backends: tuple[Backend, ..
                 else:
                     findings.add(found, backend)
 
-    sizes = "Quick sizes, whose figures mean nothing" if quick else f"Medians of {rounds} rounds"
+    sizes = "Quick sizes, whose figures mean nothing" if quick else f"Rounds: {rounds}"
     heading = f"{sizes}. {report.machine()}. The run took {(time.monotonic() - start) / 60:.1f} minutes."
     print(heading, report.comparisons_table(findings.comparisons), report.costs_table(findings.costs), sep="\n\n")
     if failed:

@@ -21,6 +21,7 @@ class Cost:
     server_cpu_seconds: float = 0  # PostgreSQL and Redis
     peak_bytes: int = 0
     connections: int = 0  # opened to the receiver
+    stored_bytes: int = 0  # by which the database grew
 
     @property
     def rate(self) -> float:
@@ -37,6 +38,10 @@ class Cost:
     @property
     def per_cpu_second(self) -> float:
         return self.count / self.cpu_seconds
+
+    @property
+    def stored_kb(self) -> float:
+        return self.stored_bytes / 1024 / self.count
 
     @property
     def peak_mb(self) -> float:

@@ -10,13 +10,13 @@ from typing import Any
 
 import httpx
 import uvloop
-from sqlalchemy import func, select
+from sqlalchemy import func, select, text
 
 from tests.support.installation import Installation
 from tests.support.processes import Process
 from tests.support.waiting import wait_for
 from webhooks_admin.rules.jobs import Job
-from webhooks_admin.services import api_keys, endpoints, publishing
+from webhooks_admin.services import api_keys, endpoints, operators, publishing, sessions
 from webhooks_admin.services.workers import live_workers
 from webhooks_admin.settings import load_settings
 from webhooks_admin.storage.database import open_database
@@ -24,6 +24,7 @@ from webhooks_admin.storage.models import Attempt, Delivery
 from webhooks_admin.storage.schema import migrate
 from webhooks_admin.storage.store import Store
 from webhooks_admin.tasks import Queue
+from webhooks_admin.web.console.visit import SESSION_COOKIE
 
 from . import client
 from .errors import InvalidRun
@@ -155,6 +156,13 @@ class Site:
         options: dict[str, Any] = {"event_hooks": {"response": [check]}, "trust_env": False, "timeout": 60}
         return self._clients.enter_context(httpx.Client(base_url=self.installation.url, **options))
 
+    def log_in(self) -> None:
+        """Give `http` an operator's session."""
+        password_hash = operators.hash_password("a password that is never typed")
+        with self.store.write() as tx:
+            token = sessions.start(tx, operators.create_operator(tx, "operator", password_hash))
+        self.http.cookies.set(SESSION_COOKIE, token)
+
     def publish_request(self, number: int, tenants: int = ENDPOINTS) -> bytes:
         url = self.installation.url + messages_path(number % tenants)
         return client.request("POST", url, message_body(number), self.authorization)
@@ -162,6 +170,14 @@ class Site:
     def count(self, model: type[Delivery | Attempt], *conditions: Any) -> int:
         with self.store.read() as tx:
             return int(tx.execute(select(func.count()).select_from(model).where(*conditions)).scalar_one())
+
+    def stored_bytes(self) -> int:
+        size = {
+            "postgresql": "SELECT pg_database_size(current_database())",
+            "sqlite": "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size",
+        }
+        with self.store.read() as tx:
+            return int(tx.execute(text(size[self.lab.backend])).scalar_one())
 
     def succeeded(self) -> int:
         return self.count(Delivery, Delivery.status == "succeeded")
@@ -192,6 +208,8 @@ def message_body(number: int, **fields: str) -> bytes:
 def drain_backlog(lab: Lab, count: int, urls: Sequence[str], workers: int = 1) -> Cost:
     """A new installation drains `count` separate messages, dealt out to an endpoint for each URL."""
     with open_site(lab, urls) as site:
+        empty = site.stored_bytes()
         site.publish(range(count), len(urls))
         site.start_workers(workers)
-        return site.drain(dealt(range(count), len(urls)))
+        cost = site.drain(dealt(range(count), len(urls)))
+        return replace(cost, stored_bytes=site.stored_bytes() - empty)

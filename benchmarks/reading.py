@@ -36,6 +36,35 @@ API_LISTS = (
     f"{_T}/deliveries?until={{midway}}",
     f"{_T}/deliveries/{{delivery}}/attempts",
 )
+CONSOLE_PAGES = (
+    "/",
+    "/?span=7d",
+    "/tenants",
+    "/endpoints",
+    "/endpoints/{endpoint}",
+    "/endpoints/{endpoint}?span=7d",
+    "/endpoints/{endpoint}/redeliver",
+    "/messages",
+    "/messages?event_type=never.sent",
+    "/messages/{message}",
+    "/deliveries",
+    "/deliveries?tenant={tenant}",
+    "/deliveries?status=failed",
+    "/deliveries?endpoint_id={endpoint}&status=failed",
+    "/deliveries?error_code=timeout",
+    "/deliveries?status_code=418",
+    "/deliveries?tenant={tenant}&status_code=204",
+    "/deliveries?until={midway}",
+    "/deliveries/{delivery}",
+    "/attempts",
+    "/attempts?outcome=failed",
+    "/attempts?status_code=503",
+    "/attempts?event_type=never.sent",
+    "/redeliveries",
+    "/audit",
+    "/search?q=127.0.0.1",
+    "/search?q=an-unused-key",
+)
 
 
 def pages(paths: Iterable[str], *sites: Site) -> dict[str, Read]:

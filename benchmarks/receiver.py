@@ -6,6 +6,7 @@ It listens on a port per endpoint, so that endpoints share no connection, as tho
 import asyncio
 import contextlib
 import multiprocessing
+import signal
 import ssl
 import time
 from collections.abc import Collection
@@ -139,6 +140,7 @@ class _Handler(asyncio.Protocol):
 
 
 def _run(pipe: Connection, certificate: Path) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then stops it
     uvloop.run(_serve(pipe, certificate))
 
 

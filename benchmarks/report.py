@@ -20,6 +20,7 @@ _COST_COLUMNS = {
     "server_cpu_ms": "PostgreSQL + Redis CPU each, ms",
     "peak_mb": "Peak memory, MB",
     "connections": "Connections",
+    "stored_kb": "Database growth each, KB",
 }
 _UNITS = {
     "rate": "a second",

@@ -5,7 +5,7 @@ from functools import partial
 from ..lab import Lab, say
 from ..meter import Cost
 from ..product import Site, open_site
-from ..reading import API_LISTS, compare_reads, late_sweep, pages
+from ..reading import API_LISTS, CONSOLE_PAGES, compare_reads, late_sweep, pages
 from ..report import FLAT, Findings, compare
 from ..seeding import seed_history
 from ..workload import dealt
@@ -21,8 +21,10 @@ def run(lab: Lab) -> Findings:
             say(f"  seeding {size:,} deliveries")
             seed_history(site, size, FAILING)
             site.installation.start_web()
+            site.log_in()
         reads = [
             compare_reads(f"API lists with {many}", pages(API_LISTS, small, large), small, large, few),
+            compare_reads(f"Console pages with {many}", pages(CONSOLE_PAGES, small, large), small, large, few),
         ]
         costs = lab.interleave({few: partial(_drain, small), many: partial(_drain, large)})
         reads.append(compare_reads(f"The sweep with {many}", {"sweep": late_sweep}, small, large, few))

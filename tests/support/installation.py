@@ -122,7 +122,7 @@ class Installation:
         self.cli("operator", "create", name, "--password-stdin", stdin=f"{password}\n")
         return name, password
 
-    def log_tails(self, lines: int = 40, processes: int = 8) -> str:
+    def log_tails(self, lines: int = 25, processes: int = 6) -> str:
         return "\n".join(
             f"--- {process.log_path}\n" + "\n".join(process.log.splitlines()[-lines:])
             for process in self.processes[-processes:]

@@ -11,6 +11,7 @@ from tests.end_to_end.faults.rig import ENDPOINTS_PER_MESSAGE
 
 LONG_RUN_FAULTS = 100
 LONG_RUN_DELIVERIES = 100_000
+MESSAGES_PER_FAULT = LONG_RUN_DELIVERIES // LONG_RUN_FAULTS // ENDPOINTS_PER_MESSAGE
 
 
 def test_every_accepted_message_arrives_through_one_fault_of_each_kind(make_rig, backend):
@@ -28,7 +29,7 @@ def test_every_accepted_message_arrives_through_one_fault_of_each_kind(make_rig,
 @pytest.mark.parametrize("backend", ["sqlite", "postgresql", "postgresql-queue"])
 def test_every_accepted_message_arrives_through_a_long_run_of_faults(make_rig, backend):
     seed, began = int(os.environ.get("CHAOS_SEED", "1")), time.monotonic()
-    rig = make_rig(backend, seed=seed, batch=20)
+    rig = make_rig(backend, seed=seed, batch=25)
     faults = list(faults_for(rig).items())
     with rig.producers:
         while (
@@ -37,6 +38,7 @@ def test_every_accepted_message_arrives_through_a_long_run_of_faults(make_rig, b
         ):
             rig.dice.shuffle(faults)
             for name, fault in faults:
+                rig.producers.batches_until = (rig.inflicted.total() + 1) * MESSAGES_PER_FAULT
                 rig.inflict(name, fault)
             print(f"\n{rig.inflicted.total()} faults, {len(rig.producers.accepted):,} messages accepted", end="")
 

@@ -3,7 +3,9 @@
 import hashlib
 import itertools
 import json
+import math
 import threading
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -71,6 +73,7 @@ class Producers:
         self.accepted: dict[str, Published] = {}  # By message id.
         self.answers = Counter()  # By status code; None for a call that got no answer.
         self.surprises: list[str] = []
+        self.batches_until = math.inf  # With so many messages accepted, only the single ones go on.
         self._api = api
         self._sizes = (1, batch)
         self._numbers = itertools.count()
@@ -89,10 +92,16 @@ class Producers:
             run.result()
 
     def _run(self, size: int) -> None:
-        while not self._stop.wait(0.1):
+        pause = 0.1
+        while not self._stop.wait(pause):
+            if size > 1 and len(self.accepted) >= self.batches_until:
+                continue
             messages = [Published(self.event_type, next(self._numbers)) for _ in range(size)]
+            began = time.monotonic()
             while not self._publish(messages) and not self._stop.wait(0.1):
                 pass
+            # Less on a slow machine, where the load would otherwise starve the faults.
+            pause = min(max(0.1, 3 * (time.monotonic() - began)), 0.5)
 
     def _publish(self, messages: list[Published]) -> bool:
         try:

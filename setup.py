@@ -42,7 +42,6 @@ setup(
         "prometheus-client>=0.27,<1",
         "psycopg[binary]>=3.3,<4",
         "pyramid>=2.1,<3",
-        "pyramid-jinja2>=2.11,<3",
         "redis>=8.2,<9",
         "rich>=15,<17",
         # Pyramid and deform import pkg_resources, which later releases drop.

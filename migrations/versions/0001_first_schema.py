@@ -203,7 +203,10 @@ def upgrade() -> None:
     partial_index("ix_deliveries_missed", "deliveries", ["endpoint_id", "id"], "status IN ('failed', 'cancelled')")
     partial_index("ix_deliveries_status", "deliveries", ["status", "id"], "status <> 'succeeded'")
     op.create_index("ix_deliveries_tenant", "deliveries", ["tenant", "id"])
-    partial_index("ix_deliveries_token", "deliveries", ["token", "endpoint_id", "due_at"], "due_at IS NOT NULL")
+    partial_index("ix_deliveries_token", "deliveries", ["token"], "token IS NOT NULL AND claim_expires_at IS NULL")
+    partial_index(
+        "ix_deliveries_jobless", "deliveries", ["endpoint_id", "due_at"], "token IS NULL AND coalesce(due_at, -1) >= 0"
+    )
     op.create_table(
         "endpoints",
         sa.Column("id", KEY, nullable=False),

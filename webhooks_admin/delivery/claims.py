@@ -7,14 +7,14 @@ from datetime import datetime, timedelta
 from operator import itemgetter
 from typing import Any
 
-from sqlalchemy import bindparam, func, literal, select, update
+from sqlalchemy import bindparam, func, select, update
 
 from ..rules.ids import new_token
 from ..rules.statuses import Status
 from ..rules.throttle import Throttle
 from ..rules.times import to_micros
-from ..services.waiting import WAITING, LineHeads, cancel_waiting
-from ..storage.models import Delivery, Endpoint, Message
+from ..services.waiting import LineHeads, cancel_waiting
+from ..storage.models import STILL_WAITING, Delivery, Endpoint, Message
 from ..storage.sql import Keys, Rows
 from ..storage.store import Transaction
 from .capacity import Capacity
@@ -64,7 +64,7 @@ class Woken:
 _KEYS = Keys("keys")
 _HOLDERS = (
     select(Delivery.token, Delivery.endpoint_id, func.min(Delivery.due_at), func.max(Delivery.due_at))
-    .where(_KEYS.hold(Delivery.token), WAITING)
+    .where(_KEYS.hold(Delivery.token), Delivery.token.is_not(None), Delivery.claim_expires_at.is_(None))
     .group_by(Delivery.token, Delivery.endpoint_id)
 )
 _CANDIDATES = LineHeads(Delivery.payload_size)
@@ -79,9 +79,7 @@ CLAIM_COLUMNS = (
 )
 _CLAIM = (
     update(Delivery)
-    .where(
-        _KEYS.hold(Delivery.id), Delivery.status.in_([literal(Status.PENDING.value), literal(Status.RETRYING.value)])
-    )
+    .where(_KEYS.hold(Delivery.id), STILL_WAITING)
     .values(status=Status.SENDING, due_at=None, copies=0, token=bindparam("claim"), claim_expires_at=bindparam("until"))
     .returning(*CLAIM_COLUMNS)
 )

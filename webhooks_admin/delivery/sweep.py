@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from datetime import timedelta
 from math import ceil
 
-from sqlalchemy import bindparam, select, update
+from sqlalchemy import select, update
 
 from ..rules.jobs import ContinueRedelivery, Deliver
 from ..rules.retry import patience
 from ..rules.statuses import RedeliveryStatus
-from ..services.waiting import WAITING, LineHeads, stamp
-from ..storage.models import Delivery, Endpoint, Redelivery
-from ..storage.sql import Keys
+from ..services.waiting import LineHeads, stamp
+from ..storage.models import STILL_WAITING, Delivery, Endpoint, Redelivery
+from ..storage.sql import Keys, one_of
 from ..storage.store import Store, Transaction
 from .claims import CLAIM_COLUMNS, Claim
 from .locks import lock_endpoints
@@ -25,13 +25,16 @@ _PAGE = 500
 _IDS = Keys("ids")
 _OLDEST = LineHeads(Delivery.due_at)
 _HEADS = LineHeads(Delivery.due_at, Delivery.token, Delivery.copies, Delivery.dispatched_at)
-_ONE_WITHOUT_JOB = select(
+_FIRST_WITHOUT_JOB = (
     select(Delivery.id)
-    .where(Delivery.token.is_(None), Delivery.endpoint_id == _IDS["key"], Delivery.due_at <= bindparam("now"))
+    .where(Delivery.token.is_(None), STILL_WAITING, Delivery.endpoint_id == _IDS["key"])
+    .order_by(Delivery.due_at)
     .limit(1)
     .correlate(_IDS.table)
-    .scalar_subquery()
-).select_from(_IDS.table)
+)
+_WITHOUT_JOB = select(Delivery.id, Delivery.due_at).where(
+    one_of(Delivery.id, select(_FIRST_WITHOUT_JOB.scalar_subquery()).select_from(_IDS.table))
+)
 
 
 @dataclass
@@ -115,12 +118,12 @@ def _dispatch(tx: Transaction, endpoint_ids: Sequence[str], copied: set[str], sw
         if head.token and tx.now - expected > patience(tx.settings.requeue_after, head.copies):
             late[head.id] = head.token
     if late:
-        again = update(Delivery).where(_IDS.hold(Delivery.id), WAITING)
+        again = update(Delivery).where(_IDS.hold(Delivery.id), STILL_WAITING)
         tx.execute(again.values(copies=Delivery.copies + 1, dispatched_at=tx.now), _IDS.of(late))
     tokens = sorted(set(late.values()) - copied)
     copied.update(tokens)
 
-    if jobless := list(filter(None, tx.execute(_ONE_WITHOUT_JOB, {**_IDS.of(unparked), "now": tx.now}).scalars())):
+    if jobless := [row.id for row in tx.execute(_WITHOUT_JOB, _IDS.of(unparked)) if row.due_at <= tx.now]:
         tokens.append(stamp(tx, jobless))
         swept.dispatched += len(jobless)
     return tokens

@@ -9,7 +9,7 @@ from ..errors import Conflict
 from ..rules.ids import new_token
 from ..rules.jobs import Deliver
 from ..rules.statuses import FINAL, CancelReason, Priority, Status
-from ..storage.models import Delivery, Endpoint, Message
+from ..storage.models import STILL_WAITING, Delivery, Endpoint, Message
 from ..storage.sql import Keys
 from ..storage.store import Transaction
 from . import audit, waiting
@@ -62,7 +62,7 @@ def cancel(tx: Transaction, tenant: str | None, delivery_id: str) -> Delivery:
         raise Conflict(
             "delivery_in_progress", f"The delivery {delivery.id} is being sent; try again when the attempt has ended."
         )
-    waits = update(Delivery).where(Delivery.id == delivery.id, waiting.WAITING)
+    waits = update(Delivery).where(Delivery.id == delivery.id, STILL_WAITING)
     if tx.execute(waits.values(waiting.cancelled(CancelReason.MANUAL))).rowcount:
         audit.record(tx, "delivery.cancelled", delivery.id, endpoint=endpoint)
     return find(tx, Delivery, tenant, delivery.id)

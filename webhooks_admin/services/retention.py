@@ -8,9 +8,10 @@ from typing import Any
 from sqlalchemy import delete, exists, select, tuple_, update
 
 from ..rules.ids import id_floor
-from ..rules.statuses import UNFINISHED, RedeliveryStatus
+from ..rules.statuses import RedeliveryStatus
 from ..rules.times import EPOCH
 from ..storage.models import (
+    STILL_UNFINISHED,
     Attempt,
     AuditEntry,
     Delivery,
@@ -53,7 +54,7 @@ def _old_messages(
             # Locked first and checked after: a redelivery holds the same lock while it makes a delivery pending.
             batch = old.where(Message.id > cursor).order_by(Message.id).limit(BATCH).with_for_update(skip_locked=True)
             ids = _within_budget(tx, list(tx.execute(batch).scalars()))
-            unfinished = exists().where(Delivery.message_id == Message.id, Delivery.status.in_(UNFINISHED))
+            unfinished = exists().where(Delivery.message_id == Message.id, STILL_UNFINISHED)
             finished = select(Message.id).where(_IDS.hold(Message.id), ~unfinished)
             if removable := list(tx.execute(finished, _IDS.of(ids)).scalars()):
                 remove(tx, removable)

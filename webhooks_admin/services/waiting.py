@@ -12,7 +12,7 @@ from sqlalchemy import Row, bindparam, select, update
 from ..rules.ids import new_token
 from ..rules.jobs import Deliver
 from ..rules.statuses import CancelReason, Priority, Status
-from ..storage.models import Delivery
+from ..storage.models import STILL_WAITING, Delivery
 from ..storage.sql import Keys, Rows, one_of
 from ..storage.store import Transaction
 
@@ -66,7 +66,7 @@ def cancel_waiting(tx: Transaction, endpoint_id: str, reason: CancelReason) -> N
 def stamp(tx: Transaction, delivery_ids: Collection[str]) -> str:
     """Give waiting deliveries a fresh token, which supersedes any job they had."""
     token = new_token()
-    statement = update(Delivery).where(_IDS.hold(Delivery.id), WAITING)
+    statement = update(Delivery).where(_IDS.hold(Delivery.id), STILL_WAITING)
     tx.execute(statement.values(token=token, copies=0, dispatched_at=tx.now), _IDS.of(delivery_ids))
     return token
 

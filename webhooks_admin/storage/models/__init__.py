@@ -1,6 +1,6 @@
 from .access import ApiKey, AuditEntry, LoginFailure, Operator, OperatorSession, PortalLink
 from .base import Base
-from .deliveries import MISSED, NOT_SUCCEEDED, Attempt, Delivery, Message, Redelivery
+from .deliveries import MISSED, NOT_SUCCEEDED, STILL_UNFINISHED, STILL_WAITING, Attempt, Delivery, Message, Redelivery
 from .endpoints import Endpoint, EventType, Tenant
 from .operations import DURATION_BUCKETS_MS, EVERY_ENDPOINT, Installation, Rollup, Worker
 
@@ -9,6 +9,8 @@ __all__ = [
     "EVERY_ENDPOINT",
     "MISSED",
     "NOT_SUCCEEDED",
+    "STILL_UNFINISHED",
+    "STILL_WAITING",
     "ApiKey",
     "Attempt",
     "AuditEntry",

@@ -14,6 +14,10 @@ from .base import Base, Count, Key, partial_index
 # A query gets a partial index only if it holds that index's condition as written, not as bound values.
 MISSED = text("deliveries.status IN ('failed', 'cancelled')")
 NOT_SUCCEEDED = text("deliveries.status <> 'succeeded'")
+# The reverse holds too. After a calm spell PostgreSQL believes these indexes empty, and reads a whole backlog through
+# any that a query's conditions allow. So rows that are found by a key are checked in words that allow none.
+STILL_WAITING = text("coalesce(deliveries.due_at, -1) >= 0")
+STILL_UNFINISHED = text("coalesce(deliveries.due_at, deliveries.claim_expires_at, -1) >= 0")
 
 
 class Message(Base):
@@ -67,7 +71,10 @@ class Delivery(Base):
         CheckConstraint("(claim_expires_at IS NOT NULL) = (status = 'sending')", name="claimed_while_sending"),
         CheckConstraint("(cancel_reason IS NOT NULL) = (status = 'cancelled')", name="reason_while_cancelled"),
         partial_index("ix_deliveries_due", "endpoint_id", "priority", "due_at", "id", where="due_at IS NOT NULL"),
-        partial_index("ix_deliveries_token", "token", "endpoint_id", "due_at", where="due_at IS NOT NULL"),
+        partial_index("ix_deliveries_token", "token", where="token IS NOT NULL AND claim_expires_at IS NULL"),
+        partial_index(
+            "ix_deliveries_jobless", "endpoint_id", "due_at", where="token IS NULL AND coalesce(due_at, -1) >= 0"
+        ),
         partial_index("ix_deliveries_claimed", "claim_expires_at", where="claim_expires_at IS NOT NULL"),
         partial_index("ix_deliveries_missed", "endpoint_id", "id", where="status IN ('failed', 'cancelled')"),
         partial_index("ix_deliveries_status", "status", "id", where="status <> 'succeeded'"),

@@ -1,0 +1,41 @@
+import pytest
+from sqlalchemy import text
+
+from tests.support.engine import OK
+from webhooks_admin.delivery.capacity import Capacity
+from webhooks_admin.delivery.claims import claim, wake
+from webhooks_admin.delivery.recording import record
+from webhooks_admin.delivery.results import Result
+from webhooks_admin.services import endpoints, publishing, switches
+
+BACKLOG = 3000
+ROWS_READ = text(
+    "SELECT sum(pg_stat_get_xact_tuples_returned(oid))::int FROM pg_class WHERE relname LIKE '%deliveries%'"
+)
+
+
+def publish(store, count):
+    with store.write() as tx:
+        for _ in range(max(1, count // 1000)):
+            publishing.publish_batch(tx, [publishing.NewMessage("acme", "a", b"1")] * min(count, 1000))
+
+
+@pytest.mark.parametrize("backend", ["postgresql"])
+@pytest.mark.parametrize("history", [0, BACKLOG])
+def test_a_backlog_that_the_statistics_know_nothing_of_is_not_read_whole(store, history):
+    with store.write() as tx:
+        endpoint = endpoints.create_endpoint(tx, "acme", url="http://127.0.0.1:1/")
+        switches.disable(tx, None, endpoint.id)
+    publish(store, history)
+    with store.write() as tx:
+        switches.enable(tx, None, endpoint.id)
+        tx.execute(text("ANALYZE"))
+    publish(store, BACKLOG)
+    publish(store, 1)
+
+    with store.write() as tx:
+        before = tx.execute(ROWS_READ).scalar_one()
+        woken = wake(tx, store.jobs[-1].tokens)
+        claims = claim(tx, woken.endpoint_ids, Capacity(per_endpoint=32, requests=4096)).claims
+        assert len(record(tx, [Result(each, OK, tx.now, 1) for each in claims])) == 32
+        assert 32 < tx.execute(ROWS_READ).scalar_one() - before < BACKLOG / 5

@@ -43,7 +43,7 @@ def scan(
     tx: Transaction, model: type[Listed], filters: Filters, cursor: str | None = None, limit: int = PAGE_SIZE
 ) -> Scan[Listed]:
     """Newest first. For attempts, the `status` filter tells those that succeeded from those that did not."""
-    wanted = {
+    wanted: dict[str, Any] = {
         name: clean_id(value) if name.endswith("_id") else value
         for name, value in vars(filters).items()
         if value is not None and hasattr(model, name)

@@ -13,6 +13,7 @@ from ..storage.models import MISSED, Attempt, Delivery, Endpoint, Message, Redel
 from ..storage.store import Transaction
 from .backlog import backlog, count, due_since
 from .directory import endpoints_by_id
+from .publishing import TEST_EVENT_TYPE
 from .waiting import WAITING
 from .workers import live_workers
 
@@ -36,7 +37,7 @@ class Pulse:
     backlog: int
     oldest_due: datetime | None
     late: list[Late]  # the longest wait first
-    ever_published: bool
+    ever_published: bool  # tests apart
 
     @property
     def behind(self) -> bool:
@@ -85,7 +86,8 @@ def pulse(tx: Transaction) -> Pulse:
         late=[
             Late(endpoints[key], due[key], is_throttled(throttle_of(tx, endpoints[key]), tx.now)) for key in late_ids
         ],
-        ever_published=tx.execute(select(Message.id).limit(1)).first() is not None,
+        ever_published=tx.execute(select(Message.id).where(Message.event_type != TEST_EVENT_TYPE).limit(1)).first()
+        is not None,
     )
 
 

@@ -1,10 +1,11 @@
 """The list of endpoints, an endpoint's page, and its tests."""
 
+import msgspec
 from pyramid.response import Response
 
 from ...errors import NotFound
 from ...rules.names import clean_name
-from ...services import audit, browsing, bulk_redelivery, diagnosis, directory, figures, publishing
+from ...services import audit, browsing, bulk_redelivery, catalogue, diagnosis, directory, figures, publishing
 from ...services.history import Filters
 from ...services.lookup import find, find_endpoint
 from ...storage.models import Delivery, Endpoint
@@ -38,7 +39,9 @@ def list_endpoints(visit: Visit) -> Response:
             tallies = figures.day_tallies(tx, [endpoint.id for endpoint in page.items])
         return visit.render("endpoints", form=form, tenant=tenant, page=page, tallies=tallies)
 
-    return form.take(visit.request.GET, show) or visit.render("endpoints", 422, form=form, tenant=None, page=None)
+    return form.take(visit, visit.request.GET, show) or visit.render(
+        "endpoints", 422, form=form, tenant=None, page=None
+    )
 
 
 @pages.show("endpoint", "/endpoints/{id}", portal=True)
@@ -71,7 +74,10 @@ def send_test(visit: Visit) -> Response:
     def send(values: Values) -> Response:
         payload = values["payload"].encode() or None
         with visit.write() as tx:
-            message = publishing.send_test(tx, visit.tenant, endpoint.id, values["event_type"], payload)
+            name = clean_name(values["event_type"] or publishing.TEST_EVENT_TYPE, "event_type")
+            if payload is None and not event_types.visible(visit, tx, name) and catalogue.example_of(tx, name):
+                payload = msgspec.json.encode({"type": name})  # in place of an example that is not for customers
+            message = publishing.send_test(tx, visit.tenant, endpoint.id, name, payload)
         return visit.redirect(visit.url("endpoint", endpoint.id, test=message.deliveries[0].id))
 
     lead = f"One signed request goes to {endpoint.url}, even while the endpoint is disabled. It is not retried."

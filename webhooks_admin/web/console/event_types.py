@@ -26,7 +26,7 @@ def list_event_types(visit: Visit) -> Response:
 @pages.show("event_type", "/event-types/show", portal=True)
 def show(visit: Visit) -> Response:
     with visit.read() as tx:
-        event_type = _visible(visit, tx, visit.query("name"))
+        event_type = visible(visit, tx, visit.query("name"))
     if event_type is None:
         raise NotFound(f"There is no event type {quoted(visit.query('name'))}.")
     return visit.render("event_type", event_type=event_type)
@@ -41,13 +41,13 @@ def edit(visit: Visit) -> Response:
         lines("description", "Description", "Customers see a type in their portal once it has a description."),
         lines("example", "Example", "JSON. Test messages of this type send it.", rows="8", spellcheck="false"),
         lines("schema", "JSON Schema", "Publishing refuses a payload that breaks it.", rows="10", spellcheck="false"),
-        values=known and _typed(known),
+        values=_typed(known) if known else None,
     )
 
     def save(values: Values) -> Response:
         documents = values["example"].encode(), values["schema"].encode()
         with visit.write() as tx:
-            if not known and _visible(visit, tx, values["name"]):
+            if not known and visible(visit, tx, values["name"]):
                 raise Invalid("name", f"{quoted(values['name'])} is in the catalogue already; edit it there.")
             name = known.name if known else values["name"]
             saved = catalogue.save_event_type(tx, name, values["description"], *documents)
@@ -74,7 +74,7 @@ def offered(visit: Visit, tx: Transaction) -> list[EventType]:
     return directory.find_event_types(tx, described=visit.portal, limit=MOST_OFFERED).items
 
 
-def _visible(visit: Visit, tx: Transaction, name: str) -> EventType | None:
+def visible(visit: Visit, tx: Transaction, name: str) -> EventType | None:
     try:
         event_type = catalogue.find_event_type(tx, name)
     except NotFound:

@@ -25,7 +25,7 @@ _HEADERS = {
 _NOT_OURS = {"api", "metrics", "healthz", "readyz"}
 # The services' own sentences point to the command line and to settings, which a customer does not have.
 _CONFLICTS = {
-    "endpoint_not_accepting": "The endpoint is disabled or deleted, or there is none. Enable it first, then try again.",
+    "endpoint_not_accepting": "No enabled endpoint can take this. A disabled one has to be enabled first.",
     "delivery_in_progress": "The delivery is still under way. Try again when its attempt has ended.",
     "payload_pruned": "The payload is too old and has been removed. The event has to be published again.",
     "signing": "The endpoint's signing scheme is not available. Edit the endpoint and choose another.",
@@ -67,6 +67,11 @@ def wrong_method(visit: Visit, allowed: Sequence[str]) -> Response:
 def stale_form(visit: Visit) -> Response:
     advice = "Nothing was changed. Go back, reload the page and try again. Cookies must be allowed."
     return _page(visit, 403, "This form is out of date", advice)
+
+
+def too_large(visit: Visit, limit: int) -> Response:
+    advice = f"Nothing was changed. It may hold {limit:,} bytes at most; go back and shorten it."
+    return _page(visit, 413, "This form is too large", advice)
 
 
 def read_only(visit: Visit) -> Response:

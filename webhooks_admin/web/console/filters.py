@@ -30,8 +30,8 @@ _FIELDS = {
         text("status_code", "Status code", inputmode="numeric"),
         text("event_type", "Event type"),
         text("idempotency_key", "Idempotency key"),
-        text("since", "Since (UTC)", placeholder="24h"),
-        text("until", "Until (UTC)", placeholder="YYYY-MM-DD"),
+        text("since", "Since (UTC)", placeholder="24h or date"),
+        text("until", "Until (UTC)", placeholder="now"),
     )
 }
 # Only links set these, so they take up room only then.
@@ -42,7 +42,7 @@ def filtered(visit: Visit, template: str, names: str, answer: Callable[[Form, Fi
     """`answer`'s page, or `template` with the bad filter marked."""
     shown = [name for name in names.split() if name not in _ON_DEMAND or visit.query(name)]
     form = Form(*(_FIELDS[name] for name in shown if not (visit.portal and name == "tenant")))
-    page = form.take(visit.request.GET, lambda values: answer(form, _filters(visit, values)))
+    page = form.take(visit, visit.request.GET, lambda values: answer(form, _filters(visit, values)))
     return page or visit.render(template, 422, form=form, page=None)
 
 
@@ -70,6 +70,8 @@ def _clean(name: str, typed: str, now: datetime) -> Any:
             return parse_instant(typed, name, now)
         case "idempotency_key":
             return clean_text(typed, name, MAX_IDEMPOTENCY_KEY)
-        case "endpoint_id" | "message_id" | "delivery_id" if not clean_id(typed):
-            raise Invalid(name, f"{quoted(typed)} is not an id; the search box finds things by other text.")
+        case "endpoint_id" | "message_id" | "delivery_id":
+            if not clean_id(typed):
+                raise Invalid(name, f"{quoted(typed)} is not an id; the search box finds things by other text.")
+            return clean_id(typed)
     return typed

@@ -15,6 +15,9 @@ from .visit import Visit
 T = TypeVar("T")
 Values = dict[str, Any]
 
+# A refusal names the setting behind a limit in brackets, which is of no use to a customer.
+_SETTING = re.compile(r" \(max_\w+\)")
+
 
 class Form(deform.Form):
     def __init__(self, *nodes: colander.SchemaNode, values: Mapping[str, Any] | None = None) -> None:
@@ -28,25 +31,26 @@ class Form(deform.Form):
 
     def submit(self, visit: Visit, act: Callable[[Values], T]) -> T | None:
         """What `act` makes of the posted values; None if nothing was posted or a field is marked."""
-        return self.take(visit.request.POST, act) if visit.posted else None
+        return self.take(visit, visit.request.POST, act) if visit.posted else None
 
     def render_page(self, visit: Visit, title: str, lead: str, button: str, back: str, **more: Any) -> Response:
         return visit.render("form", self.status, form=self, title=title, lead=lead, button=button, back=back, **more)
 
-    def take(self, given: Mapping[str, Any], act: Callable[[Values], T]) -> T | None:
+    def take(self, visit: Visit, given: Mapping[str, Any], act: Callable[[Values], T]) -> T | None:
         try:
             return act(self.validate(given.items()))
         except deform.ValidationFailure:
             if not any(field.error for field in self.children):
                 self.problem = "The form could not be read. Reload the page and try again."
         except Invalid as error:
+            problem = _SETTING.sub("", error.problem) if visit.portal else error.problem
             # A fault inside a document is named by its path, as in example.items[0].
             name = re.split(r"[.\[]", error.field)[0]
             if name in self:
                 subject = self[name].title if name == error.field else error.field
-                self[name].error = colander.Invalid(self[name].schema, f"{subject}: {error.problem}")
+                self[name].error = colander.Invalid(self[name].schema, f"{subject}: {problem}")
             else:
-                self.problem = error.detail
+                self.problem = f"{error.field.capitalize()}: {problem}"
         return None
 
 

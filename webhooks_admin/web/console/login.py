@@ -43,7 +43,8 @@ def log_in(visit: Visit) -> Response:
     except sessions.TooManyFailures as refusal:
         form.problem = too_many(refusal)
         wait = ceil(refusal.wait.total_seconds())
-    visit.token = visit.token or token_hex(24)
+    if not (visit.token.isascii() and visit.token.isalnum()):
+        visit.token = token_hex(24)
     response = visit.render("login", 429 if wait else form.status, form=form)
     response.retry_after = wait
     visit.set_cookie(response, LOGIN_COOKIE, visit.token)

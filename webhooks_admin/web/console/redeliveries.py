@@ -54,7 +54,11 @@ def redeliver(visit: Visit) -> Response:
     if started := form.submit(visit, start):
         return started
     first = {"since": utc(outage) if outage else "24h", "include_cancelled": "true"}
-    shown = None if visit.posted else form.take(visit.request.GET if "since" in visit.request.GET else first, preview)
+    shown = (
+        None
+        if visit.posted
+        else form.take(visit, visit.request.GET if "since" in visit.request.GET else first, preview)
+    )
     return visit.render(
         "redeliver", form.status, endpoint=endpoint, form=form, presets=presets, preview=shown, runs=runs
     )

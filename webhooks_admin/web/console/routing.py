@@ -1,6 +1,7 @@
 """Declares pages. Every page passes through `Page.answer`, so none can forget a check."""
 
 import hmac
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,9 @@ from . import failures
 from .visit import LOGIN_COOKIE, PORTAL_COOKIE, SESSION_COOKIE, Visit
 
 View = Callable[[Visit], Response]
+
+_LARGEST_PUBLIC_BODY = 64 * 1024
+_FORM = re.compile(r"application/x-www-form-urlencoded(;\s*charset=utf-8)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -38,16 +42,22 @@ class Page:
 
     def _turn_away(self, visit: Visit) -> Response | None:
         if self.public:
-            visit.token = visit.request.cookies.get(LOGIN_COOKIE, "")
+            visit.token = visit.cookie(LOGIN_COOKIE)
         elif stranger := (_admit_customer if visit.portal else _admit_operator)(visit):
             return stranger
         if visit.request.method not in self.methods:
             return failures.wrong_method(visit, self.methods)
+        if visit.posted and (visit.request.content_length or 0) > (limit := self._largest_body(visit)):
+            return failures.too_large(visit, limit)
         if visit.posted and not _has_csrf_token(visit):
             return failures.stale_form(visit)
         if self.changes and visit.read_only:
             return failures.read_only(visit)
         return None
+
+    def _largest_body(self, visit: Visit) -> int:
+        # A form can hold a payload and a schema, and percent-encoding triples their size.
+        return _LARGEST_PUBLIC_BODY if self.public else 3 * (visit.store.settings.max_payload_bytes + (1 << 20))
 
 
 class Pages:
@@ -82,7 +92,7 @@ class Pages:
 
 
 def _admit_operator(visit: Visit) -> Response | None:
-    token = visit.request.cookies.get(SESSION_COOKIE, "")
+    token = visit.cookie(SESSION_COOKIE)
     with visit.read() as tx:
         operator = sessions.operator_for(tx, token)
     if operator is None:
@@ -93,7 +103,7 @@ def _admit_operator(visit: Visit) -> Response | None:
 
 
 def _admit_customer(visit: Visit) -> Response | None:
-    token = visit.request.cookies.get(PORTAL_COOKIE, "")
+    token = visit.cookie(PORTAL_COOKIE)
     with visit.read() as tx:
         link = portal_links.link_for(tx, token)
     if link is None or link.expires_at <= tx.now:
@@ -104,7 +114,8 @@ def _admit_customer(visit: Visit) -> Response | None:
 
 
 def _has_csrf_token(visit: Visit) -> bool:
-    given = visit.request.POST.get("csrf_token")
-    return (
-        bool(visit.token) and isinstance(given, str) and hmac.compare_digest(given.encode(), visit.csrf_token.encode())
-    )
+    # Only what our own forms send is parsed at all.
+    if not (visit.request.content_length and _FORM.fullmatch(visit.request.headers.get("Content-Type", ""))):
+        return False
+    given = visit.request.POST.get("csrf_token", "")
+    return bool(visit.token) and hmac.compare_digest(given.encode(), visit.csrf_token.encode())

@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 from pyramid.httpexceptions import HTTPSeeOther
 from pyramid.request import Request
 from pyramid.response import Response
-from webob.cookies import SignedSerializer
+from webob.cookies import Cookie, SignedSerializer
 
 from ...storage.store import Actor, Store, Transaction
 from .templates import environment
@@ -53,6 +53,11 @@ class Visit:
     def query(self, name: str) -> str:
         return self.request.GET.get(name, "").strip()
 
+    def cookie(self, name: str) -> str:
+        # Not `request.cookies`, which raises if any cookie of this host is not UTF-8.
+        morsel = Cookie(self.request.headers.get("Cookie")).get(name.encode())
+        return morsel.value.decode(errors="replace") if morsel is not None else ""
+
     def read(self) -> AbstractContextManager[Transaction]:
         return self.store.read()
 
@@ -82,7 +87,7 @@ class Visit:
     def confirm(self, question: str, consequence: str, button: str, back: str, subject: str = "") -> Response:
         """Asks first, and posts the answer to this same address."""
         words = {"question": question, "consequence": consequence, "button": button, "subject": subject}
-        return self.render("confirm", back=back, **words)
+        return self.render("confirm", 200, back=back, **words)
 
     def redirect(self, location: str, notice: str = "") -> Response:
         response = HTTPSeeOther(location)
@@ -101,7 +106,7 @@ class Visit:
         return SignedSerializer(self.store.vault.derive("notice"), "portal" if self.portal else "console")
 
     def _notice(self) -> str:
-        if not (signed := self.request.cookies.get(_NOTICE_COOKIE)):
+        if not (signed := self.cookie(_NOTICE_COOKIE)):
             return ""
         try:
             return self._signer.loads(signed.encode())

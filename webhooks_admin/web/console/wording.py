@@ -2,8 +2,10 @@
 
 from datetime import datetime
 from http.client import responses
+from ipaddress import ip_address
 from typing import NamedTuple
 
+from ...rules.addresses import AddressPolicy
 from ...rules.outcomes import NOT_RETRIED, OUR_FAULT, ErrorCode, describe_status
 from ...rules.signing import signing_problem
 from ...services.alerts import Alert
@@ -103,10 +105,13 @@ def is_ours(error_code: str | None) -> bool:
 
 def particulars(attempt: Attempt, for_customer: bool) -> dict[str, str | None]:
     """Its message and address. The message can name settings and private addresses, so a customer gets the meaning."""
-    if not (for_customer and attempt.error_code):
+    if not for_customer:
         return {"error_message": attempt.error_message, "address": attempt.address}
-    address = None if attempt.error_code in NOT_RETRIED else attempt.address
-    return {"error_message": error_meaning(attempt.error_code, attempt.status_code), "address": address}
+    public = attempt.address and not AddressPolicy().refusal(ip_address(attempt.address))
+    return {
+        "error_message": attempt.error_code and error_meaning(attempt.error_code, attempt.status_code),
+        "address": attempt.address if public and attempt.error_code not in NOT_RETRIED else None,
+    }
 
 
 def condition(endpoint: Endpoint) -> Condition:

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from webhooks_admin.errors import Invalid
+from webhooks_admin.rules.schema_references import MAX_CHAIN
 from webhooks_admin.rules.schemas import check_against_schema, check_schema
 
 TREE = {"type": "array", "items": {"$ref": "#"}}
@@ -38,6 +39,34 @@ def test_a_schema_that_could_not_be_used_is_refused_at_saving(schema, field, cau
     assert cause in refused.value.problem
 
 
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"$ref": "#"},
+        {"items": {"anyOf": [{"not": {"$ref": "#/items"}}]}},
+        {"$defs": {"a/b c": {"$ref": "#/$defs/a~1b%20c"}}},
+        {"$defs": {"a": {"$anchor": "a", "$ref": "#b"}, "b": {"$anchor": "b", "$ref": "#a"}}},
+        {"$id": "urn:example:root", "if": {"$ref": "#"}},
+        {"$id": "https://example.com/root", "$ref": "part", "$defs": {"a": {"$id": "part", "$ref": "root"}}},
+    ],
+)
+def test_a_schema_that_refers_to_itself_for_the_same_value_is_refused(schema):
+    with pytest.raises(Invalid, match="goes round in a circle"):
+        check_schema(json.dumps(schema).encode())
+
+
+def test_the_longest_chain_that_can_be_saved_survives_the_deepest_payload():
+    def chain(steps):
+        schema = TREE
+        for _ in range(steps - 1):
+            schema = {"allOf": [schema], "minItems": 0}
+        return schema
+
+    assert refusal(chain(MAX_CHAIN), b"[" * 255 + b"1" + b"]" * 255).field.startswith("payload[0][0]")
+    with pytest.raises(Invalid, match="more than 64 steps"):
+        refusal(chain(MAX_CHAIN + 1), b"[]")
+
+
 @pytest.mark.parametrize("keyword", ["$ref", "$schema"])
 def test_nothing_is_fetched(keyword, receiver, tmp_path):
     (tmp_path / "schema.json").write_text("{}")
@@ -52,12 +81,11 @@ def test_nothing_is_fetched(keyword, receiver, tmp_path):
     [
         ({"multipleOf": 0.01}, b"19.99"),
         ({"pattern": r"^\p{L}+$"}, '"Åsa"'.encode()),
-        ({"$ref": "#"}, b"1"),
-        ({"allOf": [{"$ref": "#"}]}, b"1"),
+        ({"properties": {"not": {"$ref": "#"}, "$ref": {}, "id": {}}}, b'{"not": {}}'),
         ({"format": "email"}, b'"nobody"'),
         (TREE, b"[" * 256 + b"]" * 256),
     ],
-    ids=["cents", "unicode class", "itself", "itself indirectly", "format as a note", "deepest"],
+    ids=["cents", "unicode class", "keywords as names", "format as a note", "deepest"],
 )
 def test_a_payload_that_keeps_to_the_schema_passes(schema, payload):
     assert refusal(schema, payload) is None

@@ -6,6 +6,7 @@ import jsonschema_rs
 import msgspec
 
 from ..errors import Invalid
+from .schema_references import check_chains
 
 _MASK = "the value"
 _LONGEST_PATH = 200
@@ -17,6 +18,7 @@ def check_schema(schema: bytes) -> None:
     if not schema.startswith((b"{", b"true", b"false")):
         raise Invalid("schema", 'must be a JSON object, such as {"type": "object"}.')
     try:
+        check_chains(msgspec.json.decode(schema))
         _validator(schema)
     except jsonschema_rs.ValidationError as fault:
         if isinstance(fault.kind, jsonschema_rs.ValidationErrorKind.Referencing):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 from sqlalchemy import delete
@@ -52,6 +52,7 @@ class Lifecycle(RuleBasedStateMachine):
     def claim(self, worker):
         self.old_jobs += self.engine.queue
         claims = self.engine.claim(worker)
+        self.check_new_claims()
         self.in_flight[worker] += claims
         for claim in claims:
             endpoint = self.engine.endpoint(claim.target.id)
@@ -105,14 +106,32 @@ class Lifecycle(RuleBasedStateMachine):
         if then_sweep:
             self.sweep()
 
-    @invariant()
-    def no_attempt_is_claimed_twice_or_while_an_earlier_claim_holds(self):
+    # Sequences of the above that chance alone would seldom put together.
+
+    @rule(tenant=tenants, worker=workers, rounds=st.integers(2, 4))
+    def keep_failing(self, tenant, worker, rounds):
+        self.publish(tenant, 1)
+        for _ in range(rounds):
+            self.claim(worker)
+            self.finish(worker, 4, reply(500))
+            self.no_delivery_is_lost_and_a_final_one_stays_final()
+            self.advance_the_clock(130, then_sweep=True)
+
+    @rule(tenant=tenants, worker=workers, answer=answers)
+    def report_after_a_takeover(self, tenant, worker, answer):
+        self.publish_and_claim(tenant, 1, worker)
+        self.advance_the_clock(130, then_sweep=True)
+        self.claim(1 - worker)
+        self.finish(worker, 4, answer)
+
+    def check_new_claims(self):
+        """No attempt is claimed twice, past the last, or while an earlier claim holds."""
         for at, claim in self.engine.sent:
             key = (claim.delivery_id, claim.series, claim.number)
             assert key not in self.started
             assert claim.number <= MAX_ATTEMPTS
             others = [*self.in_flight[0], *self.in_flight[1]]
-            assert all(o.expires_at <= at for o in others if o.delivery_id == claim.delivery_id and o is not claim)
+            assert all(o.expires_at <= at for o in others if o.delivery_id == claim.delivery_id)
             self.started[key] = claim
         self.engine.sent.clear()
 
@@ -137,7 +156,7 @@ class Lifecycle(RuleBasedStateMachine):
             self.engine.do(switches.resume, endpoint_id)
         sent = ids(self.engine.run_for(hours=2))
         assert len(sent) == len(set(sent))
-        self.no_attempt_is_claimed_twice_or_while_an_earlier_claim_holds()
+        self.check_new_claims()
         self.no_delivery_is_lost_and_a_final_one_stays_final()
 
         attempts = {(a.delivery_id, a.series, a.number): a for a in self.engine.rows(Attempt)}
@@ -149,10 +168,11 @@ class Lifecycle(RuleBasedStateMachine):
             assert [a for a in series if not a.error_code] == (series[-1:] if delivery.status == "succeeded" else [])
             if delivery.status == "failed":
                 assert len(series) == MAX_ATTEMPTS or series[-1].status_code == 410
+                self.seen["used up" if len(series) == MAX_ATTEMPTS else "gone"] += 1
             self.seen.update([delivery.status, *(attempt.error_code for attempt in series)])
 
 
-def test_no_delivery_is_lost_stuck_claimed_twice_or_over_its_attempts(make_store):
+def test_no_delivery_is_lost_stuck_claimed_twice_or_over_its_attempts(make_store, caplog):
     store = make_store(
         max_attempts=MAX_ATTEMPTS,
         retry_schedule="10, 120",
@@ -162,6 +182,11 @@ def test_no_delivery_is_lost_stuck_claimed_twice_or_over_its_attempts(make_store
         max_in_flight_per_endpoint=2,
     )
     seen = Counter()
-    quick = settings(max_examples=20, stateful_step_count=50, suppress_health_check=list(HealthCheck))
+    # Without shrinking, which takes many minutes on a real database.
+    quick = settings(
+        phases=[Phase.generate], max_examples=20, stateful_step_count=30, suppress_health_check=list(HealthCheck)
+    )
     run_state_machine_as_test(lambda: Lifecycle(store, seen), settings=quick)
-    assert {"succeeded", "failed", "cancelled", "worker_lost"} <= seen.keys()
+    assert {"succeeded", "failed", "cancelled", "worker_lost", "used up"} <= seen.keys()
+    # The sender logs a result that the database's constraints refused, and goes on.
+    assert [record.getMessage() for record in caplog.records if record.levelname == "ERROR"] == []

@@ -7,6 +7,8 @@ from tests.support.receiver import respond
 from tests.support.waiting import wait_for
 from webhooks_admin.delivery.sender import Sender
 from webhooks_admin.services import endpoints, history, publishing
+from webhooks_admin.services.browsing import Filters
+from webhooks_admin.storage import models
 
 
 @contextlib.contextmanager
@@ -24,7 +26,7 @@ def sending(store):
 
 def attempts(store):
     with store.read() as tx:
-        return history.list_attempts(tx, history.Filters(), limit=250).items[::-1]
+        return history.list_rows(tx, models.Attempt, Filters(), limit=250).items[::-1]
 
 
 @pytest.mark.parametrize("count", [1, 100])

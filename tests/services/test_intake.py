@@ -6,8 +6,10 @@ import pytest
 from tests.support.waiting import wait_for
 from webhooks_admin.errors import Conflict, Invalid
 from webhooks_admin.services import endpoints, history
+from webhooks_admin.services.browsing import Filters
 from webhooks_admin.services.intake import Intake
 from webhooks_admin.services.publishing import NewMessage
+from webhooks_admin.storage import models
 
 
 def publish_during_a_commit(store, messages):
@@ -49,7 +51,7 @@ def test_a_refusal_reaches_only_the_caller_at_fault(store):
         bad.result()
     assert refusal.value.field == "event_type"
     with store.read() as tx:
-        assert len(history.list_messages(tx, history.Filters()).items) == 2
+        assert len(history.list_rows(tx, models.Message, Filters()).items) == 2
 
 
 def test_a_repeated_key_within_a_group_makes_one_message(store):

@@ -17,7 +17,6 @@ from ..rules.statuses import Status
 from ..rules.times import check_range, from_micros
 from ..storage.models import MISSED, NOT_SUCCEEDED, Attempt, Delivery, Message
 from ..storage.store import Transaction
-from .history import Filters
 from .paging import PAGE_SIZE, clean_cursor
 
 WINDOW = 5000
@@ -30,6 +29,23 @@ _INDEXED: dict[Any, tuple[str, ...]] = {
     Delivery: ("message_id", "endpoint_id", "error_code", "tenant", "event_type"),
     Attempt: ("delivery_id", "endpoint_id", "error_code", "tenant"),
 }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Filters:
+    """Clean values; None does not filter. A list ignores the filters that its rows have no column for."""
+
+    tenant: str | None = None
+    endpoint_id: str | None = None
+    message_id: str | None = None
+    delivery_id: str | None = None
+    status: Status | None = None
+    event_type: str | None = None
+    error_code: str | None = None
+    status_code: int | None = None
+    idempotency_key: str | None = None
+    since: datetime | None = None
+    until: datetime | None = None
 
 
 @dataclass(frozen=True)

@@ -1,53 +1,17 @@
 """Browses messages, deliveries and attempts."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from datetime import datetime
-from typing import Any
 
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import select
 
 from ..errors import Conflict
-from ..rules.ids import clean_id, id_floor
-from ..rules.statuses import Status
-from ..rules.times import check_range
-from ..storage.models import MISSED, NOT_SUCCEEDED, Attempt, Delivery, Message
+from ..storage.models import Delivery, Message
 from ..storage.sql import Keys
 from ..storage.store import Transaction
+from .browsing import Filters, Listed, scan
 from .fanout import DeliverySummary, MessageSummary
 from .lookup import find
-from .paging import PAGE_SIZE, Page, page_by_id
-
-
-@dataclass(frozen=True, kw_only=True)
-class Filters:
-    """Clean values; None does not filter. A list ignores the filters that its rows have no column for."""
-
-    tenant: str | None = None
-    endpoint_id: str | None = None
-    message_id: str | None = None
-    delivery_id: str | None = None
-    status: Status | None = None
-    event_type: str | None = None
-    error_code: str | None = None
-    status_code: int | None = None
-    idempotency_key: str | None = None
-    since: datetime | None = None
-    until: datetime | None = None
-
-    def conditions(self, model: type[Message | Delivery | Attempt], prefix: str) -> list[Any]:
-        check_range(self.since, self.until)
-        conditions: list[ColumnElement[bool]] = [
-            getattr(model, name) == (clean_id(value) if name.endswith("_id") else value)
-            for name, value in vars(self).items()
-            if value is not None and hasattr(model, name)
-        ]
-        if self.since:
-            conditions.append(model.id >= id_floor(prefix, self.since))
-        if self.until:
-            conditions.append(model.id < id_floor(prefix, self.until))
-        return conditions
-
+from .paging import PAGE_SIZE, Page
 
 _MESSAGES = Keys("messages")
 _DELIVERIES_OF = (
@@ -57,27 +21,16 @@ _DELIVERIES_OF = (
 )
 
 
-def list_messages(
-    tx: Transaction, filters: Filters, cursor: str | None = None, limit: int = PAGE_SIZE
-) -> Page[Message]:
-    return page_by_id(tx, select(Message).where(*filters.conditions(Message, "msg")), Message.id, cursor, limit)
-
-
-def list_deliveries(
-    tx: Transaction, filters: Filters, cursor: str | None = None, limit: int = PAGE_SIZE
-) -> Page[Delivery]:
-    query = select(Delivery).where(*filters.conditions(Delivery, "dlv"))
-    if filters.status in (Status.FAILED, Status.CANCELLED):
-        query = query.where(MISSED)
-    if filters.status not in (None, Status.SUCCEEDED):
-        query = query.where(NOT_SUCCEEDED)
-    return page_by_id(tx, query, Delivery.id, cursor, limit)
-
-
-def list_attempts(
-    tx: Transaction, filters: Filters, cursor: str | None = None, limit: int = PAGE_SIZE
-) -> Page[Attempt]:
-    return page_by_id(tx, select(Attempt).where(*filters.conditions(Attempt, "att")), Attempt.id, cursor, limit)
+def list_rows(
+    tx: Transaction, model: type[Listed], filters: Filters, cursor: str | None = None, limit: int = PAGE_SIZE
+) -> Page[Listed]:
+    """A full page, however far back its rows are."""
+    items: list[Listed] = []
+    while True:
+        window = scan(tx, model, filters, cursor, limit - len(items))
+        items, cursor = items + window.items, window.next_cursor
+        if cursor is None or len(items) == limit:
+            return Page(items, cursor)
 
 
 def summarise(tx: Transaction, messages: Sequence[Message]) -> list[MessageSummary]:

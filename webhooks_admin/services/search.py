@@ -8,7 +8,7 @@ from ..errors import NotFound
 from ..storage.models import Attempt, Delivery, Endpoint, Message, Redelivery
 from ..storage.store import Transaction
 from . import browsing, directory
-from .history import Filters
+from .browsing import Filters
 from .lookup import find
 from .paging import Page
 

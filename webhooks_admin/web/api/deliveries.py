@@ -12,6 +12,7 @@ from ...rules.names import clean_name
 from ...rules.outcomes import ErrorCode
 from ...rules.statuses import CancelReason, Status
 from ...services import history, redelivery
+from ...services.browsing import Filters
 from ...services.lookup import find
 from ...storage import models
 from .operations import TENANT, Call, Resource
@@ -79,7 +80,7 @@ class AttemptPage(Struct):
 @resource.operation("GET", TENANT + "/deliveries")
 def list_deliveries(call: Call, query: DeliveryFilters) -> DeliveryPage:
     """List deliveries"""
-    filters = history.Filters(
+    filters = Filters(
         tenant=call.tenant,
         endpoint_id=_id(query.endpoint_id, "endpoint_id", "ep_"),
         message_id=_id(query.message_id, "message_id", "msg_"),
@@ -90,7 +91,7 @@ def list_deliveries(call: Call, query: DeliveryFilters) -> DeliveryPage:
         until=call.instant(query.until, "until"),
     )
     with call.read() as tx:
-        page = history.list_deliveries(tx, filters, query.cursor, query.limit)
+        page = history.list_rows(tx, models.Delivery, filters, query.cursor, query.limit)
     return DeliveryPage(shown(page.items, list[Delivery]), page.next_cursor)
 
 
@@ -105,8 +106,8 @@ def get_delivery(call: Call) -> Delivery:
 def list_attempts(call: Call, query: Paging) -> AttemptPage:
     """List a delivery's attempts"""
     with call.read() as tx:
-        filters = history.Filters(delivery_id=find(tx, models.Delivery, call.tenant, call.id).id)
-        page = history.list_attempts(tx, filters, query.cursor, query.limit)
+        filters = Filters(delivery_id=find(tx, models.Delivery, call.tenant, call.id).id)
+        page = history.list_rows(tx, models.Attempt, filters, query.cursor, query.limit)
     return AttemptPage(shown(page.items, list[Attempt]), page.next_cursor)
 
 

@@ -9,6 +9,7 @@ from ...errors import Invalid
 from ...rules.names import clean_name, clean_text
 from ...rules.statuses import Status
 from ...services import history, publishing
+from ...services.browsing import Filters
 from ...services.fanout import MessageSummary
 from ...services.lookup import find
 from ...storage import models
@@ -114,7 +115,7 @@ def publish_batch(call: Call, body: Batch) -> PublishedBatch:
 def list_messages(call: Call, query: MessageFilters) -> MessagePage:
     """List messages"""
     key = query.idempotency_key
-    filters = history.Filters(
+    filters = Filters(
         tenant=call.tenant,
         event_type=query.event_type and clean_name(query.event_type, "event_type"),
         idempotency_key=key and clean_text(key, "idempotency_key", publishing.MAX_IDEMPOTENCY_KEY),
@@ -122,7 +123,7 @@ def list_messages(call: Call, query: MessageFilters) -> MessagePage:
         until=call.instant(query.until, "until"),
     )
     with call.read() as tx:
-        page = history.list_messages(tx, filters, query.cursor, query.limit)
+        page = history.list_rows(tx, models.Message, filters, query.cursor, query.limit)
         return MessagePage([show_message(summary) for summary in history.summarise(tx, page.items)], page.next_cursor)
 
 

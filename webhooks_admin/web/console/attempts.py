@@ -3,7 +3,7 @@
 from pyramid.response import Response
 
 from ...services import browsing, directory
-from ...services.history import Filters
+from ...services.browsing import Filters
 from ...storage.models import Attempt
 from ...storage.store import Transaction
 from . import wording

@@ -3,7 +3,7 @@
 from pyramid.response import Response
 
 from ...services import audit, directory
-from ...services.history import Filters
+from ...services.browsing import Filters
 from .filters import filtered
 from .forms import Form
 from .routing import Pages

@@ -4,7 +4,7 @@ from pyramid.response import Response
 
 from ...rules.statuses import Status
 from ...services import browsing, diagnosis, directory, redelivery, workers
-from ...services.history import Filters
+from ...services.browsing import Filters
 from ...services.lookup import find
 from ...storage.models import Delivery, Endpoint, Message
 from ...storage.store import Transaction

@@ -6,7 +6,7 @@ from pyramid.response import Response
 from ...errors import NotFound
 from ...rules.names import clean_name
 from ...services import audit, browsing, bulk_redelivery, catalogue, diagnosis, directory, figures, publishing
-from ...services.history import Filters
+from ...services.browsing import Filters
 from ...services.lookup import find, find_endpoint
 from ...storage.models import Delivery, Endpoint
 from ...storage.store import Transaction

@@ -11,7 +11,7 @@ from pyramid.response import Response
 
 from ...rules.times import rfc3339
 from ...services import browsing
-from ...services.history import Filters
+from ...services.browsing import Filters
 from ...storage.store import Transaction
 from .visit import Visit
 

@@ -12,7 +12,7 @@ from ...rules.names import clean_name, clean_text
 from ...rules.outcomes import ErrorCode
 from ...rules.statuses import Status
 from ...rules.times import check_range, parse_instant
-from ...services.history import Filters
+from ...services.browsing import Filters
 from ...services.publishing import MAX_IDEMPOTENCY_KEY
 from .forms import Form, Values, choice, text, whole_number
 from .visit import Visit

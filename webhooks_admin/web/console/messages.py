@@ -3,7 +3,7 @@
 from pyramid.response import Response
 
 from ...services import browsing, diagnosis, history, redelivery
-from ...services.history import Filters
+from ...services.browsing import Filters
 from ...services.lookup import find
 from ...storage.models import Delivery, Message
 from .deliveries import beside

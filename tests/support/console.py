@@ -1,0 +1,148 @@
+"""The console and the portal in this process, and the people who visit them."""
+
+import re
+from functools import cache
+from types import SimpleNamespace
+
+import pytest
+from argon2 import PasswordHasher
+from sqlalchemy import select
+from webtest import TestApp
+
+from tests.support.engine import Engine, reply
+from webhooks_admin.services import api_keys, bulk_redelivery, catalogue, operators, portal_links, publishing
+from webhooks_admin.storage.models import Endpoint
+from webhooks_admin.web import make_app
+
+PASSWORD = "a long password"
+PUBLIC_ROUTES = {"console.login", "portal.enter"}
+
+on_both_databases = pytest.mark.parametrize("backend", ["sqlite", "postgresql"])
+
+
+@cache
+def cheap_hash():
+    """A hash carries its own cost, so logging in against this one is quick."""
+    return PasswordHasher(time_cost=1, memory_cost=8, parallelism=1).hash(PASSWORD)
+
+
+def words(page, selector="main"):
+    """What a reader sees there."""
+    return " ".join(" ".join(element.get_text(" ") for element in page.html.select(selector)).split())
+
+
+def stats(page):
+    return {stat.dt.text: stat.dd.text.strip() for stat in page.html.select(".stat")}
+
+
+def marked(page):
+    """The names of the fields that are marked as wrong, each with the message that it points to."""
+    fields = page.html.select("[aria-invalid=true]")
+    return {field["name"]: words(page, "#" + field["aria-describedby"].split()[0]) for field in fields}
+
+
+def listed(page, prefix):
+    """The ids of this kind that a table's rows link to, in order."""
+    links = " ".join(link["href"] for link in page.html.select("tbody a"))
+    return list(dict.fromkeys(re.findall(rf"{prefix}_[0-9a-f]{{32}}", links)))
+
+
+def fill(page, form="form", status=303, **values):
+    """Type into the page's form and submit it."""
+    chosen = page.forms[form]
+    for name, value in values.items():
+        chosen[name] = value
+    return chosen.submit(status=status)
+
+
+def press(page, label, status=200):
+    """Use the first button or link with this label, and follow where it leads."""
+    controls = [found for found in page.html.select("a[href], button") if found.text.strip() == label]
+    assert controls, f"No {label!r} in: {words(page)}"
+    if controls[0].name == "a":
+        return page.goto(controls[0]["href"], status=status)
+    assert not controls[0].has_attr("disabled")
+    form = page.forms[page.html.find_all("form").index(controls[0].find_parent("form"))]
+    answer = form.submit(status=(303, status))
+    return answer.follow(status=status) if answer.status_code == 303 else answer
+
+
+class Visitor(TestApp):
+    home = "/password"
+
+    @property
+    def csrf_token(self):
+        return self.get(self.home).html.select_one("[name=csrf_token]")["value"]
+
+    def log_in(self, name, password=PASSWORD, status=303, path="/login"):
+        return fill(self.get(path), status=status, name=name, password=password)
+
+    def is_logged_in(self):
+        return self.get("/operators", status=(200, 303)).status_code == 200
+
+
+class Site:
+    """The test plays the queue and the worker, through `engine`."""
+
+    def __init__(self, runtime):
+        self.app, self.store = make_app(runtime), runtime.store
+        self.store.jobs, self.store.events = [], []
+        self.store.wake = self.store.jobs.extend
+        self.engine = Engine(self.store)
+
+    def do(self, service, *arguments, **options):
+        with self.store.write() as tx:
+            return service(tx, *arguments, **options)
+
+    def stranger(self, address="127.0.0.1"):
+        return Visitor(self.app, extra_environ={"REMOTE_ADDR": address})
+
+    def operator(self, name="admin", read_only=False):
+        """A new operator, logged in."""
+        visitor = self.stranger()
+        visitor.operator = self.do(operators.create_operator, name, cheap_hash(), read_only=read_only)
+        visitor.log_in(name)
+        return visitor
+
+    def customer(self, tenant="acme", **options):
+        visitor = self.stranger()
+        visitor.home = "/portal/endpoints/new"
+        visitor.link, visitor.token = self.do(portal_links.create_link, tenant, **options)
+        visitor.get("/portal/enter", {"token": visitor.token}, status=303)
+        return visitor
+
+    def publish(self, tenant="acme", event_type="invoice.paid", payload=b"{}", key=None):
+        return self.do(publishing.publish, publishing.NewMessage(tenant, event_type, payload, key))
+
+    def furnish(self, tenant="acme"):
+        """One of each thing that a path can name, by the path's first word."""
+        endpoint_id = self.engine.add_endpoint(tenant, f"http://127.0.0.1/{tenant}")
+        message = self.publish(tenant, key=f"{tenant}-key")
+        self.engine.run(reply(503))
+        run = self.engine.do(bulk_redelivery.start, endpoint_id, bulk_redelivery.Selection(message.created_at))
+        self.do(catalogue.save_event_type, "invoice.paid", "An invoice was paid.", b'{"id": 1}', None)
+        return SimpleNamespace(
+            endpoints=endpoint_id,
+            messages=message.id,
+            deliveries=message.deliveries[0].id,
+            attempts=self.engine.attempts(message.deliveries[0].id)[0].id,
+            redeliveries=run.id,
+            keys=self.do(api_keys.create_key, f"{tenant}-service")[0].id,
+            operators=self.do(operators.create_operator, f"{tenant}-colleague", cheap_hash()).id,
+        )
+
+    def paths(self, area, things):
+        """By route name, for every route of the console or the portal that is not public."""
+        found = {}
+        for route in self.app.routes_mapper.get_routes():
+            if route.name.startswith(f"{area}.") and route.name not in PUBLIC_ROUTES:
+                kind = route.pattern.removeprefix("/portal").strip("/").partition("/")[0]
+                path = route.generate({"id": getattr(things, kind)} if "{" in route.pattern else {})
+                found[route.name] = path + ("?name=invoice.paid" if kind == "event-types" else "")
+        assert len(found) > 20
+        return found
+
+    def everything_stored(self):
+        with self.store.read() as tx:
+            tables = Endpoint.metadata.sorted_tables
+            return {table.name: tx.execute(select(table).order_by(*table.primary_key)).all() for table in tables}

@@ -1,0 +1,29 @@
+import pytest
+
+from tests.support.console import Site
+
+
+@pytest.fixture
+def backend():
+    """SQLite, except where a test's queries matter and it asks for both."""
+    return "sqlite"
+
+
+@pytest.fixture
+def make_site(make_runtime):
+    return lambda **settings: Site(make_runtime(**settings))
+
+
+@pytest.fixture
+def site(make_site):
+    return make_site()
+
+
+@pytest.fixture
+def engine(site):
+    return site.engine
+
+
+@pytest.fixture
+def admin(site):
+    return site.operator()

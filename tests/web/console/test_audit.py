@@ -1,0 +1,50 @@
+from tests.support.console import fill, marked, on_both_databases, press, words
+from webhooks_admin.services import api_keys, audit
+
+
+def entries(page):
+    return [" ".join(row.get_text(" ").split()) for row in page.html.select("tbody tr")]
+
+
+@on_both_databases
+def test_the_log_tells_who_did_what_from_where_and_holds_no_secret(site, engine, admin):
+    path, customer = f"/endpoints/{engine.add_endpoint()}", site.customer()
+    bearer = {"Authorization": f"Bearer {site.do(api_keys.create_key, 'billing')[1]}"}
+    secret = words(press(admin.get(path), "Reveal secret"), "#value")
+    fill(customer.get(f"/portal{path}/edit"), headers="X-Token: header-value")
+    admin.post(f"/api/v1/tenants/acme{path}/pause", headers=bearer)
+
+    page = admin.get("/audit")
+
+    expected = [
+        ("Endpoint paused", "billing (api)"),
+        ("Endpoint updated headers", "Customer (portal"),
+        ("Secret revealed", "admin (console)"),
+    ]
+    for entry, (what, who) in zip(entries(page), expected, strict=False):
+        assert entry.startswith(what)
+        assert who in entry
+    assert len(entries(page)) > len(expected)
+    assert [value for value in (secret, "header-value", customer.token) if value in page] == []
+    assert "Secret revealed admin (console)" in words(admin.get(path), ".rows")
+
+
+@on_both_databases
+def test_the_log_is_filtered_by_tenant_or_endpoint_and_paged(site, engine, admin):
+    quiet = engine.add_endpoint("globex")
+    with site.store.write() as tx:
+        for _ in range(51):
+            audit.record(tx, "portal_link.created", tenant="acme")
+
+    first = fill(admin.get("/audit"), "filters", 200, tenant=" acme ")
+
+    assert [len(entries(first)), len(entries(press(first, "Older")))] == [50, 1]
+    assert len(entries(admin.get("/audit", {"endpoint_id": quiet}))) == 1
+
+
+def test_a_bad_filter_is_marked_and_kept(admin):
+    for field in ("tenant", "endpoint_id"):
+        page = admin.get("/audit", {field: "a b"}, status=422)
+
+        assert list(marked(page)) == [field]
+        assert page.forms["filters"][field].value == "a b"

@@ -1,4 +1,5 @@
 import importlib
+import signal
 import tempfile
 import time
 import traceback
@@ -44,6 +45,7 @@ def main(names: tuple[str, ...], repeat: int | None, backends: tuple[Backend, ..
     NAME is one of drain, peers, fanout, steady, hanging, idle, publish, backlog, history and redelivery.
     The exit status is 1 if a scenario could not finish its work. A missed target is only reported.
     """
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped then too
     rounds, start = repeat or (1 if quick else 3), time.monotonic()
     findings, failed = report.Findings(), []
     with tempfile.TemporaryDirectory(prefix="webhooks-bench-") as directory:

@@ -27,7 +27,7 @@ class Peer:
     name: str
     project: str
     workers: Callable[[int], list[list[str]]]  # Python's arguments for each process, given the concurrency
-    concurrency: dict[Behaviour, int]  # the fastest that was found on two cores
+    concurrency: dict[Behaviour, int]  # processes, for two cores
     count_recorded: str
 
 

@@ -1,0 +1,141 @@
+"""An operator and a customer in Chromium, with a real web process, worker and receiver."""
+
+import re
+
+from axe_playwright_python.sync_playwright import Axe
+from playwright.sync_api import expect
+from standardwebhooks import Webhook
+
+from tests.support.receiver import respond
+from tests.support.waiting import wait_for
+
+MAIN_PAGES = [
+    *("Tenants", "Endpoints", "Messages", "Deliveries", "Attempts", "Redeliveries"),
+    *("Event types", "Alerts", "API keys", "Operators", "Audit log"),
+]
+
+
+def click(page, name, role="link"):
+    page.get_by_role(role, name=re.compile(f"{name}$")).first.click()
+
+
+def figure(page, label):
+    return page.locator(".stat").filter(has=page.get_by_text(label, exact=True)).locator(".figure")
+
+
+class Inspector:
+    """Collects what axe-core finds serious, in light and in dark, and pages that are wider than a phone."""
+
+    def __init__(self, page):
+        self.page, self.axe, self.findings = page, Axe(), []
+
+    def look(self):
+        page, wide = self.page, self.page.viewport_size
+        page.wait_for_load_state()
+        page.evaluate(self.axe.axe_script)
+        # Only the colours differ in the dark.
+        for scheme, rules in (("dark", {"runOnly": ["color-contrast", "link-in-text-block"]}), ("light", {})):
+            page.emulate_media(color_scheme=scheme, reduced_motion="reduce")
+            violations = page.evaluate("rules => axe.run(rules).then(results => results.violations)", rules)
+            self.findings += [
+                (page.title(), scheme, violation["id"], [node["html"] for node in violation["nodes"][:3]])
+                for violation in violations
+                if violation["impact"] in ("serious", "critical")
+            ]
+        page.set_viewport_size({"width": 375, "height": 700})
+        if (width := page.evaluate("document.documentElement.scrollWidth")) > 375:
+            self.findings.append((page.title(), f"{width} px wide on a phone"))
+        page.set_viewport_size(wide)
+
+
+def test_an_operator_notices_an_outage_finds_its_cause_and_resends_everything(install, receiver, page):
+    installation = install(max_attempts=1, disable_after=3).start()
+    name, password = installation.create_operator()
+    api, inspector = installation.api, Inspector(page)
+    path = "/hooks/" + "long" * 60
+    endpoint = api.create_endpoint(receiver.script(path, respond(503, "upstream is down " + "x" * 500)))
+    missed = api.publish_many(3)
+    wait_for(lambda: not api.call("GET", f"/tenants/acme/endpoints/{endpoint['id']}")["enabled"], "the disabling")
+    missed += api.publish_many(2)
+
+    page.goto(installation.url)
+    inspector.look()
+    page.get_by_label("Name").fill(name)
+    page.get_by_label("Password").fill(password)
+    page.keyboard.press("Enter")
+    trouble = page.get_by_role("row").filter(has_text="Deliveries kept failing: HTTP 503")
+    expect(trouble).to_be_visible()
+    expect(page.get_by_role("heading", name="1 endpoint needs attention")).to_be_visible()
+    inspector.look()
+
+    trouble.get_by_role("link").click()
+    expect(page.get_by_text("It is down or overloaded.")).to_be_visible()
+    inspector.look()
+    page.get_by_role("row").filter(has_text="upstream is down").first.get_by_role("link").click()
+    expect(page.get_by_role("group", name="Reply")).to_contain_text("upstream is down")
+    inspector.look()
+    click(page, "enable the endpoint")
+
+    receiver.script(path, respond(200))
+    click(page, "Test now", "button")
+    expect(page.locator("#test-result")).to_contain_text("The test succeeded")
+    click(page, "Enable", "button")
+    expect(figure(page, "To be queued")).to_have_text("5")
+    inspector.look()
+
+    page.get_by_label("Include cancelled").uncheck()
+    expect(page.get_by_role("button", name="Redeliver 5 deliveries")).to_be_disabled()
+    page.get_by_label("Include cancelled").check()
+    with page.expect_navigation():
+        click(page, "Update preview", "button")
+    click(page, "Redeliver 5 deliveries", "button")
+    expect(page.get_by_role("heading", name="Everything has been resent")).to_be_visible()
+    for label, count in (("Queued", "5"), ("Skipped, pruned", "0"), ("Arrived", "5"), ("Missed again", "0")):
+        expect(figure(page, label)).to_have_text(count)
+    resent = [request.headers["webhook-id"] for request in receiver.received(path)[4:]]
+    assert sorted(resent) == sorted(message["id"] for message in missed)
+    inspector.look()
+
+    page.keyboard.press("/")
+    page.keyboard.insert_text(missed[0]["id"])
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("heading", name="Where it went")).to_be_visible()
+    inspector.look()
+    for title in MAIN_PAGES:
+        page.get_by_role("navigation", name="Main").get_by_role("link", name=title).filter(has_text=title).first.click()
+        expect(page.get_by_role("heading", level=1)).to_have_text(title)
+        inspector.look()
+    page.get_by_role("navigation", name="Main").get_by_role("link", name="Overview").click()
+    expect(page.get_by_role("heading", name="All is well")).to_be_visible()
+    assert inspector.findings == []
+
+
+def test_a_customer_opens_a_link_adds_an_endpoint_sends_a_test_and_reads_its_attempt(install, receiver, page):
+    installation, inspector = install().start(), Inspector(page)
+    link = installation.api.call("POST", "/tenants/acme/portal-links", {})["url"]
+    token, requests = link.partition("token=")[2], []
+    page.on("request", lambda request: requests.append(request))
+
+    page.goto(link)
+    inspector.look()
+    click(page, "Add endpoint")
+    page.get_by_label("URL", exact=True).fill(receiver.script("/mine", respond(200, "<b>thanks</b>")))
+    inspector.look()
+    click(page, "Add endpoint", "button")
+    click(page, "Reveal secret", "button")
+    secret = page.locator("#value").inner_text()
+    inspector.look()
+    click(page, "Back to the endpoint")
+    click(page, "Send test")
+    page.get_by_label("Payload").fill('{"id": 1152921506151679042}')
+    click(page, "Send test", "button")
+    click(page, "See the attempt")
+
+    expect(page.get_by_role("heading", name="It arrived")).to_be_visible()
+    expect(page.get_by_role("group", name="Reply")).to_have_text("<b>thanks</b>")
+    expect(page.get_by_role("group", name="Payload")).to_contain_text("1152921506151679042")
+    [received] = receiver.received("/mine")
+    assert Webhook(secret).verify(received.body, dict(received.headers)) == {"id": 1152921506151679042}
+    assert [request.url for request in requests if token in request.url + request.headers.get("referer", "")] == [link]
+    assert not any(token in process.log for process in installation.processes)
+    assert inspector.findings == []

@@ -19,7 +19,7 @@ from ..storage.models import MISSED, NOT_SUCCEEDED, Attempt, Delivery, Message
 from ..storage.store import Transaction
 from .paging import PAGE_SIZE, clean_cursor
 
-WINDOW = 5000
+WINDOW = 2000
 
 Listed = TypeVar("Listed", Message, Delivery, Attempt)
 

@@ -102,15 +102,12 @@ class Queue:
 
     def _prune(self) -> None:
         """One transaction a job, so that deliveries' jobs are taken in between."""
-        if not self._pruning_turn.acquire(blocking=False):
-            return
-        try:
+        with self._pruning_turn:
             run, self._pruning = self._pruning or retention.pruning(self._store), None
-            if next(run, None) is not None:
-                self._pruning = run
-                self._prune_more()
-        finally:
-            self._pruning_turn.release()
+            if next(run, None) is None:
+                return
+            self._pruning = run
+        self._prune_more()
 
 
 def describe_outage(error: Exception) -> str:

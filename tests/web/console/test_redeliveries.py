@@ -90,10 +90,12 @@ def test_a_run_tells_what_is_under_way_and_what_was_missed_again(engine, admin):
     assert listed(press(admin.get(run), "failed"), "dlv") == [second.delivery_id]
 
 
-def test_a_stopped_run_keeps_its_count_and_offers_the_rest(engine, admin):
+def test_a_stopped_run_keeps_its_count_and_offers_the_rest_of_its_period(engine, admin, clock):
     endpoint_id = engine.add_endpoint()
     engine.fail_many(3)
-    running = press(preview(admin, endpoint_id), "Redeliver 3 deliveries")
+    clock.advance(hours=2)
+    engine.fail_many(1)
+    running = press(preview(admin, endpoint_id, since="3h", until="1h"), "Redeliver 3 deliveries")
     engine.chunk = 1
     engine.take(engine.queue.pop())
 

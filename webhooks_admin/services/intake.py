@@ -57,13 +57,14 @@ class Intake:
                 caller.turn.set()
 
     def _commit(self, group: Sequence[_Caller]) -> None:
-        answers: Sequence[MessageSummary | Unavailable]
         try:
             with self._store.write() as tx:
-                answers = publish_batch(tx, [caller.message for caller in group])
+                summaries = publish_batch(tx, [caller.message for caller in group])
         except Unavailable as outage:
-            answers = [outage] * len(group)
+            for caller in group:
+                caller.answer = outage
         except Exception:
-            return  # Nothing was stored. Each now publishes alone, so that only the one at fault is refused.
-        for caller, answer in zip(group, answers, strict=True):
-            caller.answer = answer
+            pass  # Nothing was stored. Each now publishes alone, so that only the one at fault is refused.
+        else:
+            for caller, summary in zip(group, summaries, strict=True):
+                caller.answer = summary

@@ -46,7 +46,8 @@ def store_messages(tx: Transaction, rows: Sequence[NewRow]) -> dict[IdempotencyK
 
 def _parameters(rows: Sequence[NewRow]) -> dict[str, Any]:
     # JSON cannot carry bytes, so they go end to end in one parameter and each row says where its own are.
-    described, parts, start = [], [], 1
+    described, start = [], 1
+    parts: list[bytes] = []
     for message, payload, key in rows:
         about = (message.id, message.tenant, message.event_type, to_micros(message.created_at), key)
         described.append((*about, start, len(payload), start + len(payload) if key else None))

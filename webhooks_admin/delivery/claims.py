@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from itertools import accumulate
 from operator import itemgetter
 from typing import Any
 
@@ -21,6 +22,7 @@ from .capacity import Capacity
 from .locks import EndpointState, Target, lock_endpoints
 
 GROUP = 2000  # deliveries in one transaction, about
+_BYTES_PER_READ = 8 << 20  # PostgreSQL's driver holds a result a second time, in hex
 _WHILE_LOCKED = timedelta(milliseconds=5)
 # Under a high limit, a few attempts start together rather than each in a transaction of its own.
 _SHORTEST_PARKING = timedelta(milliseconds=100)
@@ -173,8 +175,15 @@ def _mark_sending(tx: Transaction, chosen: dict[str, Target]) -> list[Claim]:
     marked = {
         row[0]: row for row in tx.execute(_CLAIM, {**_KEYS.of(chosen), "claim": token, "until": expires_at}).all()
     }
-    payloads = dict(tx.execute(_PAYLOADS, _KEYS.of({row[1] for row in marked.values()})).all())
+    payloads = _read_payloads(tx, {row[1]: row[-1] for row in marked.values()})
     return [
         Claim.of(marked[delivery_id], target, token, expires_at, payloads[marked[delivery_id][1]])
         for delivery_id, target in chosen.items()
     ]
+
+
+def _read_payloads(tx: Transaction, sizes: dict[str, int]) -> dict[str, bytes | None]:
+    parts = defaultdict(list)
+    for message_id, offset in zip(sizes, accumulate(sizes.values()), strict=True):
+        parts[offset // _BYTES_PER_READ].append(message_id)
+    return {row[0]: row[1] for part in parts.values() for row in tx.execute(_PAYLOADS, _KEYS.of(part)).all()}

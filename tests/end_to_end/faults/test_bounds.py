@@ -176,4 +176,4 @@ def test_a_gigabyte_of_1_mib_payloads_is_not_read_at_once(install, receiver, bac
     peak = peak_until(all_arrived, "1,000 payloads of 1 MiB", worker, receiver, installation)
 
     assert {len(got.body) for got in receiver.requests} == {1 << 20}
-    assert peak.memory_mib < 1000
+    assert peak.memory_mib < 600

@@ -96,7 +96,8 @@ class Connection(asyncio.Protocol):
         if self.closed:
             self._response.set_exception(ClosedUnanswered(None))
         else:
-            self._transport.writelines((head, body))
+            # A small request is encrypted and written once; a large one is not copied.
+            self._transport.writelines((head + body,) if len(body) < MAX_HEAD else (head, body))
         return self._response
 
     def close(self) -> None:

@@ -13,7 +13,6 @@ class Status(StrEnum):
 
 
 FINAL = (Status.SUCCEEDED, Status.FAILED, Status.CANCELLED)
-UNFINISHED = (Status.PENDING, Status.SENDING, Status.RETRYING)
 
 
 class CancelReason(StrEnum):

@@ -73,8 +73,8 @@ def publish_to(
 
 def _publish(tx: Transaction, given: Sequence[NewMessage], where: Callable[[int], str] | None) -> list[MessageSummary]:
     messages: list[NewMessage] = []
-    with _blaming(where, lambda: len(messages)):
-        for message in given:
+    for index, message in enumerate(given):
+        with _blaming(where, index):
             messages.append(_clean(tx, message))
     schemas = catalogue.register(tx, (message.event_type for message in messages))
     tenants = {message.tenant for message in messages}
@@ -90,7 +90,7 @@ def _publish(tx: Transaction, given: Sequence[NewMessage], where: Callable[[int]
         if holder is None or holder.id == summary.id:
             # A repeat is not checked again: the schema may have changed since its first call was accepted.
             if schema := schemas[message.event_type]:
-                with _blaming(where, index.__index__):
+                with _blaming(where, index):
                     check_against_schema(message.payload, schema, message.event_type)
             new.append((summary, len(message.payload), subscriptions.recipients(message.tenant, message.event_type)))
         elif (holder.event_type, holder.payload_digest) == (message.event_type, digest(message.payload)):
@@ -106,11 +106,11 @@ def _publish(tx: Transaction, given: Sequence[NewMessage], where: Callable[[int]
 
 
 @contextmanager
-def _blaming(where: Callable[[int], str] | None, index: Callable[[], int]) -> Iterator[None]:
+def _blaming(where: Callable[[int], str] | None, index: int) -> Iterator[None]:
     try:
         yield
     except Invalid as error:
-        raise (error.within(where(index())) if where else error) from None
+        raise (error.within(where(index)) if where else error) from None
 
 
 def _clean(tx: Transaction, message: NewMessage) -> NewMessage:

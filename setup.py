@@ -38,16 +38,20 @@ setup(
         "idna>=3.20,<4",
         "jinja2>=3.1.6,<4",
         "jsonschema-rs>=0.60.1,<1",
+        "markupsafe>=3,<4",
         "msgspec>=0.23,<0.25",
         "prometheus-client>=0.27,<1",
         "psycopg[binary]>=3.3,<4",
         "pyramid>=2.1,<3",
+        "pyramid-jinja2>=2.11,<3",
         "redis>=8.2,<9",
         "rich>=15,<17",
         # Pyramid and deform import pkg_resources, which later releases drop.
         "setuptools>=65,<81",
         "sqlalchemy>=2.1,<2.2",
         "uvloop>=0.24,<1",
+        "webob>=1.8.9,<2",
+        "zope.interface>=7,<10",
     ],
     extras_require={
         "test": [

@@ -16,8 +16,10 @@ from tests.support.installation import Installation
 from tests.support.processes import Process
 from tests.support.waiting import wait_for
 from webhooks_admin.rules.jobs import Job
-from webhooks_admin.services import api_keys, endpoints, operators, publishing, sessions
-from webhooks_admin.services.workers import live_workers
+from webhooks_admin.services.access import api_keys, operators, sessions
+from webhooks_admin.services.endpoints import editing
+from webhooks_admin.services.publishing import publisher
+from webhooks_admin.services.reports.workers import live_workers
 from webhooks_admin.settings import load_settings
 from webhooks_admin.storage.database import open_database
 from webhooks_admin.storage.models import Attempt, Delivery
@@ -67,7 +69,7 @@ class Site:
         self.store = Store(settings)
         self._queue = Queue(self.store)
         self._held_jobs: list[Job] = []
-        self.store.wake = self._held_jobs.extend
+        self.store.enqueue = self._held_jobs.extend
         self._clients = contextlib.ExitStack()
 
     def close(self) -> None:
@@ -77,18 +79,18 @@ class Site:
 
     def add_endpoints(self, tenants_and_urls: Iterable[tuple[str, str]]) -> None:
         with self.store.write() as tx:
-            self.endpoint_ids += [endpoints.create_endpoint(tx, name, url=url).id for name, url in tenants_and_urls]
+            self.endpoint_ids += [editing.create_endpoint(tx, name, url=url).id for name, url in tenants_and_urls]
 
     def publish(self, numbers: Iterable[int], tenants: int = ENDPOINTS) -> None:
         """Store messages in batches and hold their jobs back, so that workers can start before the work does."""
         remaining = iter(numbers)
         while batch := list(itertools.islice(remaining, BATCH)):
-            messages = [publishing.NewMessage(tenant(n % tenants), EVENT_TYPE, payload(n)) for n in batch]
+            messages = [publisher.NewMessage(tenant(n % tenants), EVENT_TYPE, payload(n)) for n in batch]
             with self.store.write() as tx:
-                publishing.publish_batch(tx, messages)
+                publisher.publish_batch(tx, messages)
 
     def release_jobs(self) -> None:
-        self._queue.wake(self._held_jobs)
+        self._queue.enqueue(self._held_jobs)
         self._held_jobs.clear()
 
     def start_workers(self, count: int = 1) -> None:

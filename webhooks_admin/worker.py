@@ -15,7 +15,7 @@ def _make_huey() -> WorkerHuey:
     configure_logging(settings)
     store = Store(settings)
     instance = WorkerHuey(store)
-    store.wake = instance.queue.wake
+    store.enqueue = instance.queue.enqueue
     subscribers.connect(store)
     if store.announce:
         store.announce = background = subscribers.InBackground(store.announce)

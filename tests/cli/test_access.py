@@ -1,6 +1,6 @@
 import pytest
 
-from webhooks_admin.services import api_keys, audit, operators
+from webhooks_admin.services.access import api_keys, audit, operators
 
 
 def can_log_in(store, name, password):

@@ -1,7 +1,8 @@
 import pytest
 
 from tests.support.engine import Engine
-from webhooks_admin.services import switches, workers
+from webhooks_admin.services.endpoints import lifecycle
+from webhooks_admin.services.reports import workers
 
 on_sqlite = pytest.mark.parametrize("backend", ["sqlite"])
 
@@ -74,7 +75,7 @@ def test_a_late_backlog_a_disabled_endpoint_and_missing_keys_are_warnings(cli, s
     engine.clock.advance(hours=-1)
     engine.add_endpoint()
     engine.publish_many(2)
-    engine.do(switches.disable, engine.add_endpoint("other"))
+    engine.do(lifecycle.disable, engine.add_endpoint("other"))
     found = findings(cli("doctor"), "warning")
     assert found["backlog"].startswith("2 deliveries waiting. The oldest has been due for")
     assert found["endpoints"].startswith("1 disabled")

@@ -3,8 +3,9 @@ import json
 import pytest
 
 from tests.support.engine import Engine
-from webhooks_admin.services import bulk_redelivery, switches
+from webhooks_admin.services.endpoints import lifecycle
 from webhooks_admin.services.lookup import find
+from webhooks_admin.services.recovery import bulk_redelivery
 from webhooks_admin.storage.models import Delivery
 
 on_sqlite = pytest.mark.parametrize("backend", ["sqlite"])
@@ -40,7 +41,7 @@ def test_one_delivery_starts_a_new_series_and_a_repeat_is_refused(cli, engine):
 def test_a_message_goes_again_where_it_can_and_says_where_it_cannot(cli, engine):
     engine.add_endpoint(), engine.add_endpoint()
     first, second = (delivery(engine, failed) for failed in engine.fail_many(1))
-    engine.do(switches.disable, second.endpoint_id)
+    engine.do(lifecycle.disable, second.endpoint_id)
     result = cli("redeliver", first.message_id)
     assert result.stdout.startswith(f"Queued {first.id}")
     assert f"Skipped {second.id}" in result.stderr
@@ -52,9 +53,9 @@ def test_a_dry_run_counts_changes_nothing_and_tells_what_it_leaves_out(cli, engi
     engine.fail_many(1)
     engine.clock.advance(hours=3)
     failed = engine.fail_many(4)
-    engine.do(switches.disable, endpoint_id)
+    engine.do(lifecycle.disable, endpoint_id)
     engine.publish_many(3)
-    engine.do(switches.enable, endpoint_id)
+    engine.do(lifecycle.enable, endpoint_id)
 
     dry_run = ("redeliver", "--endpoint", endpoint_id, "--dry-run", "--json", "--since")
     result = cli(*dry_run, "3h", rate_limit_per_minute=0)
@@ -104,7 +105,7 @@ def test_a_range_that_makes_no_sense_starts_nothing(cli, engine, times, cause):
 
 def test_a_disabled_endpoint_names_the_enable_command(cli, engine):
     endpoint_id = engine.add_endpoint()
-    engine.do(switches.disable, endpoint_id)
+    engine.do(lifecycle.disable, endpoint_id)
     refusal = cli("redeliver", "--endpoint", endpoint_id, "--since", "1d", status=1).stderr
     assert f"`webhooks-admin enable {endpoint_id}`" in refusal
     assert runs(engine) == []

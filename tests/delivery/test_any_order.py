@@ -9,7 +9,8 @@ from sqlalchemy import delete
 
 from tests.support.engine import OK, Engine, fault, ids, reply
 from webhooks_admin.errors import Conflict
-from webhooks_admin.services import redelivery, switches
+from webhooks_admin.services.endpoints import lifecycle
+from webhooks_admin.services.recovery import redelivery
 from webhooks_admin.storage.models import Attempt, Delivery, Endpoint, Message
 
 MAX_ATTEMPTS = 3
@@ -80,7 +81,9 @@ class Lifecycle(RuleBasedStateMachine):
         self.engine.kill(worker)
         self.in_flight[worker] = []
 
-    @rule(tenant=tenants, switch=st.sampled_from([switches.disable, switches.enable, switches.pause, switches.resume]))
+    @rule(
+        tenant=tenants, switch=st.sampled_from([lifecycle.disable, lifecycle.enable, lifecycle.pause, lifecycle.resume])
+    )
     def switch(self, tenant, switch):
         self.engine.do(switch, self.endpoints[tenant])
 
@@ -153,7 +156,7 @@ class Lifecycle(RuleBasedStateMachine):
         for worker in (0, 1):
             self.finish(worker, len(self.in_flight[worker]), OK)
         for endpoint_id in self.endpoints.values():
-            self.engine.do(switches.resume, endpoint_id)
+            self.engine.do(lifecycle.resume, endpoint_id)
         sent = ids(self.engine.run_for(hours=2))
         assert len(sent) == len(set(sent))
         self.check_new_claims()

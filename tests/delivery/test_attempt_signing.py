@@ -15,7 +15,7 @@ from standardwebhooks import WebhookVerificationError
 
 from tests.support.receiver import respond
 from webhooks_admin.rules.signing import ENTRY_POINT_GROUP, schemes
-from webhooks_admin.services import endpoints
+from webhooks_admin.services.endpoints import editing
 
 pytest_plugins = ["tests.support.wire"]
 pytestmark = pytest.mark.parametrize("backend", ["sqlite"])
@@ -79,7 +79,7 @@ def test_the_old_key_works_until_the_grace_ends(wire, receiver, clock, name):
     keys = {"old": wire.key(endpoint)}
     assert list(working_keys()) == ["old"]
     with wire.store.write() as tx:
-        (keys["new"],) = endpoints.rotate_secret(tx, "acme", endpoint, grace=timedelta(seconds=30)).values()
+        (keys["new"],) = editing.rotate_secret(tx, "acme", endpoint, grace=timedelta(seconds=30)).values()
     clock.advance(29)
     assert list(working_keys()) == (["old"] if name == "rfc9421" else ["old", "new"])
     clock.advance(1)

@@ -3,7 +3,9 @@ import pytest
 from tests.support.engine import Engine, about, at_once, ids, reply
 from webhooks_admin.errors import Unavailable
 from webhooks_admin.rules.jobs import Deliver
-from webhooks_admin.services import publishing, switches, waiting
+from webhooks_admin.scheduling import wakeups
+from webhooks_admin.services.endpoints import lifecycle
+from webhooks_admin.services.publishing import publisher
 
 
 @pytest.fixture
@@ -27,7 +29,7 @@ def test_a_delivery_goes_from_pending_through_sending_to_succeeded(engine):
 def test_a_publish_that_is_rolled_back_queues_no_job(engine):
     def publish_and_fail():
         with engine.store.write() as tx:
-            publishing.publish(tx, publishing.NewMessage("acme", "a", b"{}"))
+            publisher.publish(tx, publisher.NewMessage("acme", "a", b"{}"))
             raise ZeroDivisionError
 
     engine.add_endpoint()
@@ -56,7 +58,7 @@ def test_a_job_with_a_superseded_token_claims_nothing_even_when_the_row_is_due(e
     endpoint_id = engine.add_endpoint()
     delivery_id = engine.publish()
     with engine.store.write() as tx:
-        waiting.dispatch(tx, endpoint_id)
+        wakeups.dispatch(tx, endpoint_id)
     superseded, current = engine.queue
     assert engine.delivery(delivery_id).due_at < engine.clock.now
 
@@ -173,7 +175,7 @@ def test_an_endpoint_that_somebody_holds_locked_delays_no_other(engine):
     engine.add_endpoint("quick")
     waits, goes = engine.publish("slow"), engine.publish("quick")
     with engine.store.write() as tx:
-        switches.enable(tx, None, locked)
+        lifecycle.enable(tx, None, locked)
         assert ids(engine.claim()) == [goes]
     engine.clock.advance(1)
     assert ids(engine.claim()) == [waits]

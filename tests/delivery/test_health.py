@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.engine import OK, Engine, at_once, fault, reply
 from webhooks_admin.events import EndpointDisabled
-from webhooks_admin.services import endpoints
+from webhooks_admin.services.endpoints import editing
 
 
 def disablings(engine):
@@ -80,7 +80,7 @@ def test_a_410_from_a_url_that_was_changed_since_the_claim_is_retried_at_the_new
     endpoint_id = engine.add_endpoint()
     engine.publish()
     claims = engine.claim()
-    engine.do(endpoints.update_endpoint, endpoint_id, url="http://127.0.0.1/new")
+    engine.do(editing.update_endpoint, endpoint_id, url="http://127.0.0.1/new")
     engine.finish(claims, reply(410))
     assert engine.endpoint(endpoint_id).enabled
     assert [claim.target.url for claim in engine.run_for(minutes=2)] == ["http://127.0.0.1/new"]

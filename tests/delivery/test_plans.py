@@ -3,10 +3,12 @@ from sqlalchemy import text
 
 from tests.support.engine import OK
 from webhooks_admin.delivery.capacity import Capacity
-from webhooks_admin.delivery.claims import claim, wake
+from webhooks_admin.delivery.claims import claim
 from webhooks_admin.delivery.recording import record
 from webhooks_admin.delivery.results import Result
-from webhooks_admin.services import endpoints, publishing, switches
+from webhooks_admin.scheduling.due import token_holders
+from webhooks_admin.services.endpoints import editing, lifecycle
+from webhooks_admin.services.publishing import publisher
 
 BACKLOG = 3000
 ROWS_READ = text(
@@ -17,25 +19,25 @@ ROWS_READ = text(
 def publish(store, count):
     with store.write() as tx:
         for _ in range(max(1, count // 1000)):
-            publishing.publish_batch(tx, [publishing.NewMessage("acme", "a", b"1")] * min(count, 1000))
+            publisher.publish_batch(tx, [publisher.NewMessage("acme", "a", b"1")] * min(count, 1000))
 
 
 @pytest.mark.parametrize("backend", ["postgresql"])
 @pytest.mark.parametrize("history", [0, BACKLOG])
 def test_a_backlog_that_the_statistics_know_nothing_of_is_not_read_whole(store, history):
     with store.write() as tx:
-        endpoint = endpoints.create_endpoint(tx, "acme", url="http://127.0.0.1:1/")
-        switches.disable(tx, None, endpoint.id)
+        endpoint = editing.create_endpoint(tx, "acme", url="http://127.0.0.1:1/")
+        lifecycle.disable(tx, None, endpoint.id)
     publish(store, history)
     with store.write() as tx:
-        switches.enable(tx, None, endpoint.id)
+        lifecycle.enable(tx, None, endpoint.id)
         tx.execute(text("ANALYZE"))
     publish(store, BACKLOG)
     publish(store, 1)
 
     with store.write() as tx:
         before = tx.execute(ROWS_READ).scalar_one()
-        woken = wake(tx, store.jobs[-1].tokens)
-        claims = claim(tx, woken.endpoint_ids, Capacity(per_endpoint=32, requests=4096)).claims
+        holders = token_holders(tx, store.jobs[-1].tokens)
+        claims = claim(tx, holders.endpoint_ids, Capacity(per_endpoint=32, requests=4096)).claims
         assert len(record(tx, [Result(each, OK, tx.now, 1) for each in claims])) == 32
         assert 32 < tx.execute(ROWS_READ).scalar_one() - before < BACKLOG / 5

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.engine import Engine, about, at_once, database_work, ids, reply
 from webhooks_admin.delivery.sweep import Swept
-from webhooks_admin.services import endpoints, switches
+from webhooks_admin.services.endpoints import editing, lifecycle
 
 
 @pytest.fixture
@@ -81,7 +81,7 @@ def test_a_late_job_is_copied_with_its_token_and_each_copy_waits_twice_as_long_u
 def test_a_late_job_for_many_endpoints_is_copied_once(engine):
     with engine.store.write() as tx:
         for _ in range(120):
-            endpoints.create_endpoint(tx, "acme", url="http://127.0.0.1/")
+            editing.create_endpoint(tx, "acme", url="http://127.0.0.1/")
     engine.publish_many(2)
     lost = engine.queue.pop()
     engine.clock.advance(121)
@@ -133,7 +133,7 @@ def test_an_expired_claim_of_an_endpoint_that_was_deleted_is_cancelled(engine):
     endpoint_id = engine.add_endpoint()
     delivery_id = engine.publish()
     engine.claim()
-    engine.do(switches.delete, endpoint_id)
+    engine.do(lifecycle.delete, endpoint_id)
     engine.clock.advance(31)
     engine.sweep()
     assert engine.state(delivery_id) == ("cancelled", 1, "endpoint_deleted")
@@ -158,7 +158,7 @@ def test_every_endpoint_is_served_within_sweep_batch_jobs_whatever_the_others_ba
     for tenant, count in (("backlog", 110), ("single", 20)):
         with engine.store.write() as tx:
             for _ in range(count):
-                endpoints.create_endpoint(tx, tenant, url="http://127.0.0.1/")
+                editing.create_endpoint(tx, tenant, url="http://127.0.0.1/")
     engine.publish_many(5, "backlog")
     engine.run(reply(500))
     engine.clock.advance(20)

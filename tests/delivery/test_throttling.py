@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from tests.support.engine import OK, Engine, about, database_work, ids, reply
-from webhooks_admin.services import endpoints
+from webhooks_admin.services.endpoints import editing
 
 
 def busiest_minute(starts):
@@ -57,7 +57,7 @@ def test_raising_the_limit_releases_the_parked_backlog_at_once(make_store):
     endpoint_id = engine.add_endpoint(rate_limit_per_minute=1)
     engine.publish_many(10)
     assert len(engine.run()) == 1
-    engine.do(endpoints.update_endpoint, endpoint_id, rate_limit_per_minute=0)
+    engine.do(editing.update_endpoint, endpoint_id, rate_limit_per_minute=0)
     assert len(engine.run()) == 9
 
 
@@ -98,7 +98,7 @@ def test_a_new_url_is_not_held_for_what_the_old_one_asked(make_store, recorded):
     engine.publish()
     claims = engine.claim()
     engine.finish(claims if recorded == "before" else [], reply(429, 600))
-    engine.do(endpoints.update_endpoint, endpoint_id, url="http://127.0.0.1/new")
+    engine.do(editing.update_endpoint, endpoint_id, url="http://127.0.0.1/new")
     engine.finish(claims if recorded == "after" else [], reply(429, 600))
     later = engine.publish()
     assert ids(engine.run()) == [later]

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from webhooks_admin.rules.retry import parse_retry_after, patience
+from webhooks_admin.rules.retry import parse_retry_after, requeue_delay
 from webhooks_admin.settings import parse_settings
 
 DEFAULT = parse_settings({}, {}).retry_policy
@@ -65,6 +65,6 @@ def test_no_retry_after_raises_or_passes_the_limit(header):
 
 
 def test_each_copy_of_a_job_waits_twice_as_long_up_to_an_hour_and_never_less_than_requeue_after():
-    waits = [patience(timedelta(minutes=2), copies) / timedelta(minutes=1) for copies in (0, 1, 2, 3, 4, 5, 10**6)]
+    waits = [requeue_delay(timedelta(minutes=2), copies) / timedelta(minutes=1) for copies in (0, 1, 2, 3, 4, 5, 10**6)]
     assert waits == [2, 4, 8, 16, 32, 60, 60]
-    assert patience(timedelta(days=36_500), 30) == timedelta(days=36_500)
+    assert requeue_delay(timedelta(days=36_500), 30) == timedelta(days=36_500)

@@ -8,7 +8,6 @@ from webhooks_admin.settings.schema import MAX_RATE_LIMIT
 
 NOW = datetime(2026, 11, 7, 12, tzinfo=UTC)
 MINUTE = timedelta(minutes=1)
-MICROSECOND = timedelta(microseconds=1)
 
 limits = st.integers(1, 130) | st.integers(1, MAX_RATE_LIMIT)
 
@@ -27,17 +26,9 @@ def test_no_minute_holds_more_than_the_limit_whenever_workers_ask(limit, gaps):
 # At several million a minute, rounding the interval up to whole microseconds costs more than the fifth.
 @given(limit=st.integers(1, 130) | st.integers(1, 1_000_000))
 def test_an_idle_endpoint_takes_a_tenth_at_once_and_then_four_fifths_of_the_rate_or_more(limit):
-    throttle = Throttle(limit, paid_until=NOW - timedelta(days=9))
+    throttle = Throttle(limit, due_at=NOW - timedelta(days=9))
     assert max(1, limit / 10) <= throttle.allowance(NOW, 10**9) < limit / 10 + 1
     assert MINUTE / throttle.interval >= 0.8 * limit
-
-
-@given(limit=limits, held=st.integers(0, 100))
-def test_it_opens_exactly_when_it_says(limit, held):
-    throttle = Throttle(limit, held_until=NOW + timedelta(seconds=held))
-    throttle = throttle.after(throttle.burst, NOW)
-    assert throttle.allowance(throttle.opens_at() - MICROSECOND, 1) == 0
-    assert throttle.allowance(throttle.opens_at(), 1) == 1
 
 
 @given(limit=st.integers(1, 500), count=st.integers(1, 200))
@@ -47,9 +38,3 @@ def test_the_time_to_send_a_backlog_is_what_it_takes(limit, count):
         now = max(now, throttle.opens_at() or now)
         throttle = throttle.after(1, now)
     assert now - NOW == Throttle(limit).time_to_send(count)
-
-
-def test_without_a_limit_only_the_receivers_request_for_quiet_holds_anything_back():
-    throttle = Throttle(0, paid_until=NOW + MINUTE * 5, held_until=NOW + MINUTE).after(1000, NOW)
-    assert (throttle.allowance(NOW, 1000), throttle.allowance(NOW + MINUTE, 1000)) == (0, 1000)
-    assert (throttle.opens_at(), throttle.time_to_send(1000)) == (NOW + MINUTE, None)

@@ -9,7 +9,7 @@ from tests.support.engine import OK, Engine, reply
 from webhooks_admin.errors import Misconfigured
 from webhooks_admin.events import DeliveryFailed, DeliverySucceeded, EndpointDisabled
 from webhooks_admin.runtime import subscribers
-from webhooks_admin.services import switches
+from webhooks_admin.services.endpoints import lifecycle
 
 RECORDING = """
 from pyramid.events import subscriber
@@ -57,7 +57,7 @@ def test_a_users_module_hears_of_each_attempt_and_of_a_disabling(include):
     engine.run(reply(500))
     delivery = engine.delivery(delivery_id)
     engine.run_for(minutes=2)
-    engine.do(switches.disable, endpoint_id)
+    engine.do(lifecycle.disable, endpoint_id)
 
     endpoint = {"tenant": "acme", "endpoint_id": endpoint_id}
     about = {**endpoint, "message_id": delivery.message_id, "delivery_id": delivery_id, "event_type": "invoice.paid"}
@@ -79,7 +79,7 @@ def test_a_failure_is_final_when_no_attempt_follows_and_a_lost_worker_is_announc
     engine.run_for(reply(500), minutes=3)
     engine.publish()
     in_flight = engine.claim()
-    engine.do(switches.delete, endpoint_id)
+    engine.do(lifecycle.delete, endpoint_id)
     engine.finish(in_flight, reply(500))
     assert [(event.error_code, event.attempt, event.final, bool(event.next_attempt_at)) for event in module.seen] == [
         ("worker_lost", 1, False, True),
@@ -93,7 +93,7 @@ def test_an_event_comes_after_the_commit_so_a_subscriber_can_read_and_write(incl
     endpoint_id = engine.add_endpoint()
     engine.publish()
     module.on_event = lambda event: module.seen.append(
-        (engine.state(event.delivery_id), engine.do(switches.pause, endpoint_id).paused)
+        (engine.state(event.delivery_id), engine.do(lifecycle.pause, endpoint_id).paused)
     )
     engine.run(OK)
     assert module.seen == [(("succeeded", 1), True)]
@@ -142,7 +142,7 @@ def test_a_module_that_also_adds_pages_in_any_order_works_outside_the_web_proces
             config.add_route("status", "/status")
     """
     engine, module = include(pages=pages, recording=RECORDING)
-    engine.do(switches.disable, engine.add_endpoint())
+    engine.do(lifecycle.disable, engine.add_endpoint())
     assert len(module.seen) == 1
 
 

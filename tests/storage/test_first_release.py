@@ -8,7 +8,7 @@ from sqlalchemy import func, select
 from tests.support import first_release as old
 from tests.support.store import migrated, settings_with
 from webhooks_admin.runtime import open_runtime
-from webhooks_admin.services import operators, portal_links
+from webhooks_admin.services.access import operators, portal_links
 from webhooks_admin.storage.models import Base, Redelivery
 
 

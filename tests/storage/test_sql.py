@@ -4,9 +4,21 @@ from hypothesis import strategies as st
 from sqlalchemy import insert, select
 
 from webhooks_admin.storage.models import Tenant
-from webhooks_admin.storage.sql import Keys, Rows, upsert
+from webhooks_admin.storage.sql import Keys, Record, Rows, upsert
 
-ROWS = Rows("given", number=int, name=str, flag=bool)
+
+class Given(Record):
+    number: int | None
+    name: str | None
+    flag: bool | None
+
+
+class NewTenant(Record):
+    id: str
+    created_at: int
+
+
+ROWS = Rows("given", Given)
 NAMES = Keys("names")
 texts = st.text(st.characters(codec="utf-8", exclude_characters="\0"))
 rows = st.tuples(st.none() | st.integers(-(2**63), 2**63 - 1), st.none() | texts, st.none() | st.booleans())
@@ -16,7 +28,7 @@ rows = st.tuples(st.none() | st.integers(-(2**63), 2**63 - 1), st.none() | texts
 @given(st.lists(rows, max_size=5))
 def test_rows_reach_the_database_as_they_are(store, given_rows):
     with store.read() as tx:
-        assert list(map(tuple, tx.execute(ROWS.select(), ROWS.bind(given_rows)))) == given_rows
+        assert list(map(tuple, tx.execute(ROWS.select(), ROWS.bind([Given(*row) for row in given_rows])))) == given_rows
 
 
 @pytest.mark.parametrize("wanted", [[], ["a"], ["1", "null", "') OR 1=1 --", '"'], ["a", *map(str, range(2, 70_000))]])
@@ -24,15 +36,15 @@ def test_keys_find_just_the_rows_they_name_however_many_or_odd(store, wanted):
     stored = {"a", "A", "1", "01", "null", '"', "') OR 1=1 --"}
     with store.write() as tx:
         tx.execute(insert(Tenant), [{"id": name, "created_at": tx.now} for name in stored])
-        found = tx.execute(select(Tenant.id).where(NAMES.hold(Tenant.id)), NAMES.of(wanted)).scalars().all()
+        found = tx.execute(select(Tenant.id).where(NAMES.contains(Tenant.id)), NAMES.of(wanted)).scalars().all()
     assert sorted(found) == sorted(stored.intersection(wanted))
 
 
 def test_an_upsert_from_rows_skips_what_is_there(store):
-    new = Rows("new", id=str, created_at=int)
+    new = Rows("new", NewTenant)
     with store.write() as tx:
         statement = upsert(tx.dialect, Tenant).from_select(list(new.columns), new.select()).on_conflict_do_nothing()
-        tx.execute(statement, new.bind([("a", 1)]))
-        tx.execute(statement, new.bind([("a", 2), ("b", 3)]))
+        tx.execute(statement, new.bind([NewTenant("a", 1)]))
+        tx.execute(statement, new.bind([NewTenant("a", 2), NewTenant("b", 3)]))
         stored = tx.execute(select(Tenant.id, Tenant.created_at).order_by(Tenant.id)).all()
     assert [(name, at.microsecond) for name, at in stored] == [("a", 1), ("b", 3)]

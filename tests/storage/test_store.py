@@ -5,7 +5,7 @@ from sqlalchemy import exc, select
 
 from webhooks_admin.rules.jobs import Deliver
 from webhooks_admin.storage.models import OperatorSession, Tenant
-from webhooks_admin.storage.store import Recent
+from webhooks_admin.storage.store import TtlCache
 
 
 def tenants(store):
@@ -22,7 +22,7 @@ def work(tx):
 
 def test_jobs_and_events_go_out_once_the_rows_are_committed(store):
     seen = []
-    store.wake = store.announce = lambda things: seen.append((things, tenants(store)))
+    store.enqueue = store.announce = lambda things: seen.append((things, tenants(store)))
     with store.write() as tx:
         tenant = work(tx)
     assert seen == [([Deliver(("token",))], ["acme"]), (["an event"], ["acme"])]
@@ -61,6 +61,6 @@ def test_a_plain_statement_sees_what_the_orm_has_added_to_the_microsecond(store,
 
 @pytest.mark.parametrize(("seconds", "kept"), [(0.9, True), (1.1, False), (-1.1, False)])
 def test_recent_facts_last_a_second_also_when_the_clock_is_set_back(clock, seconds, kept):
-    recent = Recent()
+    recent = TtlCache()
     recent.at(clock.now)["key", "a"] = True
     assert bool(recent.at(clock.now + timedelta(seconds=seconds))) is kept

@@ -10,7 +10,9 @@ from sqlalchemy import select
 from webtest import TestApp
 
 from tests.support.engine import Engine, reply
-from webhooks_admin.services import api_keys, bulk_redelivery, catalogue, operators, portal_links, publishing
+from webhooks_admin.services.access import api_keys, operators, portal_links
+from webhooks_admin.services.publishing import catalogue, publisher
+from webhooks_admin.services.recovery import bulk_redelivery
 from webhooks_admin.storage.models import Endpoint
 from webhooks_admin.web import make_app
 
@@ -87,7 +89,7 @@ class Site:
     def __init__(self, runtime):
         self.app, self.store = make_app(runtime), runtime.store
         self.store.jobs, self.store.events = [], []
-        self.store.wake = self.store.jobs.extend
+        self.store.enqueue = self.store.jobs.extend
         self.engine = Engine(self.store)
 
     def do(self, service, *arguments, **options):
@@ -112,7 +114,7 @@ class Site:
         return visitor
 
     def publish(self, tenant="acme", event_type="invoice.paid", payload=b"{}", key=None):
-        return self.do(publishing.publish, publishing.NewMessage(tenant, event_type, payload, key))
+        return self.do(publisher.publish, publisher.NewMessage(tenant, event_type, payload, key))
 
     def furnish(self, tenant="acme"):
         """One of each thing that a path can name, by the path's first word."""

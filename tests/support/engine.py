@@ -15,12 +15,14 @@ from datetime import timedelta
 import sqlalchemy
 from sqlalchemy import func, select
 
-from webhooks_admin.delivery.dispatcher import Dispatcher
+from webhooks_admin.delivery.claimer import Claimer
 from webhooks_admin.delivery.results import Result
 from webhooks_admin.delivery.sweep import sweep
 from webhooks_admin.rules.jobs import Deliver
 from webhooks_admin.rules.outcomes import ErrorCode, Outcome
-from webhooks_admin.services import bulk_redelivery, endpoints, publishing
+from webhooks_admin.services.endpoints import editing
+from webhooks_admin.services.publishing import publisher
+from webhooks_admin.services.recovery import bulk_redelivery
 from webhooks_admin.storage.models import Attempt, Delivery, Endpoint, Message
 
 MINUTE = timedelta(minutes=1)
@@ -80,7 +82,7 @@ class Engine:
     def __init__(self, store, workers=1):
         self.store, self.clock = store, store.clock
         self.queue, self.events = store.jobs, store.events
-        self.workers = [Dispatcher(store) for _ in range(workers)]
+        self.workers = [Claimer(store) for _ in range(workers)]
         self.jobs_taken = 0
         self.chunk = bulk_redelivery.CHUNK
         self.sent = []  # (when it was claimed, the claim)
@@ -96,7 +98,7 @@ class Engine:
 
     def add_endpoint(self, tenant="acme", url="http://127.0.0.1/hook", **fields):
         with self.store.write() as tx:
-            return endpoints.create_endpoint(tx, tenant, url=url, **fields).id
+            return editing.create_endpoint(tx, tenant, url=url, **fields).id
 
     def publish(self, tenant="acme"):
         """The id of the message's only delivery."""
@@ -108,12 +110,12 @@ class Engine:
         published = []
         for done in range(0, count, 1000):
             with self.store.write() as tx:
-                batch = [publishing.NewMessage(tenant, "invoice.paid", payload)] * min(1000, count - done)
-                published += publishing.publish_batch(tx, batch)
+                batch = [publisher.NewMessage(tenant, "invoice.paid", payload)] * min(1000, count - done)
+                published += publisher.publish_batch(tx, batch)
         return [delivery.id for message in published for delivery in message.deliveries]
 
     def send_test(self, endpoint_id):
-        return self.do(publishing.send_test, endpoint_id).deliveries[0].id
+        return self.do(publisher.send_test, endpoint_id).deliveries[0].id
 
     def fail_many(self, count, tenant="acme"):
         """Deliveries that have failed for good."""
@@ -129,7 +131,7 @@ class Engine:
             self.workers[worker].accept(job.tokens)
         else:
             with self.store.write() as tx:
-                bulk_redelivery.advance(tx, job, self.chunk)
+                bulk_redelivery.advance(tx, job.redelivery_id, job.token, self.chunk)
 
     def claim(self, worker=0):
         """The worker takes the jobs that are due, and claims all it can."""
@@ -140,11 +142,11 @@ class Engine:
         return self.claim_accepted(worker)
 
     def claim_accepted(self, worker=0):
-        claims, dispatcher = [], self.workers[worker]
-        while dispatcher.has_work():
-            claimed = dispatcher.claim()
+        claims, claimer = [], self.workers[worker]
+        while claimer.has_work():
+            claimed = claimer.claim()
             self.sent += [(self.clock.now, claim) for claim in claimed]
-            self._holders.update({claim.token: dispatcher for claim in claimed})
+            self._holders.update({claim.token: claimer for claim in claimed})
             claims += claimed
         return claims
 
@@ -157,7 +159,7 @@ class Engine:
 
     def kill(self, worker=0):
         """Replace the worker with one that remembers nothing."""
-        self.workers[worker] = Dispatcher(self.store)
+        self.workers[worker] = Claimer(self.store)
 
     def sweep(self):
         self._swept_at = self.clock.now

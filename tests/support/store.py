@@ -85,7 +85,7 @@ def make_store(make_runtime):
     def make(**values):
         store = make_runtime(**values).store
         store.jobs, store.events = [], []
-        store.wake, store.announce = store.jobs.extend, store.events.extend
+        store.enqueue, store.announce = store.jobs.extend, store.events.extend
         return store
 
     return make

@@ -12,12 +12,13 @@ from datetime import timedelta
 import pytest
 import uvloop
 
-from webhooks_admin.delivery.attempt import Courier
+from webhooks_admin.delivery.attempt import AttemptRunner
 from webhooks_admin.delivery.claims import Claim
-from webhooks_admin.delivery.locks import lock_endpoints
+from webhooks_admin.delivery.target import Target
 from webhooks_admin.delivery.transport.pinned import PinnedTransport, system_dialer
 from webhooks_admin.rules.ids import new_id, new_token
-from webhooks_admin.services import endpoints
+from webhooks_admin.scheduling.locks import lock_endpoints
+from webhooks_admin.services.endpoints import editing
 
 
 class Network:
@@ -59,7 +60,7 @@ class Wire:
         self.store = store
         self._runner = asyncio.Runner(loop_factory=uvloop.new_event_loop)
         self._transport = PinnedTransport(store.settings, network.resolve, network.dial)
-        self._courier = Courier(store, self._transport)
+        self._attempt_runner = AttemptRunner(store, self._transport)
         self._loop_errors = []
 
     def __enter__(self):
@@ -79,16 +80,16 @@ class Wire:
     def save(self, url, **fields):
         """A new endpoint's id."""
         with self.store.write() as tx:
-            return endpoints.create_endpoint(tx, "acme", url=url, **fields).id
+            return editing.create_endpoint(tx, "acme", url=url, **fields).id
 
     def key(self, endpoint_id):
         with self.store.write() as tx:
-            (key,) = endpoints.reveal_secret(tx, "acme", endpoint_id).values()
+            (key,) = editing.reveal_secret(tx, "acme", endpoint_id).values()
         return key
 
     def claim(self, endpoint_id, payload=b"{}"):
         with self.store.write() as tx:
-            target, now = lock_endpoints(tx, [endpoint_id], wait=True)[endpoint_id].target, tx.now
+            target, now = Target.of(lock_endpoints(tx, [endpoint_id], wait=True)[endpoint_id]), tx.now
         return Claim(
             delivery_id=new_id("dlv", now),
             message_id=new_id("msg", now),
@@ -104,7 +105,7 @@ class Wire:
         )
 
     async def attempt(self, claim):
-        return (await self._courier.attempt(claim)).outcome
+        return (await self._attempt_runner.attempt(claim)).outcome
 
     def deliver(self, endpoint_id, payload=b"{}"):
         return self.run(self.attempt(self.claim(endpoint_id, payload)))

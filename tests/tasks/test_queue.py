@@ -13,7 +13,7 @@ from tests.support.waiting import wait_for
 from webhooks_admin.errors import Unavailable
 from webhooks_admin.rules.jobs import ContinueRedelivery, Deliver
 from webhooks_admin.rules.times import EPOCH
-from webhooks_admin.services import bulk_redelivery
+from webhooks_admin.services.recovery import bulk_redelivery
 from webhooks_admin.storage.models import Message, Redelivery
 from webhooks_admin.tasks import Queue
 
@@ -61,7 +61,7 @@ def periodic(queue, minute):
 
 def test_jobs_reach_another_process_in_order_and_equal_ones_are_not_merged(make_runtime, queue_url):
     producer, worker = (make_runtime(queue_url=queue_url).queue for _ in range(2))
-    producer.wake([Deliver(("a", "b")), Deliver(("c",)), Deliver(("c",))])
+    producer.enqueue([Deliver(("a", "b")), Deliver(("c",)), Deliver(("c",))])
     assert worker.depth() == 3
     assert work_off(worker) == ["a", "b", "c", "c"]
     assert worker.huey.result_count() == 0
@@ -75,7 +75,7 @@ def test_a_delayed_job_is_due_at_the_same_instant_in_any_time_zone(
     now = datetime.now(UTC)
     later = now + timedelta(minutes=10)
     set_zone(producers_zone)
-    queue.wake([Deliver(("later",), later), Deliver(("past",), now - timedelta(seconds=1))])
+    queue.enqueue([Deliver(("later",), later), Deliver(("past",), now - timedelta(seconds=1))])
     set_zone(workers_zone)
 
     assert queue.depth() == 0
@@ -87,7 +87,7 @@ def test_a_delayed_job_is_due_at_the_same_instant_in_any_time_zone(
 
 
 def test_a_stored_job_is_json_under_a_name_that_later_releases_must_keep(queue):
-    queue.wake([Deliver(("a", "b")), ContinueRedelivery("rdl_1", "c")])
+    queue.enqueue([Deliver(("a", "b")), ContinueRedelivery("rdl_1", "c")])
     assert [(job["name"], job["args"]) for job in map(json.loads, queue.huey.storage.enqueued_items())] == [
         ("webhooks_admin.tasks.deliver", ["a", "b"]),
         ("webhooks_admin.tasks.redeliver", ["rdl_1", "c"]),
@@ -100,7 +100,7 @@ def test_a_pickle_in_the_queue_is_not_loaded_and_the_next_job_runs(queue, tmp_pa
             return (tmp_path / "loaded").touch, ()
 
     queue.huey.storage.enqueue(pickle.dumps(Touch()))
-    queue.wake([Deliver(("a",))])
+    queue.enqueue([Deliver(("a",))])
     with pytest.raises(msgspec.DecodeError):
         queue.huey.dequeue()
     assert work_off(queue) == ["a"]
@@ -112,7 +112,7 @@ def test_waking_a_queue_that_is_down_never_fails_and_the_jobs_follow_in_order_wh
         queue = make_runtime(queue_url=server.url()).queue
         server.process.kill()
         for token in "abc":
-            queue.wake([Deliver((token,))])
+            queue.enqueue([Deliver((token,))])
         with pytest.raises(Unavailable, match="The queue cannot be used"):
             queue.depth()
         assert caplog.text.count("Nothing is lost") == 1
@@ -136,8 +136,8 @@ def test_the_sweep_runs_every_minute_and_pruning_every_ten(engine, queue):
 def test_a_bulk_redelivery_runs_as_a_chain_of_jobs_and_one_that_no_longer_exists_is_dropped(engine, queue, caplog):
     endpoint_id = engine.add_endpoint()
     failed = engine.fail_many(bulk_redelivery.CHUNK + 1)
-    engine.store.wake = queue.wake
-    queue.wake([ContinueRedelivery("rdl_" + "0" * 32, "token")])
+    engine.store.enqueue = queue.enqueue
+    queue.enqueue([ContinueRedelivery("rdl_" + "0" * 32, "token")])
     run = engine.do(bulk_redelivery.start, endpoint_id, bulk_redelivery.Selection(EPOCH))
     engine.queue.append(Deliver(tuple(work_off(queue))))
     assert ids(engine.run()) == failed
@@ -149,7 +149,7 @@ def test_pruning_lets_deliveries_jobs_in_between_its_transactions(engine, queue)
     engine.publish_many(450)
     engine.clock.advance(days=91)
     queue.huey.enqueue(periodic(queue, 0)["prune"])
-    queue.wake([Deliver(("a",))])
+    queue.enqueue([Deliver(("a",))])
     left = []
     queue.on_tokens = lambda tokens: left.append(len(engine.rows(Message)))
     while queue.depth():

@@ -3,7 +3,10 @@ import webtest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.engine import OK, Engine, fault, reply
-from webhooks_admin.services import api_keys, retention, switches, workers
+from webhooks_admin.services.access import api_keys
+from webhooks_admin.services.endpoints import lifecycle
+from webhooks_admin.services.maintenance import retention
+from webhooks_admin.services.reports import workers
 from webhooks_admin.web import make_app
 
 
@@ -63,9 +66,9 @@ def test_attempts_are_counted_by_outcome_and_pruning_takes_none_back(scrape, eng
 
 
 def test_a_paused_endpoint_adds_to_the_backlog_but_not_to_its_age(scrape, engine):
-    engine.do(switches.pause, engine.add_endpoint("resting"))
-    engine.do(switches.disable, engine.add_endpoint("broken"))
-    engine.do(switches.delete, engine.add_endpoint("gone"))
+    engine.do(lifecycle.pause, engine.add_endpoint("resting"))
+    engine.do(lifecycle.disable, engine.add_endpoint("broken"))
+    engine.do(lifecycle.delete, engine.add_endpoint("gone"))
     engine.add_endpoint()
     engine.publish_many(2, "resting")
     engine.clock.advance(hours=1)

@@ -2,7 +2,7 @@
 
 import click
 
-from . import access, demo, doctor, housekeeping, listen, maintenance, redeliver, run, serving, switches
+from . import access, database, demo, doctor, endpoints, listen, periodic, redeliver, run, serve
 from .common import Group
 
 __all__ = ["main"]
@@ -20,19 +20,19 @@ for command in (
     doctor.doctor,
     listen.listen,
     redeliver.redeliver,
-    serving.serve,
+    serve.serve,
     access.api_key,
     access.operator,
-    housekeeping.migrate,
-    housekeeping.retry,
-    housekeeping.prune,
-    maintenance.backup,
-    maintenance.move,
-    maintenance.rekey,
-    switches.enable,
-    switches.disable,
-    switches.pause,
-    switches.resume,
-    switches.retry_now,
+    database.migrate,
+    periodic.retry,
+    periodic.prune,
+    database.backup,
+    database.move,
+    database.rekey,
+    endpoints.enable,
+    endpoints.disable,
+    endpoints.pause,
+    endpoints.resume,
+    endpoints.retry_now,
 ):
     main.add_command(command)

@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from ..services import api_keys, operators
+from ..services.access import api_keys, operators
 from .common import Group, actor, in_utc, note, opened_runtime, print_table, reading, writing
 
 _password_stdin = click.option(

@@ -10,9 +10,9 @@ from ..logs import configure_logging
 from ..runtime.listening import DEFAULT_LISTEN, open_listener, origin_of
 from ..settings import parse_settings
 from .common import Command, actor, opened_runtime
-from .demo_scene import OUTAGE_MINUTES, Scene
-from .housekeeping import bring_up_to_date
-from .receiving import receiving
+from .database import bring_up_to_date
+from .demo_customers import OUTAGE_MINUTES, Scene
+from .local_receiver import receiving
 from .run import first_credentials
 from .supervisor import stop_requests, supervise
 

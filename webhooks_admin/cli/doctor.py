@@ -13,12 +13,13 @@ import click
 
 from ..errors import Misconfigured, Refused, Unavailable
 from ..runtime import Runtime, open_runtime, subscribers
-from ..services import api_keys, metrics, operators
+from ..services.access import api_keys, operators
+from ..services.reports import metrics
 from ..settings import Settings
 from ..storage.database import Sqlite
 from ..storage.store import Transaction
 from .common import Command, config_file, counted, current_settings, printable
-from .switches import NO_WORKER
+from .endpoints import NO_WORKER
 
 _LATE = timedelta(minutes=5)
 _LOW_DISK = 1 << 30
@@ -111,7 +112,7 @@ def _queue(runtime: Runtime) -> Iterator[Finding]:
 
 
 def _work(tx: Transaction) -> Iterator[Finding]:
-    figures = metrics.figures(tx)
+    figures = metrics.read_metrics(tx)
     if figures.workers:
         alive = f"{figures.workers:,} alive, with {counted(figures.in_flight, 'request')} in flight."
         yield Finding("ok", "workers", alive)

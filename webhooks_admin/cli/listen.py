@@ -8,9 +8,9 @@ import click
 
 from ..runtime.listening import open_listener, origin_of
 from .common import Command, in_utc, note, printable
-from .receiving import Incoming, Reply, receiving
+from .local_receiver import Incoming, Reply, receiving
+from .signature_check import Verifier
 from .supervisor import stop_requests
-from .verifying import Verifier
 
 DEFAULT_PORT = 6544
 

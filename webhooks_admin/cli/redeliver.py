@@ -10,14 +10,14 @@ from ..errors import Invalid, Refused, Unavailable, quoted
 from ..rules.statuses import CancelReason, RedeliveryStatus
 from ..rules.times import check_range, parse_instant
 from ..runtime import Runtime
-from ..services import bulk_redelivery, redelivery
-from ..services.bulk_redelivery import Counts, Selection
 from ..services.lookup import find
+from ..services.recovery import bulk_redelivery, redelivery
+from ..services.recovery.bulk_redelivery import Counts, Selection
 from ..storage.models import Endpoint, Redelivery
 from ..storage.store import Store, Transaction
 from .common import Command, actor, in_utc, note, opened_runtime, writing
+from .endpoints import why_nothing_is_sent
 from .progress import showing_progress
-from .switches import why_nothing_is_sent
 
 _POLL = 0.25
 _AS_JSON = ("id", "endpoint_id", "status", "queued", "skipped_pruned")

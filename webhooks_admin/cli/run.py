@@ -15,13 +15,13 @@ from ..errors import Invalid
 from ..rules.signing import Standard
 from ..rules.urls import check_destination, parse_url
 from ..runtime.listening import origin_of
-from ..services import api_keys, operators
+from ..services.access import api_keys, operators
 from ..settings import Settings
 from ..storage.store import Transaction
 from .common import Command, actor, config_file, current_settings, note, opened_runtime
-from .housekeeping import bring_up_to_date
+from .database import bring_up_to_date
 from .listen import DEFAULT_PORT
-from .serving import listen_option, open_web_listener
+from .serve import listen_option, open_web_listener
 from .supervisor import stop_requests, supervise
 
 _LOCAL_RECEIVER = f"http://127.0.0.1:{DEFAULT_PORT}/"

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 _COMPRESSIONS = ("gzip", "x-gzip", "deflate", "br", "zstd")
 
 
-class Courier:
+class AttemptRunner:
     def __init__(self, store: Store, transport: httpx.AsyncBaseTransport) -> None:
         self._settings = settings = store.settings
         self._clock = store.clock

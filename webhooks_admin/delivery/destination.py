@@ -13,7 +13,7 @@ from ..rules.urls import Url, basic_credentials, parse_url
 from ..settings import Settings
 from ..storage.vault import Vault
 from .claims import Claim
-from .locks import Target
+from .target import Target
 from .transport import Trace, build_request
 
 _HEADER_TEXT = bytes(range(0x20, 0x7F))

@@ -1,53 +1,70 @@
-"""Adds attempts to the roll-ups."""
+"""Adds attempts to the hourly roll-ups, from which the charts and /metrics are read."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
 from functools import cache
+from typing import NamedTuple
 
 from sqlalchemy import Executable, case
 
 from ..rules.times import to_micros
 from ..storage.models import DURATION_BUCKETS_MS, EVERY_ENDPOINT, Rollup
-from ..storage.sql import Rows, upsert
+from ..storage.sql import Record, Rows, upsert
 from ..storage.store import Transaction
 from .results import Result
 
 _HOUR = 3_600_000_000
 _BOUNDS = DURATION_BUCKETS_MS[:-1]
-_COUNTS = Rows(
-    "counts",
-    endpoint_id=str,
-    hour=int,
-    error_code=str,
-    status_code=int,
-    bucket_ms=int,
-    attempts=int,
-    total_ms=int,
-    last_at=int,
-)
-_Key = tuple[str, int, str, int, int]
+
+
+class _Key(NamedTuple):
+    endpoint_id: str
+    hour: int
+    error_code: str
+    status_code: int
+    bucket_ms: int
+
+
+class _Count(Record):
+    endpoint_id: str
+    hour: int
+    error_code: str
+    status_code: int
+    bucket_ms: int
+    attempts: int = 0
+    total_ms: int = 0
+    last_at: int = 0
+
+
+_COUNTS = Rows("counts", _Count)
 
 
 def count_attempts(tx: Transaction, results: Sequence[Result]) -> None:
-    counts: dict[_Key, list[int]] = {}
+    counts: dict[_Key, _Count] = {}
     for result in results:
         at, outcome = to_micros(result.started_at), result.outcome
-        bucket = DURATION_BUCKETS_MS[bisect_left(_BOUNDS, result.duration_ms)]
-        key = (result.claim.target.id, at - at % _HOUR, outcome.error_code or "", outcome.status_code or 0, bucket)
+        key = _Key(
+            endpoint_id=result.claim.target.id,
+            hour=at - at % _HOUR,
+            error_code=outcome.error_code or "",
+            status_code=outcome.status_code or 0,
+            bucket_ms=DURATION_BUCKETS_MS[bisect_left(_BOUNDS, result.duration_ms)],
+        )
         _add(counts, key, 1, result.duration_ms, at)
-    for key, figures in list(counts.items()):
-        _add(counts, (EVERY_ENDPOINT, *key[1:]), *figures)
-        _add(counts, (EVERY_ENDPOINT, 0, *key[2:]), *figures)
+    for key, count in list(counts.items()):
+        for hour in (key.hour, 0):
+            total = _Key(EVERY_ENDPOINT, hour, key.error_code, key.status_code, key.bucket_ms)
+            _add(counts, total, count.attempts, count.total_ms, count.last_at)
     # In order, so that workers wait for each other and do not deadlock.
-    rows = [(*key, *figures) for key, figures in sorted(counts.items())]
-    tx.execute(_statement(tx.dialect), _COUNTS.bind(rows))
+    tx.execute(_statement(tx.dialect), _COUNTS.bind([counts[key] for key in sorted(counts)]))
 
 
-def _add(counts: dict[_Key, list[int]], key: _Key, attempts: int, total_ms: int, at: int) -> None:
-    if figures := counts.get(key):
-        figures[:] = figures[0] + attempts, figures[1] + total_ms, max(figures[2], at)
-    else:
-        counts[key] = [attempts, total_ms, at]
+def _add(counts: dict[_Key, _Count], key: _Key, attempts: int, total_ms: int, at: int) -> None:
+    if (count := counts.get(key)) is None:
+        count = counts[key] = _Count(**key._asdict())
+    count.attempts += attempts
+    count.total_ms += total_ms
+    count.last_at = max(count.last_at, at)
 
 
 @cache

@@ -17,11 +17,11 @@ import uvloop
 
 from ..errors import Unavailable
 from ..rules.ids import new_id
-from ..services import workers
+from ..services.reports import workers
 from ..storage.store import Store
-from .attempt import Courier
+from .attempt import AttemptRunner
+from .claimer import Claimer
 from .claims import Claim
-from .dispatcher import Dispatcher
 from .results import Result
 from .transport import PinnedTransport
 
@@ -49,9 +49,9 @@ class Sender:
         self._on_death = on_death
         self._should_stop = should_stop
         self._id = new_id("wrk", store.clock())
-        self._dispatcher = Dispatcher(store)
+        self._claimer = Claimer(store)
         self._transport = transport or PinnedTransport(store.settings)
-        self._courier = Courier(store, self._transport)
+        self._attempt_runner = AttemptRunner(store, self._transport)
         self._loop = uvloop.new_event_loop()
         self._attempts: set[asyncio.Task[None]] = set()
         self._unstarted: deque[Claim] = deque()
@@ -65,7 +65,7 @@ class Sender:
         self._done = asyncio.Event()
         self._threads = [
             threading.Thread(target=self._guarded, args=(work,), name=name, daemon=True)
-            for name, work in (("sender-database", self._dispatch), ("sender-network", self._serve))
+            for name, work in (("sender-database", self._claim_and_record), ("sender-network", self._serve))
         ]
 
     def start(self) -> None:
@@ -92,10 +92,10 @@ class Sender:
 
     # The database thread.
 
-    def _dispatch(self) -> None:
+    def _claim_and_record(self) -> None:
         outage = False
         give_up_at = inf
-        while not self._stopping or (self._dispatcher.capacity.in_flight and time.monotonic() < give_up_at):
+        while not self._stopping or (self._claimer.capacity.in_flight and time.monotonic() < give_up_at):
             if self._stopping:
                 # After that the claims have expired, and there is nothing left to record.
                 give_up_at = min(give_up_at, time.monotonic() + self._store.settings.claim_lifetime.total_seconds())
@@ -111,48 +111,48 @@ class Sender:
             if outage:
                 log.info("The database is back.")
                 outage = False
-            if pause > 0 and not (self._stopping and not self._dispatcher.capacity.in_flight):
+            if pause > 0 and not (self._stopping and not self._claimer.capacity.in_flight):
                 self._nudge.wait(pause)
         self._sign_off()
         self._loop.call_soon_threadsafe(self._done.set)
 
     def _step(self) -> float:
         """Returns the seconds until there is more to do."""
-        dispatcher = self._dispatcher
-        dispatcher.accept(_drain(self._tokens))
+        claimer = self._claimer
+        claimer.accept(_drain(self._tokens))
         # Before claiming, so that a receiver's 429 or 410 holds back the very next request.
         self._record_when_due()
         claiming = not (self._stopping or self._should_stop())
-        if claiming and dispatcher.has_work() and (claims := dispatcher.claim()):
+        if claiming and claimer.has_work() and (claims := claimer.claim()):
             self._loop.call_soon_threadsafe(self._guarded, partial(self._launch, claims))
         if time.monotonic() >= self._beat_at:
             with self._store.write() as tx:
-                workers.beat(tx, self._id, dispatcher.capacity.in_flight)
+                workers.beat(tx, self._id, claimer.capacity.in_flight)
             self._beat_at = time.monotonic() + workers.HEARTBEAT.total_seconds()
 
-        if self._finished or (claiming and dispatcher.has_work()):
+        if self._finished or (claiming and claimer.has_work()):
             return 0
         pause = min(self._record_by, self._beat_at) - time.monotonic()
-        if claiming and (alarm := dispatcher.next_alarm()):
+        if claiming and (alarm := claimer.next_alarm()):
             pause = min(pause, (alarm - self._store.clock()).total_seconds())
         return pause
 
     def _record_when_due(self) -> None:
-        now, dispatcher = time.monotonic(), self._dispatcher
+        now, claimer = time.monotonic(), self._claimer
         for result in _drain(self._finished):
             self._unrecorded.append(result)
             self._record_by = min(self._record_by, now + (_LINGER if result.outcome.accepted else 0))
-        if dispatcher.is_short_of({result.claim.target.id for result in self._unrecorded}):
-            all_back = len(self._unrecorded) == dispatcher.capacity.in_flight
+        if claimer.is_short_of({result.claim.target.id for result in self._unrecorded}):
+            all_back = len(self._unrecorded) == claimer.capacity.in_flight
             self._record_by = min(self._record_by, now if all_back else now + _LINGER_UNDER_BACKLOG)
         if now >= self._record_by:
-            dispatcher.record(self._unrecorded)
+            claimer.record(self._unrecorded)
             self._unrecorded, self._record_by = [], inf
 
     def _sign_off(self) -> None:
         try:
-            self._dispatcher.accept(_drain(self._tokens))
-            self._dispatcher.hand_over()
+            self._claimer.accept(_drain(self._tokens))
+            self._claimer.hand_over()
             with self._store.write() as tx:
                 workers.sign_off(tx, self._id)
         except Unavailable as error:
@@ -184,7 +184,7 @@ class Sender:
             self._loop.call_soon(self._guarded, self._start_some)
 
     async def _attempt(self, claim: Claim) -> None:
-        result = await self._courier.attempt(claim)
+        result = await self._attempt_runner.attempt(claim)
         self._finished.append(result)
         # While successes are gathering, the database thread need hear only of the first and the last.
         if not (result.outcome.accepted and self._unrecorded and len(self._attempts) > 1):

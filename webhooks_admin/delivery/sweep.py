@@ -5,36 +5,26 @@ from dataclasses import dataclass
 from datetime import timedelta
 from math import ceil
 
-from sqlalchemy import select, update
+from sqlalchemy import select
 
-from ..rules.jobs import ContinueRedelivery, Deliver
-from ..rules.retry import patience
+from ..rules.retry import requeue_delay
 from ..rules.statuses import RedeliveryStatus
-from ..services.waiting import LineHeads, stamp
-from ..storage.models import STILL_WAITING, Delivery, Endpoint, Redelivery
-from ..storage.sql import Keys, one_of
+from ..scheduling import transitions, wakeups
+from ..scheduling.due import LineHeads, first_without_job
+from ..scheduling.gate import IS_PAUSED, Gate
+from ..scheduling.locks import lock_endpoints
+from ..storage.models import Delivery, Endpoint, Redelivery
 from ..storage.store import Store, Transaction
-from .claims import CLAIM_COLUMNS, Claim
-from .locks import lock_endpoints
+from .claims import Claim
 from .recording import record
 from .results import Result, log_attempts, worker_lost
+from .target import Target
 
 ENDPOINTS_PER_JOB = 50
 _PAGE = 500
 
-_IDS = Keys("ids")
 _OLDEST = LineHeads(Delivery.due_at)
 _HEADS = LineHeads(Delivery.due_at, Delivery.token, Delivery.copies, Delivery.dispatched_at)
-_FIRST_WITHOUT_JOB = (
-    select(Delivery.id)
-    .where(Delivery.token.is_(None), STILL_WAITING, Delivery.endpoint_id == _IDS["key"])
-    .order_by(Delivery.due_at)
-    .limit(1)
-    .correlate(_IDS.table)
-)
-_WITHOUT_JOB = select(Delivery.id, Delivery.due_at).where(
-    one_of(Delivery.id, select(_FIRST_WITHOUT_JOB.scalar_subquery()).select_from(_IDS.table))
-)
 
 
 @dataclass
@@ -56,9 +46,8 @@ def sweep(store: Store) -> Swept:
         tokens = []
         for endpoint_ids in _groups(sharing_a_job, _PAGE):
             with store.write() as tx:
-                tokens += _dispatch(tx, endpoint_ids, copied, swept)
-        if tokens:
-            store.wake([Deliver(tuple(tokens))])
+                tokens += _tokens_to_queue(tx, endpoint_ids, copied, swept)
+        wakeups.queue_tokens(store, tokens)
     swept.copied = len(copied)
     with store.write() as tx:
         swept.resumed = _resume_redeliveries(tx)
@@ -71,20 +60,19 @@ def _groups(endpoint_ids: Sequence[str], size: int) -> Iterator[Sequence[str]]:
 
 def _expire_claims(store: Store) -> int:
     with store.write() as tx:
-        expired = select(*CLAIM_COLUMNS, Delivery.endpoint_id, Delivery.token, Delivery.claim_expires_at)
-        rows = tx.execute(expired.where(Delivery.claim_expires_at <= tx.now).limit(_PAGE)).all()
+        rows = transitions.expired_claims(tx, _PAGE)
         if not rows:
             return 0
         endpoints = lock_endpoints(tx, {row.endpoint_id for row in rows}, wait=True)
         lifetime = tx.settings.claim_lifetime
         results = [
             Result(
-                Claim.of(columns, endpoints[endpoint_id].target, token, expires_at, None),
+                Claim.of(row, Target.of(endpoints[row.endpoint_id]), row.token, row.claim_expires_at),
                 worker_lost(),
-                started_at=expires_at - lifetime,
+                started_at=row.claim_expires_at - lifetime,
                 duration_ms=lifetime // timedelta(milliseconds=1),
             )
-            for *columns, endpoint_id, token, expires_at in rows
+            for row in rows
         ]
         results = record(tx, results)
     log_attempts(results)
@@ -93,7 +81,7 @@ def _expire_claims(store: Store) -> int:
 
 def _endpoints_with_due_work(store: Store) -> Iterator[tuple[object, str]]:
     """Each with the time at which its oldest delivery fell due."""
-    awake = select(Endpoint.id).where(Endpoint.paused_at.is_(None) | Endpoint.deleted_at.is_not(None))
+    awake = select(Endpoint.id).where(~IS_PAUSED)
     cursor = ""
     while True:
         with store.read() as tx:
@@ -106,25 +94,23 @@ def _endpoints_with_due_work(store: Store) -> Iterator[tuple[object, str]]:
         cursor = page[-1]
 
 
-def _dispatch(tx: Transaction, endpoint_ids: Sequence[str], copied: set[str], swept: Swept) -> list[str]:
-    """The tokens to queue. An endpoint is judged by the head of its line, so its backlog's size costs nothing."""
-    locked = lock_endpoints(tx, endpoint_ids, wait=False)
-    opens = {endpoint.id: endpoint.throttle(tx.settings).opens_at() for endpoint in locked.values()}
-    unparked = [endpoint_id for endpoint_id, at in opens.items() if at is None or at <= tx.now]
+def _tokens_to_queue(tx: Transaction, endpoint_ids: Sequence[str], copied: set[str], swept: Swept) -> list[str]:
+    """An endpoint is judged by the heads of its lines, so the size of its backlog costs nothing."""
+    gates = (Gate(endpoint, tx.settings) for endpoint in lock_endpoints(tx, endpoint_ids, wait=False).values())
+    opened_at = {gate.endpoint.id: gate.opened_at() for gate in gates if not gate.hold(tx.now)}
 
     late: dict[str, str] = {}
-    for head in _HEADS.read(tx, unparked):
-        expected = max(filter(None, (head.due_at, head.dispatched_at, opens[head.endpoint_id])))
-        if head.token and tx.now - expected > patience(tx.settings.requeue_after, head.copies):
+    for head in _HEADS.read(tx, opened_at):
+        expected = max(filter(None, (head.due_at, head.dispatched_at, opened_at[head.endpoint_id])))
+        if head.token and tx.now - expected > requeue_delay(tx.settings.requeue_after, head.copies):
             late[head.id] = head.token
     if late:
-        again = update(Delivery).where(_IDS.hold(Delivery.id), STILL_WAITING)
-        tx.execute(again.values(copies=Delivery.copies + 1, dispatched_at=tx.now), _IDS.of(late))
+        wakeups.count_copy(tx, late)
     tokens = sorted(set(late.values()) - copied)
     copied.update(tokens)
 
-    if jobless := [row.id for row in tx.execute(_WITHOUT_JOB, _IDS.of(unparked)) if row.due_at <= tx.now]:
-        tokens.append(stamp(tx, jobless))
+    if jobless := first_without_job(tx, opened_at):
+        tokens.append(wakeups.stamp(tx, jobless))
         swept.dispatched += len(jobless)
     return tokens
 
@@ -132,7 +118,6 @@ def _dispatch(tx: Transaction, endpoint_ids: Sequence[str], copied: set[str], sw
 def _resume_redeliveries(tx: Transaction) -> int:
     running = select(Redelivery).where(Redelivery.status == RedeliveryStatus.RUNNING)
     for run in tx.session.scalars(running.with_for_update(skip_locked=True)).all():
-        if tx.now - run.dispatched_at > patience(tx.settings.requeue_after, run.copies):
-            run.copies, run.dispatched_at = run.copies + 1, tx.now
-            tx.jobs.append(ContinueRedelivery(run.id, run.token))
+        if tx.now - run.dispatched_at > requeue_delay(tx.settings.requeue_after, run.copies):
+            wakeups.copy_redelivery_job(tx, run)
     return len(tx.jobs)

@@ -49,7 +49,7 @@ def parse_retry_after(header: str, now: datetime, limit: timedelta) -> int | Non
     return math.ceil(min(seconds, limit.total_seconds())) if seconds >= 0 else None
 
 
-def patience(requeue_after: timedelta, copies: int) -> timedelta:
+def requeue_delay(requeue_after: timedelta, copies: int) -> timedelta:
     """How late a job may be, after `copies` copies of it, before the sweep queues another."""
     if requeue_after >= _LONGEST_COPY_WAIT:
         return requeue_after

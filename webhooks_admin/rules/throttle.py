@@ -10,9 +10,10 @@ _WINDOW = timedelta(seconds=62)
 
 @dataclass(frozen=True, slots=True)
 class Throttle:
+    """A rate limit and how much of it is used."""
+
     limit: int  # attempts a minute; 0 is no limit
-    paid_until: datetime | None = None  # when the attempts made so far will have been spaced out
-    held_until: datetime | None = None  # the receiver asked for quiet until then
+    due_at: datetime | None = None  # when the next attempt would start if all so far had been evenly spaced
 
     @property
     def burst(self) -> int:
@@ -25,22 +26,19 @@ class Throttle:
 
     def opens_at(self) -> datetime | None:
         """The earliest start of the next attempt, which may be past; None if nothing ever held it back."""
-        paced = self.paid_until - self.interval * (self.burst - 1) if self.limit and self.paid_until else None
-        return max(filter(None, (paced, self.held_until)), default=None)
+        return self.due_at - self.interval * (self.burst - 1) if self.limit and self.due_at else None
 
     def allowance(self, now: datetime, wanted: int) -> int:
         """How many of `wanted` attempts may start now."""
-        if self.held_until and self.held_until > now:
-            return 0
         if not self.limit:
             return wanted
-        debt = max(self.paid_until or now, now) - now
+        debt = max(self.due_at or now, now) - now
         return max(0, min(wanted, self.burst + -debt // self.interval))
 
     def after(self, started: int, now: datetime) -> "Throttle":
         if not self.limit or not started:
             return self
-        return Throttle(self.limit, max(self.paid_until or now, now) + self.interval * started, self.held_until)
+        return Throttle(self.limit, max(self.due_at or now, now) + self.interval * started)
 
     def time_to_send(self, count: int) -> timedelta | None:
         """How long a backlog of `count` takes from idle; None without a limit."""

@@ -24,5 +24,5 @@ def open_runtime(settings: Settings, clock: Callable[[], datetime] | None = None
     """Raises `Misconfigured` or `Unavailable`. Events reach nobody until `subscribers.connect` is called."""
     store = Store(settings, clock)
     queue = Queue(store)
-    store.wake = queue.wake
+    store.enqueue = queue.enqueue
     return Runtime(store, queue)

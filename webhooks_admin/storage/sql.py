@@ -1,7 +1,8 @@
 """The few constructs that SQLite and PostgreSQL spell differently, so that every query is written once."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any, Self, get_args
 
 import msgspec
 from sqlalchemy import BigInteger, Boolean, ColumnElement, Select, Text, bindparam, cast, literal_column
@@ -10,6 +11,7 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
+from ..rules.times import to_micros
 from .models import Base
 
 _TYPES: dict[type, Any] = {str: Text(), int: BigInteger(), bool: Boolean()}
@@ -45,43 +47,65 @@ def one_of(column: Any, values: Select[Any]) -> ColumnElement[bool]:
     return _OneOf(column, values.scalar_subquery())
 
 
-class Rows:
-    """Many rows passed as one JSON parameter.
+class Record(msgspec.Struct, array_like=True, gc=False):
+    """One row for `Rows`. Its fields are text, whole numbers or booleans; an instant goes in as microseconds."""
 
-    A statement over them has the same text for one row as for a thousand, so it is compiled and prepared once, and
-    the driver does no work per row. Instants go in as microseconds.
+    @classmethod
+    def of(cls, row: Any) -> Self:
+        """From the attributes of `row` that have the fields' names."""
+        values = ((name, getattr(row, name)) for name in cls.__struct_fields__)
+        return cls(**{name: to_micros(value) if isinstance(value, datetime) else value for name, value in values})
+
+
+class Rows:
+    """A table for a statement to read from, passed as one JSON parameter. It has a column for each field of `shape`.
+
+    The statement has the same text for one row as for a thousand, so it is compiled and prepared once, and the driver
+    does no work per row.
     """
 
-    def __init__(self, parameter: str, /, **columns: type) -> None:
+    def __init__(self, parameter: str, shape: type[Record]) -> None:
         self.parameter = parameter
         self.table = _Elements(bindparam(parameter, type_=Text)).table_valued("value", name=parameter)
         self.columns: dict[str, ColumnElement[Any]] = {
-            name: cast(_Field(self.table.c.value, literal_column(str(index))), _TYPES[kind])
-            for index, (name, kind) in enumerate(columns.items())
+            field.name: cast(_Field(self.table.c.value, literal_column(str(index))), _sql_type(field.type))
+            for index, field in enumerate(msgspec.structs.fields(shape))
         }
 
     def __getitem__(self, name: str) -> ColumnElement[Any]:
         return self.columns[name]
 
+    def all_but(self, *names: str) -> dict[str, ColumnElement[Any]]:
+        return {name: column for name, column in self.columns.items() if name not in names}
+
     def select(self) -> Any:
         # SQLite cannot parse INSERT … SELECT … ON CONFLICT without a WHERE.
         return Select(*self.columns.values()).where(literal_column("true"))
 
-    def bind(self, rows: Sequence[Sequence[Any]]) -> dict[str, str]:
+    def bind(self, rows: Sequence[Record]) -> dict[str, str]:
         return {self.parameter: msgspec.json.encode(rows).decode()}
+
+
+def _sql_type(annotation: Any) -> Any:
+    kind, *_ = get_args(annotation) or [annotation]  # `str | None` is `str`
+    return _TYPES[kind]
+
+
+class _Key(Record):
+    key: str
 
 
 class Keys(Rows):
     """A list of ids, names or tokens as one parameter."""
 
     def __init__(self, parameter: str) -> None:
-        super().__init__(parameter, key=str)
+        super().__init__(parameter, _Key)
 
-    def hold(self, column: Any) -> ColumnElement[bool]:
+    def contains(self, column: Any) -> ColumnElement[bool]:
         return one_of(column, self.select())
 
-    def of(self, keys: Any) -> dict[str, str]:
-        return self.bind([(key,) for key in keys])
+    def of(self, keys: Iterable[str]) -> dict[str, str]:
+        return self.bind(list(map(_Key, keys)))
 
 
 def upsert(dialect: str, model: type[Base]) -> postgresql.Insert | sqlite.Insert:

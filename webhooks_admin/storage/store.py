@@ -28,8 +28,8 @@ class Actor:
 SYSTEM = Actor("system", "webhooks-admin")
 
 
-class Recent:
-    """Committed facts that a process may go on believing for a moment, to spare a query on every publish."""
+class TtlCache:
+    """Committed facts, such as a valid API key, kept for a second to spare every publish a query."""
 
     _LIFETIME = timedelta(seconds=1)
 
@@ -47,7 +47,7 @@ class Recent:
 
 
 class Transaction:
-    """What a service works with. The `jobs` and `events` that it adds go out only after the commit."""
+    """A database transaction: the first argument of every service. Its `jobs` and `events` go out after the commit."""
 
     def __init__(self, store: "Store", connection: Connection, actor: Actor) -> None:
         self.store = store
@@ -84,6 +84,8 @@ class Transaction:
 
 
 class Store:
+    """A process's database, with its settings, its clock and its vault. It opens transactions."""
+
     def __init__(self, settings: Settings, clock: Callable[[], datetime] | None = None) -> None:
         self.settings = settings
         self.database: Database = open_database(settings.database)
@@ -93,9 +95,9 @@ class Store:
             self.database.close()
             raise
         self.clock = clock or self.database.now
-        self.recent = Recent()
+        self.cache = TtlCache()
         # Set by whoever has a queue and subscribers. Neither may raise.
-        self.wake: Callable[[Sequence[Job]], None] = lambda jobs: None
+        self.enqueue: Callable[[Sequence[Job]], None] = lambda jobs: None
         self.announce: Callable[[Sequence[Event]], None] | None = None
 
     def read(self) -> contextlib.AbstractContextManager[Transaction]:
@@ -114,7 +116,7 @@ class Store:
             yield tx
             tx.flush()
         if tx.jobs:
-            self.wake(tx.jobs)
+            self.enqueue(tx.jobs)
         if tx.events and self.announce:
             self.announce(tx.events)
 

@@ -12,7 +12,8 @@ from huey import crontab
 from ..delivery.sweep import sweep
 from ..errors import NotFound, Unavailable
 from ..rules.jobs import ContinueRedelivery, Deliver, Job
-from ..services import bulk_redelivery, retention
+from ..services.maintenance import retention
+from ..services.recovery import bulk_redelivery
 from ..storage.store import Store
 from .storage import PlainHuey
 
@@ -40,7 +41,7 @@ class Queue:
         self._task("sweep", lambda: sweep(store), every=crontab())
         self._task("prune", self._prune, every=crontab(minute="*/10"))
 
-    def wake(self, jobs: Sequence[Job]) -> None:
+    def enqueue(self, jobs: Sequence[Job]) -> None:
         """Never fails, and waits for a queue that is down only once: a thread then keeps trying."""
         for job in jobs:
             if self._retrying.locked() or not self._try(job):
@@ -84,7 +85,7 @@ class Queue:
                 time.sleep(_RETRY_EVERY)
         self._retrying.release()
         if not closed.is_set():
-            self.wake(())  # for a job that was added just as the loop ended
+            self.enqueue(())  # for a job that was added just as the loop ended
 
     def _task(self, name: str, work: Callable[..., object], every: Any = None) -> Any:
         def task(*args: str) -> None:
@@ -98,7 +99,7 @@ class Queue:
 
     def _advance_redelivery(self, redelivery_id: str, token: str) -> None:
         with self._store.write() as tx:
-            bulk_redelivery.advance(tx, ContinueRedelivery(redelivery_id, token))
+            bulk_redelivery.advance(tx, redelivery_id, token)
 
     def _prune(self) -> None:
         """One transaction a job, so that deliveries' jobs are taken in between."""

@@ -11,7 +11,7 @@ from pyramid.request import Request
 from pyramid.response import Response
 from pyramid.security import NO_PERMISSION_REQUIRED
 
-from ..services.metrics import Figures, figures
+from ..services.reports.metrics import Metrics, read_metrics
 from .api.authentication import require_key_without_tenant
 
 
@@ -23,13 +23,13 @@ def includeme(config: Configurator) -> None:
 def metrics(request: Request) -> Response:
     require_key_without_tenant(request)
     with request.store.read() as tx:
-        collector = _Collector(figures(tx))
+        collector = _Collector(read_metrics(tx))
     return Response(generate_latest(collector), content_type=CONTENT_TYPE_PLAIN_0_0_4, cache_control="no-store")
 
 
 @dataclass(frozen=True)
 class _Collector:
-    figures: Figures
+    figures: Metrics
 
     def collect(self) -> Iterator[Metric]:
         now = self.figures

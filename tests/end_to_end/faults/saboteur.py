@@ -28,20 +28,20 @@ class Step(NamedTuple):
 
 # In the order of an attempt.
 ATTEMPT_STEPS = {
-    "job_taken": Step("delivery.dispatcher:Dispatcher.claim", "before"),
-    "claim_written": Step("delivery.dispatcher:claim", "after", lambda claimed: claimed.claims),
-    "claim_committed": Step("delivery.dispatcher:Dispatcher.claim", "after", bool),
+    "job_taken": Step("delivery.claimer:Claimer.claim", "before"),
+    "claim_written": Step("delivery.claimer:claim", "after", lambda claimed: claimed.claims),
+    "claim_committed": Step("delivery.claimer:Claimer.claim", "after", bool),
     "signed": Step("delivery.destination:Destination.request", "after"),
     "sent": Step("delivery.transport.connection:Connection.data_received", "before"),
-    "answered": Step("delivery.dispatcher:Dispatcher.record", "before"),
-    "record_written": Step("delivery.dispatcher:record", "after", bool),
-    "record_committed": Step("tasks.queue:Queue.wake", "before", lambda _, jobs: any(job.at for job in jobs)),
+    "answered": Step("delivery.claimer:Claimer.record", "before"),
+    "record_written": Step("delivery.claimer:record", "after", bool),
+    "record_committed": Step("tasks.queue:Queue.enqueue", "before", lambda _, jobs: any(job.at for job in jobs)),
 }
 STEPS = {
     **ATTEMPT_STEPS,
-    "attempt_started": Step("delivery.attempt:Courier.attempt", "before"),
-    "publish_written": Step("services.publishing:add_deliveries", "after"),
-    "publish_committed": Step("tasks.queue:Queue.wake", "before"),
+    "attempt_started": Step("delivery.attempt:AttemptRunner.attempt", "before"),
+    "publish_written": Step("services.publishing.publisher:add_deliveries", "after"),
+    "publish_committed": Step("tasks.queue:Queue.enqueue", "before"),
     "sweep_written": Step("delivery.sweep:_resume_redeliveries", "after"),
 }
 # A freeze that is ended sooner than this is repeated at the next chance.

@@ -4,7 +4,7 @@ import pytest
 from webtest import TestApp
 
 from tests.support.engine import Engine
-from webhooks_admin.services import api_keys
+from webhooks_admin.services.access import api_keys
 from webhooks_admin.web import make_app
 
 
@@ -66,7 +66,7 @@ def make_api(make_runtime):
         app, store = TestApp(make_app(runtime)), runtime.store
         store.jobs, store.events = [], []
         if "queue_url" not in settings:
-            store.wake = store.jobs.extend
+            store.enqueue = store.jobs.extend
         return Client(app, store, None).with_key()
 
     return make

@@ -1,7 +1,7 @@
 from base64 import b64encode
 
 from tests.support.engine import reply
-from webhooks_admin.services import audit
+from webhooks_admin.services.access import audit
 
 OWN_SECRET = "whsec_" + b64encode(b"sixteen bytes at least").decode()
 

@@ -1,6 +1,6 @@
 import socket
 
-from webhooks_admin.services import retention
+from webhooks_admin.services.maintenance import retention
 
 PAYLOADS = [
     b'{"b": 1.10,\r\n\t"a": 2, "a": 1152921506151679042}',

@@ -4,7 +4,7 @@ import pytest
 from webtest import TestRequest as Request
 
 from tests.support.servers import database_name
-from webhooks_admin.services import publishing
+from webhooks_admin.services.publishing import publisher
 
 MESSAGE = b'{"event_type": "a", "payload": 1}'
 
@@ -119,7 +119,7 @@ def test_a_database_outage_is_a_503_that_names_the_database_only_in_the_log(api,
 
 @on_sqlite
 def test_a_fault_of_our_own_is_logged_and_not_shown(api, monkeypatch, caplog):
-    monkeypatch.setattr(publishing, "add_deliveries", lambda *_: 1 / 0)
+    monkeypatch.setattr(publisher, "add_deliveries", lambda *_: 1 / 0)
     problem = api.publish(status=500)
     assert (problem["code"], problem["detail"]) == ("unexpected", "The server failed; its log has the cause.")
     assert "ZeroDivisionError" in caplog.text

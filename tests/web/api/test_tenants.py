@@ -1,6 +1,6 @@
 from datetime import datetime, timedelta
 
-from webhooks_admin.services import portal_links
+from webhooks_admin.services.access import portal_links
 
 
 def test_tenants_made_at_one_instant_are_each_listed_once(api):

@@ -3,7 +3,9 @@
 from tests.support.console import listed, on_both_databases, press, words
 from tests.support.engine import OK, fault, reply
 from webhooks_admin.rules.outcomes import ErrorCode
-from webhooks_admin.services import endpoints, retention, switches, workers
+from webhooks_admin.services.endpoints import editing, lifecycle
+from webhooks_admin.services.maintenance import retention
+from webhooks_admin.services.reports import workers
 
 
 def verdict(admin, delivery_id):
@@ -21,9 +23,9 @@ def test_a_waiting_delivery_says_why_at_each_step(site, engine, admin):
     assert "waits for a retry: HTTP 500 Internal Server Error Attempt 2 of 8 is due in 10 min" in verdict(
         admin, delivery_id
     )
-    engine.do(switches.pause, endpoint_id)
+    engine.do(lifecycle.pause, endpoint_id)
     assert "the endpoint is paused" in verdict(admin, delivery_id)
-    engine.do(switches.disable, endpoint_id)
+    engine.do(lifecycle.disable, endpoint_id)
     assert "cancelled, because the endpoint was disabled" in verdict(admin, delivery_id)
 
 
@@ -107,11 +109,11 @@ def test_a_message_says_why_each_other_endpoint_did_not_get_it(site, engine, adm
     add("served")
     add("orders", event_types=["order.*"])
     changed = add("changed", event_types=["order.*"])
-    engine.do(switches.delete, add("deleted"))
+    engine.do(lifecycle.delete, add("deleted"))
     engine.add_endpoint("globex")
     message = site.publish()
     add("later")
-    engine.do(endpoints.update_endpoint, changed, event_types=[])
+    engine.do(editing.update_endpoint, changed, event_types=[])
 
     page = admin.get(f"/messages/{message.id}")
 
@@ -129,7 +131,7 @@ def test_a_message_says_why_each_other_endpoint_did_not_get_it(site, engine, adm
 
 def test_redelivering_a_message_counts_what_could_not_be_queued(site, engine, admin):
     engine.add_endpoint()
-    engine.do(switches.disable, engine.add_endpoint())
+    engine.do(lifecycle.disable, engine.add_endpoint())
     message = site.publish()
     engine.run(OK)
 

@@ -2,7 +2,8 @@ import pytest
 
 from tests.support.console import fill, listed, marked, on_both_databases, press, stats, words
 from tests.support.engine import OK, fault, reply
-from webhooks_admin.services import catalogue, endpoints, switches
+from webhooks_admin.services.endpoints import editing, lifecycle
+from webhooks_admin.services.publishing import catalogue
 from webhooks_admin.storage.models import AuditEntry, Endpoint
 
 SECRET = "whsec_" + "A" * 32
@@ -187,9 +188,9 @@ def test_the_list_filters_by_state_tenant_and_text(engine, admin):
     engine.run(reply(500))
     healthy = engine.add_endpoint(description="100% Billing")
     paused, disabled, deleted = (engine.add_endpoint(url=f"http://127.0.0.1/100{n}") for n in range(3))
-    for switch, endpoint_id in ((switches.pause, paused), (switches.disable, disabled), (switches.delete, deleted)):
+    for switch, endpoint_id in ((lifecycle.pause, paused), (lifecycle.disable, disabled), (lifecycle.delete, deleted)):
         engine.do(switch, endpoint_id)
-    engine.do(endpoints.update_endpoint, paused, description="Spare")
+    engine.do(editing.update_endpoint, paused, description="Spare")
 
     def found(**query):
         return listed(admin.get("/endpoints", query), "ep")

@@ -8,7 +8,8 @@ import pytest
 from tests.support.console import fill, listed, marked, on_both_databases, press, words
 from tests.support.engine import OK, fault, reply
 from webhooks_admin.rules.outcomes import ErrorCode, Outcome
-from webhooks_admin.services import browsing, tenants
+from webhooks_admin.services.endpoints import tenants
+from webhooks_admin.services.reports import history
 from webhooks_admin.web.console import exports
 
 
@@ -83,7 +84,7 @@ def test_paging_keeps_the_filter_and_neither_skips_nor_repeats_while_more_arrive
 
 @on_both_databases
 def test_a_rare_match_deep_in_the_history_is_reached_by_looking_further_back(site, engine, admin, monkeypatch):
-    monkeypatch.setattr(browsing, "WINDOW", 4)
+    monkeypatch.setattr(history, "WINDOW", 4)
     monkeypatch.setattr(exports, "_CHUNK", 3)
     engine.add_endpoint()
     rare = site.publish(event_type="rare").deliveries[0].id

@@ -8,7 +8,9 @@ from webob import Request
 
 from tests.support.console import fill, on_both_databases, words
 from webhooks_admin.rules.outcomes import ErrorCode, Outcome
-from webhooks_admin.services import api_keys, catalogue, endpoints
+from webhooks_admin.services.access import api_keys
+from webhooks_admin.services.endpoints import editing
+from webhooks_admin.services.publishing import catalogue
 from webhooks_admin.web.console.templates import SHOWN_BYTES
 
 ODD = [b"a\x00b", b"\xff\xed\xa0\x80", b"9" * 5000, "²٣‮😀%_\\'".encode()]
@@ -131,7 +133,7 @@ def test_stored_and_typed_text_stays_text_on_every_page(site, engine, admin):
     things, customer = site.furnish(), site.customer()
     document = json.dumps({MARKUP: MARKUP}).encode()
     url = "http://127.0.0.1/" + MARKUP.replace(" ", "/")
-    engine.do(endpoints.update_endpoint, things.endpoints, url=url, description=MARKUP, key_id=MARKUP)
+    engine.do(editing.update_endpoint, things.endpoints, url=url, description=MARKUP, key_id=MARKUP)
     message = site.publish(payload=document, key=MARKUP)
     engine.run(Outcome(ErrorCode.HTTP_STATUS, MARKUP, 500, excerpt=MARKUP))
     things.messages, things.deliveries = message.id, message.deliveries[0].id

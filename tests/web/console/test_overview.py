@@ -4,7 +4,8 @@ import pytest
 
 from tests.support.console import listed, on_both_databases, press, stats, words
 from tests.support.engine import OK, fault, reply
-from webhooks_admin.services import switches, workers
+from webhooks_admin.services.endpoints import lifecycle
+from webhooks_admin.services.reports import workers
 
 
 @pytest.fixture
@@ -48,7 +49,7 @@ def test_it_may_be_us_when_deliveries_are_late_unless_their_endpoint_is_paused(e
     clock.advance(minutes=3)
 
     assert "deliveries are late" in words(overview(), ".banner h2")
-    engine.do(switches.pause, endpoint_id)
+    engine.do(lifecycle.pause, endpoint_id)
     assert words(overview(), ".banner h2") == "Sending works, but 1 endpoint needs attention"
 
 

@@ -11,7 +11,7 @@ from tests.support.engine import OK
 from webhooks_admin.delivery.transport import failures
 from webhooks_admin.rules.addresses import Refusal
 from webhooks_admin.rules.outcomes import ErrorCode, Outcome
-from webhooks_admin.services import catalogue
+from webhooks_admin.services.publishing import catalogue
 from webhooks_admin.storage.models import Endpoint, EventType, Message
 
 LISTS = ("endpoints", "messages", "deliveries", "attempts", "deliveries.csv", "attempts.csv", "redeliveries")

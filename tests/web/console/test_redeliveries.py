@@ -2,7 +2,8 @@
 
 from tests.support.console import fill, listed, marked, on_both_databases, press, stats, words
 from tests.support.engine import OK, fault, ids
-from webhooks_admin.services import endpoints, retention
+from webhooks_admin.services.endpoints import editing
+from webhooks_admin.services.maintenance import retention
 from webhooks_admin.storage.models import Redelivery
 
 
@@ -42,7 +43,7 @@ def test_the_preview_counts_pruned_payloads_and_the_time_at_the_rate_limit(site,
     clock.advance(days=31)
     engine.fail_many(3)
     retention.prune(site.store)
-    engine.do(endpoints.update_endpoint, endpoint_id, rate_limit_per_minute=1)
+    engine.do(editing.update_endpoint, endpoint_id, rate_limit_per_minute=1)
     admin = site.operator()
 
     page = preview(admin, endpoint_id, since="40d")

@@ -3,7 +3,8 @@
 from urllib.parse import parse_qs, urlsplit
 
 from tests.support.console import PUBLIC_ROUTES, words
-from webhooks_admin.services import api_keys, endpoints
+from webhooks_admin.services.access import api_keys
+from webhooks_admin.services.endpoints import editing
 
 OWN_BUSINESS = {"console.logout", "console.password"}
 
@@ -81,9 +82,9 @@ def test_a_read_only_operator_is_refused_every_change(site):
 def test_a_read_only_operator_sees_no_secret_and_no_control_that_would_be_refused(site, engine):
     things, viewer = site.furnish(), site.operator("viewer", read_only=True)
     hidden = {"url": "http://user:url-password@127.0.0.1/", "headers": {"X-Token": "header-value"}}
-    engine.do(endpoints.update_endpoint, things.endpoints, **hidden)
+    engine.do(editing.update_endpoint, things.endpoints, **hidden)
     key, token = site.do(api_keys.create_key, "billing")
-    secret = engine.do(endpoints.reveal_secret, things.endpoints)["secret"]
+    secret = engine.do(editing.reveal_secret, things.endpoints)["secret"]
     pages = {path: viewer.get(path, status="*") for path in site.paths("console", things).values()}
     refused = {path.partition("?")[0] for path, page in pages.items() if page.status_code in (403, 405)}
 

@@ -3,16 +3,10 @@
 import pytest
 from webtest import TestApp as Browser
 
-from webhooks_admin.services import (
-    api_keys,
-    bulk_redelivery,
-    catalogue,
-    endpoints,
-    operators,
-    portal_links,
-    publishing,
-    switches,
-)
+from webhooks_admin.services.access import api_keys, operators, portal_links
+from webhooks_admin.services.endpoints import editing, lifecycle
+from webhooks_admin.services.publishing import catalogue, publisher
+from webhooks_admin.services.recovery import bulk_redelivery
 from webhooks_admin.web import make_app
 
 PASSWORD = "a long password"
@@ -27,11 +21,11 @@ def runtime(make_runtime):
         operators.create_operator(tx, "viewer", hashed, read_only=True)
         api_keys.create_key(tx, "billing")
         catalogue.save_event_type(tx, "invoice.paid", "An invoice was paid.", b'{"id": 1}', b'{"type": "object"}')
-        made = [endpoints.create_endpoint(tx, "acme", url=f"http://127.0.0.1:9/{n}") for n in range(3)]
-        switches.disable(tx, None, made[0].id)
-        switches.pause(tx, None, made[1].id)
+        made = [editing.create_endpoint(tx, "acme", url=f"http://127.0.0.1:9/{n}") for n in range(3)]
+        lifecycle.disable(tx, None, made[0].id)
+        lifecycle.pause(tx, None, made[1].id)
     with runtime.store.write() as tx:
-        publishing.publish(tx, publishing.NewMessage("acme", "invoice.paid", b'{"id": 1152921506151679042}', "first"))
+        publisher.publish(tx, publisher.NewMessage("acme", "invoice.paid", b'{"id": 1152921506151679042}', "first"))
         bulk_redelivery.start(tx, None, made[2].id, bulk_redelivery.Selection(tx.now))
     return runtime
 

@@ -1,13 +1,22 @@
 from .access import ApiKey, AuditEntry, LoginFailure, Operator, OperatorSession, PortalLink
 from .base import Base
-from .deliveries import MISSED, NOT_SUCCEEDED, STILL_UNFINISHED, STILL_WAITING, Attempt, Delivery, Message, Redelivery
+from .deliveries import (
+    FAILED_OR_CANCELLED,
+    NOT_SUCCEEDED,
+    STILL_UNFINISHED,
+    STILL_WAITING,
+    Attempt,
+    Delivery,
+    Message,
+    Redelivery,
+)
 from .endpoints import Endpoint, EventType, Tenant
 from .operations import DURATION_BUCKETS_MS, EVERY_ENDPOINT, Installation, Rollup, Worker
 
 __all__ = [
     "DURATION_BUCKETS_MS",
     "EVERY_ENDPOINT",
-    "MISSED",
+    "FAILED_OR_CANCELLED",
     "NOT_SUCCEEDED",
     "STILL_UNFINISHED",
     "STILL_WAITING",

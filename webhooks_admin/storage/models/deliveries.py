@@ -11,16 +11,18 @@ from sqlalchemy.orm import Mapped, mapped_column
 
 from .base import Base, Count, Key, partial_index
 
-# A query gets a partial index only if it holds that index's condition as written, not as bound values.
-MISSED = text("deliveries.status IN ('failed', 'cancelled')")
+# A query can use a partial index only if it repeats the index's condition literally, without bound values.
+FAILED_OR_CANCELLED = text("deliveries.status IN ('failed', 'cancelled')")
 NOT_SUCCEEDED = text("deliveries.status <> 'succeeded'")
-# The reverse holds too. After a calm spell PostgreSQL believes these indexes empty, and reads a whole backlog through
-# any that a query's conditions allow. So rows that are found by a key are checked in words that allow none.
+# Written with coalesce() so that PostgreSQL cannot choose a partial index for a lookup by key. After a calm spell it
+# believes those indexes empty, and would read a whole backlog through one.
 STILL_WAITING = text("coalesce(deliveries.due_at, -1) >= 0")
 STILL_UNFINISHED = text("coalesce(deliveries.due_at, deliveries.claim_expires_at, -1) >= 0")
 
 
 class Message(Base):
+    """One published event. Its payload is stored once, however many endpoints get it."""
+
     __tablename__ = "messages"
 
     id: Mapped[Key] = mapped_column(primary_key=True)
@@ -41,6 +43,8 @@ class Message(Base):
 
 
 class Delivery(Base):
+    """One message for one endpoint: the row that has a status. Only `scheduling` writes it."""
+
     __tablename__ = "deliveries"
 
     id: Mapped[Key] = mapped_column(primary_key=True)
@@ -87,6 +91,8 @@ class Delivery(Base):
 
 
 class Attempt(Base):
+    """One try of a delivery. Never changed, except that pruning removes its excerpt."""
+
     __tablename__ = "attempts"
 
     id: Mapped[Key] = mapped_column(primary_key=True)
@@ -119,6 +125,8 @@ class Attempt(Base):
 
 
 class Redelivery(Base):
+    """A bulk redelivery, called a run: a stored job that works through one endpoint's missed deliveries."""
+
     __tablename__ = "redeliveries"
 
     id: Mapped[Key] = mapped_column(primary_key=True)

@@ -18,7 +18,7 @@ class Tenant(Base):
 
 
 class Endpoint(Base):
-    """Never removed, so that history keeps its meaning. Its row lock guards its deliveries too."""
+    """A URL that a tenant's messages are sent to. Deleting it keeps the row, so that history keeps its meaning."""
 
     __tablename__ = "endpoints"
 
@@ -37,8 +37,8 @@ class Endpoint(Base):
     grace_ends_at: Mapped[datetime | None]
 
     rate_limit_per_minute: Mapped[int | None]
-    paid_until: Mapped[datetime | None]  # see `Throttle`
-    held_until: Mapped[datetime | None]
+    rate_limit_due_at: Mapped[datetime | None] = mapped_column("paid_until", key="rate_limit_due_at")  # see `Throttle`
+    held_until: Mapped[datetime | None]  # as the receiver asked with Retry-After
 
     paused_at: Mapped[datetime | None]
     disabled_at: Mapped[datetime | None]

@@ -9,7 +9,7 @@ from pyramid.response import Response
 from pyramid.security import NO_PERMISSION_REQUIRED
 from pyramid.tweens import EXCVIEW
 
-from ...services.intake import Intake
+from ...services.publishing.group_commit import GroupCommit
 from . import deliveries, endpoints, event_types, messages, redeliveries, tenants
 from .operations import BASE, by_method
 from .reference import Reference
@@ -20,7 +20,7 @@ RESOURCES = [module.resource for module in (messages, endpoints, deliveries, red
 
 def includeme(config: Configurator) -> None:
     config.add_tween(f"{__name__}.problems.problem_tween", under=EXCVIEW)
-    config.registry.intake = Intake(config.registry.runtime.store)
+    config.registry.group_commit = GroupCommit(config.registry.runtime.store)
     views: dict[str, dict[str, Callable[[Request], Response]]] = defaultdict(dict)
     for resource in RESOURCES:
         for operation in resource.operations:

@@ -2,7 +2,7 @@
 
 from pyramid.request import Request
 
-from ...services.api_keys import Caller, authenticate
+from ...services.access.api_keys import Caller, authenticate
 from .problems import Forbidden, Unauthorized
 
 

@@ -11,9 +11,10 @@ from ...rules.ids import clean_id
 from ...rules.names import clean_name
 from ...rules.outcomes import ErrorCode
 from ...rules.statuses import CancelReason, Status
-from ...services import history, redelivery
-from ...services.browsing import Filters
 from ...services.lookup import find
+from ...services.recovery import redelivery
+from ...services.reports import history
+from ...services.reports.history import Filters
 from ...storage import models
 from .operations import TENANT, Call, Resource
 from .shapes import EventTypeName, NextCursor, Paging, Since, Until, shown

@@ -9,8 +9,9 @@ from msgspec import UNSET, Meta, Raw, Struct, UnsetType, field
 
 from ...rules.statuses import DisabledReason
 from ...rules.urls import MASK
-from ...services import endpoints, publishing, switches
+from ...services.endpoints import editing, lifecycle, listing
 from ...services.lookup import find_endpoint
+from ...services.publishing import publisher
 from ...storage import models
 from ...storage.store import Transaction
 from .messages import Message, show_message
@@ -68,7 +69,7 @@ class Rotation(Input):
             int,
             Meta(
                 ge=0,
-                le=int(endpoints.MAX_GRACE.total_seconds()),
+                le=int(editing.MAX_GRACE.total_seconds()),
                 description="Seconds for which the old key still signs. The default is the `rotation_grace` setting.",
             ),
         ]
@@ -125,8 +126,8 @@ class Retried(Struct):
 def create_endpoint(call: Call, body: NewEndpoint) -> CreatedEndpoint:
     """Create an endpoint"""
     with call.write() as tx:
-        endpoint = endpoints.create_endpoint(tx, call.tenant, **_fields(body))
-        key: dict[str, Any] = endpoints.receivers_key(tx, endpoint)
+        endpoint = editing.create_endpoint(tx, call.tenant, **_fields(body))
+        key: dict[str, Any] = editing.receivers_key(tx, endpoint)
         return CreatedEndpoint(**_attributes(endpoint), **key)
 
 
@@ -134,7 +135,7 @@ def create_endpoint(call: Call, body: NewEndpoint) -> CreatedEndpoint:
 def list_endpoints(call: Call, query: Paging) -> EndpointPage:
     """List endpoints"""
     with call.read() as tx:
-        page = endpoints.list_endpoints(tx, call.tenant, query.cursor, query.limit)
+        page = listing.find_endpoints(tx, call.tenant, cursor=query.cursor, limit=query.limit)
     return EndpointPage([Endpoint(**_attributes(endpoint)) for endpoint in page.items], page.next_cursor)
 
 
@@ -152,7 +153,7 @@ def update_endpoint(call: Call, body: EndpointChanges) -> Endpoint:
     A field that is left out stays as it is. A new `secret` or `signing` replaces the key at once, with no grace.
     """
     with call.write() as tx:
-        return Endpoint(**_attributes(endpoints.update_endpoint(tx, call.tenant, call.id, **_fields(body))))
+        return Endpoint(**_attributes(editing.update_endpoint(tx, call.tenant, call.id, **_fields(body))))
 
 
 @resource.operation("DELETE", ENDPOINT, 204)
@@ -162,7 +163,7 @@ def delete_endpoint(call: Call) -> None:
     Its waiting deliveries are cancelled, and its history is kept.
     """
     with call.write() as tx:
-        switches.delete(tx, call.tenant, call.id)
+        lifecycle.delete(tx, call.tenant, call.id)
 
 
 @resource.operation("GET", ENDPOINT + "/secret", conflicts=["signing"])
@@ -172,7 +173,7 @@ def get_secret(call: Call) -> SigningKey:
     The one that the receiver verifies with. Each call is written to the audit log.
     """
     with call.write() as tx:
-        return SigningKey(**endpoints.reveal_secret(tx, call.tenant, call.id))
+        return SigningKey(**editing.reveal_secret(tx, call.tenant, call.id))
 
 
 @resource.operation("POST", ENDPOINT + "/rotate-secret", conflicts=["signing"])
@@ -180,7 +181,7 @@ def rotate_secret(call: Call, body: Rotation) -> SigningKey:
     """Rotate the signing key"""
     grace = None if body.grace is None else timedelta(seconds=body.grace)
     with call.write() as tx:
-        return SigningKey(**endpoints.rotate_secret(tx, call.tenant, call.id, body.secret, grace))
+        return SigningKey(**editing.rotate_secret(tx, call.tenant, call.id, body.secret, grace))
 
 
 @resource.operation("POST", ENDPOINT + "/test", 202)
@@ -190,9 +191,7 @@ def send_test(call: Call, body: TestMessage) -> Message:
     One attempt, to this endpoint alone, even if it is disabled. Without a `payload`, the event type's example is sent.
     """
     with call.write() as tx:
-        return show_message(
-            publishing.send_test(tx, call.tenant, call.id, body.event_type, bytes(body.payload) or None)
-        )
+        return show_message(publisher.send_test(tx, call.tenant, call.id, body.event_type, bytes(body.payload) or None))
 
 
 @resource.operation("POST", ENDPOINT + "/disable")
@@ -201,7 +200,7 @@ def disable_endpoint(call: Call) -> Endpoint:
 
     Its waiting deliveries, and new ones, are cancelled. They can be redelivered once it is enabled.
     """
-    return _switch(call, switches.disable)
+    return _switch(call, lifecycle.disable)
 
 
 @resource.operation("POST", ENDPOINT + "/enable")
@@ -210,7 +209,7 @@ def enable_endpoint(call: Call) -> Endpoint:
 
     Resets its count of failures and resends nothing.
     """
-    return _switch(call, switches.enable)
+    return _switch(call, lifecycle.enable)
 
 
 @resource.operation("POST", ENDPOINT + "/pause")
@@ -219,13 +218,13 @@ def pause_endpoint(call: Call) -> Endpoint:
 
     Its deliveries wait, without using attempts, until it is resumed.
     """
-    return _switch(call, switches.pause)
+    return _switch(call, lifecycle.pause)
 
 
 @resource.operation("POST", ENDPOINT + "/resume")
 def resume_endpoint(call: Call) -> Endpoint:
     """Resume an endpoint"""
-    return _switch(call, switches.resume)
+    return _switch(call, lifecycle.resume)
 
 
 @resource.operation("POST", ENDPOINT + "/retry-now", 202, conflicts=["endpoint_not_accepting"])
@@ -235,7 +234,7 @@ def retry_now(call: Call) -> Retried:
     The endpoint's `retrying` deliveries become due.
     """
     with call.write() as tx:
-        return Retried(switches.retry_now(tx, call.tenant, call.id))
+        return Retried(lifecycle.retry_now(tx, call.tenant, call.id))
 
 
 def _switch(call: Call, switch: Callable[[Transaction, str, str], models.Endpoint]) -> Endpoint:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Raw, Struct, field
 
-from ...services import catalogue
+from ...services.publishing import catalogue
 from ...storage import models
 from .operations import Call, Resource
 from .reading import Input

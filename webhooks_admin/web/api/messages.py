@@ -8,10 +8,12 @@ from msgspec import Meta, Raw, Struct
 from ...errors import Invalid
 from ...rules.names import clean_name, clean_text
 from ...rules.statuses import Status
-from ...services import history, publishing
-from ...services.browsing import Filters
-from ...services.fanout import MessageSummary
 from ...services.lookup import find
+from ...services.publishing import publisher
+from ...services.publishing.fanout import MessageSummary
+from ...services.publishing.messages import payload_of, summarise
+from ...services.reports import history
+from ...services.reports.history import Filters
 from ...storage import models
 from .operations import TENANT, Call, Resource
 from .reading import Input
@@ -37,7 +39,7 @@ class BatchEntry(Input):
 
 
 class Batch(Input):
-    messages: Annotated[list[BatchEntry], Meta(max_length=publishing.MAX_BATCH)]
+    messages: Annotated[list[BatchEntry], Meta(max_length=publisher.MAX_BATCH)]
 
 
 class MessageFilters(Paging):
@@ -86,8 +88,8 @@ def publish_message(call: Call, body: NewMessage) -> Message:
 
     A 202 means that the message is committed, with a delivery for each endpoint that wants it.
     """
-    message = publishing.NewMessage(call.tenant, body.event_type, bytes(body.payload), _idempotency_key(call))
-    return show_message(call.request.registry.intake.publish(message))
+    message = publisher.NewMessage(call.tenant, body.event_type, bytes(body.payload), _idempotency_key(call))
+    return show_message(call.request.registry.group_commit.publish(message))
 
 
 @resource.operation("POST", "/messages/batch", 202, conflicts=["idempotency_conflict"], body_limit=MAX_BATCH_BYTES)
@@ -103,11 +105,11 @@ def publish_batch(call: Call, body: Batch) -> PublishedBatch:
         for index, entry in enumerate(body.messages):
             call.require_sight_of(entry.tenant, f"messages[{index}].tenant")
     messages = [
-        publishing.NewMessage(entry.tenant, entry.event_type, bytes(entry.payload), entry.idempotency_key)
+        publisher.NewMessage(entry.tenant, entry.event_type, bytes(entry.payload), entry.idempotency_key)
         for entry in body.messages
     ]
     with call.write() as tx:
-        summaries = publishing.publish_batch(tx, messages)
+        summaries = publisher.publish_batch(tx, messages)
     return PublishedBatch([show_message(summary) for summary in summaries])
 
 
@@ -118,20 +120,20 @@ def list_messages(call: Call, query: MessageFilters) -> MessagePage:
     filters = Filters(
         tenant=call.tenant,
         event_type=query.event_type and clean_name(query.event_type, "event_type"),
-        idempotency_key=key and clean_text(key, "idempotency_key", publishing.MAX_IDEMPOTENCY_KEY),
+        idempotency_key=key and clean_text(key, "idempotency_key", publisher.MAX_IDEMPOTENCY_KEY),
         since=call.instant(query.since, "since"),
         until=call.instant(query.until, "until"),
     )
     with call.read() as tx:
         page = history.list_rows(tx, models.Message, filters, query.cursor, query.limit)
-        return MessagePage([show_message(summary) for summary in history.summarise(tx, page.items)], page.next_cursor)
+        return MessagePage([show_message(summary) for summary in summarise(tx, page.items)], page.next_cursor)
 
 
 @resource.operation("GET", TENANT + "/messages/{id}")
 def get_message(call: Call) -> Message:
     """Get a message"""
     with call.read() as tx:
-        return show_message(history.summarise(tx, [find(tx, models.Message, call.tenant, call.id)])[0])
+        return show_message(summarise(tx, [find(tx, models.Message, call.tenant, call.id)])[0])
 
 
 @resource.operation("GET", TENANT + "/messages/{id}/payload", conflicts=["payload_pruned"])
@@ -141,7 +143,7 @@ def get_payload(call: Call) -> Raw:
     The exact bytes that were published.
     """
     with call.read() as tx:
-        return Raw(history.payload_of(tx, call.tenant, call.id))
+        return Raw(payload_of(tx, call.tenant, call.id))
 
 
 def _idempotency_key(call: Call) -> str | None:

@@ -13,7 +13,7 @@ from pyramid.response import Response
 from ...errors import NotFound, quoted
 from ...rules.names import clean_name
 from ...rules.times import parse_instant
-from ...services.api_keys import Caller
+from ...services.access.api_keys import Caller
 from ...storage.store import Actor, Transaction
 from .authentication import require_key, require_key_without_tenant
 from .problems import WrongMethod

@@ -6,8 +6,8 @@ from msgspec import Meta, Struct
 
 from ...errors import Invalid
 from ...rules.statuses import RedeliveryStatus
-from ...services import bulk_redelivery, redelivery
 from ...services.lookup import find
+from ...services.recovery import bulk_redelivery, redelivery
 from ...storage import models
 from .deliveries import DELIVERY, Delivery
 from .endpoints import ENDPOINT

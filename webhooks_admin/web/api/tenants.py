@@ -5,7 +5,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from ...services import portal_links, tenants
+from ...services.access import portal_links
+from ...services.endpoints import tenants
 from .operations import TENANT, Call, Resource
 from .reading import Input
 from .shapes import NextCursor, Paging, shown

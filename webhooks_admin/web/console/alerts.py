@@ -3,7 +3,8 @@
 from pyramid.response import Response
 
 from ...rules.names import SYSTEM_TENANT
-from ...services import directory, figures
+from ...services.endpoints import listing
+from ...services.reports import charts
 from .routing import Pages
 from .visit import Visit
 
@@ -13,6 +14,6 @@ pages = Pages()
 @pages.show("alerts", "/alerts")
 def alerts(visit: Visit) -> Response:
     with visit.read() as tx:
-        page = directory.find_endpoints(tx, SYSTEM_TENANT, cursor=visit.query("cursor"))
-        tallies = figures.day_tallies(tx, [endpoint.id for endpoint in page.items])
+        page = listing.find_endpoints(tx, SYSTEM_TENANT, cursor=visit.query("cursor"))
+        tallies = charts.day_tallies(tx, [endpoint.id for endpoint in page.items])
     return visit.render("alerts", page=page, tallies=tallies)

@@ -3,7 +3,7 @@
 from pyramid.response import Response
 
 from ...errors import NotFound, quoted
-from ...services import api_keys
+from ...services.access import api_keys
 from .forms import Form, Values, text
 from .routing import Pages
 from .visit import Visit

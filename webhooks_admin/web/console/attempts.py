@@ -2,8 +2,9 @@
 
 from pyramid.response import Response
 
-from ...services import browsing, directory
-from ...services.browsing import Filters
+from ...services.endpoints import listing
+from ...services.reports import history
+from ...services.reports.history import Filters
 from ...storage.models import Attempt
 from ...storage.store import Transaction
 from . import wording
@@ -26,8 +27,8 @@ _COLUMNS = (
 def list_attempts(visit: Visit) -> Response:
     def show(form: Form, filters: Filters) -> Response:
         with visit.read() as tx:
-            page = browsing.scan(tx, Attempt, filters, visit.query("cursor"))
-            endpoints = directory.endpoints_by_id(tx, [attempt.endpoint_id for attempt in page.items])
+            page = history.scan(tx, Attempt, filters, visit.query("cursor"))
+            endpoints = listing.endpoints_by_id(tx, [attempt.endpoint_id for attempt in page.items])
         return visit.render("attempts", form=form, page=page, endpoints=endpoints)
 
     return filtered(visit, "attempts", _FILTERS, show)
@@ -36,7 +37,7 @@ def list_attempts(visit: Visit) -> Response:
 @pages.show("attempts_csv", "/attempts.csv", portal=True)
 def export_attempts(visit: Visit) -> Response:
     def rows(tx: Transaction, attempts: list[Attempt]) -> list[Values]:
-        endpoints = directory.endpoints_by_id(tx, [attempt.endpoint_id for attempt in attempts])
+        endpoints = listing.endpoints_by_id(tx, [attempt.endpoint_id for attempt in attempts])
         return [
             {**vars(attempt), "url": endpoints[attempt.endpoint_id].url, **wording.particulars(attempt, visit.portal)}
             for attempt in attempts

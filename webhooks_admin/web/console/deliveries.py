@@ -3,9 +3,12 @@
 from pyramid.response import Response
 
 from ...rules.statuses import Status
-from ...services import browsing, diagnosis, directory, redelivery, workers
-from ...services.browsing import Filters
+from ...scheduling.gate import Gate
+from ...services.endpoints import listing
 from ...services.lookup import find
+from ...services.recovery import redelivery
+from ...services.reports import diagnosis, history, workers
+from ...services.reports.history import Filters
 from ...storage.models import Delivery, Endpoint, Message
 from ...storage.store import Transaction
 from .exports import export
@@ -28,7 +31,7 @@ _MOST_ATTEMPTS = 50
 def list_deliveries(visit: Visit) -> Response:
     def show(form: Form, filters: Filters) -> Response:
         with visit.read() as tx:
-            page = browsing.scan(tx, Delivery, filters, visit.query("cursor"))
+            page = history.scan(tx, Delivery, filters, visit.query("cursor"))
             return visit.render("deliveries", 200, form=form, page=page, **beside(tx, page.items))
 
     return filtered(visit, "deliveries", _FILTERS, show)
@@ -45,15 +48,14 @@ def show_delivery(visit: Visit) -> Response:
         delivery = find(tx, Delivery, visit.tenant, visit.id)
         endpoint = find(tx, Endpoint, visit.tenant, delivery.endpoint_id)
         message = find(tx, Message, visit.tenant, delivery.message_id)
-        throttle = diagnosis.throttle_of(tx, endpoint)
         attempts = diagnosis.latest_attempts(tx, delivery.id, _MOST_ATTEMPTS + 1)
         values = {
             "payload": message.payload,
             "attempts": attempts[:_MOST_ATTEMPTS],
             "more_attempts": len(attempts) > _MOST_ATTEMPTS,
             "ahead": diagnosis.ahead_of(tx, delivery),
-            "throttle": throttle,
-            "throttled": diagnosis.is_throttled(throttle, tx.now),
+            "throttle": Gate(endpoint, tx.settings).throttle,
+            "hold": diagnosis.why_waiting(tx, endpoint),
             "no_worker": not visit.portal and not workers.live_workers(tx),
         }
     return visit.render("delivery", 200, delivery=delivery, endpoint=endpoint, message=message, **values)
@@ -84,7 +86,7 @@ def cancel(visit: Visit) -> Response:
 def beside(tx: Transaction, deliveries: list[Delivery]) -> Values:
     """What a table of deliveries shows beside their own columns."""
     return {
-        "endpoints": directory.endpoints_by_id(tx, [delivery.endpoint_id for delivery in deliveries]),
+        "endpoints": listing.endpoints_by_id(tx, [delivery.endpoint_id for delivery in deliveries]),
         "last_attempts": diagnosis.last_attempts(tx, deliveries),
     }
 

@@ -9,8 +9,9 @@ from ...errors import Invalid
 from ...rules.names import SYSTEM_TENANT
 from ...rules.signing import schemes
 from ...rules.urls import MASK, check_destination, parse_url
-from ...services import alerts, endpoints
+from ...services.endpoints import editing
 from ...services.lookup import find_endpoint
+from ...services.publishing import alerts
 from ...settings import Settings
 from ...storage.models import Endpoint
 from ...storage.store import Transaction
@@ -49,7 +50,7 @@ def edit(visit: Visit) -> Response:
         with visit.write() as tx:
             current = find_endpoint(tx, visit.tenant, endpoint.id, lock=True)
             fields = _fields(visit, values, current)
-            _keep_alert_links(visit, tx, endpoints.update_endpoint(tx, visit.tenant, endpoint.id, **fields))
+            _keep_alert_links(visit, tx, editing.update_endpoint(tx, visit.tenant, endpoint.id, **fields))
         return visit.redirect(back, "The endpoint is saved.")
 
     return form.submit(visit, save) or visit.render(
@@ -63,7 +64,7 @@ def _add(visit: Visit, tenant: str | None, title: str, back: str) -> Response:
 
     def create(values: Values) -> Response:
         with visit.write() as tx:
-            endpoint = endpoints.create_endpoint(tx, tenant or values["tenant"], **_fields(visit, values, None))
+            endpoint = editing.create_endpoint(tx, tenant or values["tenant"], **_fields(visit, values, None))
             _keep_alert_links(visit, tx, endpoint)
         notice = "The endpoint is added. Give its signing secret to the receiver, then send a test."
         return visit.redirect(visit.url("endpoint", endpoint.id), notice)
@@ -115,9 +116,9 @@ def _typed(endpoint: Endpoint, offered: dict[str, str]) -> Values:
     }
 
 
-def _fields(visit: Visit, values: Values, current: Endpoint | None) -> endpoints.Fields:
+def _fields(visit: Visit, values: Values, current: Endpoint | None) -> editing.Fields:
     patterns = [*sorted(values["listed_types"]), *re.findall(r"[^\s,;]+", values["event_types"])]
-    fields = endpoints.Fields(
+    fields = editing.Fields(
         url=values["url"],
         description=values["description"],
         # In their stored order if they are the same, so that the audit log reports no change.
@@ -147,7 +148,7 @@ def _headers(typed: str) -> dict[str, str]:
     return headers
 
 
-def _check_for_customer(settings: Settings, fields: endpoints.Fields, current: Endpoint | None) -> None:
+def _check_for_customer(settings: Settings, fields: editing.Fields, current: Endpoint | None) -> None:
     ceiling = settings.rate_limit(current.rate_limit_per_minute if current else None) or inf
     if (settings.rate_limit(fields["rate_limit_per_minute"]) or inf) > ceiling:
         raise Invalid("rate_limit_per_minute", f"must be from 1 to {ceiling:,}; it cannot be raised here.")

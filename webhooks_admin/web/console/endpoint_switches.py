@@ -2,8 +2,9 @@
 
 from pyramid.response import Response
 
-from ...services import diagnosis, switches
+from ...services.endpoints import lifecycle
 from ...services.lookup import find_endpoint
+from ...services.recovery.missed import count_missed
 from .routing import Pages
 from .templates import counted
 from .visit import Visit
@@ -14,8 +15,8 @@ pages = Pages()
 @pages.button("endpoint_enable", "/endpoints/{id}/enable", portal=True)
 def enable(visit: Visit) -> Response:
     with visit.write() as tx:
-        endpoint = switches.enable(tx, visit.tenant, visit.id)
-        missed = diagnosis.count_missed(tx, endpoint.id, cap=1)
+        endpoint = lifecycle.enable(tx, visit.tenant, visit.id)
+        missed = count_missed(tx, endpoint.id, cap=1)
     if missed:
         notice = "The endpoint is enabled. What it missed is not resent until you redeliver it."
         return visit.redirect(visit.url("endpoint_redeliver", endpoint.id), notice)
@@ -31,28 +32,28 @@ def disable(visit: Visit) -> Response:
         )
         return _confirm(visit, "Disable", consequence)
     with visit.write() as tx:
-        endpoint = switches.disable(tx, visit.tenant, visit.id)
+        endpoint = lifecycle.disable(tx, visit.tenant, visit.id)
     return visit.redirect(visit.url("endpoint", endpoint.id), "The endpoint is disabled.")
 
 
 @pages.button("endpoint_pause", "/endpoints/{id}/pause", portal=True)
 def pause(visit: Visit) -> Response:
     with visit.write() as tx:
-        endpoint = switches.pause(tx, visit.tenant, visit.id)
+        endpoint = lifecycle.pause(tx, visit.tenant, visit.id)
     return visit.redirect(visit.url("endpoint", endpoint.id), "The endpoint is paused.")
 
 
 @pages.button("endpoint_resume", "/endpoints/{id}/resume", portal=True)
 def resume(visit: Visit) -> Response:
     with visit.write() as tx:
-        endpoint = switches.resume(tx, visit.tenant, visit.id)
+        endpoint = lifecycle.resume(tx, visit.tenant, visit.id)
     return visit.redirect(visit.url("endpoint", endpoint.id), "The endpoint is resumed.")
 
 
 @pages.button("endpoint_retry_now", "/endpoints/{id}/retry-now", portal=True)
 def retry_now(visit: Visit) -> Response:
     with visit.write() as tx:
-        count = switches.retry_now(tx, visit.tenant, visit.id)
+        count = lifecycle.retry_now(tx, visit.tenant, visit.id)
     notice = f"{counted(count, 'delivery is', 'deliveries are')} due now." if count else "No delivery awaits a retry."
     return visit.redirect(visit.url("endpoint", visit.id), notice)
 
@@ -63,7 +64,7 @@ def delete(visit: Visit) -> Response:
         consequence = "Its waiting deliveries are cancelled and its secret is erased, for good. Its history is kept."
         return _confirm(visit, "Delete", consequence)
     with visit.write() as tx:
-        endpoint = switches.delete(tx, visit.tenant, visit.id)
+        endpoint = lifecycle.delete(tx, visit.tenant, visit.id)
     tenant = None if visit.portal else endpoint.tenant
     return visit.redirect(visit.url("endpoints", tenant=tenant), "The endpoint was deleted.")
 

@@ -5,9 +5,14 @@ from pyramid.response import Response
 
 from ...errors import NotFound
 from ...rules.names import clean_name
-from ...services import audit, browsing, bulk_redelivery, catalogue, diagnosis, directory, figures, publishing
-from ...services.browsing import Filters
+from ...services.access import audit
+from ...services.endpoints import listing
+from ...services.endpoints.states import NEEDING_ATTENTION, State
 from ...services.lookup import find, find_endpoint
+from ...services.publishing import catalogue, publisher
+from ...services.recovery import bulk_redelivery
+from ...services.reports import charts, diagnosis, history
+from ...services.reports.history import Filters
 from ...storage.models import Delivery, Endpoint
 from ...storage.store import Transaction
 from . import event_types
@@ -19,7 +24,11 @@ from .visit import Visit
 
 pages = Pages()
 
-_STATES = {"": "Any", **{state.value: state.title() for state in directory.State}, "attention": "Needs attention"}
+_STATES = {
+    "": "Any",
+    "attention": "Needs attention",
+    **{state.value: state.replace("_", " ").capitalize() for state in reversed(State)},
+}
 _RECENT = 8
 
 
@@ -33,10 +42,10 @@ def list_endpoints(visit: Visit) -> Response:
 
     def show(values: Values) -> Response:
         tenant = visit.tenant or (clean_name(values["tenant"], "tenant") if values["tenant"] else None)
-        state = directory.State(values["state"]) if values["state"] else None
+        states = NEEDING_ATTENTION if values["state"] == "attention" else [s for s in State if s == values["state"]]
         with visit.read() as tx:
-            page = directory.find_endpoints(tx, tenant, search_text(visit), state, visit.query("cursor"))
-            tallies = figures.day_tallies(tx, [endpoint.id for endpoint in page.items])
+            page = listing.find_endpoints(tx, tenant, search_text(visit), states, visit.query("cursor"))
+            tallies = charts.day_tallies(tx, [endpoint.id for endpoint in page.items])
         return visit.render("endpoints", form=form, tenant=tenant, page=page, tallies=tallies)
 
     return form.take(visit, visit.request.GET, show) or visit.render(
@@ -48,12 +57,12 @@ def list_endpoints(visit: Visit) -> Response:
 def show_endpoint(visit: Visit) -> Response:
     with visit.read() as tx:
         endpoint = find(tx, Endpoint, visit.tenant, visit.id)
-        recent = browsing.scan(tx, Delivery, Filters(endpoint_id=endpoint.id), limit=_RECENT).items
+        recent = history.scan(tx, Delivery, Filters(endpoint_id=endpoint.id), limit=_RECENT).items
         test = _test_named_in_query(visit, tx, endpoint)
         values = {
-            "activity": figures.activity(tx, endpoint.id, chosen_span(visit)),
-            "last_success": figures.last_success(tx, endpoint.id),
-            "line": diagnosis.line_of(tx, endpoint),
+            "activity": charts.activity(tx, endpoint.id, chosen_span(visit)),
+            "last_success": charts.last_success(tx, endpoint.id),
+            "outstanding": diagnosis.outstanding(tx, endpoint),
             "last_attempts": diagnosis.last_attempts(tx, [*recent, test] if test else recent),
             "changes": audit.list_entries(tx, None, endpoint.id, limit=6).items,
             "runs": bulk_redelivery.list_redeliveries(tx, None, endpoint.id, limit=3).items,
@@ -67,17 +76,17 @@ def send_test(visit: Visit) -> Response:
         endpoint = find_endpoint(tx, visit.tenant, visit.id)
         suggestions = [event_type.name for event_type in event_types.offered(visit, tx)]
     form = Form(
-        text("event_type", "Event type", placeholder=publishing.TEST_EVENT_TYPE, list="suggestions"),
+        text("event_type", "Event type", placeholder=publisher.TEST_EVENT_TYPE, list="suggestions"),
         lines("payload", "Payload", "JSON. Leave blank to send the type's example.", rows="8", spellcheck="false"),
     )
 
     def send(values: Values) -> Response:
         payload = values["payload"].encode() or None
         with visit.write() as tx:
-            name = clean_name(values["event_type"] or publishing.TEST_EVENT_TYPE, "event_type")
+            name = clean_name(values["event_type"] or publisher.TEST_EVENT_TYPE, "event_type")
             if payload is None and not event_types.visible(visit, tx, name) and catalogue.example_of(tx, name):
                 payload = msgspec.json.encode({"type": name})  # in place of an example that is not for customers
-            message = publishing.send_test(tx, visit.tenant, endpoint.id, name, payload)
+            message = publisher.send_test(tx, visit.tenant, endpoint.id, name, payload)
         return visit.redirect(visit.url("endpoint", endpoint.id, test=message.deliveries[0].id))
 
     lead = f"One signed request goes to {endpoint.url}, even while the endpoint is disabled. It is not retried."

@@ -3,7 +3,7 @@
 from pyramid.response import Response
 
 from ...errors import Invalid, NotFound, quoted
-from ...services import catalogue, directory
+from ...services.publishing import catalogue
 from ...storage.models import EventType
 from ...storage.store import Transaction
 from .forms import Form, Values, lines, text
@@ -19,7 +19,7 @@ MOST_OFFERED = 200
 @pages.show("event_types", "/event-types", portal=True)
 def list_event_types(visit: Visit) -> Response:
     with visit.read() as tx:
-        page = directory.find_event_types(tx, search_text(visit), name_cursor(visit), described=visit.portal)
+        page = catalogue.find_event_types(tx, search_text(visit), name_cursor(visit), described=visit.portal)
     return visit.render("event_types", page=page)
 
 
@@ -71,7 +71,7 @@ def delete(visit: Visit) -> Response:
 
 def offered(visit: Visit, tx: Transaction) -> list[EventType]:
     """For a form. A type that only registered itself may be another tenant's, so customers get the described ones."""
-    return directory.find_event_types(tx, described=visit.portal, limit=MOST_OFFERED).items
+    return catalogue.find_event_types(tx, described=visit.portal, limit=MOST_OFFERED).items
 
 
 def visible(visit: Visit, tx: Transaction, name: str) -> EventType | None:

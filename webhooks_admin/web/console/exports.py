@@ -10,8 +10,8 @@ from typing import Any
 from pyramid.response import Response
 
 from ...rules.times import rfc3339
-from ...services import browsing
-from ...services.browsing import Filters
+from ...services.reports import history
+from ...services.reports.history import Filters
 from ...storage.store import Transaction
 from .visit import Visit
 
@@ -29,7 +29,7 @@ def export(visit: Visit, model: Any, filters: Filters, columns: Sequence[str], r
         while True:
             # A transaction for each chunk, so that a slow download holds nothing.
             with visit.read() as tx:
-                page = browsing.scan(tx, model, filters, cursor, _CHUNK)
+                page = history.scan(tx, model, filters, cursor, _CHUNK)
                 found = rows(tx, page.items)
             yield _encode([[row.get(column) for column in columns] for row in found])
             if (cursor := page.next_cursor) is None:

@@ -12,8 +12,8 @@ from ...rules.names import clean_name, clean_text
 from ...rules.outcomes import ErrorCode
 from ...rules.statuses import Status
 from ...rules.times import check_range, parse_instant
-from ...services.browsing import Filters
-from ...services.publishing import MAX_IDEMPOTENCY_KEY
+from ...services.publishing.publisher import MAX_IDEMPOTENCY_KEY
+from ...services.reports.history import Filters
 from .forms import Form, Values, choice, text, whole_number
 from .visit import Visit
 

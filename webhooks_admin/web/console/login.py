@@ -6,7 +6,7 @@ from secrets import token_hex
 
 from pyramid.response import Response
 
-from ...services import sessions
+from ...services.access import sessions
 from .forms import Form, Values, password, text
 from .routing import Pages
 from .templates import duration

@@ -2,9 +2,11 @@
 
 from pyramid.response import Response
 
-from ...services import browsing, diagnosis, history, redelivery
-from ...services.browsing import Filters
 from ...services.lookup import find
+from ...services.publishing.messages import payload_of
+from ...services.recovery import redelivery
+from ...services.reports import diagnosis, history
+from ...services.reports.history import Filters
 from ...storage.models import Delivery, Message
 from .deliveries import beside
 from .filters import filtered
@@ -22,7 +24,7 @@ _SHOWN = 100
 def list_messages(visit: Visit) -> Response:
     def show(form: Form, filters: Filters) -> Response:
         with visit.read() as tx:
-            page = browsing.scan(tx, Message, filters, visit.query("cursor"))
+            page = history.scan(tx, Message, filters, visit.query("cursor"))
             statuses = diagnosis.statuses_of(tx, page.items)
         return visit.render("messages", form=form, page=page, statuses=statuses)
 
@@ -33,7 +35,7 @@ def list_messages(visit: Visit) -> Response:
 def show_message(visit: Visit) -> Response:
     with visit.read() as tx:
         message = find(tx, Message, visit.tenant, visit.id)
-        page = browsing.scan(tx, Delivery, Filters(message_id=message.id), limit=_SHOWN)
+        page = history.scan(tx, Delivery, Filters(message_id=message.id), limit=_SHOWN)
         others = diagnosis.passed_over(tx, message, _SHOWN + 1)
         values = {"payload": message.payload, "others": others[:_SHOWN], **beside(tx, page.items)}
     return visit.render("message", 200, message=message, page=page, more_others=len(others) > _SHOWN, **values)
@@ -43,7 +45,7 @@ def show_message(visit: Visit) -> Response:
 def download_payload(visit: Visit) -> Response:
     with visit.read() as tx:
         message = find(tx, Message, visit.tenant, visit.id)
-        payload = history.payload_of(tx, visit.tenant, message.id)
+        payload = payload_of(tx, visit.tenant, message.id)
     disposition = f'attachment; filename="{message.id}.json"'
     return Response(payload, content_type="application/json", content_disposition=disposition)
 

@@ -3,7 +3,7 @@
 from pyramid.response import Response
 
 from ...errors import Invalid, NotFound, quoted
-from ...services import operators, sessions
+from ...services.access import operators, sessions
 from ...storage.models import Operator
 from .forms import Form, Values, choice, password, text
 from .login import too_many

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from pyramid.response import Response
 
-from ...services import portal_links
+from ...services.access import portal_links
 from . import failures
 from .routing import Pages
 from .visit import PORTAL_COOKIE, Visit

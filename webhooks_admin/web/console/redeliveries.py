@@ -5,9 +5,13 @@ from datetime import timedelta
 from pyramid.response import Response
 
 from ...rules.times import parse_instant
-from ...services import bulk_redelivery, diagnosis, directory
-from ...services.bulk_redelivery import Selection
+from ...scheduling.gate import Gate
+from ...services.endpoints import listing
 from ...services.lookup import find, find_endpoint
+from ...services.recovery import bulk_redelivery
+from ...services.recovery.bulk_redelivery import Selection
+from ...services.recovery.missed import outage_start
+from ...services.reports import diagnosis
 from ...storage.models import Endpoint, Redelivery
 from .forms import Form, Values, text, tick
 from .routing import Pages
@@ -24,7 +28,7 @@ def redeliver(visit: Visit) -> Response:
     """GET previews the selection in the query; POST starts the one that was previewed."""
     with visit.read() as tx:
         endpoint = find_endpoint(tx, visit.tenant, visit.id)
-        outage = bulk_redelivery.outage_start(tx, endpoint.id)
+        outage = outage_start(tx, endpoint.id)
         runs = bulk_redelivery.list_redeliveries(tx, None, endpoint.id, limit=10)
     presets = {"Start of this outage": utc(outage), **_AGES} if outage else _AGES
     form = Form(
@@ -46,7 +50,7 @@ def redeliver(visit: Visit) -> Response:
         selection = selected(values)
         with visit.read() as tx:
             counts = bulk_redelivery.preview(tx, visit.tenant, endpoint.id, selection, even_if_disabled=True)
-            throttle = diagnosis.throttle_of(tx, endpoint)
+            throttle = Gate(endpoint, tx.settings).throttle
         takes = throttle.time_to_send(counts.queued)
         quick = takes is not None and takes < timedelta(seconds=1)
         return {"selection": selection, "counts": counts, "limit": throttle.limit, "takes": takes, "quick": quick}
@@ -69,7 +73,7 @@ def list_redeliveries(visit: Visit) -> Response:
     with visit.read() as tx:
         only = find(tx, Endpoint, visit.tenant, visit.query("endpoint_id")).id if visit.query("endpoint_id") else None
         page = bulk_redelivery.list_redeliveries(tx, visit.tenant, only, visit.query("cursor"))
-        endpoints = directory.endpoints_by_id(tx, [run.endpoint_id for run in page.items])
+        endpoints = listing.endpoints_by_id(tx, [run.endpoint_id for run in page.items])
     return visit.render("redeliveries", page=page, endpoints=endpoints)
 
 
@@ -78,9 +82,9 @@ def show(visit: Visit) -> Response:
     with visit.read() as tx:
         run = find(tx, Redelivery, visit.tenant, visit.id)
         endpoint = find(tx, Endpoint, visit.tenant, run.endpoint_id)
-        outcome = diagnosis.outcome_of(tx, run)
-        takes = diagnosis.throttle_of(tx, endpoint).time_to_send(outcome.under_way)
-    return visit.render("redelivery", run=run, endpoint=endpoint, outcome=outcome, takes=takes)
+        progress = diagnosis.progress_of(tx, run)
+        takes = Gate(endpoint, tx.settings).throttle.time_to_send(progress.under_way)
+    return visit.render("redelivery", run=run, endpoint=endpoint, progress=progress, takes=takes)
 
 
 @pages.button("redelivery_stop", "/redeliveries/{id}/stop", portal=True)

@@ -11,7 +11,7 @@ from pyramid.request import Request
 from pyramid.response import Response
 
 from ...errors import Refused
-from ...services import portal_links, sessions
+from ...services.access import portal_links, sessions
 from . import failures
 from .visit import LOGIN_COOKIE, PORTAL_COOKIE, SESSION_COOKIE, Visit
 

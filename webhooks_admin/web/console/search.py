@@ -4,7 +4,7 @@ from pyramid.response import Response
 
 from ...rules.names import clean_text
 from ...rules.urls import MAX_URL_LENGTH
-from ...services import figures, search
+from ...services.reports import charts, search
 from ...storage.models import Attempt
 from .routing import Pages
 from .visit import Visit
@@ -24,7 +24,7 @@ def find(visit: Visit) -> Response:
         if found:
             return visit.redirect(visit.url(type(found).__name__.lower(), found.id))
         results = search.by_text(tx, visit.tenant, text)
-        tallies = figures.day_tallies(tx, [endpoint.id for endpoint in results.endpoints.items])
+        tallies = charts.day_tallies(tx, [endpoint.id for endpoint in results.endpoints.items])
     return visit.render("search", text=text, results=results, tallies=tallies)
 
 

@@ -3,7 +3,7 @@
 from pyramid.response import Response
 
 from ...rules.times import parse_duration
-from ...services import endpoints
+from ...services.endpoints import editing
 from ...services.lookup import find_endpoint
 from .forms import Form, Values, text
 from .routing import Pages
@@ -18,7 +18,7 @@ def reveal(visit: Visit) -> Response:
     """Only a POST reveals it, since that is written to the audit log."""
     with visit.write() if visit.posted else visit.read() as tx:
         endpoint = find_endpoint(tx, visit.tenant, visit.id)
-        key = endpoints.reveal_secret(tx, visit.tenant, endpoint.id) if visit.posted else {}
+        key = editing.reveal_secret(tx, visit.tenant, endpoint.id) if visit.posted else {}
     return visit.render("secret", endpoint=endpoint, key=key)
 
 
@@ -35,7 +35,7 @@ def rotate(visit: Visit) -> Response:
     def save(values: Values) -> Response:
         grace = parse_duration(values["grace"], "grace") if values["grace"] else None
         with visit.write() as tx:
-            endpoints.rotate_secret(tx, visit.tenant, endpoint.id, values["secret"], grace)
+            editing.rotate_secret(tx, visit.tenant, endpoint.id, values["secret"], grace)
         # Not shown here: reloading the answer would rotate again and end the grace.
         notice = "The secret is rotated. Reveal the new one and give it to the receiver."
         return visit.redirect(visit.url("endpoint_secret", endpoint.id), notice)

@@ -14,8 +14,9 @@ from ...rules.names import SYSTEM_TENANT, wants
 from ...rules.signing import signing_problem
 from ...rules.statuses import FINAL, Priority
 from ...rules.times import rfc3339
-from ...services.diagnosis import CAP, MOST_MISSED
-from ...services.figures import Tally
+from ...services.recovery.missed import MOST_MISSED
+from ...services.reports.charts import Tally
+from ...services.reports.diagnosis import CAP
 from . import wording
 
 SHOWN_BYTES = 64 * 1024

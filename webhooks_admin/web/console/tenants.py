@@ -3,7 +3,8 @@
 from pyramid.response import Response
 
 from ...rules.times import parse_duration
-from ...services import directory, portal_links
+from ...services.access import portal_links
+from ...services.endpoints.tenants import find_tenants
 from .forms import Form, Values, choice, text, tick
 from .routing import Pages
 from .search import name_cursor, search_text
@@ -17,7 +18,7 @@ _LIFETIMES = {"1h": "1 hour", "1d": "1 day", "7d": "7 days"}
 @pages.show("tenants", "/tenants")
 def tenants(visit: Visit) -> Response:
     with visit.read() as tx:
-        page = directory.find_tenants(tx, search_text(visit), name_cursor(visit))
+        page = find_tenants(tx, search_text(visit), name_cursor(visit))
     return visit.render("tenants", page=page)
 
 

@@ -8,7 +8,9 @@ from typing import NamedTuple
 from ...rules.addresses import AddressPolicy
 from ...rules.outcomes import NOT_RETRIED, OUR_FAULT, ErrorCode, describe_status
 from ...rules.signing import signing_problem
-from ...services.alerts import Alert
+from ...services.endpoints import states
+from ...services.endpoints.states import State
+from ...services.publishing.alerts import Alert
 from ...storage.models import Attempt, Endpoint
 
 STATUSES = {
@@ -21,6 +23,14 @@ STATUSES = {
     "running": ("info", "arrow-repeat"),
     "finished": ("good", "check-circle-fill"),
     "stopped": ("quiet", "stop-circle"),
+}
+_STATES = {
+    State.DELETED: ("Deleted", "quiet", "trash"),
+    State.DISABLED: ("Disabled", "bad", "slash-circle-fill"),
+    State.PAUSED: ("Paused", "info", "pause-circle-fill"),
+    State.CANNOT_SIGN: ("Cannot sign", "bad", "key-fill"),
+    State.FAILING: ("Failing", "warn", "exclamation-triangle-fill"),
+    State.HEALTHY: ("Healthy", "good", "check-circle-fill"),
 }
 CANCEL_REASONS = {
     "endpoint_disabled": "the endpoint was disabled",
@@ -116,20 +126,15 @@ def particulars(attempt: Attempt, for_customer: bool) -> dict[str, str | None]:
 
 def condition(endpoint: Endpoint) -> Condition:
     error = error_title(endpoint.error_code, endpoint.status_code) if endpoint.error_code else ""
-    if endpoint.deleted:
-        return Condition("Deleted", "quiet", "trash", "Only its history is kept", endpoint.deleted_at)
-    if not endpoint.enabled:
-        cause = {
+    state = states.state_of(endpoint)
+    cause = {
+        State.DELETED: "Only its history is kept",
+        State.DISABLED: {
             "failures": f"Deliveries kept failing{error and ': ' + error}",
             "gone": "The receiver answered 410 Gone",
-        }.get(endpoint.disabled_reason or "", "Turned off by hand")
-        return Condition("Disabled", "bad", "slash-circle-fill", cause, endpoint.disabled_at)
-    if endpoint.paused:
-        return Condition(
-            "Paused", "info", "pause-circle-fill", "Deliveries wait until it is resumed", endpoint.paused_at
-        )
-    if problem := signing_problem(endpoint.signing, endpoint.key_id):
-        return Condition("Cannot sign", "bad", "key-fill", problem, endpoint.failing_since)
-    if endpoint.failing_since:
-        return Condition("Failing", "warn", "exclamation-triangle-fill", error, endpoint.failing_since)
-    return Condition("Healthy", "good", "check-circle-fill")
+        }.get(endpoint.disabled_reason or "", "Turned off by hand"),
+        State.PAUSED: "Deliveries wait until it is resumed",
+        State.CANNOT_SIGN: signing_problem(endpoint.signing, endpoint.key_id) or "",
+        State.FAILING: error,
+    }.get(state, "")
+    return Condition(*_STATES[state], cause, states.since(endpoint, state))

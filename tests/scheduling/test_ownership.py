@@ -1,0 +1,43 @@
+import ast
+import re
+from pathlib import Path
+
+import pytest
+
+import webhooks_admin
+
+SOURCE = Path(webhooks_admin.__file__).parent
+WRITES = re.compile(
+    r"(\w+\.)?(insert|update|delete|upsert)\((.*, )?(models\.)?Delivery(\.__table__)?\)"
+    r"|(models\.)?Delivery\(.*"
+    r"|(models\.)?Delivery\.__table__\.(insert|update|delete)\(.*"
+    r"|.*(INSERT INTO|UPDATE|DELETE FROM) deliveries.*"
+    r"|\w*delivery\.\w+ [-+]?= .*",
+    re.DOTALL,
+)
+
+
+def writes_in(source):
+    statements = (
+        node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Call | ast.Assign | ast.AugAssign)
+    )
+    return [text for text in map(ast.unparse, statements) if WRITES.fullmatch(text)]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "tx.execute(update(Delivery).values(status='failed'))",
+        "upsert(tx.dialect, Delivery)",
+        "tx.session.add(Delivery(id='a'))",
+        "delivery.status = 'failed'",
+        "text('DELETE FROM deliveries')",
+    ],
+)
+def test_each_way_of_writing_a_delivery_is_recognised(line):
+    assert writes_in(line)
+
+
+def test_only_scheduling_writes_deliveries():
+    writers = {file.relative_to(SOURCE).as_posix() for file in SOURCE.rglob("*.py") if writes_in(file.read_text())}
+    assert writers == {"scheduling/transitions.py", "scheduling/wakeups.py"}

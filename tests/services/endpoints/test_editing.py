@@ -1,0 +1,90 @@
+from base64 import b64encode
+from datetime import timedelta
+
+import pytest
+
+from tests.support.engine import Engine, about
+from webhooks_admin.errors import Invalid
+from webhooks_admin.services.access import audit
+from webhooks_admin.services.endpoints import lifecycle
+from webhooks_admin.services.endpoints.editing import reveal_secret, rotate_secret, update_endpoint
+
+OLD_KEY, NEW_KEY = b"o" * 24, b"n" * 24
+OLD, NEW = (f"whsec_{b64encode(key).decode()}" for key in (OLD_KEY, NEW_KEY))
+
+
+@pytest.fixture
+def engine(store):
+    return Engine(store)
+
+
+def secrets_of(engine, endpoint_id):
+    return engine.store.vault.unseal(endpoint_id, engine.endpoint(endpoint_id).sealed)
+
+
+def test_masked_values_that_are_sent_back_keep_the_real_ones(engine):
+    endpoint_id = engine.add_endpoint(url="https://me:pw@a.example/1", headers={"X-Token": "t", "X-Old": "o"})
+    engine.do(update_endpoint, endpoint_id, url="https://***@a.example/2", headers={"x-token": "***", "X-New": "n"})
+    secrets = secrets_of(engine, endpoint_id)
+    assert (secrets.userinfo, secrets.headers) == ("me:pw", {"x-token": "t", "X-New": "n"})
+
+
+def test_a_mask_carries_no_credentials_to_another_host_or_header(engine):
+    endpoint_id = engine.add_endpoint(url="https://me:pw@a.example/", headers={"X-Token": "t"})
+    with pytest.raises(Invalid, match="type them again"):
+        engine.do(update_endpoint, endpoint_id, url="https://***@b.example/")
+    with pytest.raises(Invalid, match="give the real one"):
+        engine.do(update_endpoint, endpoint_id, headers={"X-Other": "***"})
+
+
+def test_the_log_names_what_changed_and_holds_no_secret(engine, store):
+    endpoint_id = engine.add_endpoint(url="https://me:pw@a.example/private", description="Billing")
+    engine.do(update_endpoint, endpoint_id, description="Billing", headers={"X-Token": "private"}, secret=NEW)
+    engine.do(update_endpoint, endpoint_id, description="Billing")
+    with store.read() as tx:
+        assert [entry.detail for entry in audit.list_entries(tx, "acme").items] == ["headers, secret", "a.example"]
+
+
+def test_a_repeated_rotation_does_not_end_the_old_keys_grace(engine, clock):
+    endpoint_id = engine.add_endpoint(secret=OLD)
+    ends = clock.now + timedelta(days=1)
+    for _ in range(2):
+        assert engine.do(rotate_secret, endpoint_id, NEW) == {"secret": NEW}
+        clock.advance(hours=1)
+    secrets = secrets_of(engine, endpoint_id)
+    assert (secrets.key, secrets.previous_key) == (NEW_KEY, OLD_KEY)
+    assert about(engine.endpoint(endpoint_id).grace_ends_at, ends)
+
+
+def test_a_rotation_without_grace_drops_the_old_key(engine):
+    endpoint_id = engine.add_endpoint(secret=OLD)
+    engine.do(rotate_secret, endpoint_id, NEW, timedelta(0))
+    assert secrets_of(engine, endpoint_id).previous_key is None
+
+
+def test_another_scheme_never_reveals_the_private_key_of_the_one_before(engine):
+    endpoint_id = engine.add_endpoint(signing="ed25519")
+    private = secrets_of(engine, endpoint_id).key
+    engine.do(update_endpoint, endpoint_id, signing="standard")
+    assert engine.do(reveal_secret, endpoint_id) != {"secret": f"whsec_{b64encode(private).decode()}"}
+    assert secrets_of(engine, endpoint_id).previous_key is None
+
+
+def test_the_limit_on_endpoints_counts_a_tenants_own_live_ones(make_store):
+    engine = Engine(make_store(max_endpoints_per_tenant=1))
+    first = engine.add_endpoint()
+    engine.add_endpoint("globex")
+    with pytest.raises(Invalid, match="max_endpoints_per_tenant"):
+        engine.add_endpoint()
+    engine.do(lifecycle.delete, first)
+    assert engine.add_endpoint() != first
+
+
+def test_an_endpoint_that_the_guard_would_now_refuse_can_still_be_edited(make_store):
+    endpoint_id = Engine(make_store()).add_endpoint(url="http://127.0.0.1/hook")
+    stricter = Engine(make_store(allowed_networks=None))
+    assert (
+        stricter.do(update_endpoint, endpoint_id, url="http://127.0.0.1/hook", description="Old").description == "Old"
+    )
+    with pytest.raises(Invalid, match="private address"):
+        stricter.do(update_endpoint, endpoint_id, url="http://127.0.0.1/other")

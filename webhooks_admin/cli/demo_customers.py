@@ -1,0 +1,69 @@
+"""The made-up customers of the demo: their receivers, and the messages that they get."""
+
+import random
+import time
+
+import msgspec
+
+from ..rules.times import rfc3339
+from ..services.endpoints import editing
+from ..services.publishing import publisher
+from ..storage.store import Store, Transaction
+from .local_receiver import Incoming, Reply
+
+OUTAGE_MINUTES = 2
+
+# Tenant, receiver, description.
+_ENDPOINTS = (
+    ("bookshop", "healthy", "Order system (healthy)"),
+    ("bookshop", "slow", "Accounting export (slow)"),
+    ("bike-rental", "flaky", "Booking app (flaky)"),
+    ("coffee-roaster", "down", "Shop backend (down at first)"),
+)
+_TENANTS = sorted({tenant for tenant, _, _ in _ENDPOINTS})
+_EVENT_TYPES = ("invoice.created", "invoice.paid", "invoice.payment_failed", "order.placed", "order.shipped")
+_OPENING_BURST = 45
+_PER_SECOND = 3
+
+_OK = Reply(200, '{"received": true}', {"Content-Type": "application/json"})
+_HICCUPS = (
+    Reply(500, "Internal Server Error: deadlock detected"),
+    Reply(502, "<html><body><h1>502 Bad Gateway</h1></body></html>", {"Content-Type": "text/html"}),
+    Reply(429, "Too many requests", {"Retry-After": "2"}),
+)
+
+
+class Scene:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._began = time.monotonic()
+        self._published = 0
+
+    def create_endpoints(self, tx: Transaction, origin: str) -> None:
+        for tenant, receiver, description in _ENDPOINTS:
+            editing.create_endpoint(tx, tenant, url=f"{origin}/{receiver}", description=description)
+
+    def answer(self, incoming: Incoming) -> Reply:
+        match incoming.target:
+            case "/flaky" if random.random() < 0.25:
+                return random.choice(_HICCUPS)
+            case "/slow":
+                time.sleep(random.uniform(0.8, 3.3))  # now and then past the timeout
+            case "/down" if time.monotonic() < self._began + OUTAGE_MINUTES * 60:
+                return Reply(503, "Service Unavailable: no healthy upstream")
+        return _OK
+
+    def publish_now_and_then(self) -> None:
+        """However often it is called, the traffic keeps its pace."""
+        wanted = _OPENING_BURST + int((time.monotonic() - self._began) * _PER_SECOND)
+        numbers, self._published = range(self._published, wanted)[-_OPENING_BURST:], wanted
+        if numbers:
+            with self._store.write() as tx:
+                publisher.publish_batch(tx, [_message(number, rfc3339(tx.now)) for number in numbers])
+
+
+def _message(number: int, timestamp: str) -> publisher.NewMessage:
+    event_type = random.choice(_EVENT_TYPES)
+    data = {"number": 1000 + number, "total_cents": random.randrange(500, 40_000), "currency": "EUR"}
+    payload = msgspec.json.encode({"type": event_type, "timestamp": timestamp, "data": data})
+    return publisher.NewMessage(_TENANTS[number % len(_TENANTS)], event_type, payload)

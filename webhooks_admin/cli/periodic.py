@@ -1,0 +1,33 @@
+"""`retry` and `prune`: one run of a task that workers repeat by themselves."""
+
+import click
+
+from ..delivery.sweep import sweep
+from ..services.maintenance import retention
+from .common import Command, counted, opened_runtime
+
+
+@click.command(cls=Command)
+def retry() -> None:
+    """Run one sweep, as workers do every minute."""
+    with opened_runtime() as runtime:
+        # Refused while the queue is down: the sweep would count jobs as queued that end with this process.
+        runtime.queue.depth()
+        swept = sweep(runtime.store)
+    click.echo(
+        f"Dispatched the due deliveries of {counted(swept.dispatched, 'endpoint')}, "
+        f"copied {counted(swept.copied, 'late job')}, "
+        f"took back {counted(swept.lost, 'expired claim')} "
+        f"and resumed {counted(swept.resumed, 'bulk redelivery', 'bulk redeliveries')}."
+    )
+
+
+@click.command(cls=Command)
+def prune() -> None:
+    """Remove old payloads and history, as workers do every ten minutes."""
+    with opened_runtime() as runtime:
+        removed = retention.prune(runtime.store)
+    click.echo(
+        f"Removed {counted(removed['payloads'], 'payload')}, {counted(removed['messages'], 'whole message')} "
+        f"and {counted(removed['other'], 'other row')}."
+    )

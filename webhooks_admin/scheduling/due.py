@@ -1,0 +1,98 @@
+"""Finds the deliveries that are next, at a cost that does not depend on the backlog behind them."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Row, bindparam, func, select
+
+from ..rules.statuses import Priority
+from ..storage.models import STILL_WAITING, Delivery
+from ..storage.sql import Keys, Record, Rows, one_of
+from ..storage.store import Transaction
+
+WAITING = Delivery.due_at.is_not(None)  # pending or retrying
+
+_KEYS = Keys("keys")
+_PRIORITIES = tuple(Priority)
+
+
+class _Line(Record):
+    endpoint_id: str
+    priority: int
+
+
+_LINES = Rows("lines", _Line)
+
+
+class LineHeads:
+    """A query for the first due deliveries of endpoints. An endpoint has one line for each priority."""
+
+    def __init__(self, *columns: Any) -> None:
+        line = Delivery.__table__.alias("line").c
+        first = (
+            select(line.id)
+            .where(line.endpoint_id == _LINES["endpoint_id"], line.priority == _LINES["priority"])
+            .where(line.due_at <= bindparam("now"))
+            .order_by(line.due_at, line.id)
+            .limit(bindparam("limit"))
+            .correlate(_LINES.table)
+        )
+        self._query = (
+            select(Delivery.id, Delivery.endpoint_id, *columns)
+            .select_from(_LINES.table)
+            .join(Delivery, one_of(Delivery.id, first))
+            .order_by(Delivery.priority, Delivery.due_at, Delivery.id)
+        )
+
+    def read(self, tx: Transaction, endpoint_ids: Iterable[str], limit: int = 1) -> Sequence[Row[*tuple[Any, ...]]]:
+        """Up to `limit` from each line, in the order in which they are to go."""
+        lines = [_Line(endpoint_id, priority) for endpoint_id in endpoint_ids for priority in _PRIORITIES]
+        return tx.execute(self._query, {**_LINES.bind(lines), "now": tx.now, "limit": limit}).all()
+
+
+@dataclass
+class TokenHolders:
+    endpoint_ids: list[str] = field(default_factory=list)  # those with a due delivery
+    early: dict[str, datetime] = field(default_factory=dict)  # tokens to look up again, and when
+
+
+_HOLDERS = (
+    select(
+        Delivery.token,
+        Delivery.endpoint_id,
+        func.min(Delivery.due_at).label("first_due_at"),
+        func.max(Delivery.due_at).label("last_due_at"),
+    )
+    .where(_KEYS.contains(Delivery.token), Delivery.token.is_not(None), Delivery.claim_expires_at.is_(None))
+    .group_by(Delivery.token, Delivery.endpoint_id)
+)
+
+
+def token_holders(tx: Transaction, tokens: Collection[str]) -> TokenHolders:
+    """Where the deliveries are that still have these jobs' tokens. A used or superseded token finds none."""
+    holders = TokenHolders()
+    for row in tx.execute(_HOLDERS, _KEYS.of(tokens)).all():
+        if row.first_due_at <= tx.now:
+            holders.endpoint_ids.append(row.endpoint_id)
+        if row.last_due_at > tx.now:
+            holders.early[row.token] = max(row.last_due_at, holders.early.get(row.token, row.last_due_at))
+    return holders
+
+
+_FIRST_WITHOUT_JOB = (
+    select(Delivery.id)
+    .where(Delivery.token.is_(None), STILL_WAITING, Delivery.endpoint_id == _KEYS["key"])
+    .order_by(Delivery.due_at)
+    .limit(1)
+    .correlate(_KEYS.table)
+)
+_WITHOUT_JOB = select(Delivery.id, Delivery.due_at).where(
+    one_of(Delivery.id, select(_FIRST_WITHOUT_JOB.scalar_subquery()).select_from(_KEYS.table))
+)
+
+
+def first_without_job(tx: Transaction, endpoint_ids: Iterable[str]) -> list[str]:
+    """For each endpoint that has any, the id of its oldest due delivery that no job stands for."""
+    return [row.id for row in tx.execute(_WITHOUT_JOB, _KEYS.of(endpoint_ids)) if row.due_at <= tx.now]

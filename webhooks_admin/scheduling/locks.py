@@ -1,0 +1,30 @@
+"""The lock on an endpoint's row, which guards its deliveries too.
+
+Whoever changes existing deliveries first locks their endpoints, in id order. That one rule keeps claims, results,
+cancellations and the throttle from racing or deadlocking.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+from sqlalchemy import Row, select
+
+from ..storage.models import Endpoint
+from ..storage.sql import Keys
+from ..storage.store import Transaction
+
+# An endpoint's columns under the names that `Endpoint` has for them, without the cost of an ORM object.
+EndpointRow = Row[*tuple[Any, ...]]
+
+_NOT_FOR_SENDING = {"description", "event_types", "header_names", "created_at"}
+_IDS = Keys("ids")
+_ROWS = select(
+    *(column.label(name) for name, column in Endpoint.__table__.c.items() if name not in _NOT_FOR_SENDING)
+).where(_IDS.contains(Endpoint.id))
+_WAITING = _ROWS.order_by(Endpoint.id).with_for_update(key_share=True)
+_SKIPPING = _ROWS.with_for_update(key_share=True, skip_locked=True)
+
+
+def lock_endpoints(tx: Transaction, endpoint_ids: Iterable[str], *, wait: bool) -> dict[str, EndpointRow]:
+    """Without `wait`, those that somebody else has locked are left out, so that one busy endpoint delays no other."""
+    return {row.id: row for row in tx.execute(_WAITING if wait else _SKIPPING, _IDS.of(endpoint_ids)).all()}

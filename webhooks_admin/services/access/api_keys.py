@@ -1,0 +1,78 @@
+"""API keys. They are random, so a fast hash protects them."""
+
+from dataclasses import dataclass
+from hashlib import sha256
+from secrets import token_hex
+
+from sqlalchemy import bindparam, or_, select
+
+from ...errors import Invalid, NotFound, quoted
+from ...rules.ids import clean_id, new_id
+from ...rules.names import clean_name, clean_text
+from ...storage.models import ApiKey
+from ...storage.store import Store, Transaction
+from . import audit
+
+_LIVE = select(ApiKey.name, ApiKey.tenant).where(ApiKey.token_hash == bindparam("hash"), ApiKey.revoked_at.is_(None))
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    name: str
+    tenant: str | None
+
+
+def hash_token(token: str) -> str:
+    return sha256(token.encode(errors="replace")).hexdigest()
+
+
+def create_key(tx: Transaction, name: str, tenant: str | None = None) -> tuple[ApiKey, str]:
+    """The row, and the key itself, which cannot be had again."""
+    name = clean_text(name, "name", 100)
+    if not name or not name.isprintable():
+        raise Invalid("name", "must be one line that says who uses the key.")
+    token = f"whk_{token_hex(24)}"
+    key = ApiKey(
+        id=new_id("key", tx.now),
+        name=name,
+        tenant=None if tenant is None else clean_name(tenant, "tenant"),
+        hint=token[:10],
+        token_hash=hash_token(token),
+        created_at=tx.now,
+    )
+    tx.session.add(key)
+    audit.record(tx, "api_key.created", name, tenant=key.tenant)
+    return key, token
+
+
+def list_keys(tx: Transaction) -> list[ApiKey]:
+    return list(tx.session.scalars(select(ApiKey).order_by(ApiKey.id.desc())))
+
+
+def revoke_key(tx: Transaction, which: str) -> ApiKey:
+    """By its id, its name or the key itself. Every process refuses it within a second."""
+    which = clean_text(which, "key", 200)
+    named = or_(ApiKey.id == clean_id(which), ApiKey.name == which, ApiKey.token_hash == hash_token(which))
+    keys = tx.session.scalars(select(ApiKey).where(named, ApiKey.revoked_at.is_(None))).all()
+    if not keys:
+        shown = which[:10] + "…" if which.startswith("whk_") else which
+        raise NotFound(f"There is no live API key {quoted(shown)}; `webhooks-admin api-key list` shows them.")
+    if len(keys) > 1:
+        raise Invalid(
+            "key", f"{len(keys)} keys are named {quoted(which)}; give an id: {', '.join(k.id for k in keys)}."
+        )
+    keys[0].revoked_at = tx.now
+    tx.store.cache.forget()
+    audit.record(tx, "api_key.revoked", keys[0].name, tenant=keys[0].tenant)
+    return keys[0]
+
+
+def authenticate(store: Store, token: str) -> Caller | None:
+    cache, digest = store.cache.at(store.clock()), hash_token(token)
+    if ("key", digest) not in cache:
+        with store.read() as tx:
+            row = tx.execute(_LIVE, {"hash": digest}).first()
+        if row is None:
+            return None
+        cache["key", digest] = Caller(*row)
+    return cache["key", digest]

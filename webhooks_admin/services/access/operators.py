@@ -1,0 +1,88 @@
+"""The people who log in to the console."""
+
+import re
+from unicodedata import normalize
+
+from argon2 import PasswordHasher
+from argon2.exceptions import VerificationError
+from sqlalchemy import delete, select
+
+from ...errors import Invalid, NotFound, quoted
+from ...rules.ids import new_id
+from ...storage.models import Operator, OperatorSession
+from ...storage.store import Transaction
+from . import audit
+
+MIN_PASSWORD, MAX_PASSWORD = 8, 1024
+
+_NAME = re.compile(r"[\w.@+-]{1,128}")
+_HASHER = PasswordHasher()
+
+
+def hash_password(password: str) -> str:
+    """Slow on purpose, so call it before the transaction opens."""
+    if not MIN_PASSWORD <= len(password) <= MAX_PASSWORD:
+        raise Invalid("password", f"must have {MIN_PASSWORD} to {MAX_PASSWORD:,} characters.")
+    return _HASHER.hash(_comparable(password))
+
+
+def password_matches(password_hash: str, password: str) -> bool:
+    try:
+        return _HASHER.verify(password_hash, _comparable(password))
+    except VerificationError:
+        return False
+
+
+def operator_named(tx: Transaction, name: str) -> Operator | None:
+    name = _plain(name)
+    return tx.session.scalar(select(Operator).where(Operator.name == name)) if _NAME.fullmatch(name) else None
+
+
+def list_operators(tx: Transaction) -> list[Operator]:
+    return list(tx.session.scalars(select(Operator).order_by(Operator.name)))
+
+
+def create_operator(tx: Transaction, name: str, password_hash: str, *, read_only: bool = False) -> Operator:
+    name = _plain(name)
+    if not _NAME.fullmatch(name):
+        raise Invalid("name", f"{quoted(name)} must be 1 to 128 letters, digits or . @ + - _")
+    if operator_named(tx, name):
+        raise Invalid("name", f"there is an operator {quoted(name)} already.")
+    operator = Operator(
+        id=new_id("op", tx.now), name=name, password_hash=password_hash, read_only=read_only, created_at=tx.now
+    )
+    tx.session.add(operator)
+    audit.record(tx, "operator.created", f"{name} ({'read-only' if read_only else 'admin'})")
+    return operator
+
+
+def set_password(tx: Transaction, name: str, password_hash: str) -> Operator:
+    """Ends the operator's sessions."""
+    operator = _existing(tx, name)
+    operator.password_hash = password_hash
+    tx.execute(delete(OperatorSession).where(OperatorSession.operator_id == operator.id))
+    audit.record(tx, "operator.password_changed", operator.name)
+    return operator
+
+
+def remove_operator(tx: Transaction, name: str) -> Operator:
+    """The operator's sessions go with the row."""
+    operator = _existing(tx, name)
+    tx.session.delete(operator)
+    audit.record(tx, "operator.removed", operator.name)
+    return operator
+
+
+def _existing(tx: Transaction, name: str) -> Operator:
+    if operator := operator_named(tx, name):
+        return operator
+    raise NotFound(f"There is no operator {quoted(name)}; `webhooks-admin operator list` shows them.")
+
+
+def _plain(name: str) -> str:
+    return normalize("NFKC", name).strip().lower()
+
+
+def _comparable(password: str) -> bytes:
+    # The same letters can be composed differently on another keyboard.
+    return normalize("NFKC", password).encode(errors="surrogatepass")

@@ -1,0 +1,1 @@
+"""Endpoints and their tenants: editing, turning off and on, and listing."""

@@ -1,0 +1,174 @@
+"""Creates and changes endpoints, and manages their signing keys."""
+
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import TypedDict, Unpack
+
+from sqlalchemy import func, select
+
+from ...errors import Conflict, Invalid, quoted
+from ...rules.headers import can_be_sent, clean_headers
+from ...rules.ids import new_id
+from ...rules.names import clean_name, clean_patterns, clean_text
+from ...rules.signing import Scheme, schemes, signing_problem
+from ...rules.urls import MASK, check_destination, parse_url
+from ...scheduling import wakeups
+from ...scheduling.gate import is_paused
+from ...settings.schema import MAX_RATE_LIMIT
+from ...storage.models import Endpoint
+from ...storage.store import Transaction
+from ...storage.vault import EndpointSecrets
+from ..access import audit
+from ..lookup import find_endpoint
+from .tenants import ensure_tenants
+
+MAX_DESCRIPTION = 2000
+MAX_KEY_ID = 255
+MAX_GRACE = timedelta(days=365)
+
+
+class Fields(TypedDict, total=False):
+    """A field that is left out stays as it is. So do a header value and URL credentials that are given as `MASK`."""
+
+    url: str
+    description: str
+    event_types: Sequence[str]
+    headers: Mapping[str, str]
+    signing: str
+    secret: str | None
+    key_id: str | None
+    rate_limit_per_minute: int | None
+
+
+def create_endpoint(tx: Transaction, tenant: str, **fields: Unpack[Fields]) -> Endpoint:
+    tenant = clean_name(tenant, "tenant")
+    if "url" not in fields:
+        raise Invalid("url", "is required.")
+    existing = select(func.count()).where(Endpoint.tenant == tenant, Endpoint.deleted_at.is_(None))
+    if tx.execute(existing).scalar_one() >= (limit := tx.settings.max_endpoints_per_tenant):
+        raise Invalid("tenant", f"has {limit:,} endpoints already (max_endpoints_per_tenant); delete one first.")
+    endpoint = Endpoint(id=new_id("ep", tx.now), tenant=tenant, created_at=tx.now)
+    _apply(tx, endpoint, EndpointSecrets(key=b""), {"signing": "standard", **fields})
+    ensure_tenants(tx, [tenant])
+    tx.session.add(endpoint)
+    audit.record(tx, "endpoint.created", parse_url(endpoint.url).origin.authority, endpoint=endpoint)
+    return endpoint
+
+
+def update_endpoint(tx: Transaction, tenant: str | None, endpoint_id: str, **fields: Unpack[Fields]) -> Endpoint:
+    """Another `signing` scheme gets a new key at once, and so does a `secret`; `rotate_secret` gives a grace."""
+    endpoint = find_endpoint(tx, tenant, endpoint_id, lock=True)
+    secrets = tx.vault.unseal(endpoint.id, endpoint.sealed)
+    before = _state(endpoint, secrets)
+    _apply(tx, endpoint, secrets, fields)
+    changed = [name for name, value in _state(endpoint, secrets).items() if value != before[name]]
+    if "url" in changed:
+        endpoint.held_until = None  # asked for by the receiver that was there before
+    if "rate_limit_per_minute" in changed:
+        endpoint.rate_limit_due_at = None
+    if {"url", "rate_limit_per_minute"} & set(changed) and not is_paused(endpoint):
+        wakeups.dispatch(tx, endpoint.id)
+    if changed:
+        audit.record(tx, "endpoint.updated", ", ".join(changed), endpoint=endpoint)
+    return endpoint
+
+
+def receivers_key(tx: Transaction, endpoint: Endpoint) -> dict[str, str]:
+    """`secret` or `public_key`, for whoever has just made it. Anyone else goes through `reveal_secret`."""
+    return _scheme_of(endpoint).reveal(tx.vault.unseal(endpoint.id, endpoint.sealed).key)
+
+
+def reveal_secret(tx: Transaction, tenant: str | None, endpoint_id: str) -> dict[str, str]:
+    endpoint = find_endpoint(tx, tenant, endpoint_id)
+    audit.record(tx, "secret.revealed", endpoint=endpoint)
+    return receivers_key(tx, endpoint)
+
+
+def rotate_secret(
+    tx: Transaction, tenant: str | None, endpoint_id: str, secret: str | None = None, grace: timedelta | None = None
+) -> dict[str, str]:
+    endpoint = find_endpoint(tx, tenant, endpoint_id, lock=True)
+    if grace is None:
+        grace = tx.settings.rotation_grace
+    elif not timedelta(0) <= grace <= MAX_GRACE:
+        raise Invalid("grace", f"must be from 0 to {MAX_GRACE.days} days.")
+    secrets = tx.vault.unseal(endpoint.id, endpoint.sealed)
+    key = _key(_scheme_of(endpoint), secret)
+    # The same secret again is a retried call, which must not end the grace of the key before.
+    if key != secrets.key:
+        secrets.previous_key, secrets.key = secrets.key if grace else None, key
+        endpoint.sealed = tx.vault.seal(endpoint.id, secrets)
+        endpoint.grace_ends_at = tx.now + grace if grace else None
+        audit.record(tx, "secret.rotated", f"grace of {grace.total_seconds():,.0f} s", endpoint=endpoint)
+    return receivers_key(tx, endpoint)
+
+
+def _state(endpoint: Endpoint, secrets: EndpointSecrets) -> dict[str, object]:
+    plain = ("description", "event_types", "signing", "key_id", "rate_limit_per_minute")
+    hidden = {"url": (endpoint.url, secrets.userinfo), "headers": secrets.headers, "secret": secrets.key}
+    return {**hidden, **{name: getattr(endpoint, name) for name in plain}}
+
+
+def _apply(tx: Transaction, endpoint: Endpoint, secrets: EndpointSecrets, fields: Fields) -> None:
+    if "url" in fields:
+        _apply_url(tx, endpoint, secrets, fields["url"])
+    if "description" in fields:
+        endpoint.description = clean_text(fields["description"], "description", MAX_DESCRIPTION)
+    if "event_types" in fields:
+        endpoint.event_types = clean_patterns(fields["event_types"])
+    if "headers" in fields:
+        secrets.headers = _unmasked(clean_headers(fields["headers"]), secrets.headers)
+        endpoint.header_names = list(secrets.headers)
+    if "key_id" in fields:
+        endpoint.key_id = clean_text(fields["key_id"] or "", "key_id", MAX_KEY_ID) or None
+        if endpoint.key_id and not (can_be_sent(endpoint.key_id) and endpoint.key_id.isprintable()):
+            raise Invalid("key_id", "must be one line of ASCII, because it is sent in a header.")
+    if "rate_limit_per_minute" in fields:
+        endpoint.rate_limit_per_minute = fields["rate_limit_per_minute"]
+        if not 0 <= (endpoint.rate_limit_per_minute or 0) <= MAX_RATE_LIMIT:
+            raise Invalid("rate_limit_per_minute", f"must be from 0 (no limit) to {MAX_RATE_LIMIT:,}.")
+    signing = _scheme_name(fields.get("signing"), endpoint.signing)
+    secret = (fields.get("secret") or "").strip()
+    if secret or signing != endpoint.signing:
+        endpoint.signing = signing
+        if (key := _key(_scheme_of(endpoint), secret)) != secrets.key:
+            secrets.key, secrets.previous_key, endpoint.grace_ends_at = key, None, None
+    endpoint.sealed = tx.vault.seal(endpoint.id, secrets)
+
+
+def _apply_url(tx: Transaction, endpoint: Endpoint, secrets: EndpointSecrets, text: str) -> None:
+    url = parse_url(text)
+    if url.masked != endpoint.url:
+        check_destination(url, tx.settings.address_policy, tx.settings.allow_http)
+    if url.userinfo != MASK:
+        secrets.userinfo = url.userinfo
+    elif not secrets.userinfo or url.origin != parse_url(endpoint.url).origin:
+        raise Invalid("url", f"has {MASK} for its credentials; for a new host, type them again.")
+    endpoint.url = url.masked
+
+
+def _unmasked(headers: dict[str, str], stored: Mapping[str, str]) -> dict[str, str]:
+    kept = {name.lower(): value for name, value in stored.items()}
+    for name, value in headers.items():
+        if value == MASK and name.lower() not in kept:
+            raise Invalid("headers", f"{quoted(name)} has the masked value {MASK}; give the real one.")
+    return {name: kept[name.lower()] if value == MASK else value for name, value in headers.items()}
+
+
+def _scheme_name(given: str | None, current: str) -> str:
+    if given is None or given == current:
+        return current
+    for name in schemes():
+        if name.lower() == given.strip().lower():
+            return name
+    raise Invalid("signing", f"{quoted(given)} is not one of {', '.join(schemes())}.")
+
+
+def _scheme_of(endpoint: Endpoint) -> Scheme:
+    if endpoint.signing not in schemes():
+        raise Conflict("signing", signing_problem(endpoint.signing, endpoint.key_id) or "")
+    return schemes()[endpoint.signing]
+
+
+def _key(scheme: Scheme, secret: str | None) -> bytes:
+    return scheme.import_key(secret) if secret and secret.strip() else scheme.new_key()

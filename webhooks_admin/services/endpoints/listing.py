@@ -1,0 +1,54 @@
+"""Finds and counts endpoints by their state or by a piece of text."""
+
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from sqlalchemy import case, func, or_, select
+
+from ...storage.models import Endpoint
+from ...storage.sql import Keys
+from ...storage.store import Transaction
+from ..paging import PAGE_SIZE, NewestId, Page, fetch_page
+from ..reports.backlog import count
+from .states import NEEDING_ATTENTION, State, in_state
+
+_IDS = Keys("ids")
+
+
+def find_endpoints(
+    tx: Transaction,
+    tenant: str | None,
+    text: str = "",
+    states: Collection[State] = (),
+    cursor: str | None = None,
+    limit: int = PAGE_SIZE,
+) -> Page[Endpoint]:
+    """Without `states`, all but the deleted."""
+    query = select(Endpoint).where(_among(states))
+    if tenant is not None:
+        query = query.where(Endpoint.tenant == tenant)
+    if text:
+        columns = (Endpoint.url, Endpoint.description, Endpoint.tenant, Endpoint.id)
+        query = query.where(or_(*(column.icontains(text, autoescape=True) for column in columns)))
+    return fetch_page(tx, query, NewestId(Endpoint.id), cursor, limit)
+
+
+def count_endpoints(tx: Transaction, states: Collection[State] = (), *, cap: int | None = None) -> int:
+    return count(tx, _among(states), cap=cap)
+
+
+def most_troubled(tx: Transaction, limit: int) -> list[Endpoint]:
+    """Those that lose messages come first, then the latest trouble."""
+    since = func.coalesce(Endpoint.disabled_at, Endpoint.failing_since, Endpoint.paused_at, Endpoint.created_at)
+    urgency = case((Endpoint.disabled_reason == "manual", 2), (Endpoint.disabled_at.is_not(None), 0), else_=1)
+    query = select(Endpoint).where(in_state(*NEEDING_ATTENTION)).order_by(urgency, since.desc())
+    return list(tx.session.scalars(query.limit(limit)))
+
+
+def endpoints_by_id(tx: Transaction, ids: Iterable[str]) -> dict[str, Endpoint]:
+    found = tx.session.scalars(select(Endpoint).where(_IDS.contains(Endpoint.id)), _IDS.of(set(ids)))
+    return {endpoint.id: endpoint for endpoint in found}
+
+
+def _among(states: Collection[State]) -> Any:
+    return in_state(*states) if states else Endpoint.deleted_at.is_(None)

@@ -1,0 +1,1 @@
+"""Looking after the database: pruning, moving and rekeying."""

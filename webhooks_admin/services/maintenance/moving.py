@@ -1,0 +1,86 @@
+"""Moves a stopped SQLite installation into PostgreSQL, in one transaction."""
+
+from collections.abc import Callable
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from sqlalchemy import select, text, update
+
+from ...errors import Misconfigured, Refused
+from ...scheduling import wakeups
+from ...settings import Settings
+from ...storage.database import open_database
+from ...storage.files import rename
+from ...storage.models import Base, Installation, Worker
+from ...storage.schema import open_vault
+from ...storage.store import Actor, Store, Transaction
+from ...storage.transfer import Transfer, sole_use
+from ...storage.vault import KEY_FILE, Vault
+from ..access import audit
+from ..reports.workers import live_workers
+
+# The target keeps its own data key and its own workers' heartbeats.
+_OWN = {Installation.__tablename__, Worker.__tablename__}
+TABLES = [table for table in Base.metadata.sorted_tables if table.name not in _OWN]
+
+Progress = Callable[[int, int], None]  # steps done, steps in all
+
+
+@dataclass(frozen=True)
+class Moved:
+    rows: dict[str, int]  # by table
+    old_file: Path
+
+
+def move(target: Store, file: Path, actor: Actor, progress: Progress = lambda done, total: None) -> Moved:
+    """The file is renamed afterwards, so that a process with the old settings can neither accept nor send twice."""
+    old_file = file.with_name(f"{file.name}.moved")
+    if old_file.exists():
+        raise Refused(f"{old_file} is left from an earlier move; rename it back to move it again, or remove it.")
+    vault = _source_vault(target.settings, file)
+    with sole_use(file) as source:
+        with target.write(actor) as tx:
+            _reserve(tx)
+            rows = _copy_and_verify(Transfer(source, vault, tx), progress)
+            (console_url,) = source.execute("SELECT console_url FROM installation").fetchone()
+            tx.execute(update(Installation).values(console_url=console_url))
+            wakeups.start_on_a_new_queue(tx)
+            audit.record(tx, "installation.moved", f"{sum(rows.values()):,} rows from SQLite")
+            tx.execute(text(f"ANALYZE {', '.join(table.name for table in TABLES)}"))
+        rename(file, old_file)
+    return Moved(rows, old_file)
+
+
+def _source_vault(settings: Settings, file: Path) -> Vault:
+    """Opened by the key generated into `data_dir`, or else by `secret_key`."""
+    if not file.is_file():
+        raise Refused(f"There is no SQLite database {file}; check data_dir, or name the file.")
+    with closing(open_database(f"sqlite:///{file}")) as database:
+        if (settings.data_dir / KEY_FILE).exists():
+            with suppress(Misconfigured):
+                return open_vault(database, replace(settings, secret_key=None))
+        return open_vault(database, settings)
+
+
+def _reserve(tx: Transaction) -> None:
+    tx.execute(text("SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL statement_timeout = 0"))
+    tx.execute(text(f"LOCK TABLE {', '.join(table.name for table in TABLES)} IN EXCLUSIVE MODE"))
+    for table in TABLES:
+        if tx.execute(select(select(table).exists())).scalar():
+            raise Refused(f"The database {tx.store.database} already holds {table.name}; move into an empty one.")
+    if workers := live_workers(tx):
+        raise Refused(f"A worker on {workers[0].host} (pid {workers[0].pid}) uses {tx.store.database}; stop it first.")
+
+
+def _copy_and_verify(transfer: Transfer, progress: Progress) -> dict[str, int]:
+    done, total = 0, 2 * sum(map(transfer.count, TABLES))
+
+    def advance(rows: int) -> None:
+        nonlocal done
+        done += rows
+        progress(done, total)
+
+    for table in TABLES:
+        transfer.copy(table, advance)
+    return {table.name: transfer.verify(table, advance) for table in TABLES}

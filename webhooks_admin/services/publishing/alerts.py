@@ -1,0 +1,49 @@
+"""Alerts: messages of the tenant `_system`, published in the transaction that makes the change."""
+
+from collections.abc import Mapping, Sequence
+from enum import StrEnum
+from typing import Any
+
+import msgspec
+from sqlalchemy import select, update
+
+from ...rules.names import SYSTEM_TENANT
+from ...rules.statuses import Priority
+from ...rules.times import rfc3339
+from ...storage.models import Installation
+from ...storage.store import Transaction
+from .fanout import Subscriptions
+from .publisher import NewMessage, publish_to
+
+
+class Alert(StrEnum):
+    DELIVERY_FAILED = "delivery.failed"
+    ENDPOINT_DISABLED = "endpoint.disabled"
+    REDELIVERY_FINISHED = "redelivery.finished"
+
+
+_PAGES = {
+    Alert.DELIVERY_FAILED: "/deliveries/{delivery_id}",
+    Alert.ENDPOINT_DISABLED: "/endpoints/{endpoint_id}",
+    Alert.REDELIVERY_FINISHED: "/redeliveries/{redelivery_id}",
+}
+
+
+def raise_alerts(tx: Transaction, alert: Alert, subjects: Sequence[Mapping[str, Any]]) -> None:
+    """One alert for each of `subjects`: ids and reasons only, since even a URL can be a secret."""
+    # An alert about an alert could go round for ever.
+    subjects = [data for data in subjects if data["tenant"] != SYSTEM_TENANT]
+    if not subjects or not (recipients := Subscriptions(tx, [SYSTEM_TENANT]).recipients(SYSTEM_TENANT, alert)):
+        return
+    console = tx.settings.public_url or tx.execute(select(Installation.console_url)).scalar() or ""
+    payloads = (
+        {"type": alert, "timestamp": rfc3339(tx.now), "data": {**data, "link": console + _PAGES[alert].format(**data)}}
+        for data in subjects
+    )
+    messages = [NewMessage(SYSTEM_TENANT, alert.value, msgspec.json.encode(payload)) for payload in payloads]
+    publish_to(tx, messages, recipients, Priority.LIVE)
+
+
+def remember_console_url(tx: Transaction, url: str) -> None:
+    """Workers see no request, so without `public_url` their links use the origin at which alerts were set up."""
+    tx.execute(update(Installation).values(console_url=url))

@@ -1,0 +1,89 @@
+"""Works out which endpoints want a message, and gives each a delivery."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from operator import attrgetter
+from typing import NamedTuple
+
+from sqlalchemy import select
+
+from ...errors import Invalid
+from ...rules.names import patterns_matching
+from ...rules.statuses import Priority
+from ...scheduling import transitions
+from ...scheduling.transitions import Fanout, Recipient
+from ...storage.models import Endpoint
+from ...storage.sql import Keys
+from ...storage.store import Transaction
+
+MAX_DELIVERIES_PER_CALL = 200_000
+
+
+class DeliverySummary(NamedTuple):
+    id: str
+    endpoint_id: str
+    status: str
+
+
+@dataclass(slots=True)
+class MessageSummary:
+    """A message without its payload, as a publish answers with it."""
+
+    id: str
+    tenant: str
+    event_type: str
+    created_at: datetime
+    payload_pruned: bool = False
+    deliveries: list[DeliverySummary] = field(default_factory=list)
+
+
+_TENANTS = Keys("tenants")
+_ENDPOINTS = select(
+    Endpoint.id, Endpoint.tenant, Endpoint.event_types, Endpoint.deleted_at, Endpoint.disabled_at, Endpoint.paused_at
+).where(_TENANTS.contains(Endpoint.tenant), Endpoint.deleted_at.is_(None))
+
+
+class Subscriptions:
+    """Which endpoints of some tenants want which event types."""
+
+    def __init__(self, tx: Transaction, tenants: Iterable[str]) -> None:
+        self._by_pattern: dict[tuple[str, str], list[Recipient]] = defaultdict(list)
+        self.tenants_with_endpoints: set[str] = set()
+        self._found: dict[tuple[str, str], list[Recipient]] = {}
+        for endpoint in tx.execute(_ENDPOINTS, _TENANTS.of(tenants)).all():
+            recipient, tenant = Recipient.of(endpoint), endpoint.tenant
+            self.tenants_with_endpoints.add(tenant)
+            for pattern in endpoint.event_types or ["*"]:
+                self._by_pattern[tenant, pattern].append(recipient)
+
+    def recipients(self, tenant: str, event_type: str) -> list[Recipient]:
+        if (tenant, event_type) not in self._found:
+            lists = (self._by_pattern.get((tenant, pattern), ()) for pattern in patterns_matching(event_type))
+            self._found[tenant, event_type] = sorted(set().union(*lists), key=attrgetter("id"))
+        return self._found[tenant, event_type]
+
+
+def add_deliveries(
+    tx: Transaction,
+    messages: Sequence[tuple[MessageSummary, int, Sequence[Recipient]]],
+    priority: Priority = Priority.LIVE,
+) -> None:
+    """Takes each stored message with its payload's size and its recipients, and fills in its `deliveries`."""
+    if sum(len(recipients) for _, _, recipients in messages) > MAX_DELIVERIES_PER_CALL:
+        raise Invalid("messages", f"make more than {MAX_DELIVERIES_PER_CALL:,} deliveries; send smaller batches.")
+    fanouts = (
+        Fanout(
+            message_id=message.id,
+            tenant=message.tenant,
+            event_type=message.event_type,
+            created_at=message.created_at,
+            payload_size=size,
+            recipients=recipients,
+        )
+        for message, size, recipients in messages
+    )
+    summaries = {message.id: message for message, _, _ in messages}
+    for added in transitions.add(tx, fanouts, priority):
+        summaries[added.message_id].deliveries.append(DeliverySummary(added.id, added.endpoint_id, added.status))

@@ -1,0 +1,42 @@
+"""Which deliveries an endpoint has missed: the ones that are counted as such, and that a bulk redelivery takes."""
+
+from datetime import datetime, timedelta
+
+from sqlalchemy import ColumnElement, and_, or_, select
+
+from ...rules.ids import id_floor
+from ...rules.statuses import CancelReason, Priority, Status
+from ...storage.models import FAILED_OR_CANCELLED, Delivery
+from ...storage.store import Transaction
+from ..reports.backlog import count
+
+MOST_MISSED = 1000
+_SAME_OUTAGE = timedelta(days=1)
+
+
+def is_missed(*, include_cancelled: bool = True) -> ColumnElement[bool]:
+    """Failed, or cancelled because the endpoint was disabled. Never a test, whose event is made up."""
+    failed = Delivery.status == Status.FAILED
+    lost = or_(failed, Delivery.cancel_reason == CancelReason.ENDPOINT_DISABLED) if include_cancelled else failed
+    return and_(FAILED_OR_CANCELLED, lost, Delivery.priority != Priority.TEST)
+
+
+def count_missed(tx: Transaction, endpoint_id: str, cap: int = MOST_MISSED) -> int:
+    return count(tx, Delivery.endpoint_id == endpoint_id, is_missed(), cap=cap)
+
+
+def outage_start(tx: Transaction, endpoint_id: str) -> datetime | None:
+    """When the first delivery of the latest outage was created, which is long before it failed for good.
+
+    Missed deliveries belong to one outage if they are less than a day apart or no success lies between them.
+    """
+    own = select(Delivery.created_at).where(Delivery.endpoint_id == endpoint_id).limit(1)
+    missed = own.where(is_missed())
+    start, earlier = None, tx.execute(missed.order_by(Delivery.id.desc())).scalar()
+    while earlier is not None and earlier != start:
+        start = earlier
+        succeeded = own.where(Delivery.id < id_floor("dlv", start), Delivery.status == Status.SUCCEEDED)
+        success = tx.execute(succeeded.where(Delivery.priority != Priority.TEST).order_by(Delivery.id.desc())).scalar()
+        floor = id_floor("dlv", min(success, start - _SAME_OUTAGE)) if success else ""
+        earlier = tx.execute(missed.where(Delivery.id >= floor).order_by(Delivery.id)).scalar()
+    return start

@@ -1,0 +1,87 @@
+"""Redelivers or cancels single deliveries."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from sqlalchemy import select
+
+from ...errors import Conflict
+from ...rules.statuses import FINAL, Priority, Status
+from ...scheduling import transitions
+from ...storage.models import Delivery, Endpoint, Message
+from ...storage.sql import Keys
+from ...storage.store import Transaction
+from ..access import audit
+from ..endpoints.lifecycle import require_accepting
+from ..lookup import find
+from ..publishing.messages import payload_pruned
+
+_IDS = Keys("ids")
+
+
+@dataclass
+class MessageRedelivery:
+    queued: list[Delivery] = field(default_factory=list)
+    refused: dict[str, Conflict] = field(default_factory=dict)  # by delivery id
+
+
+def redeliver(tx: Transaction, tenant: str | None, delivery_id: str) -> Delivery:
+    endpoint, delivery = _locked(tx, tenant, delivery_id)
+    require_accepting(endpoint)
+    if delivery.status not in FINAL:
+        advice = _while_in_progress(endpoint, delivery)
+        raise Conflict("delivery_in_progress", f"The delivery {delivery.id} is still {delivery.status}; {advice}.")
+    if not with_payload(tx, [delivery.message_id]):
+        raise payload_pruned(delivery.message_id)
+    transitions.start_series(tx, endpoint, [delivery.id], Priority.LIVE)
+    audit.record(tx, "delivery.redelivered", delivery.id, endpoint=endpoint)
+    return find(tx, Delivery, tenant, delivery.id)
+
+
+def redeliver_message(tx: Transaction, tenant: str | None, message_id: str) -> MessageRedelivery:
+    """Every finished delivery that can be redelivered. If none can, the first one's refusal is raised."""
+    message = find(tx, Message, tenant, message_id)
+    deliveries = select(Delivery.id).where(Delivery.message_id == message.id).order_by(Delivery.endpoint_id)
+    result = MessageRedelivery()
+    for delivery_id in tx.execute(deliveries).scalars().all():
+        try:
+            result.queued.append(redeliver(tx, tenant, delivery_id))
+        except Conflict as refusal:
+            result.refused[delivery_id] = refusal
+    if not result.queued:
+        nowhere = f"The message {message.id} went to no endpoint; add one that wants its type and publish it again."
+        raise next(iter(result.refused.values()), Conflict("endpoint_not_accepting", nowhere))
+    return result
+
+
+def cancel(tx: Transaction, tenant: str | None, delivery_id: str) -> Delivery:
+    """A final delivery is left as it is."""
+    endpoint, delivery = _locked(tx, tenant, delivery_id)
+    if delivery.status == Status.SENDING:
+        raise Conflict(
+            "delivery_in_progress", f"The delivery {delivery.id} is being sent; try again when the attempt has ended."
+        )
+    if transitions.cancel(tx, delivery.id):
+        audit.record(tx, "delivery.cancelled", delivery.id, endpoint=endpoint)
+    return find(tx, Delivery, tenant, delivery.id)
+
+
+def with_payload(tx: Transaction, message_ids: Collection[str]) -> set[str]:
+    """Those that still have their payload, locked so that pruning leaves it until this transaction has ended."""
+    query = select(Message.id, Message.payload_pruned).where(_IDS.contains(Message.id)).with_for_update(read=True)
+    return {message_id for message_id, pruned in tx.execute(query, _IDS.of(message_ids)).all() if not pruned}
+
+
+def _while_in_progress(endpoint: Endpoint, delivery: Delivery) -> str:
+    if delivery.status == Status.SENDING:
+        return "try again when the attempt has ended"
+    if endpoint.paused:
+        return f"it goes out once its endpoint is resumed, for example with `webhooks-admin resume {endpoint.id}`"
+    if delivery.status == Status.RETRYING:
+        return f"wait for its next attempt, or hurry it, for example with `webhooks-admin retry-now {endpoint.id}`"
+    return "it goes out as soon as a worker and the rate limit allow"
+
+
+def _locked(tx: Transaction, tenant: str | None, delivery_id: str) -> tuple[Endpoint, Delivery]:
+    endpoint = find(tx, Endpoint, tenant, find(tx, Delivery, tenant, delivery_id).endpoint_id, lock=True)
+    return endpoint, find(tx, Delivery, tenant, delivery_id)

@@ -1,0 +1,1 @@
+"""What is read to answer "what happened?" and "why is it waiting?"."""

@@ -1,0 +1,122 @@
+"""Lists history under any mix of filters, at a cost that does not grow with the history.
+
+No index serves every mix. So a page follows the index that reaches furthest back within `WINDOW` rows, checks the other
+filters on those rows alone, and says where it stopped.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, TypeVar
+
+from sqlalchemy import select
+
+from ...rules.ids import clean_id, id_floor
+from ...rules.outcomes import ErrorCode
+from ...rules.statuses import Status
+from ...rules.times import check_range, from_micros
+from ...storage.models import FAILED_OR_CANCELLED, NOT_SUCCEEDED, Attempt, Delivery, Message
+from ...storage.sql import one_of
+from ...storage.store import Transaction
+from ..paging import PAGE_SIZE, NewestId, Page, clean_cursor, fetch_page
+
+WINDOW = 2000
+
+Listed = TypeVar("Listed", Message, Delivery, Attempt)
+
+_PREFIXES: dict[Any, str] = {Message: "msg", Delivery: "dlv", Attempt: "att"}
+_INDEXED: dict[Any, tuple[str, ...]] = {
+    Message: ("idempotency_key", "tenant"),
+    Delivery: ("message_id", "endpoint_id", "error_code", "tenant", "event_type"),
+    Attempt: ("delivery_id", "endpoint_id", "error_code", "tenant"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Filters:
+    """Clean values; None does not filter. A list ignores the filters that its rows have no column for."""
+
+    tenant: str | None = None
+    endpoint_id: str | None = None
+    message_id: str | None = None
+    delivery_id: str | None = None
+    status: Status | None = None
+    event_type: str | None = None
+    error_code: str | None = None
+    status_code: int | None = None
+    idempotency_key: str | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+
+
+def list_rows(
+    tx: Transaction, model: type[Listed], filters: Filters, cursor: str | None = None, limit: int = PAGE_SIZE
+) -> Page[Listed]:
+    """A full page, however far back its rows are."""
+    items: list[Listed] = []
+    while True:
+        window = scan(tx, model, filters, cursor, limit - len(items))
+        items, cursor = items + window.items, window.next_cursor
+        if cursor is None or len(items) == limit:
+            return Page(items, cursor)
+
+
+def scan(
+    tx: Transaction, model: type[Listed], filters: Filters, cursor: str | None = None, limit: int = PAGE_SIZE
+) -> Page[Listed]:
+    """Newest first. For attempts, the `status` filter tells those that succeeded from those that did not."""
+    wanted: dict[str, Any] = {
+        name: clean_id(value) if name.endswith("_id") else value
+        for name, value in vars(filters).items()
+        if value is not None and hasattr(model, name)
+    }
+    bounds = list(_bounds(model, filters, cursor))
+    index, floor = _best_index(tx, model, wanted, bounds)
+
+    columns = {"id", *wanted, *(["error_code"] if model is Attempt else [])}
+    within = select(*(getattr(model, name) for name in sorted(columns))).where(*index, *bounds)
+    if floor:
+        within = within.where(model.id >= floor)
+    # The limit keeps the planner from trying the other filters' indexes; it leaves room for rows that just arrived.
+    window = within.order_by(model.id.desc()).limit(2 * WINDOW).subquery().c
+    matching = select(window.id).where(*(window[name] == value for name, value in wanted.items()))
+    if model is Attempt and filters.status:
+        matching = matching.where(window.error_code.is_(None) == (filters.status == Status.SUCCEEDED))
+    found = select(model).where(one_of(model.id, matching.order_by(window.id.desc()).limit(limit + 1)))
+    page = fetch_page(tx, found, NewestId(model.id), None, limit)
+    if page.next_cursor or floor is None:
+        return page
+    return Page(page.items, floor, stopped_at=from_micros(int(floor.partition("_")[2][:13], 16)))
+
+
+def _bounds(model: Any, filters: Filters, cursor: str | None) -> Iterator[Any]:
+    check_range(filters.since, filters.until)
+    if filters.since:
+        yield model.id >= id_floor(_PREFIXES[model], filters.since)
+    # One upper bound, since SQLite seeks by the first that it meets.
+    ends = [filters.until and id_floor(_PREFIXES[model], filters.until), cursor and clean_cursor(cursor)]
+    if end := min(filter(None, ends), default=None):
+        yield model.id < end
+
+
+def _best_index(tx: Transaction, model: Any, wanted: dict[str, Any], bounds: list[Any]) -> tuple[list[Any], str | None]:
+    """The conditions of an index, and the last id of its window; None if the window holds all that there is."""
+    reaches = []
+    for index in list(_indexes(model, wanted)) or [[]]:
+        ids = select(model.id).where(*index, *bounds).order_by(model.id.desc())
+        floor = tx.execute(ids.offset(WINDOW - 1).limit(1)).scalar()
+        if floor is None:
+            return index, None
+        reaches.append((index, floor))
+    return min(reaches, key=lambda reach: reach[1])
+
+
+def _indexes(model: Any, wanted: dict[str, Any]) -> Iterator[list[Any]]:
+    status = wanted.get("status")
+    if status in (Status.FAILED, Status.CANCELLED) and "endpoint_id" in wanted:
+        yield [model.endpoint_id == wanted["endpoint_id"], FAILED_OR_CANCELLED]
+    if status not in (None, Status.SUCCEEDED):
+        yield [model.status == status, NOT_SUCCEEDED]
+    if wanted.get("status_code", 0) >= 400:
+        yield [model.error_code == ErrorCode.HTTP_STATUS]
+    yield from ([getattr(model, name) == wanted[name]] for name in _INDEXED[model] if name in wanted)

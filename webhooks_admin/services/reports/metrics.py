@@ -1,0 +1,57 @@
+"""The installation's figures. They come from the database, so every process gives the same answer."""
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import timedelta
+
+from sqlalchemy import select
+
+from ...rules.outcomes import ErrorCode
+from ...rules.times import EPOCH
+from ...storage.models import DURATION_BUCKETS_MS, EVERY_ENDPOINT, Rollup
+from ...storage.store import Transaction
+from ..endpoints.listing import count_endpoints
+from ..endpoints.states import State
+from .backlog import backlog, oldest_due
+from .workers import live_workers
+
+SUCCESS = "success"
+
+
+@dataclass(frozen=True)
+class Metrics:
+    attempts_by_outcome: Counter[str]  # of all time; `SUCCESS` or an error code
+    attempts_by_bucket_ms: Counter[int]
+    total_ms: int
+    backlog: int
+    oldest_due_age: timedelta
+    workers: int
+    in_flight: int
+    endpoints_by_state: Counter[str]
+
+
+def read_metrics(tx: Transaction) -> Metrics:
+    # Each is there from the start, or a rate over its first failures would miss them.
+    outcomes = Counter(dict.fromkeys((SUCCESS, *(code.value for code in ErrorCode)), 0))
+    buckets, total_ms = Counter(dict.fromkeys(DURATION_BUCKETS_MS, 0)), 0
+    totals = select(Rollup).where(Rollup.endpoint_id == EVERY_ENDPOINT, Rollup.hour == EPOCH)
+    for row in tx.session.scalars(totals):
+        outcomes[row.error_code or SUCCESS] += row.attempts
+        buckets[row.bucket_ms] += row.attempts
+        total_ms += row.total_ms
+    workers = live_workers(tx)
+    return Metrics(
+        attempts_by_outcome=outcomes,
+        attempts_by_bucket_ms=buckets,
+        total_ms=total_ms,
+        backlog=backlog(tx),
+        oldest_due_age=tx.now - (oldest_due(tx) or tx.now),
+        workers=len(workers),
+        in_flight=sum(worker.in_flight for worker in workers),
+        endpoints_by_state=_endpoints_by_state(tx),
+    )
+
+
+def _endpoints_by_state(tx: Transaction) -> Counter[str]:
+    off = Counter({state.value: count_endpoints(tx, [state]) for state in (State.PAUSED, State.DISABLED)})
+    return Counter({"active": count_endpoints(tx) - off.total(), **off})

@@ -41,7 +41,8 @@ setup(
         "markupsafe>=3,<4",
         "msgspec>=0.23,<0.25",
         "prometheus-client>=0.27,<1",
-        "psycopg[binary]>=3.3,<4",
+        # Its connection is subclassed, so each minor release is tried before it is allowed.
+        "psycopg[binary]>=3.3.11,<3.4",
         "pyramid>=2.1,<3",
         "pyramid-jinja2>=2.11,<3",
         "redis>=8.2,<9",

@@ -163,6 +163,10 @@ class Redis(Server):
         """The URL of a database that nothing has used."""
         return self.url(next(self._numbers))
 
+    def command(self, *words: object) -> None:
+        with redis.Redis.from_url(self.url()) as client:
+            client.execute_command(*words)
+
     def wipe(self, url: str) -> None:
         with redis.Redis.from_url(url) as client:
             client.flushdb()

@@ -33,3 +33,14 @@ def test_readiness_follows_the_database_and_does_not_name_it(make_runtime, postg
     assert name not in app.get("/readyz", status=503).text
     postgres.query(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
     app.get("/readyz", status=200)
+
+
+@pytest.mark.parametrize("backend", ["postgresql"])
+def test_a_read_only_database_is_not_ready_until_new_connections_can_write(make_runtime, postgres):
+    runtime = make_runtime()
+    app, name = webtest.TestApp(make_app(runtime)), database_name(runtime.store.settings.database)
+    postgres.query(f"ALTER DATABASE {name} SET default_transaction_read_only = on")
+    runtime.store.close()
+    app.get("/readyz", status=503)
+    postgres.query(f"ALTER DATABASE {name} RESET default_transaction_read_only")
+    app.get("/readyz", status=200)

@@ -1,6 +1,7 @@
 """Connections to SQLite or PostgreSQL, and the clock that goes with each."""
 
 import contextlib
+import logging
 import select
 import sqlite3
 import threading
@@ -12,16 +13,25 @@ from typing import Any
 
 import msgspec
 from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_url
+from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.pool import ConnectionPoolEntry
 
 from ..errors import Misconfigured, Unavailable
+from .deadlines import PostgresConnection, SqliteConnection
 
-_PATIENCE = 10  # seconds to wait for a lock or a free connection
+log = logging.getLogger(__name__)
+
+# In seconds.
+LOCK_TIMEOUT = 10  # for a lock or a free connection
+STATEMENT_DEADLINE = 20
+_PING_DEADLINE = 3
+
 _OLDEST_SQLITE = (3, 35)  # RETURNING
+_READ_ONLY = "25006"  # PostgreSQL's code for a write on a standby
 
 
 class Database:
-    """`open_database` makes the right kind."""
+    """A pool of connections, on which every call has a deadline. `open_database` makes the right kind."""
 
     engine: Engine
 
@@ -45,12 +55,24 @@ class Database:
         except exc.DBAPIError as error:
             if not (error.connection_invalidated or self._is_outage(error)):
                 raise
+            if getattr(error.orig, "sqlite_errorcode", None) == sqlite3.SQLITE_INTERRUPT:
+                raise self._unavailable(f"no answer within {STATEMENT_DEADLINE:g} s") from error
             cause = " ".join(str(error.orig).partition("\n")[0].split()).rstrip(".")
-            raise Unavailable(f"The database {self} cannot be used: {cause}.") from error
+            raise self._unavailable(cause) from error
+
+    def lift_deadlines(self, connection: Connection) -> None:
+        """For the rest of this transaction, whose time depends on the size of the database."""
+        _driver(connection).deadline = None
+
+    def check_writable(self, connection: Connection) -> None:
+        """Fails as a write would on a standby, but waits for no writer."""
 
     def close(self) -> None:
         """Drop the open connections, as a process must before it forks. New ones are opened on demand."""
         self.engine.dispose()
+
+    def _unavailable(self, cause: str) -> Unavailable:
+        return Unavailable(f"The database {self} cannot be used: {cause}.")
 
     def _begin(self, write: bool) -> contextlib.AbstractContextManager[Connection]:
         raise NotImplementedError
@@ -62,7 +84,7 @@ class Database:
     def _engine(url: URL, **options: Any) -> Engine:
         return create_engine(
             url,
-            pool_timeout=_PATIENCE,
+            pool_timeout=LOCK_TIMEOUT,
             pool_use_lifo=True,
             hide_parameters=True,
             json_deserializer=msgspec.json.decode,
@@ -76,12 +98,13 @@ class Sqlite(Database):
         if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
             raise Misconfigured(f"This Python has SQLite {sqlite3.sqlite_version}; 3.35 or newer is needed.")
         self.file = Path(url.database or "")
-        self.engine = self._pool(busy_ms=_PATIENCE * 1000, pool_size=10, max_overflow=10)
+        self.engine = self._pool(busy_ms=LOCK_TIMEOUT * 1000, pool_size=10, max_overflow=10)
         self._writer = self._pool(busy_ms=1, pool_size=1, max_overflow=0)
         self._turn = threading.Lock()
 
     def _pool(self, busy_ms: int, **options: int) -> Engine:
-        engine = self._engine(self.url, connect_args={"timeout": _PATIENCE, "isolation_level": None}, **options)
+        arguments = {"timeout": LOCK_TIMEOUT, "isolation_level": None, "factory": SqliteConnection}
+        engine = self._engine(self.url, connect_args=arguments, **options)
 
         @event.listens_for(engine, "connect")
         def configure(connection: sqlite3.Connection, _: object) -> None:
@@ -94,8 +117,9 @@ class Sqlite(Database):
 
         @event.listens_for(engine, "begin")
         def begin(connection: Connection) -> None:
+            driver = _driver(connection)
+            driver.deadline = STATEMENT_DEADLINE
             try:
-                driver: Any = connection.connection.driver_connection
                 _when_free(driver, "BEGIN IMMEDIATE" if engine is self._writer else "BEGIN")
             except sqlite3.Error as error:
                 raise exc.OperationalError("BEGIN", None, error) from error
@@ -104,8 +128,8 @@ class Sqlite(Database):
 
     @contextlib.contextmanager
     def _begin(self, write: bool) -> Iterator[Connection]:
-        if write and not self._turn.acquire(timeout=_PATIENCE):
-            raise Unavailable(f"The database {self} cannot be used: database is locked.")
+        if write and not self._turn.acquire(timeout=LOCK_TIMEOUT):
+            raise self._unavailable("database is locked")
         try:
             with (self._writer if write else self.engine).begin() as connection:
                 yield connection
@@ -123,12 +147,16 @@ class Sqlite(Database):
         self._writer.dispose()
 
 
+def _driver(connection: Connection) -> Any:
+    return connection.connection.driver_connection
+
+
 def _when_free(connection: sqlite3.Connection, statement: str) -> None:
     # SQLite's own waiting backs off to 100 ms, so a publish would starve behind a worker that writes often.
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + LOCK_TIMEOUT
     while True:
         try:
-            connection.execute(statement)
+            connection.cursor().execute(statement)
             return
         except sqlite3.OperationalError as error:
             if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
@@ -149,9 +177,11 @@ class Postgres(Database):
         ("client_encoding", "utf8"),
     )
     _SESSION = (
-        f"lock_timeout = '{_PATIENCE}s'",
+        f"lock_timeout = '{LOCK_TIMEOUT}s'",
+        # Just before we would give up, so that the server does not go on with a statement that nobody waits for.
+        f"statement_timeout = '{STATEMENT_DEADLINE - 1}s'",
         # A frozen process must not keep its locks.
-        f"idle_in_transaction_session_timeout = '{_PATIENCE}s'",
+        f"idle_in_transaction_session_timeout = '{LOCK_TIMEOUT}s'",
         # Every query here has an index. A plan made while a table was still empty would scan it ever after.
         "enable_seqscan = off",
         "jit = off",
@@ -162,6 +192,12 @@ class Postgres(Database):
         self.engine = self._engine(self.url, pool_size=8, max_overflow=4)
         self._offset = time.time() - time.monotonic()
         self._checked = -float("inf")
+
+        @event.listens_for(self.engine, "do_connect")
+        def connect(dialect: object, record: object, arguments: Any, options: Any) -> PostgresConnection:
+            connection = PostgresConnection.connect(*arguments, **options)
+            connection.deadline = STATEMENT_DEADLINE
+            return connection
 
         @event.listens_for(self.engine, "connect")
         def configure(connection: Any, _: object) -> None:
@@ -176,8 +212,26 @@ class Postgres(Database):
             rested, record.info["used"] = now - record.info.get("used", now), now
             poller = select.poll()
             poller.register(connection.fileno(), select.POLLIN)
-            if poller.poll(0) or (rested > 1 and not _answers(connection)):
+            if poller.poll(0):
                 raise exc.DisconnectionError
+            if rested > 1 and not _answers(connection):
+                raise exc.InvalidatePoolError  # the others are likely to be silent too
+            connection.deadline = STATEMENT_DEADLINE
+
+        @event.listens_for(self.engine, "handle_error")
+        def replace_if_read_only(context: ExceptionContext) -> None:
+            # After a failover the old primary may stay up as a standby, while new connections reach the new one.
+            if getattr(context.original_exception, "sqlstate", None) == _READ_ONLY:
+                log.warning("PostgreSQL is read-only, so the connections are replaced.")
+                context.is_disconnect = True
+
+    def lift_deadlines(self, connection: Connection) -> None:
+        super().lift_deadlines(connection)
+        for name in ("statement_timeout", "idle_in_transaction_session_timeout"):
+            connection.exec_driver_sql(f"SET LOCAL {name} = 0")
+
+    def check_writable(self, connection: Connection) -> None:
+        connection.exec_driver_sql("UPDATE installation SET console_url = NULL WHERE false")
 
     def now(self) -> datetime:
         return datetime.fromtimestamp(time.monotonic() + self._offset, UTC)
@@ -199,15 +253,13 @@ class Postgres(Database):
         self._checked = time.monotonic()
 
     def _is_outage(self, error: exc.DBAPIError) -> bool:
-        # 25006 is a standby that is read-only after a failover, 42501 a role that lacks a privilege, and XX the
-        # server's own trouble, such as a bad file.
+        # 42501 is a role that lacks a privilege, and XX the server's own trouble, such as a bad file.
         state = getattr(error.orig, "sqlstate", None) or ""
-        return state.startswith(("25006", "42501", "XX")) or isinstance(
-            error, exc.OperationalError | exc.InterfaceError
-        )
+        return state.startswith(("42501", "XX")) or isinstance(error, exc.OperationalError | exc.InterfaceError)
 
 
 def _answers(connection: Any) -> bool:
+    connection.deadline = _PING_DEADLINE
     try:
         connection.execute("SELECT 1")  # its transaction becomes the caller's
     except connection.Error:

@@ -29,9 +29,9 @@ def migrate(database: Database, settings: Settings) -> bool:
     if isinstance(database, Sqlite):
         make_folder(database.file.parent)
     with database.transaction(write=True) as connection:
+        database.lift_deadlines(connection)
         if isinstance(database, Postgres):
-            connection.execute(text("SET LOCAL lock_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0"))
-            connection.execute(text("SET LOCAL enable_seqscan = on"))
+            connection.execute(text("SET LOCAL lock_timeout = 0; SET LOCAL enable_seqscan = on"))
             connection.execute(text(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})"))
             if (encoding := connection.scalar(text("SHOW server_encoding"))) != "UTF8":
                 raise Misconfigured(f"The database {database} is in {encoding}; create it with ENCODING 'UTF8'.")

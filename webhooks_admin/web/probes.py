@@ -28,9 +28,12 @@ def readyz(request: Request) -> Response:
     try:
         with request.store.read() as tx:
             check_schema(request.store.database, tx.connection)
+            request.store.database.check_writable(tx.connection)
     except Refused as refusal:
         log.warning("Not ready: %s", refusal)
-        return plain_text("The database cannot be reached or is not migrated; see `webhooks-admin doctor`.", 503)
+        return plain_text(
+            "The database cannot be reached, is read-only or is not migrated; see `webhooks-admin doctor`.", 503
+        )
     return plain_text("ok")
 
 

@@ -64,7 +64,7 @@ def _source_vault(settings: Settings, file: Path) -> Vault:
 
 
 def _reserve(tx: Transaction) -> None:
-    tx.execute(text("SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL statement_timeout = 0"))
+    tx.store.database.lift_deadlines(tx.connection)
     tx.execute(text(f"LOCK TABLE {', '.join(table.name for table in TABLES)} IN EXCLUSIVE MODE"))
     for table in TABLES:
         if tx.execute(select(select(table).exists())).scalar():

@@ -1,6 +1,8 @@
 import pytest
 
 from tests.support.engine import Engine
+from tests.support.fixtures import or_skip
+from tests.support.servers import Redis, database_name
 from webhooks_admin.services.endpoints import lifecycle
 from webhooks_admin.services.reports import workers
 
@@ -49,6 +51,19 @@ def test_a_dead_queue_and_a_silent_worker_are_both_reported(cli, store, dead_por
 )
 def test_a_problem_says_what_to_fix(cli, settings, subject, advice):
     assert advice in findings(cli("doctor", status=1, **settings), "problem")[subject]
+
+
+@pytest.mark.parametrize("backend", ["postgresql"])
+def test_a_read_only_database_is_a_problem(cli, store, postgres):
+    postgres.query(f"ALTER DATABASE {database_name(store.settings.database)} SET default_transaction_read_only = on")
+    assert "read-only" in findings(cli("doctor", status=1), "problem")["database"]
+
+
+@on_sqlite
+def test_a_redis_replica_is_a_problem(cli, live_worker, dead_port):
+    with or_skip(Redis) as redis:
+        redis.command("REPLICAOF", "127.0.0.1", dead_port)
+        assert "read only replica" in findings(cli("doctor", status=1, queue_url=redis.url()), "problem")["queue"]
 
 
 def test_an_unreachable_database_is_a_problem(command, dead_port):

@@ -95,8 +95,8 @@ def _subscribers(runtime: Runtime) -> Iterator[Finding]:
 
 def _database(runtime: Runtime) -> Iterator[Finding]:
     database = runtime.store.database
-    with runtime.store.write():
-        pass  # a locked file can still be read
+    with runtime.store.write() as tx:  # a locked file and a standby can still be read
+        database.check_writable(tx.connection)
     yield Finding("ok", "database", f"{database} is up to date, and secret_key fits it.")
     if isinstance(database, Sqlite) and (free := shutil.disk_usage(database.file).free) < _LOW_DISK:
         advice = f"Only {free >> 20:,} MiB are free on its disk. Make room, or shorten payload_retention."

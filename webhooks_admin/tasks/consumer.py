@@ -10,21 +10,31 @@ import time
 from datetime import datetime
 from typing import Any
 
-from huey.consumer import Consumer
+from huey.api import Task
+from huey.consumer import Consumer, Scheduler
 from huey.consumer_options import ConsumerConfig
 
 from ..delivery.sender import Sender
 from ..storage.store import Store
-from .queue import Queue, describe_outage
+from .background import BackgroundTasks
+from .queue import WAKE_UP, Queue
 from .storage import PlainHuey
 
 log = logging.getLogger(__name__)
 
 POLL_INTERVAL = 0.01  # on SQLite; the other storages block
-_QUEUE_RETRY = 0.5
+_OUTAGE_POLL = 0.1
+
+
+class _Scheduler(Scheduler):
+    def enqueue_periodic_tasks(self, now: datetime | None) -> None:
+        for task in self.huey.read_periodic(now):
+            self.huey.queue.put(task)  # which runs it here if the queue is down
 
 
 class _Consumer(Consumer):
+    scheduler_class = _Scheduler
+
     def _handle_signal(self, signum: int, frame: object) -> None:
         # Every signal is graceful, a repeated one too: Ctrl-C reaches the whole process group and may be passed on
         # besides, and the wait is bounded by the claims' lifetime.
@@ -32,6 +42,8 @@ class _Consumer(Consumer):
 
 
 class WorkerHuey(PlainHuey):
+    """The Huey that `huey_consumer` is given. Its own threads take only wake-ups; other tasks run beside them."""
+
     def __init__(self, store: Store) -> None:
         super().__init__(store.settings.queue)
         self._store = store
@@ -40,8 +52,9 @@ class WorkerHuey(PlainHuey):
         self._sender: Sender | None = None
         self._users = 0
         self._lock = threading.Lock()
-        self._queue_down = False
+        self._background = BackgroundTasks(self._execute_or_hand_back)
         self.queue = Queue(store, self)
+        self.queue.run_here = self._execute_unless_stopping
         # These run in each worker, after any fork. Thread workers share one sender.
         self.on_startup("sender")(self._join)
         self.on_shutdown("sender")(self._leave)
@@ -64,24 +77,39 @@ class WorkerHuey(PlainHuey):
     def dequeue(self) -> Any:
         if self._consumer_pid not in (os.getpid(), os.getppid()):
             self._stop_flag.set()  # a process worker whose parent was killed, and that nobody else would stop
+        if self.queue.is_down:
+            time.sleep(_OUTAGE_POLL)
+            return None
         try:
             data, _ = self.storage.reserve()
         except Exception as error:
-            if not self._queue_down:
-                log.error("%s Trying again until it is back.", describe_outage(error))
-            self._queue_down = True
-            time.sleep(_QUEUE_RETRY)
+            self.queue.report(error)
+            time.sleep(_OUTAGE_POLL)
             return None
-        if self._queue_down:
-            log.info("The queue is back.")
-            self._queue_down = False
         return None if data is None else self.deserialize_task(data)
 
     def read_schedule(self, timestamp: Any = None) -> list[Any]:
         try:
-            return list(super().read_schedule(timestamp))
-        except Exception:
-            return []  # `dequeue` reports the outage, once
+            return [] if self.queue.is_down else list(super().read_schedule(timestamp))
+        except Exception as error:
+            self.queue.report(error)
+            return []
+
+    def execute(self, task: Task, timestamp: datetime | None = None) -> None:
+        if task.name == WAKE_UP:
+            super().execute(task, timestamp)
+        else:
+            self._background.submit(task)
+
+    def _execute_or_hand_back(self, task: Task) -> None:
+        if self._stop_flag.is_set():
+            self.queue.put(task)
+        else:
+            super().execute(task)
+
+    def _execute_unless_stopping(self, task: Task) -> None:
+        if not self._stop_flag.is_set():  # or else the sweep finds the work again
+            self.execute(task)
 
     def _join(self) -> None:
         with self._lock:
@@ -106,6 +134,7 @@ class WorkerHuey(PlainHuey):
             self._users -= 1
             if self._sender and not self._users:
                 self._sender.stop()
+                self._background.finish()
                 self._sender = None
 
 

@@ -2,12 +2,14 @@
 
 import logging
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import astuple
+from functools import partial
 from typing import Any
 
 from huey import crontab
+from huey.api import Task
 
 from ..delivery.sweep import sweep
 from ..errors import NotFound, Unavailable
@@ -19,73 +21,128 @@ from .storage import PlainHuey
 
 log = logging.getLogger(__name__)
 
+WAKE_UP = "deliver"  # the one task that returns at once; a worker runs all others in the background
+
+# Work that is done a chunk at a time. Each job's task calls the function with a write transaction and the job's
+# fields, which are text. Queued jobs hold the name and the fields, so both must keep working in every release.
+_CHUNKED_TASKS: dict[type[Job], tuple[str, Callable[..., object]]] = {
+    ContinueRedelivery: ("redeliver", bulk_redelivery.advance),
+}
+
 _RETRY_EVERY = 0.5
 _MOST_HELD_BACK = 10_000
 
 
 class Queue:
+    """A process's end of the Huey queue.
+
+    The first failed call begins an outage. Until it ends nobody waits for the queue: jobs are held back in memory,
+    and one thread keeps trying.
+    """
+
     def __init__(self, store: Store, huey: PlainHuey | None = None) -> None:
         self._store = store
         self.huey = huey or PlainHuey(store.settings.queue)
+        # Set by a worker: who takes the wake-ups' tokens, and who runs the other tasks during an outage.
         self.on_tokens: Callable[[Sequence[str]], None] = lambda tokens: None
-        self._held_back: deque[Job] = deque(maxlen=_MOST_HELD_BACK)
-        self._retrying = threading.Lock()
-        self._closed = threading.Event()
+        self.run_here: Callable[[Task], None] | None = None
+        self.recoveries = 0  # outages that have ended
+        self._held_back: deque[Task] = deque(maxlen=_MOST_HELD_BACK)
+        self._outage_lock = threading.Lock()
+        self._outage: threading.Event | None = None  # set to end its retrying
         self._pruning: Iterator[object] | None = None
         self._pruning_turn = threading.Lock()
 
-        # Stored jobs hold these names and arguments, so they must keep working in every release.
-        self._deliver = self._task("deliver", lambda *tokens: self.on_tokens(tokens))
-        self._redeliver = self._task("redeliver", self._advance_redelivery)
+        self._deliver = self._task(WAKE_UP, lambda *tokens: self.on_tokens(tokens))
+        self._chunked = {
+            job: self._task(name, partial(self._in_a_transaction, work)) for job, (name, work) in _CHUNKED_TASKS.items()
+        }
         self._prune_more = self._task("prune_more", self._prune)
         self._task("sweep", lambda: sweep(store), every=crontab())
         self._task("prune", self._prune, every=crontab(minute="*/10"))
 
+    @property
+    def is_down(self) -> bool:
+        return self._outage is not None
+
     def enqueue(self, jobs: Sequence[Job]) -> None:
-        """Never fails, and waits for a queue that is down only once: a thread then keeps trying."""
+        """Never fails."""
         for job in jobs:
-            if self._retrying.locked() or not self._try(job):
-                self._held_back.append(job)
-        if self._held_back and self._retrying.acquire(blocking=False):
-            threading.Thread(target=self._retry, args=(self._closed,), name="queue-retry", daemon=True).start()
+            if isinstance(job, Deliver):
+                task = self._deliver.s(*job.tokens)
+                task.eta = job.at
+            else:
+                task = self._chunked[type(job)].s(*astuple(job))
+            self.put(task)
+
+    def put(self, task: Task) -> None:
+        """Never fails. What is still held back when the process ends, the sweep makes up for."""
+        while True:
+            if not self.is_down:
+                try:
+                    return self._send(task)
+                except Exception as error:
+                    self.report(error)
+            if self.run_here and task.name != WAKE_UP:
+                return self.run_here(task)
+            with self._outage_lock:
+                if self.is_down:
+                    return self._held_back.append(task)
+
+    def report(self, error: Exception) -> None:
+        """Begin an outage, unless there is one."""
+        with self._outage_lock:
+            if self.is_down:
+                return
+            self._outage = outage = threading.Event()
+        log.error("%s Nothing is lost: deliveries wait in the database.", _describe(error))
+        threading.Thread(target=self._retry, args=(outage,), name="queue-retry", daemon=True).start()
 
     def depth(self) -> int:
-        """Jobs that wait for a worker. Raises `Unavailable` if the queue cannot be reached."""
+        """Jobs that wait for a worker. Raises `Unavailable` if the queue would not take another."""
         try:
+            self.huey.check_writable()
             return int(self.huey.pending_count())
         except Exception as error:
-            raise Unavailable(describe_outage(error)) from error
+            raise Unavailable(_describe(error)) from error
 
     def close(self) -> None:
-        """End the retrying and drop the connection. The queue stays usable, as it must be after a fork."""
-        self._closed.set()
-        self._closed = threading.Event()
+        """End the retrying and drop the connections. The queue stays usable, as it must be after a fork."""
+        with self._outage_lock:
+            if self._outage:
+                self._outage.set()
+            self._outage = None
+            self._held_back.clear()
         self.huey.storage.close()
 
-    def _try(self, job: Job) -> bool:
-        try:
-            match job:
-                case Deliver(tokens, at):
-                    task = self._deliver.s(*tokens)
-                    task.eta = at
-                    (self.huey.add_schedule if at else self.huey.enqueue)(task)
-                case ContinueRedelivery(redelivery_id, token):
-                    self._redeliver(redelivery_id, token)
-        except Exception as error:
-            if not self._retrying.locked():
-                log.error("%s Nothing is lost: deliveries wait in the database.", describe_outage(error))
-            return False
-        return True
+    def _send(self, task: Task) -> None:
+        (self.huey.add_schedule if task.eta else self.huey.enqueue)(task)
 
     def _retry(self, closed: threading.Event) -> None:
-        # Whatever this drops, or still holds when the process ends, the sweep makes up for.
-        while self._held_back and not closed.is_set():
-            job = self._held_back.popleft()
-            while not self._try(job) and not closed.is_set():
-                time.sleep(_RETRY_EVERY)
-        self._retrying.release()
-        if not closed.is_set():
-            self.enqueue(())  # for a job that was added just as the loop ended
+        task = None
+        while not closed.is_set():
+            try:
+                # The open connections may be silent, or lead to a server that has become a replica.
+                self.huey.storage.close()
+                self.huey.check_writable()
+                while task := task or self._next_held_back(closed):
+                    self._send(task)
+                    task = None
+            except Exception:
+                closed.wait(_RETRY_EVERY)
+
+    def _next_held_back(self, closed: threading.Event) -> Task | None:
+        """Ends the outage when there is none."""
+        with self._outage_lock:
+            if closed.is_set():
+                return None
+            if self._held_back:
+                return self._held_back.popleft()
+            self._outage = None
+            self.recoveries += 1
+        closed.set()
+        log.info("The queue is back.")
+        return None
 
     def _task(self, name: str, work: Callable[..., object], every: Any = None) -> Any:
         def task(*args: str) -> None:
@@ -97,20 +154,20 @@ class Queue:
         task.__module__ = "webhooks_admin.tasks"
         return (self.huey.periodic_task(every, name=name) if every else self.huey.task(name=name))(task)
 
-    def _advance_redelivery(self, redelivery_id: str, token: str) -> None:
+    def _in_a_transaction(self, work: Callable[..., object], *fields: str) -> None:
         with self._store.write() as tx:
-            bulk_redelivery.advance(tx, redelivery_id, token)
+            work(tx, *fields)
 
     def _prune(self) -> None:
-        """One transaction a job, so that deliveries' jobs are taken in between."""
+        """One transaction a job, so that a worker can stop between any two."""
         with self._pruning_turn:
             run, self._pruning = self._pruning or retention.pruning(self._store), None
             if next(run, None) is None:
                 return
             self._pruning = run
-        self._prune_more()
+        self.put(self._prune_more.s())
 
 
-def describe_outage(error: Exception) -> str:
+def _describe(error: Exception) -> str:
     cause = " ".join(str(error).partition("\n")[0].split()).rstrip(".")
     return f"The queue cannot be used: {cause}."

@@ -1,5 +1,8 @@
 """Huey on the storage that `queue_url` names, with jobs as JSON."""
 
+import contextlib
+import threading
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -8,14 +11,16 @@ import msgspec
 from huey import Huey
 from huey.registry import Message
 from huey.serializer import Serializer
-from huey.storage import PostgresStorage, RedisStorage, SqliteStorage
+from huey.storage import BaseSqlStorage, PostgresStorage, RedisStorage, SqliteStorage
 from redis import ConnectionPool
 
 from ..errors import Misconfigured
+from ..storage.deadlines import PostgresConnection
 from ..storage.schema import make_folder
 
 _NAME = "webhooks"
 _CREATING_TABLES = 0x68756579  # an advisory lock: "huey"
+_DEADLINE = 2  # seconds, for a call to a queue in SQLite or PostgreSQL
 
 
 class _StoredJob(msgspec.Struct):
@@ -40,21 +45,64 @@ class _Redis(RedisStorage):
     def convert_ts(self, ts: datetime) -> float:
         return ts.timestamp()
 
+    def dequeue(self) -> bytes | None:
+        # Huey's own takes a timeout for an empty queue.
+        popped = self.conn.brpop(self.queue_key, timeout=self.read_timeout)
+        return popped[1] if popped else None
 
-class _Postgres(PostgresStorage):
+    def close(self) -> None:
+        self.pool.disconnect(inuse_connections=False)
+
+
+class _Sql(BaseSqlStorage):
+    """A process has one connection, which its threads take in turn."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, create_tables=False, **options)
+        self._turn = threading.Lock()
+
+    @contextlib.contextmanager
+    def db(self, commit: bool = False, close: bool = False) -> Iterator[Any]:
+        # Huey's own lock has no timeout, so the last of many threads would sit out the deadlines of all the others.
+        if not self._turn.acquire(timeout=_DEADLINE):
+            raise TimeoutError(f"no answer within {_DEADLINE} s")
+        try:
+            with super().db(commit, close) as cursor:
+                yield cursor
+        finally:
+            self._turn.release()
+
+    def close(self) -> None:
+        with self._turn:
+            super().close()
+
+
+class _Postgres(_Sql, PostgresStorage):
+    def dequeue(self) -> bytes | None:
+        if (data := super().dequeue()) is None:
+            self._listen_conn().execute("SELECT 1")  # a silent connection would look like an idle one
+        return data
+
+    def _connect(self) -> PostgresConnection:
+        connection = PostgresConnection.connect(self.dsn, autocommit=True, connect_timeout=_DEADLINE)
+        connection.deadline = _DEADLINE
+        return connection
+
     def _create_connection(self) -> Any:
         # On connecting, so that a process can start while the queue is down; under a lock, as processes race.
         connection = self._connect()
+        # Frees the locks of a connection that goes silent in a transaction.
+        connection.execute(f"SET idle_in_transaction_session_timeout = '{_DEADLINE * 5}s'")
         with connection.transaction():
             connection.execute("SELECT pg_advisory_xact_lock(%s)", [_CREATING_TABLES])
-            if not connection.execute("SELECT to_regclass(%s)", [self.table_counter]).fetchone()[0]:
+            if connection.execute("SELECT to_regclass(%s)", [self.table_counter]).fetchone() == (None,):
                 for statement in self.ddl:
                     connection.execute(statement)
         connection.execute("SET synchronous_commit = off")  # a lost job loses nothing
         return connection
 
 
-class _Sqlite(SqliteStorage):
+class _Sqlite(_Sql, SqliteStorage):
     def _create_connection(self) -> Any:
         make_folder(Path(self.filename).parent)
         connection = super()._create_connection()
@@ -70,6 +118,10 @@ class PlainHuey(Huey):
     def __init__(self, url: str) -> None:
         super().__init__(_NAME, results=False, serializer=_JsonSerializer(), **_storage(url))
 
+    def check_writable(self) -> None:
+        """Raises whatever queueing a job would. A replica, a full server and a locked file can all still be read."""
+        self.storage.incr("checks")
+
     def _get_timestamp(self) -> datetime:
         # With its zone, since the storages read a naive time as local and hosts' zones differ.
         return datetime.now(UTC)
@@ -84,10 +136,9 @@ class PlainHuey(Huey):
 def _storage(url: str) -> dict[str, Any]:
     if url.startswith("sqlite:///"):
         file = url.removeprefix("sqlite:///")
-        return {"storage_class": _Sqlite, "filename": file, "timeout": 2, "create_tables": False}
+        return {"storage_class": _Sqlite, "filename": file, "timeout": _DEADLINE}
     if url.startswith("postgresql"):
-        timeouts = {"connect_timeout": 2, "tcp_user_timeout": 5000}
-        return {"storage_class": _Postgres, "dsn": url, "create_tables": False, **timeouts}
+        return {"storage_class": _Postgres, "dsn": url}
     try:
         # Longer than the second for which a worker blocks on an empty queue.
         pool = ConnectionPool.from_url(url, socket_connect_timeout=0.5, socket_timeout=1.5)

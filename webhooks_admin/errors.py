@@ -1,25 +1,34 @@
-"""Refusals: each has a stable `code` and one sentence that names the cause."""
+"""Refusals: each has a stable `code`, a sentence that names the cause, and maybe a hint for operators."""
 
 
 class Refused(Exception):
+    """Something that was asked for and not done.
+
+    Anybody may read the `cause`. The `hint` names a setting or a command, so a customer in the portal is not shown
+    it. `detail` is both, for the API, the command line and operators.
+    """
+
     code = "refused"
 
-    def __init__(self, detail: str) -> None:
-        super().__init__(detail)
-        self.detail = detail
+    def __init__(self, cause: str, *, hint: str = "") -> None:
+        self.cause, self.hint = cause, hint
+        self.detail = f"{cause} {hint}" if hint else cause
+        super().__init__(self.detail)
 
 
 class Invalid(Refused):
+    """A refused value. `problem` is worded to follow the field's name or its label in a form."""
+
     code = "invalid"
 
-    def __init__(self, field: str, problem: str) -> None:
-        super().__init__(f"{field}: {problem}")
+    def __init__(self, field: str, problem: str, *, hint: str = "") -> None:
+        super().__init__(f"{field}: {problem}", hint=hint)
         self.field = field
         self.problem = problem
 
     def within(self, parent: str) -> "Invalid":
         """The same refusal, for a field inside `parent`."""
-        return type(self)(f"{parent}.{self.field}", self.problem)
+        return type(self)(f"{parent}.{self.field}", self.problem, hint=self.hint)
 
 
 class TooLarge(Invalid):
@@ -31,8 +40,8 @@ class NotFound(Refused):
 
 
 class Conflict(Refused):
-    def __init__(self, code: str, detail: str) -> None:
-        super().__init__(detail)
+    def __init__(self, code: str, cause: str, *, hint: str = "") -> None:
+        super().__init__(cause, hint=hint)
         self.code = code
 
 

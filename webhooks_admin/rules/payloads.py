@@ -26,7 +26,8 @@ _HALF_SURROGATE = re.compile(
 
 def check_payload(payload: bytes, max_bytes: int, field: str = "payload") -> None:
     if len(payload) > max_bytes:
-        raise TooLarge(field, f"is {len(payload):,} bytes; the limit is {max_bytes:,} (max_payload_bytes).")
+        problem = f"is {len(payload):,} bytes; the limit is {max_bytes:,}."
+        raise TooLarge(field, problem, hint="The setting is max_payload_bytes.")
     if payload.count(b"[") + payload.count(b"{") > MAX_DEPTH and max(depths(payload), default=0) > MAX_DEPTH:
         raise Invalid(field, TOO_DEEP)
     try:

@@ -113,12 +113,13 @@ def _parse_host(text: str) -> tuple[str, Address | None]:
 def check_destination(url: Url, policy: AddressPolicy, allow_http: bool) -> None:
     """Refuse at saving what could never be sent to."""
     if url.origin.scheme == "http" and not allow_http:
-        raise Invalid("url", "must start with https://; plain http needs the allow_http setting.")
-    match policy.refusal(url.literal) if url.literal else None:
-        case Refusal.PRIVATE_ADDRESS:
-            raise Invalid("url", f"points to {url.literal}, a private address that is not in allowed_networks.")
-        case Refusal.BLOCKED_NETWORK:
-            raise Invalid("url", f"points to {url.literal}, which is in blocked_networks.")
+        raise Invalid("url", "must start with https://.", hint="Plain http needs the allow_http setting.")
+    if refusal := policy.refusal(url.literal) if url.literal else None:
+        hints = {
+            Refusal.PRIVATE_ADDRESS: "It is a private address that is not in allowed_networks.",
+            Refusal.BLOCKED_NETWORK: "It is in blocked_networks.",
+        }
+        raise Invalid("url", f"points to {url.literal}; use a public address.", hint=hints[refusal])
 
 
 def basic_credentials(userinfo: str) -> bytes:

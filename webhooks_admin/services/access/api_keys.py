@@ -56,7 +56,7 @@ def revoke_key(tx: Transaction, which: str) -> ApiKey:
     keys = tx.session.scalars(select(ApiKey).where(named, ApiKey.revoked_at.is_(None))).all()
     if not keys:
         shown = which[:10] + "…" if which.startswith("whk_") else which
-        raise NotFound(f"There is no live API key {quoted(shown)}; `webhooks-admin api-key list` shows them.")
+        raise NotFound(f"There is no live API key {quoted(shown)}.", hint="`webhooks-admin api-key list` shows them.")
     if len(keys) > 1:
         raise Invalid(
             "key", f"{len(keys)} keys are named {quoted(which)}; give an id: {', '.join(k.id for k in keys)}."

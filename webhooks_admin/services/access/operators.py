@@ -76,7 +76,7 @@ def remove_operator(tx: Transaction, name: str) -> Operator:
 def _existing(tx: Transaction, name: str) -> Operator:
     if operator := operator_named(tx, name):
         return operator
-    raise NotFound(f"There is no operator {quoted(name)}; `webhooks-admin operator list` shows them.")
+    raise NotFound(f"There is no operator {quoted(name)}.", hint="`webhooks-admin operator list` shows them.")
 
 
 def _plain(name: str) -> str:

@@ -46,7 +46,8 @@ def create_endpoint(tx: Transaction, tenant: str, **fields: Unpack[Fields]) -> E
         raise Invalid("url", "is required.")
     existing = select(func.count()).where(Endpoint.tenant == tenant, Endpoint.deleted_at.is_(None))
     if tx.execute(existing).scalar_one() >= (limit := tx.settings.max_endpoints_per_tenant):
-        raise Invalid("tenant", f"has {limit:,} endpoints already (max_endpoints_per_tenant); delete one first.")
+        problem = f"has {limit:,} endpoints already; delete one first."
+        raise Invalid("tenant", problem, hint="The setting is max_endpoints_per_tenant.")
     endpoint = Endpoint(id=new_id("ep", tx.now), tenant=tenant, created_at=tx.now)
     _apply(tx, endpoint, EndpointSecrets(key=b""), {"signing": "standard", **fields})
     ensure_tenants(tx, [tenant])
@@ -166,7 +167,8 @@ def _scheme_name(given: str | None, current: str) -> str:
 
 def _scheme_of(endpoint: Endpoint) -> Scheme:
     if endpoint.signing not in schemes():
-        raise Conflict("signing", signing_problem(endpoint.signing, endpoint.key_id) or "")
+        cause = "The endpoint's signing scheme is not available; edit the endpoint and choose another."
+        raise Conflict("signing", cause, hint=signing_problem(endpoint.signing, endpoint.key_id) or "")
     return schemes()[endpoint.signing]
 
 

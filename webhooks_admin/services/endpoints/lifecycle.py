@@ -89,8 +89,8 @@ def require_accepting(endpoint: Endpoint) -> None:
     if not endpoint.enabled:
         raise Conflict(
             "endpoint_not_accepting",
-            f"The endpoint {endpoint.id} is disabled ({endpoint.disabled_reason}); "
-            f"enable it first, for example with `webhooks-admin enable {endpoint.id}`.",
+            f"The endpoint {endpoint.id} is disabled ({endpoint.disabled_reason}); enable it first.",
+            hint=f"The command is `webhooks-admin enable {endpoint.id}`.",
         )
 
 

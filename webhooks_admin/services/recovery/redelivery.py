@@ -29,8 +29,7 @@ def redeliver(tx: Transaction, tenant: str | None, delivery_id: str) -> Delivery
     endpoint, delivery = _locked(tx, tenant, delivery_id)
     require_accepting(endpoint)
     if delivery.status not in FINAL:
-        advice = _while_in_progress(endpoint, delivery)
-        raise Conflict("delivery_in_progress", f"The delivery {delivery.id} is still {delivery.status}; {advice}.")
+        raise _in_progress(endpoint, delivery)
     if not with_payload(tx, [delivery.message_id]):
         raise payload_pruned(delivery.message_id)
     transitions.start_series(tx, endpoint, [delivery.id], Priority.LIVE)
@@ -72,14 +71,21 @@ def with_payload(tx: Transaction, message_ids: Collection[str]) -> set[str]:
     return {message_id for message_id, pruned in tx.execute(query, _IDS.of(message_ids)).all() if not pruned}
 
 
-def _while_in_progress(endpoint: Endpoint, delivery: Delivery) -> str:
+def _in_progress(endpoint: Endpoint, delivery: Delivery) -> Conflict:
+    command = ""
     if delivery.status == Status.SENDING:
-        return "try again when the attempt has ended"
-    if endpoint.paused:
-        return f"it goes out once its endpoint is resumed, for example with `webhooks-admin resume {endpoint.id}`"
-    if delivery.status == Status.RETRYING:
-        return f"wait for its next attempt, or hurry it, for example with `webhooks-admin retry-now {endpoint.id}`"
-    return "it goes out as soon as a worker and the rate limit allow"
+        advice = "try again when the attempt has ended"
+    elif endpoint.paused:
+        advice, command = "it goes out once its endpoint is resumed", "resume"
+    elif delivery.status == Status.RETRYING:
+        advice, command = "wait for its next attempt, or have it retried now", "retry-now"
+    else:
+        advice = "it goes out as soon as a worker and the rate limit allow"
+    return Conflict(
+        "delivery_in_progress",
+        f"What is still under way cannot be redelivered. {delivery.id} is still {delivery.status}; {advice}.",
+        hint=command and f"The command is `webhooks-admin {command} {endpoint.id}`.",
+    )
 
 
 def _locked(tx: Transaction, tenant: str | None, delivery_id: str) -> tuple[Endpoint, Delivery]:

@@ -23,13 +23,6 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 _NOT_OURS = {"api", "metrics", "healthz", "readyz"}
-# The services' own sentences point to the command line and to settings, which a customer does not have.
-_CONFLICTS = {
-    "endpoint_not_accepting": "No enabled endpoint can take this. A disabled one has to be enabled first.",
-    "delivery_in_progress": "The delivery is still under way. Try again when its attempt has ended.",
-    "payload_pruned": "The payload is too old and has been removed. The event has to be published again.",
-    "signing": "The endpoint's signing scheme is not available. Edit the endpoint and choose another.",
-}
 
 
 def includeme(config: Configurator) -> None:
@@ -47,9 +40,9 @@ def refused(visit: Visit, refusal: Refused) -> Response:
     match refusal:
         case NotFound():
             hint = "Check the id; finished history is also removed after a while."
-            return _page(visit, 404, "Not found", f"{refusal.detail.split('; `')[0].rstrip('.')}. {hint}")
+            return _page(visit, 404, "Not found", f"{refusal.cause} {hint}")
         case Conflict():
-            return _page(visit, 409, "That cannot be done now", _CONFLICTS.get(refusal.code, refusal.detail))
+            return _page(visit, 409, "That cannot be done now", refusal.cause if visit.portal else refusal.detail)
         case Unavailable():
             log.warning("%s", refusal.detail)
             response = _page(visit, 503, "The database cannot be reached", "Reload this page in a moment.")

@@ -15,9 +15,6 @@ from .visit import Visit
 T = TypeVar("T")
 Values = dict[str, Any]
 
-# A refusal names the setting behind a limit in brackets, which is of no use to a customer.
-_SETTING = re.compile(r" \(max_\w+\)")
-
 
 class Form(deform.Form):
     def __init__(self, *nodes: colander.SchemaNode, values: Mapping[str, Any] | None = None) -> None:
@@ -43,7 +40,7 @@ class Form(deform.Form):
             if not any(field.error for field in self.children):
                 self.problem = "The form could not be read. Reload the page and try again."
         except Invalid as error:
-            problem = _SETTING.sub("", error.problem) if visit.portal else error.problem
+            problem = error.problem if visit.portal else f"{error.problem} {error.hint}".strip()
             # A fault inside a document is named by its path, as in example.items[0].
             name = re.split(r"[.\[]", error.field)[0]
             if name in self:

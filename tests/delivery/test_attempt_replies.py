@@ -3,6 +3,7 @@ import tracemalloc
 import zlib
 from datetime import timedelta
 
+import httpx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -156,3 +157,16 @@ def test_a_worker_that_stood_still_until_its_claim_could_expire_sends_nothing(wi
     claim = wire.claim(wire.save(receiver.url()))
     clock.now = claim.expires_at - wire.store.settings.total_timeout + timedelta(seconds=1)
     assert (wire.run(wire.attempt(claim)).error_code, receiver.requests) == ("worker_lost", [])
+
+
+def test_an_attempt_works_over_a_mock_transport(make_wire):
+    def handler(request):
+        if request.url.host == "down.test":
+            raise httpx.ConnectTimeout("library text")
+        return httpx.Response(200, text=f"{request.method} {request.url} {request.content.decode()}")
+
+    wire = make_wire(httpx.MockTransport(handler))
+    outcome = wire.send("https://up.test/hook?a=1", b"[1]")
+    assert (outcome.accepted, outcome.excerpt, outcome.truncated) == (True, "POST https://up.test/hook?a=1 [1]", False)
+    outcome = wire.send("https://down.test/")
+    assert (outcome.error_code, "connecting to down.test" in outcome.error_message) == ("timeout", True)

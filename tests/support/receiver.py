@@ -14,7 +14,7 @@ import ssl
 import struct
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, BinaryIO, Self
 
@@ -229,6 +229,14 @@ def _read_request(stream: BinaryIO, connection: int) -> Request | None:
     start, *fields = (line.decode("latin-1").removesuffix("\r\n") for line in lines)
     method, target, _version = start.split(" ")
     header_lines = [(name, value.strip(" \t")) for name, _, value in (field.partition(":") for field in fields)]
+    if ("transfer-encoding", "chunked") in ((name.lower(), value) for name, value in header_lines):
+        return Request(method, target, header_lines, b"".join(_read_chunks(stream)), connection, time.time())
     length = next((int(value) for name, value in header_lines if name.lower() == "content-length"), 0)
     body = stream.read(length)
     return Request(method, target, header_lines, body, connection, time.time()) if len(body) == length else None
+
+
+def _read_chunks(stream: BinaryIO) -> Iterator[bytes]:
+    while size := int(stream.readline(), 16):
+        yield stream.read(size + 2)[:-2]
+    stream.readline()

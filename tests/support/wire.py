@@ -15,7 +15,8 @@ import uvloop
 from webhooks_admin.delivery.attempt import AttemptRunner
 from webhooks_admin.delivery.claims import Claim
 from webhooks_admin.delivery.target import Target
-from webhooks_admin.delivery.transport.pinned import PinnedTransport, system_dialer
+from webhooks_admin.delivery.transport import PinnedTransport
+from webhooks_admin.delivery.transport.connector import system_dialer
 from webhooks_admin.rules.ids import new_id, new_token
 from webhooks_admin.scheduling.locks import lock_endpoints
 from webhooks_admin.services.endpoints import editing
@@ -56,10 +57,10 @@ class Network:
 
 
 class Wire:
-    def __init__(self, store, network):
+    def __init__(self, store, transport):
         self.store = store
         self._runner = asyncio.Runner(loop_factory=uvloop.new_event_loop)
-        self._transport = PinnedTransport(store.settings, network.resolve, network.dial)
+        self._transport = transport
         self._attempt_runner = AttemptRunner(store, self._transport)
         self._loop_errors = []
 
@@ -129,9 +130,10 @@ def make_wire(make_store, network):
     """`make_wire(**settings)`. The timeouts are long, so that only a test that shortens them meets them."""
     with contextlib.ExitStack() as cleanup:
 
-        def make(**settings):
+        def make(transport=None, **settings):
             store = make_store(**{"connect_timeout": 50, "total_timeout": 50, **settings})
-            return cleanup.enter_context(Wire(store, network))
+            transport = transport or PinnedTransport(store.settings, network.resolve, network.dial)
+            return cleanup.enter_context(Wire(store, transport))
 
         yield make
 

@@ -1,11 +1,10 @@
 """One attempt: sign, send, follow redirects and read the reply, all within one deadline."""
 
 import asyncio
-import codecs
 import logging
 import time
-import zlib
 from functools import lru_cache
+from typing import cast
 from urllib.parse import urljoin
 
 import httpx
@@ -17,16 +16,20 @@ from ..rules.urls import Url, parse_url
 from ..storage.store import Store
 from .claims import Claim
 from .destination import Destination
+from .excerpt import Excerpt
 from .results import Result, worker_lost
-from .transport import ReplyBody, Trace
-from .transport.failures import out_of_time
+from .transport import Progress
+from .transport.failures import explain, out_of_time
 
 log = logging.getLogger(__name__)
 
-_COMPRESSIONS = ("gzip", "x-gzip", "deflate", "br", "zstd")
-
 
 class AttemptRunner:
+    """Turns a claim into a result, over any httpx transport. It touches no database.
+
+    It calls the transport without an `httpx.AsyncClient`, whose cookies, redirects and decoding it must not have.
+    """
+
     def __init__(self, store: Store, transport: httpx.AsyncBaseTransport) -> None:
         self._settings = settings = store.settings
         self._clock = store.clock
@@ -40,45 +43,46 @@ class AttemptRunner:
         if started_at + self._settings.total_timeout > claim.expires_at:
             # The process stood still after claiming, and by now another may be sending this delivery.
             return Result(claim, worker_lost(), started_at, 0)
-        trace = Trace()
+        progress = Progress()
         try:
-            outcome = await self._exchange(claim, trace)
+            outcome = await self._exchange(claim, progress)
         except AttemptFailed as failure:
             outcome = Outcome(failure.code, failure.message)
         except Exception:
             log.exception("An attempt of %s failed unexpectedly.", claim.delivery_id)
             advice = "This is a fault in the sender, not the receiver; the worker's log has the details."
             outcome = Outcome(ErrorCode.UNEXPECTED, advice)
-        outcome.address = trace.address
+        outcome.address = progress.address
         claim.payload = None  # so that it is not held while the result waits to be recorded
         return Result(claim, outcome, started_at, round((time.monotonic() - began) * 1000))
 
-    async def _exchange(self, claim: Claim, trace: Trace) -> Outcome:
+    async def _exchange(self, claim: Claim, progress: Progress) -> Outcome:
         destination = self._destination(claim.target)
         url, at_home, hops = destination.url, True, 0
         outcome: Outcome | None = None
-        body: ReplyBody
         try:
             async with asyncio.timeout(self._deadline):
                 while outcome is None:
-                    request = destination.request(claim, url, self._clock(), trace, at_home=at_home)
+                    request = destination.request(claim, url, self._clock(), progress, at_home=at_home)
                     response = await self._transport.handle_async_request(request)
-                    assert isinstance(response.stream, ReplyBody)
-                    body = response.stream
+                    body = cast(httpx.AsyncByteStream, response.stream)
                     try:
                         verdict = self._judge(response, url, hops)
                         if isinstance(verdict, Url):
                             url, at_home, hops = verdict, at_home and verdict.origin == url.origin, hops + 1
                         else:
-                            outcome = verdict
-                            await body.wait()
+                            outcome, excerpt = verdict, Excerpt(response, self._settings.max_response_bytes)
+                            await excerpt.read(body)
                     finally:
-                        body.release()
+                        await body.aclose()
         except TimeoutError:
             # Once the status is in, it decides; a slow body only shortens the excerpt.
             if outcome is None:
-                raise out_of_time(trace.phase, url.origin, self._deadline) from None
-        outcome.excerpt, outcome.truncated = self._excerpt(response, body)
+                raise out_of_time(progress.phase, url.origin, self._deadline) from None
+        except httpx.TransportError as error:
+            if outcome is None:
+                raise explain(error, url.origin) from None
+        outcome.excerpt, outcome.truncated = excerpt.text()
         return outcome
 
     def _judge(self, response: httpx.Response, url: Url, hops: int) -> Outcome | Url:
@@ -114,17 +118,3 @@ class AttemptRunner:
         if hops >= limit:
             raise AttemptFailed(ErrorCode.TOO_MANY_REDIRECTS, f"{redirect}, past max_redirects ({limit}). {remedy}")
         return target
-
-    def _excerpt(self, response: httpx.Response, body: ReplyBody) -> tuple[str, bool]:
-        limit = self._settings.max_response_bytes
-        content, whole = bytes(body.received), body.complete
-        if content and response.headers.get("content-encoding", "").lower() in _COMPRESSIONS:
-            inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # gzip or zlib; the others leave no excerpt
-            try:
-                content, whole = inflater.decompress(content, limit + 1), inflater.eof and not inflater.unused_data
-            except zlib.error:
-                content, whole = b"", False
-        whole = whole and len(content) <= limit
-        # Not final after a cut, so that half a character is dropped and not shown as a broken one.
-        text, _ = codecs.utf_8_decode(content[:limit], "replace", whole)
-        return text.replace("\0", "\ufffd"), not whole

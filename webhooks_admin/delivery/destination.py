@@ -14,7 +14,7 @@ from ..settings import Settings
 from ..storage.vault import Vault
 from .claims import Claim
 from .target import Target
-from .transport import Trace, build_request
+from .transport import Progress
 
 _HEADER_TEXT = bytes(range(0x20, 0x7F))
 
@@ -25,6 +25,8 @@ class Destination:
     def __init__(self, target: Target, vault: Vault, settings: Settings) -> None:
         secrets = vault.unseal(target.id, target.sealed)
         self.url = parse_url(target.url)
+        self._httpx_url = httpx.URL(self.url.absolute)
+        self._timeouts = {"connect": settings.connect_timeout.total_seconds()}
         self._target = target
         self._keys = [secrets.key, secrets.previous_key] if secrets.previous_key else [secrets.key]
         self._problem = signing_problem(target.signing, target.key_id)
@@ -40,7 +42,7 @@ class Destination:
         self._own = {name: value for name, value in self._common.items() if name not in names} | own
         self._own_type = next(value for name, value in self._own.items() if name.lower() == "content-type")
 
-    def request(self, claim: Claim, url: Url, now: datetime, trace: Trace, *, at_home: bool) -> httpx.Request:
+    def request(self, claim: Claim, url: Url, now: datetime, progress: Progress, *, at_home: bool) -> httpx.Request:
         """Once a redirect has left the endpoint's origin, its own headers and credentials stay behind."""
         if self._problem:
             raise AttemptFailed(ErrorCode.SIGNING, self._problem)
@@ -57,6 +59,8 @@ class Destination:
         except CannotSign as error:
             raise AttemptFailed(ErrorCode.SIGNING, str(error)) from None
         headers = {
+            "Host": url.origin.authority,
+            "Content-Length": str(len(claim.payload)),
             **(self._own if at_home else self._common),
             "webhook-id": claim.message_id,
             "webhook-timestamp": str(timestamp),
@@ -66,7 +70,14 @@ class Destination:
             headers |= signature
         else:
             headers = _with_unchecked(headers, signature, target.signing)
-        return build_request(url, headers, claim.payload, trace)
+        return httpx.Request(
+            "POST",
+            self._httpx_url if url is self.url else url.absolute,
+            headers=headers,
+            stream=httpx.ByteStream(claim.payload),
+            # `target` is sent in place of the URL's path, which httpx normalises.
+            extensions={"target": url.target.encode(), "timeout": self._timeouts, "progress": progress},
+        )
 
 
 def _with_unchecked(headers: dict[str, str], signature: dict[str, str], scheme: str) -> dict[str, str]:

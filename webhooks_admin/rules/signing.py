@@ -1,7 +1,6 @@
 """The signing schemes. Others are installed under the entry point group `webhooks_admin.signing`."""
 
 import binascii
-import hmac
 import logging
 import re
 from base64 import b64decode, b64encode
@@ -13,6 +12,8 @@ from importlib.metadata import entry_points
 from secrets import token_bytes
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.hmac import HMAC
 
 from ..errors import Invalid
 
@@ -157,4 +158,16 @@ def _base64(data: bytes) -> str:
 
 
 def _hmac(key: bytes, content: bytes) -> str:
-    return _base64(hmac.digest(key, content, "sha256"))
+    return _base64(_digest(key, content))
+
+
+def _digest(key: bytes, content: bytes) -> bytes:
+    mac = _keyed(key).copy()
+    mac.update(content)
+    return mac.finalize()
+
+
+@lru_cache(20_000)
+def _keyed(key: bytes) -> HMAC:
+    """Setting up an HMAC costs more than signing a small payload, so each key's is kept and copied."""
+    return HMAC(key, SHA256())

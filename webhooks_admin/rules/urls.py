@@ -110,6 +110,11 @@ def _parse_host(text: str) -> tuple[str, Address | None]:
         raise Invalid("url", "has no valid host name or IP address.") from None
 
 
+def is_address(host: str) -> bool:
+    """Whether an `Origin`'s host is an IP address. No host name ends in a number, or has a colon."""
+    return ":" in host or host.rpartition(".")[2].isdecimal()
+
+
 def check_destination(url: Url, policy: AddressPolicy, allow_http: bool) -> None:
     """Refuse at saving what could never be sent to."""
     if url.origin.scheme == "http" and not allow_http:

@@ -3,11 +3,13 @@
 import asyncio
 from itertools import pairwise
 
+import httpx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from webhooks_admin.delivery.transport.connection import MAX_HEAD, ClosedUnanswered, Connection
+from webhooks_admin.delivery.transport.request import WireRequest
 from webhooks_admin.rules.outcomes import AttemptFailed
 from webhooks_admin.rules.urls import Origin
 
@@ -36,9 +38,9 @@ def read(*reads):
     """(status, body, whether that is all of it) or the failure's message, once the receiver has closed."""
 
     async def exchange():
-        socket, connection = Socket(), Connection(Origin("http", "a.test", 80), "127.0.0.1", LIMIT, lambda _: None)
+        socket, connection = Socket(), Connection(Origin("http", "a.test", 80), "127.0.0.1", lambda _: None)
         connection.connection_made(socket)
-        reply = connection.send(b"", b"")
+        reply = connection.send(WireRequest(b"", b""))
         for data in reads:
             if data and not socket.aborted:
                 connection.data_received(data)
@@ -49,10 +51,13 @@ def read(*reads):
             return failure.message
         except ClosedUnanswered:
             return "unanswered"
-        body = response.stream
-        assert body.ended
-        assert len(body.received) <= LIMIT + 1
-        return response.status_code, bytes(body.received[:LIMIT]), body.complete and not body.overflows
+        body, whole = b"", True
+        try:
+            async for data in response.stream:
+                body += data
+        except httpx.RemoteProtocolError:
+            whole = False
+        return response.status_code, body[:LIMIT], whole and len(body) <= LIMIT
 
     return asyncio.run(exchange())
 

@@ -3,10 +3,11 @@ import socket
 import threading
 from types import SimpleNamespace
 
+import httpx
 import pytest
 
 from tests.support.receiver import Receiver
-from webhooks_admin.delivery.transport import guard
+from webhooks_admin.delivery.transport import PinnedTransport, guard
 
 pytest_plugins = ["tests.support.wire"]
 pytestmark = pytest.mark.parametrize("backend", ["sqlite"])
@@ -156,3 +157,16 @@ def test_requests_share_a_lookup_that_outlives_the_one_that_began_it(wire, netwo
     claims = [wire.claim(wire.save(receiver.url(host="shared.test"))) for _ in range(2)]
     assert wire.run(give_up_the_first()).accepted
     assert network.lookups == ["shared.test"]
+
+
+def test_a_client_is_refused_a_private_address_with_an_httpx_error(make_store, network):
+    async def get(url):
+        async with httpx.AsyncClient(transport=transport, trust_env=False) as client:
+            await client.get(url)
+
+    transport = PinnedTransport(make_store(allowed_networks=None).settings, network.resolve, network.dial)
+    network.hosts["inside.test"] = ["10.0.0.1"]
+    for host in ("inside.test", "0xa.1", "[::ffff:10.0.0.1]"):
+        with pytest.raises(httpx.ConnectError, match=r"blocked \(private_address\)"):
+            asyncio.run(get(f"https://{host}/"))
+    assert (network.lookups, network.dialled) == (["inside.test"], [])

@@ -1,6 +1,14 @@
-"""An httpx transport that connects only to vetted addresses and keeps its connections alive."""
+"""An httpx transport that connects only to vetted addresses and keeps its connections alive.
 
-from .connection import ReplyBody
-from .pinned import PinnedTransport, Trace, build_request
+- `pinned`: the transport, which picks a connection for each request.
+- `guard`: resolves a host and vets its addresses.
+- `connector`: opens a connection to one of them.
+- `request`, `connection`, `body`: speak HTTP/1.1 on it.
+- `pool`: keeps it for the next request.
+- `failures`, `progress`: what went wrong, and how far the request had come.
+"""
 
-__all__ = ["PinnedTransport", "ReplyBody", "Trace", "build_request"]
+from .pinned import PinnedTransport
+from .progress import Progress
+
+__all__ = ["PinnedTransport", "Progress"]

@@ -2,8 +2,7 @@
 
 import asyncio
 import re
-import ssl
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from typing import cast
 
 import httptools
@@ -11,88 +10,58 @@ import httpx
 
 from ...rules.urls import Origin
 from . import failures
+from .body import ReplyBody
+from .request import WireRequest
 
 MAX_HEAD = 64 << 10
-_ONE_READ = 16 << 10  # a request body that a receiver takes in along with its head
+_SMALL_BODY = 16 << 10  # a receiver reads a request body of this size along with its head
 
 # The head is read here, leniently, because its status must decide the outcome even where a strict parser would
 # reject some header. llhttp then gets the framing headers alone, and finds the body's end.
-_STATUS_LINE = re.compile(rb"HTTP/1\.([01]) +([1-9][0-9][0-9])(?![0-9])")
+_STATUS_LINE = re.compile(rb"HTTP/1\.([01]) +([1-9][0-9][0-9])(?![0-9]) *([^\r\n]*)")
 _BLANK_LINES = re.compile(rb"[\r\n]+")
 _END_OF_HEAD = re.compile(rb"\n\r?\n")
-_FRAMING = re.compile(rb"\n((?:content-length|transfer-encoding|connection):[^\r\n]*)")
-_OF_INTEREST = re.compile(rb"\n(retry-after|location|content-encoding):([^\r\n]*)", re.IGNORECASE)
+_FRAMING = re.compile(rb"\n(?:content-length|transfer-encoding|connection):[^\r\n]*")
+_HEADER = re.compile(rb"\n([!#$%&'*+.^_`|~0-9A-Za-z-]+):[ \t]*+([^\r\n]*[^\r\n \t]|)")
 
 
 class ClosedUnanswered(Exception):
-    """Not one byte came back."""
+    """The connection was closed before one byte of a reply had come."""
 
     def __init__(self, cause: Exception | None) -> None:
         self.cause = cause
 
 
-class ReplyBody(httpx.AsyncByteStream):
-    """The start of a reply's body, still compressed if it was: one byte past the limit at most."""
-
-    def __init__(self, limit: int, release: Callable[[], None]) -> None:
-        self.received = bytearray()
-        self.complete = False
-        self.ended = False
-        self.release = release
-        self._limit = limit
-        self._waiter: asyncio.Future[None] | None = None
-
-    def add(self, data: bytes) -> None:
-        if not self.ended:
-            self.received += data[: self._limit + 1 - len(self.received)]
-
-    @property
-    def overflows(self) -> bool:
-        return len(self.received) > self._limit
-
-    def end(self, *, complete: bool) -> None:
-        if not self.ended:
-            self.ended, self.complete = True, complete
-            if self._waiter and not self._waiter.done():
-                self._waiter.set_result(None)
-
-    async def wait(self) -> None:
-        if not self.ended:
-            self._waiter = asyncio.get_running_loop().create_future()
-            await self._waiter
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        await self.wait()
-        yield bytes(self.received)
-
-    async def aclose(self) -> None:
-        self.release()
-
-
 class Connection(asyncio.Protocol):
-    def __init__(self, origin: Origin, address: str, body_limit: int, on_free: Callable[["Connection"], None]) -> None:
+    """Carries one request at a time. Once a reply has ended cleanly and its reader has closed it, calls `on_free`."""
+
+    def __init__(self, origin: Origin, address: str, on_free: Callable[["Connection"], None]) -> None:
         self.origin = origin
         self.address = address
         self.closed = False
-        self._body_limit = body_limit
         self._on_free = on_free
+        self._loop = asyncio.get_running_loop()
         self._parser = httptools.HttpResponseParser(self)
         self._transport: asyncio.Transport
         self._response: asyncio.Future[httpx.Response] | None = None
         self._body: ReplyBody | None = None
         self._buffer = b""
         self._skipped = 0  # bytes of 1xx replies and blank lines
-        self._framed_bytes = 0
+        self._framed_bytes = 0  # the body's, with chunk sizes, extensions and trailers
         self._keep_alive = False
         self._ends_by_closing = False
         self._request_size = 0
+        self._asked_for_head = False
+        self._read_timeout: float | None = None
         self._left_unread = False
 
-    def send(self, head: bytes, body: bytes) -> asyncio.Future[httpx.Response]:
+    def send(self, request: WireRequest) -> asyncio.Future[httpx.Response]:
         """Resolves when the final reply's head has arrived."""
-        self._response = asyncio.get_running_loop().create_future()
+        head, body = request.head, request.body
+        self._response = self._loop.create_future()
         self._skipped = self._framed_bytes = 0
-        self._request_size = len(body)
+        self._request_size, self._read_timeout = len(body), request.read_timeout
+        self._asked_for_head = head.startswith(b"HEAD ")
         if self.closed:
             self._response.set_exception(ClosedUnanswered(None))
         else:
@@ -106,15 +75,14 @@ class Connection(asyncio.Protocol):
             self._transport.abort()
 
     def _release(self) -> None:
-        body, self._body, self._response = self._body, None, None
+        if self._body and not self._body.ended:
+            self._body.end(httpx.StreamClosed())
+        self._body = self._response = None
         # A receiver that answered before it had read the whole request would take the rest for the next one.
-        if body and body.complete and self._keep_alive and not self.closed and not self._unsent():
+        if self._keep_alive and not self.closed and not self._transport.get_write_buffer_size():
             self._on_free(self)
         else:
             self.close()
-
-    def _unsent(self) -> int:
-        return self._transport.get_write_buffer_size()
 
     # Called by the event loop.
 
@@ -132,10 +100,10 @@ class Connection(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self.closed = True
         if self._body:
-            self._body.end(complete=self._ends_by_closing and exc is None)
+            self._body.end(None if self._ends_by_closing and exc is None else failures.cut_short(exc))
         elif self._response and not self._response.done():
             began = self._buffer or self._skipped
-            self._response.set_exception(failures.hung_up() if began else ClosedUnanswered(exc))
+            self._response.set_exception(failures.hung_up(exc) if began else ClosedUnanswered(exc))
 
     def _read_head(self, response: asyncio.Future[httpx.Response], data: bytes) -> None:
         searched = max(0, len(self._buffer) - 2)
@@ -169,30 +137,35 @@ class Connection(asyncio.Protocol):
     def _begin_body(
         self, response: asyncio.Future[httpx.Response], line: re.Match[bytes], head: bytes, rest: bytes
     ) -> None:
-        self._body = body = ReplyBody(self._body_limit, self._release)
-        headers = [(name, value.strip()) for name, value in _OF_INTEREST.findall(head)]
-        response.set_result(httpx.Response(int(line[2]), headers=headers, stream=body))
+        minor_version, status, reason = line.groups()
+        self._body = body = ReplyBody(self._transport, self._release, self._read_timeout)
+        headers = _HEADER.findall(head)
+        extensions = {"http_version": b"HTTP/1." + minor_version, "reason_phrase": reason}
+        response.set_result(httpx.Response(int(status), headers=headers, stream=body, extensions=extensions))
         # Without repeats, which proxies add and llhttp rejects.
-        framing = dict.fromkeys(_FRAMING.findall(head.lower()))
+        framing = b"".join(dict.fromkeys(_FRAMING.findall(head.lower())))
         self._keep_alive = False
         # A receiver may refuse a large request from its head alone, and then read no further.
-        self._left_unread = self._request_size > _ONE_READ and not line[2].startswith(b"2")
-        self._ends_by_closing = not any(
-            header.startswith(b"content-length") or b"chunked" in header for header in framing
-        )
-        self._read_body(body, b"\r\n".join((b"HTTP/1.%b %b -" % line.groups(), *framing, b"", rest)))
+        self._left_unread = self._request_size > _SMALL_BODY and not status.startswith(b"2")
+        self._ends_by_closing = b"\ncontent-length:" not in framing and b"chunked" not in framing
+        # llhttp does not know what was asked. The reply to a HEAD is framed like a 204: it has no body.
+        start = b"HTTP/1.%b %b -" % (minor_version, b"204" if self._asked_for_head else status)
+        self._read_body(body, b"%b%b\r\n\r\n%b" % (start, framing.replace(b"\n", b"\r\n"), rest))
 
     def _read_body(self, body: ReplyBody, data: bytes) -> None:
         self._framed_bytes += len(data)
         try:
             self._parser.feed_data(data)
-            # Chunk extensions and trailers could go on for ever without adding to the body.
-            if not body.complete and (body.overflows or self._framed_bytes > 2 * MAX_HEAD + 8 * self._body_limit):
-                body.end(complete=False)
-                self.close()
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
-            body.end(complete=False)
-            self.close()
+            return self._give_up(body)
+        # Chunk extensions and trailers could go on for ever without adding to the body.
+        if not body.ended and self._framed_bytes > 2 * MAX_HEAD + 16 * body.size:
+            return self._give_up(body)
+        return None
+
+    def _give_up(self, body: ReplyBody) -> None:
+        self.close()
+        body.end(failures.badly_framed())
 
     # Called by llhttp.
 
@@ -207,9 +180,4 @@ class Connection(asyncio.Protocol):
     def on_message_complete(self) -> None:
         self._keep_alive = self._parser.should_keep_alive() and not self._left_unread
         if self._body:
-            self._body.end(complete=True)
-
-
-def is_tls_alert(error: Exception | None) -> bool:
-    """TLS 1.3 reports a missing client certificate only after the handshake."""
-    return isinstance(error, ssl.SSLError) and "ALERT" in (getattr(error, "reason", None) or "")
+            self._body.end()

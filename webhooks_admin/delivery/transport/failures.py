@@ -1,12 +1,22 @@
-"""What the network did, in words that tell the operator what to check."""
+"""What the network did, in words that tell the operator what to check.
 
+Each failure is of the httpx class that httpx's own transport would raise, and an `AttemptFailed` as well.
+"""
+
+import asyncio
 import errno
+import socket
 import ssl
-from enum import Enum
+from typing import TypeVar
+
+import httpx
 
 from ...rules.addresses import Refusal
 from ...rules.outcomes import AttemptFailed, ErrorCode
 from ...rules.urls import Origin
+from .progress import Phase
+
+T = TypeVar("T")
 
 _OUR_SHORTAGE = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 _UNTRUSTED = "comes from an untrusted issuer. Check that it sends its whole chain, or add its issuer to ca_bundle."
@@ -18,18 +28,68 @@ _CERTIFICATE = {
     **dict.fromkeys((2, 18, 19, 20, 21), _UNTRUSTED),
     **dict.fromkeys((62, 64), _WRONG_NAME),
 }
+_DOING = {
+    Phase.UNKNOWN: "calling {host} on port {port}. Check that it is up, and that it answers before it does its work.",
+    Phase.RESOLVING: "looking up {host}. Check its DNS records and this machine's resolver.",
+    Phase.CONNECTING: "connecting to {host} on port {port}. Check that it is up and no firewall drops our packets.",
+    Phase.SECURING: "connecting to {host}, in the TLS handshake. Check that port {port} serves https.",
+    Phase.WAITING: "waiting for the reply from {host}. The receiver should answer first and do its work afterwards.",
+}
 
 
-class Phase(Enum):
-    RESOLVING = "looking up {host}. Check its DNS records and this machine's resolver."
-    CONNECTING = "connecting to {host} on port {port}. Check that it is up and that no firewall drops our packets."
-    SECURING = "connecting to {host}, in the TLS handshake. Check that port {port} serves https."
-    WAITING = "waiting for the reply from {host}. The receiver should answer first and do its work afterwards."
+class ConnectError(AttemptFailed, httpx.ConnectError):
+    pass
+
+
+class ConnectTimeout(AttemptFailed, httpx.ConnectTimeout):
+    pass
+
+
+class ReadError(AttemptFailed, httpx.ReadError):
+    pass
+
+
+class ReadTimeout(AttemptFailed, httpx.ReadTimeout):
+    pass
+
+
+class RemoteProtocolError(AttemptFailed, httpx.RemoteProtocolError):
+    pass
+
+
+def explain(error: httpx.TransportError, origin: Origin) -> AttemptFailed:
+    """Our words for what any httpx transport raised."""
+    if isinstance(error, AttemptFailed):
+        return error
+    if isinstance(error, httpx.TimeoutException):
+        phase = Phase.CONNECTING if isinstance(error, httpx.ConnectTimeout) else Phase.UNKNOWN
+        return AttemptFailed(ErrorCode.TIMEOUT, f"Timed out while {_doing(phase, origin)}")
+    cause: BaseException | None = error
+    while cause and not isinstance(cause, ssl.SSLError | socket.gaierror):
+        cause = cause.__cause__ or cause.__context__
+    if isinstance(cause, socket.gaierror):
+        return unresolved(origin.host)
+    if not isinstance(error, httpx.ConnectError):
+        return unanswered(origin, cause)
+    return tls_failed(origin, cause) if cause else cannot_connect(origin, origin.host, error)
 
 
 def out_of_time(phase: Phase, origin: Origin, seconds: float) -> AttemptFailed:
-    doing = phase.value.format(host=origin.host, port=origin.port)
-    return AttemptFailed(ErrorCode.TIMEOUT, f"Timed out after {seconds:g} s while {doing}")
+    kind = ReadTimeout if phase in (Phase.WAITING, Phase.UNKNOWN) else ConnectTimeout
+    return kind(ErrorCode.TIMEOUT, f"Timed out after {seconds:g} s while {_doing(phase, origin)}")
+
+
+def _doing(phase: Phase, origin: Origin) -> str:
+    return _DOING[phase].format(host=origin.host, port=origin.port)
+
+
+async def within(seconds: float, reading: asyncio.Future[T]) -> T:
+    """Applies httpx's read timeout."""
+    try:
+        async with asyncio.timeout(seconds):
+            return await reading
+    except TimeoutError:
+        raise ReadTimeout(ErrorCode.TIMEOUT, f"The receiver sent nothing for {seconds:g} s.") from None
 
 
 def is_our_shortage(error: OSError, address: str = "") -> bool:
@@ -39,18 +99,18 @@ def is_our_shortage(error: OSError, address: str = "") -> bool:
 
 def out_of_sockets() -> AttemptFailed:
     message = "This worker ran out of sockets; the receiver is not at fault. Raise its open-file limit."
-    return AttemptFailed(ErrorCode.UNEXPECTED, message)
+    return ConnectError(ErrorCode.UNEXPECTED, message)
 
 
 def unresolved(host: str) -> AttemptFailed:
-    return AttemptFailed(
+    return ConnectError(
         ErrorCode.UNRESOLVED, f"The host {host} has no address. Check its spelling and its DNS records."
     )
 
 
 def lookup_failed(host: str) -> AttemptFailed:
     message = f"DNS gave no answer for {host}. Check its name servers and this machine's resolver."
-    return AttemptFailed(ErrorCode.UNRESOLVED, message)
+    return ConnectError(ErrorCode.UNRESOLVED, message)
 
 
 def blocked(host: str, address: str, refusal: Refusal) -> AttemptFailed:
@@ -59,15 +119,15 @@ def blocked(host: str, address: str, refusal: Refusal) -> AttemptFailed:
         Refusal.BLOCKED_NETWORK: "is in blocked_networks.",
     }[refusal]
     where = host if host == address else f"{host} leads to {address}, which"
-    return AttemptFailed(ErrorCode.BLOCKED, f"The request was blocked ({refusal}): {where} {why}")
+    return ConnectError(ErrorCode.BLOCKED, f"The request was blocked ({refusal}): {where} {why}")
 
 
 def cannot_pin(vetted: str, actual: str) -> AttemptFailed:
     message = f"A connection to {vetted} arrived at {actual}, which was not vetted, so nothing was sent."
-    return AttemptFailed(ErrorCode.CANNOT_PIN, f"{message} Check the host's address and this machine's routing.")
+    return ConnectError(ErrorCode.CANNOT_PIN, f"{message} Check the host's address and this machine's routing.")
 
 
-def cannot_connect(origin: Origin, address: str, error: OSError) -> AttemptFailed:
+def cannot_connect(origin: Origin, address: str, error: Exception) -> AttemptFailed:
     if isinstance(error, ConnectionRefusedError):
         what = (
             f"refused the connection on port {origin.port}. Check that the receiver is running and the port is right."
@@ -75,22 +135,29 @@ def cannot_connect(origin: Origin, address: str, error: OSError) -> AttemptFaile
     else:
         what = f"cannot be reached on port {origin.port}. Check the route and the firewalls on the way."
     where = origin.host if origin.host == address else f"{origin.host} ({address})"
-    return AttemptFailed(ErrorCode.CONNECTION, f"{where} {what}")
+    return ConnectError(ErrorCode.CONNECTION, f"{where} {what}")
 
 
-def tls_failed(origin: Origin, error: Exception) -> AttemptFailed:
+def tls_failed(origin: Origin, error: BaseException) -> AttemptFailed:
     if isinstance(error, ssl.SSLCertVerificationError):
         fault = _CERTIFICATE.get(error.verify_code, "is not valid. Inspect it with `openssl s_client`.")
-        return AttemptFailed(ErrorCode.TLS, f"The certificate of {origin.host} {fault}")
-    return AttemptFailed(
+        return ConnectError(ErrorCode.TLS, f"The certificate of {origin.host} {fault}")
+    return ConnectError(
         ErrorCode.TLS,
         f"The TLS handshake with {origin.host} failed. Check that port {origin.port} serves https "
         "with TLS 1.2 or newer and asks for no client certificate.",
     )
 
 
-def hung_up() -> AttemptFailed:
-    return AttemptFailed(
+def unanswered(origin: Origin, cause: BaseException | None) -> AttemptFailed:
+    # TLS 1.3 reports a missing client certificate only after the handshake.
+    if isinstance(cause, ssl.SSLError) and "ALERT" in (getattr(cause, "reason", None) or ""):
+        return tls_failed(origin, cause)
+    return hung_up(cause)
+
+
+def hung_up(cause: BaseException | None) -> AttemptFailed:
+    return (ReadError if cause else RemoteProtocolError)(
         ErrorCode.CONNECTION,
         "The receiver closed the connection before it had answered. Check its logs, any proxy in front of it, "
         "and whether the port expects https or a client certificate.",
@@ -99,9 +166,18 @@ def hung_up() -> AttemptFailed:
 
 def not_http() -> AttemptFailed:
     message = "The reply is not HTTP. Check the port, and whether the URL should be https or http."
-    return AttemptFailed(ErrorCode.CONNECTION, message)
+    return RemoteProtocolError(ErrorCode.CONNECTION, message)
 
 
 def endless_head() -> AttemptFailed:
     message = "The reply's headers are longer than 64 KiB. Check what the receiver, or a proxy in front of it, adds."
-    return AttemptFailed(ErrorCode.CONNECTION, message)
+    return RemoteProtocolError(ErrorCode.CONNECTION, message)
+
+
+def cut_short(cause: BaseException | None) -> AttemptFailed:
+    message = "The receiver closed the connection in the middle of its reply."
+    return (ReadError if cause else RemoteProtocolError)(ErrorCode.CONNECTION, message)
+
+
+def badly_framed() -> AttemptFailed:
+    return RemoteProtocolError(ErrorCode.CONNECTION, "The reply's Content-Length or its chunks are malformed.")

@@ -11,7 +11,7 @@ from itertools import chain, zip_longest
 
 from ...rules.addresses import Address, AddressPolicy, carried_ipv4
 from ...rules.outcomes import AttemptFailed
-from ...rules.urls import Url
+from ...rules.urls import is_address
 from . import failures
 
 Resolver = Callable[[str], Awaitable[Sequence[str]]]
@@ -36,26 +36,27 @@ async def system_resolver(host: str) -> Sequence[str]:
 
 
 class Guard:
+    """Says which addresses a host may be reached at. Answers are kept for a few seconds, and lookups are shared."""
+
     def __init__(self, policy: AddressPolicy, resolver: Resolver) -> None:
         self._policy = policy
         self._resolver = resolver
         self._vetted: dict[str, tuple[float, list[str]]] = {}
         self._lookups: dict[str, asyncio.Task[list[str] | AttemptFailed]] = {}
 
-    async def addresses(self, url: Url) -> list[str]:
+    async def addresses(self, host: str) -> list[str]:
         """The only addresses to connect to. One that is refused refuses the host."""
-        host = url.origin.host
         expires, addresses = self._vetted.get(host, (0, []))
         if time.monotonic() < expires:
             return addresses
-        if url.literal:
+        if is_address(host):
             return self._vet(host, [host])
         if host not in self._lookups:
             self._lookups[host] = asyncio.create_task(self._look_up(host))
         # Shared by the host's requests, and shielded so that one's deadline does not end it for the others.
         answer = await asyncio.shield(self._lookups[host])
         if isinstance(answer, AttemptFailed):
-            raise AttemptFailed(answer.code, answer.message)
+            raise type(answer)(answer.code, answer.message)  # a copy, since each request adds its traceback
         return answer
 
     def check_peer(self, dialled: str, peer: str) -> None:

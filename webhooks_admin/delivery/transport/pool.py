@@ -11,6 +11,8 @@ _IDLE_LIFETIME = 30.0
 
 
 class Pool:
+    """Holds up to `size` idle connections, and closes the one that has waited longest to make room."""
+
     def __init__(self, size: int) -> None:
         self._size = size
         self._by_origin: dict[Origin, dict[Connection, None]] = {}

@@ -11,7 +11,7 @@ from sqlalchemy import LargeBinary, false, insert, literal
 from webhooks_admin.rules.times import to_micros
 from webhooks_admin.storage.models import Attempt, Delivery, Message, Rollup
 from webhooks_admin.storage.models.operations import DURATION_BUCKETS_MS, EVERY_ENDPOINT
-from webhooks_admin.storage.sql import Rows
+from webhooks_admin.storage.sql import Record, Rows
 
 from .product import Site
 from .workload import EVENT_TYPE, PAYLOAD_BYTES, payload, tenant
@@ -24,19 +24,33 @@ _CHUNK = 10_000
 _HOUR = 3600 * 10**6
 _FAILURES = (("http_status", 500), ("http_status", 503), ("timeout", None), ("connection", None))
 
-# A message, its one delivery and that one's attempt are all made from the same row.
-_ROW = Rows(
-    "history",
-    suffix=str,
-    endpoint_id=str,
-    tenant=str,
-    event_type=str,
-    at=int,
-    status=str,
-    error_code=str,
-    status_code=int,
-    duration_ms=int,
-)
+
+class _History(Record):
+    """A message, its one delivery and that one's attempt are all made from the same row."""
+
+    suffix: str
+    endpoint_id: str
+    tenant: str
+    event_type: str
+    at: int
+    status: str
+    error_code: str | None
+    status_code: int | None
+    duration_ms: int
+
+
+class _Total(Record):
+    endpoint_id: str
+    hour: int
+    error_code: str
+    status_code: int
+    bucket_ms: int
+    attempts: int
+    total_ms: int
+    last_at: int
+
+
+_ROW = Rows("history", _History)
 
 
 def _insert(model: type[Message | Delivery | Attempt], *copied: str, **values: Any) -> Any:
@@ -94,7 +108,7 @@ def seed_history(site: Site, count: int, failing: float) -> None:
             duration = int(chance.lognormvariate(4.5, 0.6))
             about = (site.endpoint_ids[index], tenant(index), chance.choice(EVENT_TYPES), at)
             outcome = ("failed" if error else "succeeded", error, code, duration)
-            rows.append((f"{at:013x}{chance.getrandbits(76):019x}", *about, *outcome))
+            rows.append(_History(f"{at:013x}{chance.getrandbits(76):019x}", *about, *outcome))
 
             kind = (error or "", code or 0, DURATION_BUCKETS_MS[bisect_left(DURATION_BUCKETS_MS, duration)])
             hour = at - at % _HOUR
@@ -104,12 +118,11 @@ def seed_history(site: Site, count: int, failing: float) -> None:
         with site.store.write() as tx:
             for statement in _INSERTS:
                 tx.execute(statement, _ROW.bind(rows))
-    _write_rollups(site, [(*key, *totals) for key, totals in rollups.items()])
+    _write_rollups(site, [_Total(*key, *totals) for key, totals in rollups.items()])
     site.settle()
 
 
-def _write_rollups(site: Site, values: list[tuple[Any, ...]]) -> None:
-    key: dict[str, type] = {"endpoint_id": str, "hour": int, "error_code": str, "status_code": int, "bucket_ms": int}
-    rows = Rows("totals", **key, attempts=int, total_ms=int, last_at=int)
+def _write_rollups(site: Site, values: list[_Total]) -> None:
+    rows = Rows("totals", _Total)
     with site.store.write() as tx:
         tx.execute(insert(Rollup).from_select(list(rows.columns), rows.select()), rows.bind(values))

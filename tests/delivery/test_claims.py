@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.engine import Engine, about, at_once, ids, reply
+from webhooks_admin.delivery.results import Result
 from webhooks_admin.errors import Unavailable
 from webhooks_admin.rules.jobs import Deliver
 from webhooks_admin.scheduling import wakeups
@@ -179,6 +180,28 @@ def test_an_endpoint_that_somebody_holds_locked_delays_no_other(engine):
         assert ids(engine.claim()) == [goes]
     engine.clock.advance(1)
     assert ids(engine.claim()) == [waits]
+
+
+@pytest.mark.parametrize("backend", ["postgresql"])
+def test_a_result_for_a_locked_endpoint_is_left_for_later_and_the_others_are_recorded(engine):
+    locked = engine.add_endpoint("slow")
+    engine.add_endpoint("quick")
+    waits, goes = engine.publish("slow"), engine.publish("quick")
+    results = [Result(claim, reply(200), engine.clock(), 0) for claim in engine.claim()]
+    with engine.store.write() as tx:
+        lifecycle.enable(tx, None, locked)
+        left = engine.workers[0].record(results)
+    assert (engine.state(waits), engine.state(goes)) == (("sending", 0), ("succeeded", 1))
+    assert engine.workers[0].record(left) == []
+    assert (engine.state(waits), engine.workers[0].capacity.in_flight) == (("succeeded", 1), 0)
+
+
+def test_a_worker_that_looks_in_the_database_needs_no_job(engine):
+    engine.add_endpoints(["acme"] * 3)
+    published = engine.publish_many(2)
+    engine.queue.clear()
+    engine.workers[0].look_in_database()
+    assert sorted(ids(engine.run())) == sorted(published)
 
 
 @pytest.mark.parametrize("backend", ["postgresql"])

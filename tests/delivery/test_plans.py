@@ -7,6 +7,7 @@ from webhooks_admin.delivery.claims import claim
 from webhooks_admin.delivery.recording import record
 from webhooks_admin.delivery.results import Result
 from webhooks_admin.scheduling.due import token_holders
+from webhooks_admin.scheduling.locks import lock_endpoints
 from webhooks_admin.services.endpoints import editing, lifecycle
 from webhooks_admin.services.publishing import publisher
 
@@ -38,6 +39,7 @@ def test_a_backlog_that_the_statistics_know_nothing_of_is_not_read_whole(store, 
     with store.write() as tx:
         before = tx.execute(ROWS_READ).scalar_one()
         holders = token_holders(tx, store.jobs[-1].tokens)
-        claims = claim(tx, holders.endpoint_ids, Capacity(per_endpoint=32, requests=4096)).claims
-        assert len(record(tx, [Result(each, OK, tx.now, 1) for each in claims])) == 32
+        claims = claim(tx, {each.id: 32 for each in holders.endpoints}, Capacity(per_endpoint=32, requests=4096)).claims
+        locked = lock_endpoints(tx, [endpoint.id], wait=True)
+        assert len(record(tx, locked, [Result(each, OK, tx.now, 1) for each in claims])) == 32
         assert 32 < tx.execute(ROWS_READ).scalar_one() - before < BACKLOG / 5

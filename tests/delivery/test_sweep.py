@@ -1,10 +1,13 @@
 from datetime import timedelta
 
 import pytest
+from sqlalchemy import literal_column, update
 
 from tests.support.engine import Engine, about, at_once, database_work, ids, reply
 from webhooks_admin.delivery.sweep import Swept
+from webhooks_admin.scheduling import overdue
 from webhooks_admin.services.endpoints import editing, lifecycle
+from webhooks_admin.storage.models import Endpoint
 
 
 @pytest.fixture
@@ -140,9 +143,9 @@ def test_an_expired_claim_of_an_endpoint_that_was_deleted_is_cancelled(engine):
 
 
 def test_sweeps_that_run_at_once_record_each_lost_claim_once_and_copy_a_job_once(make_store):
-    engine = Engine(make_store(max_in_flight_per_endpoint=600, max_in_flight=4096, retry_base="1h"))
+    engine = Engine(make_store(max_in_flight_per_endpoint=500, max_in_flight=4096, retry_base="1h"))
     engine.add_endpoint()
-    engine.publish_many(600)
+    engine.publish_many(500)
     claimed = len(engine.claim())
     engine.kill()
     engine.add_endpoint("other")
@@ -169,3 +172,43 @@ def test_every_endpoint_is_served_within_sweep_batch_jobs_whatever_the_others_ba
     engine.sweep()
     assert len(engine.queue) == 2
     assert len({claim.target.id for claim in engine.claim()}) == 130
+
+
+def test_a_sweep_with_nothing_to_do_takes_as_many_statements_however_many_endpoints_have_work(engine):
+    def statements(endpoints):
+        engine.add_endpoints([f"tenant{endpoints}"] * endpoints)
+        engine.publish_many(1, f"tenant{endpoints}")
+        with database_work() as written:
+            assert engine.sweep() == Swept()
+        return len(written)
+
+    assert statements(2) == statements(600)
+
+
+def test_a_paused_backlog_that_is_older_than_everything_else_hides_no_endpoint(engine, monkeypatch):
+    monkeypatch.setattr(overdue, "WINDOW", 5)
+    monkeypatch.setattr(overdue, "_PAGE", 2)
+    engine.do(lifecycle.pause, engine.add_endpoint("paused"))
+    engine.publish_many(20, "paused")
+    engine.add_endpoints(["acme"] * 7)
+    published = engine.publish_many(1)
+    engine.queue.clear()
+    engine.clock.advance(121)
+    with engine.store.read() as tx:
+        assert list(overdue.most_overdue(tx, tx.now, 1).values()) == [engine.delivery(published[0]).due_at]
+    engine.sweep()
+    assert sorted(ids(engine.run())) == sorted(published)
+
+
+def test_a_row_that_cannot_be_swept_stops_no_other(engine, caplog):
+    bad, _ = engine.add_endpoints(["acme"] * 2)
+    engine.publish_many(1)
+    engine.claim()
+    engine.publish_many(1)
+    engine.kill()
+    engine.queue.clear()
+    with engine.store.write() as tx:
+        tx.execute(update(Endpoint).where(Endpoint.id == bad).values(held_until=literal_column(str(2**62))))
+    engine.clock.advance(121)
+    assert engine.sweep() == Swept(lost=1, copied=1)
+    assert bad in caplog.text

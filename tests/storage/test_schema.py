@@ -42,6 +42,13 @@ def describe(url):
         }
 
 
+def sqlite_indexes(url):
+    """SQLAlchemy cannot reflect those on expressions."""
+    with engine_for(url).connect() as connection:
+        return set(connection.exec_driver_sql("SELECT sql FROM sqlite_master WHERE type = 'index'").scalars())
+
+
+@pytest.mark.filterwarnings("ignore:Skipped unsupported reflection of expression-based index")
 def test_the_models_and_the_migrations_agree(request, backend, empty_url, tmp_path):
     migrated(settings_with(database_url=empty_url))
     other = f"sqlite:///{tmp_path}/b.db" if backend == "sqlite" else request.getfixturevalue("postgres").new_database()
@@ -50,6 +57,7 @@ def test_the_models_and_the_migrations_agree(request, backend, empty_url, tmp_pa
     from_migrations = describe(empty_url)
 
     assert from_migrations == describe(other)
+    assert backend != "sqlite" or sqlite_indexes(empty_url) == sqlite_indexes(other)
     deliveries = from_migrations["deliveries"]
     assert "due_at IS NOT NULL" in deliveries["indexes"]["ix_deliveries_due"][f"{backend}_where"]
     assert "sending" in deliveries["checks"]["ck_deliveries_claimed_while_sending"]["sqltext"]

@@ -100,6 +100,11 @@ class Engine:
         with self.store.write() as tx:
             return editing.create_endpoint(tx, tenant, url=url, **fields).id
 
+    def add_endpoints(self, tenants, **fields):
+        """One for each entry of `tenants`."""
+        with self.store.write() as tx:
+            return [editing.create_endpoint(tx, tenant, url="http://127.0.0.1/", **fields).id for tenant in tenants]
+
     def publish(self, tenant="acme"):
         """The id of the message's only delivery."""
         [delivery_id] = self.publish_many(1, tenant)
@@ -150,12 +155,16 @@ class Engine:
             claims += claimed
         return claims
 
-    def finish(self, claims, answer=OK):
+    def finish(self, claims, answer=OK, duration_ms=0):
         """Record the claims of one worker, in one group."""
         if claims:
             answers = [answer(claim) if callable(answer) else answer for claim in claims]
-            results = [Result(claim, outcome, self.clock(), 0) for claim, outcome in zip(claims, answers, strict=True)]
-            self._holders[claims[0].token].record(results)
+            results = [
+                Result(claim, outcome, self.clock(), duration_ms)
+                for claim, outcome in zip(claims, answers, strict=True)
+            ]
+            while results:
+                results = self._holders[claims[0].token].record(results)
 
     def kill(self, worker=0):
         """Replace the worker with one that remembers nothing."""

@@ -1,17 +1,23 @@
-"""How much one worker process may have in flight."""
+"""How much one worker process may have in flight, and how that room is shared out."""
 
+import contextlib
 import resource
-from copy import copy
+from collections import Counter, OrderedDict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import NamedTuple
 
+from ..scheduling.due import DueEndpoint
 from ..settings import Settings
 
-_PAYLOAD_BYTES = 256 << 20
-_SMALL_PAYLOAD = 16 << 10  # bounded well enough by their number
-_RESERVED_FILES = 128
+# An endpoint is prompt if its last attempt succeeded within this time and no open request to it is older. All others
+# are slow: those that fail, hang or take their time, and those that were never tried.
+PROMPT_WITHIN = timedelta(seconds=2)
 
-# The part of the whole that may be in use when one more request starts. Endpoints that hang cannot take what
-# healthy ones need, and no endpoint takes another's first request.
-_FOR_A_FIRST, _FOR_THE_HEALTHY, _FOR_THE_REST = 1.0, 0.75, 0.25
+_PAYLOAD_BYTES = 256 << 20
+_SMALL_PAYLOAD = 16 << 10  # not counted: their number bounds them well enough
+_RESERVED_FILES = 128
 
 
 def socket_budget(settings: Settings) -> int:
@@ -20,49 +26,152 @@ def socket_budget(settings: Settings) -> int:
     return max(1, min(settings.max_in_flight, (files - _RESERVED_FILES) // 2))
 
 
+class Payload(NamedTuple):
+    message_id: str
+    size: int
+
+
+@dataclass(slots=True, eq=False)
+class Slot:
+    """The room that one request takes, from its claim until its result is recorded."""
+
+    endpoint_id: str
+    tenant: str
+    payload: Payload | None  # if it is large enough to count
+    taken_at: datetime
+    slow: bool
+    overdue: bool = False
+
+
+class _Usage:
+    """The requests and the bytes of some slots. A payload counts once, however many of them carry it."""
+
+    def __init__(self) -> None:
+        self.requests = 0
+        self.bytes = 0
+        self.carriers: dict[Payload, int] = {}
+
+    def count(self, slot: Slot, change: int) -> None:
+        self.requests += change
+        if payload := slot.payload:
+            before = self.carriers.pop(payload, 0)
+            if after := before + change:
+                self.carriers[payload] = after
+            self.bytes += payload.size * (bool(after) - bool(before))
+
+
 class Capacity:
+    """Counts a worker's open requests and says who may start another.
+
+    Slow endpoints together get half of the room, so the other half is always there for prompt ones. A tenant gets
+    half while others wait. Some of each part is kept back, so that a tenant who comes late need not wait at all.
+    """
+
     def __init__(self, per_endpoint: int, requests: int) -> None:
+        self.contended = False  # whether more than one tenant waits for room
+        self.payloads: dict[Payload, bytes] = {}  # those that count, so that requests really share them
         self._per_endpoint = per_endpoint
         self._requests = requests
-        self._open: dict[str, int] = {}
-        self._healthy: set[str] = set()
-        self._bytes = 0
-        self.in_flight = 0
+        self._all, self._slow = _Usage(), _Usage()
+        self._by_tenant: dict[str, _Usage] = {}
+        self._slow_by_tenant: Counter[str] = Counter()
+        self._by_endpoint: Counter[str] = Counter()
+        self._overdue_by_endpoint: Counter[str] = Counter()
+        self._not_overdue: OrderedDict[Slot, None] = OrderedDict()
+        self._tentative: list[Slot] = []
 
-    def draft(self) -> "Capacity":
-        """A copy to take from, which replaces this one only if the claim commits."""
-        draft = copy(self)
-        draft._open = self._open.copy()
-        return draft
+    @property
+    def in_flight(self) -> int:
+        return self._all.requests
 
-    def is_busy(self, endpoint_id: str) -> bool:
-        return endpoint_id in self._open
+    @property
+    def slow_in_flight(self) -> int:
+        return self._slow.requests
 
-    def room(self, endpoint_id: str) -> int:
-        """At most this many more requests; `take` has the last word."""
-        taken = self._open.get(endpoint_id, 0)
-        first = not taken and self.in_flight < self._requests
-        shared = int(self._requests * self._share(endpoint_id)) - self.in_flight
-        return max(int(first), min(self._per_endpoint - taken, shared))
+    def is_slow(self, endpoint: DueEndpoint) -> bool:
+        return not endpoint.prompt or endpoint.id in self._overdue_by_endpoint
 
-    def take(self, endpoint_id: str, size: int) -> bool:
-        taken = self._open.get(endpoint_id, 0)
-        share = self._share(endpoint_id) if taken else _FOR_A_FIRST
-        if taken >= self._per_endpoint or self.in_flight >= self._requests * share:
-            return False
-        if size > _SMALL_PAYLOAD and self._bytes + size > _PAYLOAD_BYTES * share:
-            return False
-        self._open[endpoint_id] = taken + 1
-        self._bytes += size
-        self.in_flight += 1
-        return True
+    def endpoint_room(self, endpoint_id: str) -> int:
+        return self._per_endpoint - self._by_endpoint.get(endpoint_id, 0)
 
-    def release(self, endpoint_id: str, size: int, *, accepted: bool) -> None:
-        if left := self._open.pop(endpoint_id) - 1:
-            self._open[endpoint_id] = left
-        self._bytes -= size
-        self.in_flight -= 1
-        (self._healthy.add if accepted else self._healthy.discard)(endpoint_id)
+    def shared_room(self, *, slow: bool) -> int:
+        """How many more requests all tenants together may start."""
+        free = self._requests - self._all.requests
+        return min(free, self._part(1 / 2) - self._slow.requests) if slow else free
 
-    def _share(self, endpoint_id: str) -> float:
-        return _FOR_THE_HEALTHY if endpoint_id in self._healthy else _FOR_THE_REST
+    def tenant_room(self, endpoint: DueEndpoint, payload: Payload | None = None) -> int:
+        """How many more requests its tenant may start to endpoints of its kind; 0 if `payload` does not fit."""
+        room = self._requests
+        for usage, share in self._limits(endpoint):
+            room = min(room, self._part(share) - usage.requests)
+            is_new = payload and payload.size > _SMALL_PAYLOAD and payload not in usage.carriers
+            if payload and is_new and usage.bytes + payload.size > _PAYLOAD_BYTES * share:
+                return 0
+        return max(room, 0)
+
+    def take(self, endpoint: DueEndpoint, payload: Payload, now: datetime) -> Slot | None:
+        if self.endpoint_room(endpoint.id) <= 0 or not self.tenant_room(endpoint, payload):
+            return None
+        counted = payload if payload.size > _SMALL_PAYLOAD else None
+        slot = Slot(endpoint.id, endpoint.tenant, counted, now, slow=self.is_slow(endpoint))
+        self._count(slot, +1)
+        self._not_overdue[slot] = None
+        self._tentative.append(slot)
+        return slot
+
+    def release(self, slot: Slot) -> None:
+        self._count(slot, -1)
+        self._not_overdue.pop(slot, None)
+        if slot.payload and slot.payload not in self._all.carriers:
+            self.payloads.pop(slot.payload, None)
+
+    @contextlib.contextmanager
+    def tentatively(self) -> Iterator[None]:
+        """What is taken inside is given back if the block fails."""
+        self._tentative = []
+        try:
+            yield
+        except BaseException:
+            for slot in self._tentative:
+                self.release(slot)
+            raise
+
+    def note_overdue(self, now: datetime) -> None:
+        """Requests that have been open too long make their endpoints slow, and count against the slow half."""
+        while self._not_overdue and now - (slot := next(iter(self._not_overdue))).taken_at > PROMPT_WITHIN:
+            del self._not_overdue[slot]
+            self._count(slot, -1)
+            slot.slow = slot.overdue = True
+            self._count(slot, +1)
+
+    def _limits(self, endpoint: DueEndpoint) -> list[tuple[_Usage, float]]:
+        """Each usage that a request to the endpoint adds to, with the share of the whole that it may reach."""
+        limits = [(self._all, 1.0)]
+        if own := self._by_tenant.get(endpoint.tenant):
+            limits.append((own, 1 / 2 if self.contended else 3 / 4))
+        if self.is_slow(endpoint):
+            limits.append((self._slow, 3 / 8 if endpoint.tenant in self._slow_by_tenant else 1 / 2))
+        return limits
+
+    def _part(self, share: float) -> int:
+        return int(self._requests * share) or 1
+
+    def _count(self, slot: Slot, change: int) -> None:
+        self._all.count(slot, change)
+        if (own := self._by_tenant.get(slot.tenant)) is None:
+            own = self._by_tenant[slot.tenant] = _Usage()
+        own.count(slot, change)
+        if not own.requests:
+            del self._by_tenant[slot.tenant]
+        _add(self._by_endpoint, slot.endpoint_id, change)
+        if slot.slow:
+            self._slow.count(slot, change)
+            _add(self._slow_by_tenant, slot.tenant, change)
+        if slot.overdue:
+            _add(self._overdue_by_endpoint, slot.endpoint_id, change)
+
+
+def _add(counts: Counter[str], key: str, change: int) -> None:
+    """Leaves no zero behind, so that `in` means "has some"."""
+    if total := counts.pop(key, 0) + change:
+        counts[key] = total

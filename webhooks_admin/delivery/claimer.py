@@ -7,18 +7,20 @@ from itertools import islice
 
 from ..errors import Unavailable
 from ..scheduling import wakeups
-from ..scheduling.due import token_holders
+from ..scheduling.due import DueEndpoint, describe_endpoints, token_holders
 from ..scheduling.locks import lock_endpoints
+from ..scheduling.overdue import all_overdue
 from ..storage.store import Store
+from .alarms import Alarms
 from .capacity import Capacity, socket_budget
 from .claims import Claim, claim
-from .lanes import Alarms, Lanes
+from .lanes import Lanes
 from .recording import record
 from .results import Result, log_attempts
 
 log = logging.getLogger(__name__)
 
-_PER_TURN = 500  # tokens, and endpoints
+_AT_ONCE = 500  # tokens, or endpoints, in one transaction
 
 
 class Claimer:
@@ -30,75 +32,93 @@ class Claimer:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._tokens: dict[str, None] = {}
-        self._early = Alarms()
-        self._lanes = Lanes()
+        self._early = Alarms()  # tokens that came before their deliveries were due
         self.capacity = Capacity(store.settings.max_in_flight_per_endpoint, socket_budget(store.settings))
+        self.lanes = Lanes(self.capacity)
 
     def accept(self, tokens: Iterable[str]) -> None:
         self._tokens.update(dict.fromkeys(tokens))
+
+    def look_at(self, endpoint_ids: Iterable[str]) -> None:
+        """Take on the endpoints' due deliveries, without a job."""
+        if unknown := [endpoint_id for endpoint_id in endpoint_ids if endpoint_id not in self.lanes]:
+            with self._store.read() as tx:
+                self.lanes.open(describe_endpoints(tx, unknown))
+
+    def look_in_database(self) -> None:
+        """Take on everything that is due, for when no job can come."""
+        self.look_at(all_overdue(self._store, self._store.clock()))
 
     def has_work(self) -> bool:
         """Whether `claim` has anything to look at now."""
         now = self._store.clock()
         self.accept(self._early.ring(now))
-        self._lanes.open(self._lanes.parked.ring(now))
-        return bool(self._tokens) or self._lanes.any_ready
-
-    def is_short_of(self, endpoint_ids: set[str]) -> bool:
-        """Whether due deliveries wait for room that requests to these endpoints take up."""
-        return bool(endpoint_ids) and self._lanes.wait_for_any(endpoint_ids)
+        return self.lanes.any_ready(now) or bool(self._tokens)
 
     def next_alarm(self) -> datetime | None:
-        return min(filter(None, (self._early.next(), self._lanes.parked.next())), default=None)
+        return min(filter(None, (self._early.next(), self.lanes.next_alarm())), default=None)
 
     def claim(self) -> list[Claim]:
-        tokens = list(islice(self._tokens, _PER_TURN))
-        if not tokens and not self._lanes.next_turn(self.capacity, _PER_TURN):
+        tokens = list(islice(self._tokens, _AT_ONCE))
+        # Without tokens the round is known beforehand, and an empty one needs no transaction.
+        wanted = {} if tokens else self.lanes.next_round(self._store.clock())
+        if not tokens and not wanted:
             return []
-        capacity = self.capacity.draft()
-        with self._store.write() as tx:
-            if tokens:
-                holders = token_holders(tx, tokens)
-                self._lanes.open(holders.endpoint_ids)
-                self._early.set(holders.early)
-            turn = self._lanes.next_turn(capacity, _PER_TURN)
-            claimed = claim(tx, turn, capacity)
+        try:
+            with self.capacity.tentatively(), self._store.write() as tx:
+                if tokens:
+                    holders = token_holders(tx, tokens)
+                    self.lanes.open(holders.endpoints)
+                    self._early.set(holders.early)
+                    wanted = self.lanes.next_round(tx.now)
+                claimed = claim(tx, {endpoint.id: most for endpoint, most in wanted.items()}, self.capacity)
+        except Unavailable:
+            self.lanes.open(wanted)
+            raise
         for token in tokens:
             del self._tokens[token]
-        self.capacity = capacity
-        self._lanes.settle(turn, claimed, capacity)
+        self.lanes.settle(wanted, claimed)
         return claimed.claims
 
-    def record(self, results: Sequence[Result]) -> None:
-        self._commit(results)
+    def record(self, results: Sequence[Result]) -> list[Result]:
+        """Returns those whose endpoints somebody else has locked. They are to be passed again in a moment."""
+        locked = self._commit(results)
+        left = {result.claim.target.id for result in locked}
+        ended: dict[str, DueEndpoint] = {}
         for result in results:
-            self.capacity.release(result.claim.target.id, result.claim.size, accepted=result.outcome.accepted)
-        self._lanes.freed({result.claim.target.id for result in results})
+            target = result.claim.target
+            if target.id not in left and result.claim.slot:
+                self.capacity.release(result.claim.slot)
+                ended[target.id] = DueEndpoint(target.id, target.tenant, result.was_prompt)
+        if ended:
+            self.lanes.requests_ended(ended.values())
+        return locked
 
     def hand_over(self) -> None:
         """Queue jobs for what this sender had taken on, so that another goes on at once and not after a sweep."""
         tokens = (*self._tokens, *self._early.keys())
-        for at in range(0, len(tokens), _PER_TURN):
-            wakeups.queue_tokens(self._store, tokens[at : at + _PER_TURN])
-        endpoint_ids = self._lanes.all()
-        for at in range(0, len(endpoint_ids), _PER_TURN):
+        for at in range(0, len(tokens), _AT_ONCE):
+            wakeups.queue_tokens(self._store, tokens[at : at + _AT_ONCE])
+        endpoint_ids = self.lanes.all()
+        for at in range(0, len(endpoint_ids), _AT_ONCE):
             with self._store.write() as tx:
-                wakeups.dispatch(tx, *lock_endpoints(tx, endpoint_ids[at : at + _PER_TURN], wait=True))
+                wakeups.dispatch(tx, *lock_endpoints(tx, endpoint_ids[at : at + _AT_ONCE], wait=True))
 
-    def _commit(self, results: Sequence[Result]) -> None:
+    def _commit(self, results: Sequence[Result]) -> list[Result]:
         try:
             with self._store.write() as tx:
-                recorded = record(tx, results)
+                endpoints = lock_endpoints(tx, {result.claim.target.id for result in results}, wait=False)
+                ours = [result for result in results if result.claim.target.id in endpoints]
+                recorded = record(tx, endpoints, ours) if ours else []
         except Unavailable:
             raise
         except Exception:
             # One result that cannot be stored must not take the group with it. Its claim is left to expire.
-            if len(results) == 1:
-                log.exception("Could not record an attempt of %s.", results[0].claim.delivery_id)
-            else:
-                for result in results:
-                    self._commit([result])
-            return
+            if len(results) > 1:
+                return [locked for result in results for locked in self._commit([result])]
+            log.exception("Could not record an attempt of %s.", results[0].claim.delivery_id)
+            return []
         log_attempts(recorded)
-        if late := len(results) - len(recorded):
+        if late := len(ours) - len(recorded):
             log.warning("%d results came after their claims had been taken over, and changed nothing.", late)
+        return [result for result in results if result.claim.target.id not in endpoints]

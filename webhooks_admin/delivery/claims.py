@@ -1,27 +1,26 @@
 """Claims due deliveries: only as many as the gate and this worker's capacity let start now."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from itertools import accumulate
-from operator import itemgetter
+from typing import NamedTuple
 
 from sqlalchemy import select, update
 
 from ..rules.ids import new_token
 from ..rules.times import to_micros
 from ..scheduling import transitions
-from ..scheduling.due import LineHeads
+from ..scheduling.due import DueEndpoint, LineHeads
 from ..scheduling.gate import Gate, cancel_reason
 from ..scheduling.locks import lock_endpoints
 from ..storage.models import Delivery, Endpoint, Message
 from ..storage.sql import Keys, Record, Rows
 from ..storage.store import Transaction
-from .capacity import Capacity
+from .capacity import Capacity, Payload, Slot
 from .target import Target
 
-GROUP = 2000  # deliveries in one transaction, about
 _BYTES_PER_READ = 8 << 20  # PostgreSQL's driver holds a result a second time, in hex
 _WHILE_LOCKED = timedelta(milliseconds=5)
 # Under a high rate limit, this lets a few attempts start together rather than each in a transaction of its own.
@@ -43,6 +42,7 @@ class Claim:
     token: str
     expires_at: datetime
     payload: bytes | None = None
+    slot: Slot | None = None  # in the worker that made the claim
 
     @classmethod
     def of(cls, row: transitions.ClaimedRow, target: Target, token: str, expires_at: datetime) -> "Claim":
@@ -65,8 +65,26 @@ class Claimed:
     """What one round of claiming got, and which endpoints to come back to. The others have nothing else due."""
 
     claims: list[Claim] = field(default_factory=list)
-    more: list[str] = field(default_factory=list)  # as soon as there is room
+    more: list[DueEndpoint] = field(default_factory=list)  # as soon as there is room
+    did_not_fit: dict[str, Payload] = field(default_factory=dict)  # for those of `more` whose next was refused
     parked: dict[str, datetime] = field(default_factory=dict)  # at this time
+
+
+class _Candidate(NamedTuple):
+    delivery_id: str
+    payload: Payload
+
+
+@dataclass(slots=True)
+class _Lane:
+    """One endpoint in a round of claiming."""
+
+    endpoint: DueEndpoint
+    gate: Gate
+    target: Target
+    allowance: int
+    candidates: list[_Candidate] = field(default_factory=list)  # more than `allowance`, if it has more
+    started: int = 0
 
 
 class _RateLimit(Record):
@@ -75,7 +93,7 @@ class _RateLimit(Record):
 
 
 _IDS = Keys("ids")
-_CANDIDATES = LineHeads(Delivery.payload_size)
+_CANDIDATES = LineHeads(Delivery.message_id, Delivery.payload_size)
 _PAYLOADS = select(Message.id, Message.payload).where(_IDS.contains(Message.id))
 _RATE_LIMITS = Rows("rate_limits", _RateLimit)
 _SAVE_RATE_LIMITS = (
@@ -83,81 +101,86 @@ _SAVE_RATE_LIMITS = (
 )
 
 
-def claim(tx: Transaction, endpoint_ids: Collection[str], capacity: Capacity) -> Claimed:
-    """Claim the endpoints' next due deliveries, and take room for them from `capacity`."""
+def claim(tx: Transaction, wanted: Mapping[str, int], capacity: Capacity) -> Claimed:
+    """Claim up to `wanted` of each endpoint's due deliveries, and take room for them from `capacity`."""
     claimed = Claimed()
-    if not endpoint_ids:
+    if not wanted:
         return claimed
-    endpoints = lock_endpoints(tx, endpoint_ids, wait=False)
-    gates: dict[str, Gate] = {}
-    for endpoint_id in endpoint_ids:
-        if endpoint := endpoints.get(endpoint_id):
-            gates[endpoint_id] = Gate(endpoint, tx.settings)
-            if reason := cancel_reason(endpoint):
-                transitions.cancel_backlog(tx, endpoint_id, reason)
-        else:
+    rows = lock_endpoints(tx, wanted, wait=False)
+    lanes: dict[str, _Lane] = {}
+    for endpoint_id, most in wanted.items():
+        if not (row := rows.get(endpoint_id)):
             claimed.parked[endpoint_id] = tx.now + _WHILE_LOCKED
-    share = max(1, GROUP // len(endpoint_ids))
-    allowances = {key: gate.allowance(tx.now, min(share, capacity.room(key))) for key, gate in gates.items()}
-    lines = _read_lines(tx, allowances)
+            continue
+        if reason := cancel_reason(row):
+            transitions.cancel_backlog(tx, endpoint_id, reason)
+        gate = Gate(row, tx.settings)
+        allowance = gate.allowance(tx.now, min(most, capacity.endpoint_room(endpoint_id)))
+        lanes[endpoint_id] = _Lane(DueEndpoint(row.id, row.tenant, row.prompt), gate, Target.of(row), allowance)
+    _read_candidates(tx, lanes)
+    chosen = _take_room(lanes, capacity, claimed, tx.now)
 
-    chosen: list[tuple[int, str, Target]] = []
     rate_limits = []
-    for endpoint_id, gate in gates.items():
-        line, allowance, started = lines[endpoint_id], allowances[endpoint_id], 0
-        target = Target.of(endpoints[endpoint_id])
-        for delivery_id, size in line[:allowance]:
-            if not capacity.take(endpoint_id, size):
-                break
-            chosen.append((started, delivery_id, target))
-            started += 1
-        if gate.start(started, tx.now) and gate.throttle.due_at:
-            rate_limits.append(_RateLimit(id=endpoint_id, due_at=to_micros(gate.throttle.due_at)))
-        if not allowance or len(line) > started:
-            _come_back_to(claimed, gate, tx.now)
+    for endpoint_id, lane in lanes.items():
+        if lane.gate.start(lane.started, tx.now) and lane.gate.throttle.due_at:
+            rate_limits.append(_RateLimit(id=endpoint_id, due_at=to_micros(lane.gate.throttle.due_at)))
+        if not lane.allowance or len(lane.candidates) > lane.started:
+            _come_back_to(lane, claimed, tx.now)
     if rate_limits:
         tx.execute(_SAVE_RATE_LIMITS, _RATE_LIMITS.bind(rate_limits))
     if chosen:
-        # Every endpoint's first, then every endpoint's second, so that they start in turn.
-        chosen.sort(key=itemgetter(0))
-        claimed.claims = _take(tx, {delivery_id: target for _, delivery_id, target in chosen})
+        token, expires_at = new_token(), tx.now + tx.settings.claim_lifetime
+        marked = {row.id: row for row in transitions.claim(tx, chosen, token, expires_at)}
+        for delivery_id, slot in chosen.items():
+            claimed.claims.append(Claim.of(marked[delivery_id], lanes[slot.endpoint_id].target, token, expires_at))
+            claimed.claims[-1].slot = slot
+        _attach_payloads(tx, claimed.claims, capacity.payloads)
     return claimed
 
 
-def _read_lines(tx: Transaction, allowances: dict[str, int]) -> dict[str, list[tuple[str, int]]]:
-    """The ids and sizes of each endpoint's next deliveries: more than its allowance, if it has more."""
+def _read_candidates(tx: Transaction, lanes: Mapping[str, _Lane]) -> None:
     # One query has one limit, so similar allowances go together.
     by_limit = defaultdict(list)
-    for endpoint_id, allowance in allowances.items():
-        if allowance:
-            by_limit[(1 << (allowance - 1).bit_length()) + 1].append(endpoint_id)
-    lines = defaultdict(list)
+    for endpoint_id, lane in lanes.items():
+        if lane.allowance:
+            by_limit[(1 << (lane.allowance - 1).bit_length()) + 1].append(endpoint_id)
     for limit, endpoint_ids in by_limit.items():
         for row in _CANDIDATES.read(tx, endpoint_ids, limit):
-            lines[row.endpoint_id].append((row.id, row.payload_size))
-    return lines
+            lanes[row.endpoint_id].candidates.append(_Candidate(row.id, Payload(row.message_id, row.payload_size)))
 
 
-def _come_back_to(claimed: Claimed, gate: Gate, now: datetime) -> None:
+def _take_room(lanes: Mapping[str, _Lane], capacity: Capacity, claimed: Claimed, now: datetime) -> dict[str, Slot]:
+    """By delivery id: every endpoint's first, then every endpoint's second, so that they share what room there is."""
+    chosen: dict[str, Slot] = {}
+    asking = list(lanes.values())
+    while asking := [lane for lane in asking if lane.started < min(lane.allowance, len(lane.candidates))]:
+        for lane in asking:
+            candidate = lane.candidates[lane.started]
+            if slot := capacity.take(lane.endpoint, candidate.payload, now):
+                chosen[candidate.delivery_id] = slot
+                lane.started += 1
+            else:
+                claimed.did_not_fit[lane.endpoint.id], lane.allowance = candidate.payload, lane.started
+    return chosen
+
+
+def _come_back_to(lane: _Lane, claimed: Claimed, now: datetime) -> None:
     """A hold without an end needs no alarm: whoever lifts it dispatches the endpoint."""
-    if not (hold := gate.hold(now)):
-        claimed.more.append(gate.endpoint.id)
+    if not (hold := lane.gate.hold(now)):
+        claimed.more.append(lane.endpoint)
     elif hold.until:
-        claimed.parked[gate.endpoint.id] = max(hold.until, now + _SHORTEST_PARKING)
+        claimed.parked[lane.endpoint.id] = max(hold.until, now + _SHORTEST_PARKING)
 
 
-def _take(tx: Transaction, chosen: dict[str, Target]) -> list[Claim]:
-    token, expires_at = new_token(), tx.now + tx.settings.claim_lifetime
-    rows = {row.id: row for row in transitions.claim(tx, chosen, token, expires_at)}
-    claims = [Claim.of(rows[delivery_id], target, token, expires_at) for delivery_id, target in chosen.items()]
-    payloads = _read_payloads(tx, {claim.message_id: claim.size for claim in claims})
-    for claim in claims:
-        claim.payload = payloads[claim.message_id]
-    return claims
-
-
-def _read_payloads(tx: Transaction, sizes: dict[str, int]) -> dict[str, bytes | None]:
+def _attach_payloads(tx: Transaction, claims: list[Claim], in_memory: dict[Payload, bytes]) -> None:
+    """A large payload that requests in flight carry already is shared with them, and not read again."""
+    counted = [(claim, claim.slot.payload if claim.slot else None) for claim in claims]
+    sizes = {claim.message_id: claim.size for claim, key in counted if key not in in_memory}
     parts = defaultdict(list)
     for message_id, offset in zip(sizes, accumulate(sizes.values()), strict=True):
         parts[offset // _BYTES_PER_READ].append(message_id)
-    return {row.id: row.payload for part in parts.values() for row in tx.execute(_PAYLOADS, _IDS.of(part)).all()}
+    read = {row.id: row.payload for part in parts.values() for row in tx.execute(_PAYLOADS, _IDS.of(part)).all()}
+    for claim, key in counted:
+        if key and key not in in_memory:
+            in_memory[key] = read[claim.message_id]
+        claim.payload = in_memory[key] if key else read[claim.message_id]

@@ -28,6 +28,7 @@ class _Health(Record, kw_only=True):
     status_code: int | None
     failing_since: int | None
     held_until: int | None
+    prompt: bool | None
 
 
 _HEALTH = Rows("health", _Health)
@@ -57,6 +58,8 @@ def update_health(tx: Transaction, endpoints: Mapping[str, EndpointRow], results
 
 def _after(health: _Health, endpoint: EndpointRow, result: Result, settings: Settings) -> _Health:
     outcome = result.outcome
+    if health.prompt is not result.was_prompt:
+        health = replace(health, prompt=result.was_prompt)
     if outcome.accepted:
         if health.failing_since is None and not health.consecutive_failures:
             return health

@@ -1,97 +1,118 @@
 """The endpoints that one sender is working through, and what each is waiting for."""
 
-import heapq
 from collections.abc import Iterable
-from datetime import datetime
-from itertools import islice
+from datetime import datetime, timedelta
+from itertools import chain, islice
 
-from .capacity import Capacity
+from ..scheduling.due import DueEndpoint
+from .alarms import Alarms
+from .capacity import Capacity, Payload
 from .claims import Claimed
+from .turns import Turns
 
-
-class Alarms:
-    """Keys that are wanted again at an instant. A key has one alarm: the one set last."""
-
-    def __init__(self) -> None:
-        self._at: dict[str, datetime] = {}
-        self._heap: list[tuple[datetime, str]] = []
-
-    def set(self, alarms: dict[str, datetime]) -> None:
-        for key, at in alarms.items():
-            if self._at.get(key) != at:
-                self._at[key] = at
-                heapq.heappush(self._heap, (at, key))
-
-    def next(self) -> datetime | None:
-        return self._heap[0][0] if self._heap else None
-
-    def ring(self, now: datetime) -> list[str]:
-        rung = []
-        while self._heap and self._heap[0][0] <= now:
-            at, key = heapq.heappop(self._heap)
-            if self._at.get(key) == at:
-                del self._at[key]
-                rung.append(key)
-        return rung
-
-    def keys(self) -> list[str]:
-        return list(self._at)
+# One round of claiming is one transaction, and every other endpoint waits for it to end.
+_PROMPT_PER_ROUND, _SLOW_PER_ROUND, _DELIVERIES_PER_ROUND = 500, 100, 2000
+# Requests that start together time out together, and recording and replacing thousands at once would hold up prompt
+# endpoints. So once this many slow requests are open, more start only a few at a time.
+_SLOW_AT_ONCE, _SLOW_PER_STEP, _STEP = 512, 16, timedelta(milliseconds=40)
 
 
 class Lanes:
-    def __init__(self) -> None:
-        self._ready: dict[str, None] = {}  # in turn order
-        self._full: set[str] = set()  # until one of its own requests ends
-        self._starved: dict[str, None] = {}  # until any request ends
-        self.parked = Alarms()  # by the throttle
+    """A lane is an endpoint that has due deliveries, as far as this sender knows. It closes when none is left.
 
-    @property
-    def any_ready(self) -> bool:
-        return bool(self._ready)
+    An open lane waits for one of four things: its turn among the prompt, its turn among the slow, the end of one of
+    its own requests (it is at `max_in_flight_per_endpoint`), or the end of a hold (it is parked).
+    """
+
+    def __init__(self, capacity: Capacity) -> None:
+        self._capacity = capacity
+        self._open: dict[str, DueEndpoint] = {}
+        self._prompt, self._slow = Turns(), Turns()
+        self._full: set[str] = set()
+        self._parked = Alarms()
+        self._did_not_fit: dict[str, Payload] = {}  # so that the database is not asked again before it would
+        self._out_of_room: set[Turns] = set()  # until a request ends or a lane joins
+        self._next_slow_step: datetime | None = None
+
+    def __contains__(self, endpoint_id: str) -> bool:
+        return endpoint_id in self._open
 
     def all(self) -> list[str]:
-        return list({*self._ready, *self._full, *self._starved, *self.parked.keys()})
+        return list(self._open)
 
-    def open(self, endpoint_ids: Iterable[str]) -> None:
-        self._ready.update(dict.fromkeys(endpoint_ids))
+    def backlogged(self, most: int) -> list[str]:
+        """Those whose deliveries could go now if this worker had the room or the time."""
+        return list(islice(chain(self._full, self._prompt.last_first(), self._slow.last_first()), most))
 
-    def next_turn(self, capacity: Capacity, most: int) -> list[str]:
-        """They stay ready until `settle`, so that a claim that fails forgets none."""
-        turn = []
-        for endpoint_id in list(islice(self._ready, most)):
-            if capacity.room(endpoint_id):
-                turn.append(endpoint_id)
+    def open(self, endpoints: Iterable[DueEndpoint]) -> None:
+        """A parked lane is looked at again too, since its hold may have been lifted."""
+        for endpoint in endpoints:
+            self._open[endpoint.id] = endpoint
+            self._parked.clear(endpoint.id)
+            self._full.discard(endpoint.id)
+            right, wrong = (
+                (self._slow, self._prompt) if self._capacity.is_slow(endpoint) else (self._prompt, self._slow)
+            )
+            wrong.discard(endpoint)
+            if self._capacity.endpoint_room(endpoint.id) > 0:
+                right.add(endpoint)
+                self._out_of_room.discard(right)
             else:
-                del self._ready[endpoint_id]
-                self._hold(endpoint_id, capacity)
-        return turn
+                right.discard(endpoint)
+                self._full.add(endpoint.id)
 
-    def settle(self, turn: Iterable[str], claimed: Claimed, capacity: Capacity) -> None:
-        for endpoint_id in turn:
-            del self._ready[endpoint_id]
-            self._full.discard(endpoint_id)
-        self.parked.set(claimed.parked)
-        served = {claim.target.id for claim in claimed.claims} if claimed.more else set()
-        for endpoint_id in claimed.more:
-            if endpoint_id in served and capacity.room(endpoint_id):
-                self._ready[endpoint_id] = None
-            else:
-                self._hold(endpoint_id, capacity)
+    def any_ready(self, now: datetime) -> bool:
+        self.open([self._open[endpoint_id] for endpoint_id in self._parked.ring(now)])
+        return self._is_ready(self._prompt) or (self._is_ready(self._slow) and self._slow_starts(now) > 0)
 
-    def wait_for_any(self, endpoint_ids: set[str]) -> bool:
-        return bool(self._starved) or not self._full.isdisjoint(endpoint_ids)
+    def next_alarm(self) -> datetime | None:
+        paced = self._next_slow_step if self._is_ready(self._slow) else None
+        return min(filter(None, (self._parked.next(), paced)), default=None)
 
-    def freed(self, endpoint_ids: set[str]) -> None:
-        """The starved go first, or an endpoint with a backlog would keep its room for ever."""
-        self.open(self._starved)
-        self._starved.clear()
-        self.open(self._full & endpoint_ids)
-        self._full -= endpoint_ids
+    def next_round(self, now: datetime) -> dict[DueEndpoint, int]:
+        """Whose turn it is, and for how many deliveries at most. Pass the result to `settle`, or back to `open`."""
+        capacity = self._capacity
+        capacity.note_overdue(now)
+        capacity.contended = len({*islice(self._prompt.tenants, 2), *islice(self._slow.tenants, 2)}) > 1
+        prompt = self._take(self._prompt, min(_PROMPT_PER_ROUND, capacity.shared_room(slow=False)))
+        wanted = dict.fromkeys(prompt, _DELIVERIES_PER_ROUND // max(len(prompt), 1))
+        if self._is_ready(self._slow) and (starts := self._slow_starts(now)):
+            starts, waiting = min(starts, capacity.shared_room(slow=True)), len(self._slow)
+            # Shared among all that wait, so that none gets a second request while another has none.
+            wanted |= dict.fromkeys(self._take(self._slow, min(_SLOW_PER_ROUND, starts)), max(1, starts // waiting))
+            self._next_slow_step = now + _STEP
+        return wanted
 
-    def _hold(self, endpoint_id: str, capacity: Capacity) -> None:
-        if capacity.is_busy(endpoint_id):
-            self._full.add(endpoint_id)
-        elif capacity.in_flight:
-            self._starved[endpoint_id] = None
-        else:
-            self._ready[endpoint_id] = None
+    def settle(self, wanted: Iterable[DueEndpoint], claimed: Claimed) -> None:
+        for endpoint in wanted:
+            self._did_not_fit.pop(endpoint.id, None)
+            if endpoint.id not in claimed.parked:
+                del self._open[endpoint.id]
+        self._did_not_fit |= claimed.did_not_fit
+        self._parked.set(claimed.parked)
+        self.open(claimed.more)
+
+    def waits_for(self, endpoint_ids: set[str]) -> bool:
+        """Whether due deliveries wait for room that requests to these endpoints take up, slow lanes' turns aside."""
+        return self._prompt in self._out_of_room or not self._full.isdisjoint(endpoint_ids)
+
+    def requests_ended(self, endpoints: Iterable[DueEndpoint]) -> None:
+        """Each with how prompt it has just shown itself to be."""
+        self._out_of_room.clear()
+        self.open([each for each in endpoints if each.id in self._open and each.id not in self._parked])
+
+    def _is_ready(self, turns: Turns) -> bool:
+        return bool(turns) and turns not in self._out_of_room
+
+    def _slow_starts(self, now: datetime) -> int:
+        step = _SLOW_PER_STEP if self._next_slow_step is None or self._next_slow_step <= now else 0
+        at_once = _SLOW_AT_ONCE - self._capacity.slow_in_flight
+        return max(step, at_once if at_once >= _SLOW_PER_STEP else 0)
+
+    def _take(self, turns: Turns, most: int) -> list[DueEndpoint]:
+        if not self._is_ready(turns):
+            return []
+        taken = turns.take(most, lambda each: self._capacity.tenant_room(each, self._did_not_fit.get(each.id)))
+        if not taken:
+            self._out_of_room.add(turns)
+        return taken

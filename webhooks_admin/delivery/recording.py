@@ -1,6 +1,6 @@
 """Records attempts together with their deliveries' next states, a group at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from sqlalchemy import insert
 
@@ -11,7 +11,7 @@ from ..rules.statuses import Priority, Status
 from ..rules.times import to_micros
 from ..scheduling import transitions
 from ..scheduling.gate import cancel_reason
-from ..scheduling.locks import EndpointRow, lock_endpoints
+from ..scheduling.locks import EndpointRow
 from ..scheduling.wakeups import RetryJobs
 from ..services.publishing.alerts import Alert, raise_alerts
 from ..storage.models import Attempt
@@ -45,9 +45,11 @@ _ATTEMPTS = Rows("new", _NewAttempt)
 _INSERT = insert(Attempt).from_select(list(_ATTEMPTS.columns), _ATTEMPTS.select())
 
 
-def record(tx: Transaction, results: Sequence[Result]) -> list[Result]:
-    """Returns the results that counted, each with its `status` set; the others' claims had been taken over."""
-    endpoints = lock_endpoints(tx, {result.claim.target.id for result in results}, wait=True)
+def record(tx: Transaction, endpoints: Mapping[str, EndpointRow], results: Sequence[Result]) -> list[Result]:
+    """Returns the results that counted, each with its `status` set; the others' claims had been taken over.
+
+    The caller has locked the results' `endpoints`.
+    """
     jobs = RetryJobs(tx)
     counted = transitions.finish(tx, [_decide(tx, r, endpoints[r.claim.target.id], jobs) for r in results])
     results = [r for r in results if (r.claim.delivery_id, r.claim.series, r.claim.number) in counted]

@@ -9,13 +9,18 @@ from typing import Any
 from ..rules.outcomes import ErrorCode, Outcome
 from ..rules.statuses import Status
 from ..settings import Settings
+from .capacity import PROMPT_WITHIN
 from .claims import Claim
 
 log = logging.getLogger("webhooks_admin.attempts")
 
+_PROMPT_MS = PROMPT_WITHIN // timedelta(milliseconds=1)
+
 
 @dataclass(slots=True)
 class Result:
+    """A claim with the outcome of its attempt."""
+
     claim: Claim
     outcome: Outcome
     started_at: datetime
@@ -27,6 +32,10 @@ class Result:
     @property
     def ended_at(self) -> datetime:
         return self.started_at + timedelta(milliseconds=self.duration_ms)
+
+    @property
+    def was_prompt(self) -> bool:
+        return self.outcome.accepted and self.duration_ms <= _PROMPT_MS
 
     def found_gone(self, current_url: str, settings: Settings) -> bool:
         return self.outcome.status_code == 410 and settings.disable_on_gone and self.claim.target.url == current_url

@@ -7,7 +7,7 @@ import asyncio
 import logging
 import threading
 import time
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
 from functools import partial
 from math import inf
@@ -16,12 +16,11 @@ from typing import TypeVar
 import uvloop
 
 from ..errors import Unavailable
-from ..rules.ids import new_id
-from ..services.reports import workers
 from ..storage.store import Store
 from .attempt import AttemptRunner
 from .claimer import Claimer
 from .claims import Claim
+from .heartbeat import Heartbeat
 from .results import Result
 from .transport import PinnedTransport
 
@@ -30,12 +29,17 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 _DATABASE_RETRY = 0.5
 _STARTS_PER_TURN = 16
-# How long a success waits for others to share its commit: less when deliveries are waiting for its room.
+# How long a result waits for others to share its commit: less when deliveries are waiting for its room.
 _LINGER, _LINGER_UNDER_BACKLOG = 0.05, 0.005
+_WHILE_LOCKED = 0.005
+_FAILURES_PER_COMMIT = 100  # so that a wave of them is recorded between other endpoints' claims
 
 
 class Sender:
-    """`on_death` is called if either thread fails: a sender never idles silently."""
+    """Makes the attempts of one worker process, from a job's tokens to the recorded results.
+
+    `on_death` is called if either of its threads fails, so that a sender never idles silently.
+    """
 
     def __init__(
         self,
@@ -48,18 +52,19 @@ class Sender:
         self._store = store
         self._on_death = on_death
         self._should_stop = should_stop
-        self._id = new_id("wrk", store.clock())
         self._claimer = Claimer(store)
+        self._heartbeat = Heartbeat(store, self._claimer)
         self._transport = transport or PinnedTransport(store.settings)
         self._attempt_runner = AttemptRunner(store, self._transport)
         self._loop = uvloop.new_event_loop()
         self._attempts: set[asyncio.Task[None]] = set()
-        self._unstarted: deque[Claim] = deque()
+        self._unstarted: OrderedDict[str, deque[Claim]] = OrderedDict()  # by tenant, in turn
         self._tokens: deque[str] = deque()
         self._finished: deque[Result] = deque()
         self._unrecorded: list[Result] = []
         self._record_by = inf
-        self._beat_at = 0.0
+        self._record_not_before = 0.0
+        self._look_in_database = False
         self._nudge = threading.Event()
         self._stopping = False
         self._done = asyncio.Event()
@@ -74,6 +79,11 @@ class Sender:
 
     def submit(self, tokens: Iterable[str]) -> None:
         self._tokens.extend(tokens)
+        self._nudge.set()
+
+    def look_in_database(self) -> None:
+        """Send everything that is due, although no job has come for it. Returns at once."""
+        self._look_in_database = True
         self._nudge.set()
 
     def stop(self) -> None:
@@ -105,7 +115,8 @@ class Sender:
             except Unavailable as error:
                 if not outage:
                     log.error("%s Trying again until it is back.", error)
-                outage, self._beat_at = True, 0
+                outage = True
+                self._heartbeat.hurry()
                 time.sleep(_DATABASE_RETRY)
                 continue
             if outage:
@@ -123,16 +134,17 @@ class Sender:
         # Before claiming, so that a receiver's 429 or 410 holds back the very next request.
         self._record_when_due()
         claiming = not (self._stopping or self._should_stop())
+        if claiming and self._look_in_database:
+            self._look_in_database = False
+            claimer.look_in_database()
         if claiming and claimer.has_work() and (claims := claimer.claim()):
             self._loop.call_soon_threadsafe(self._guarded, partial(self._launch, claims))
-        if time.monotonic() >= self._beat_at:
-            with self._store.write() as tx:
-                workers.beat(tx, self._id, claimer.capacity.in_flight)
-            self._beat_at = time.monotonic() + workers.HEARTBEAT.total_seconds()
+        if time.monotonic() >= self._heartbeat.due_at:
+            self._heartbeat.step()
 
         if self._finished or (claiming and claimer.has_work()):
             return 0
-        pause = min(self._record_by, self._beat_at) - time.monotonic()
+        pause = min(self._record_by, self._heartbeat.due_at) - time.monotonic()
         if claiming and (alarm := claimer.next_alarm()):
             pause = min(pause, (alarm - self._store.clock()).total_seconds())
         return pause
@@ -141,20 +153,28 @@ class Sender:
         now, claimer = time.monotonic(), self._claimer
         for result in _drain(self._finished):
             self._unrecorded.append(result)
-            self._record_by = min(self._record_by, now + (_LINGER if result.outcome.accepted else 0))
-        if claimer.is_short_of({result.claim.target.id for result in self._unrecorded}):
-            all_back = len(self._unrecorded) == claimer.capacity.in_flight
-            self._record_by = min(self._record_by, now if all_back else now + _LINGER_UNDER_BACKLOG)
+            self._record_by = min(self._record_by, now + (0 if _is_urgent(result) else _LINGER))
+        if not self._unrecorded:
+            return
+        if len(self._unrecorded) == claimer.capacity.in_flight and claimer.lanes.backlogged(1):
+            self._record_by = now  # nothing else will come
+        elif claimer.lanes.waits_for({result.claim.target.id for result in self._unrecorded}):
+            self._record_by = min(self._record_by, now + _LINGER_UNDER_BACKLOG)
+        self._record_by = max(self._record_by, self._record_not_before)
         if now >= self._record_by:
-            claimer.record(self._unrecorded)
-            self._unrecorded, self._record_by = [], inf
+            group, later = _next_group(self._unrecorded)
+            locked = claimer.record(group)
+            # The locked ones last, or they could fill every group. They keep their order within an endpoint.
+            endpoint_ids = {result.claim.target.id for result in locked}
+            self._unrecorded = sorted(locked + later, key=lambda result: result.claim.target.id in endpoint_ids)
+            self._record_by = inf if not self._unrecorded else now
+            self._record_not_before = time.monotonic() + _WHILE_LOCKED if locked else 0
 
     def _sign_off(self) -> None:
         try:
             self._claimer.accept(_drain(self._tokens))
             self._claimer.hand_over()
-            with self._store.write() as tx:
-                workers.sign_off(tx, self._id)
+            self._heartbeat.sign_off()
         except Unavailable as error:
             log.error("%s The sweep will pick up what this worker leaves.", error)
 
@@ -171,29 +191,52 @@ class Sender:
     def _launch(self, claims: list[Claim]) -> None:
         if not self._unstarted:
             self._loop.call_soon(self._guarded, self._start_some)
-        self._unstarted.extend(claims)
+        for claim in claims:
+            self._unstarted.setdefault(claim.target.tenant, deque()).append(claim)
 
     def _start_some(self) -> None:
         # A few on each turn of the loop. Replies are read in between, so a quick receiver's connections are used
         # again, where starting all at once would open one, with its TLS handshake, for every request.
-        for _ in range(min(_STARTS_PER_TURN, len(self._unstarted))):
-            task = self._loop.create_task(self._attempt(self._unstarted.popleft()))
+        for _ in range(_STARTS_PER_TURN):
+            tenant, claims = self._unstarted.popitem(last=False)
+            task = self._loop.create_task(self._attempt(claims.popleft()))
             self._attempts.add(task)
             task.add_done_callback(self._forget)
-        if self._unstarted:
-            self._loop.call_soon(self._guarded, self._start_some)
+            if claims:
+                self._unstarted[tenant] = claims
+            if not self._unstarted:
+                return
+        self._loop.call_soon(self._guarded, self._start_some)
 
     async def _attempt(self, claim: Claim) -> None:
         result = await self._attempt_runner.attempt(claim)
         self._finished.append(result)
-        # While successes are gathering, the database thread need hear only of the first and the last.
-        if not (result.outcome.accepted and self._unrecorded and len(self._attempts) > 1):
+        # While results are gathering, the database thread need hear only of the first and the last.
+        if _is_urgent(result) or not self._unrecorded or len(self._attempts) == 1:
             self._nudge.set()
 
     def _forget(self, task: asyncio.Task[None]) -> None:
         self._attempts.discard(task)
         if not task.cancelled():
             self._guarded(task.result)
+
+
+def _is_urgent(result: Result) -> bool:
+    """A refusal may be a 429 or a 410, which must hold back the endpoint's very next request."""
+    return not result.outcome.accepted and result.outcome.status_code is not None
+
+
+def _next_group(results: list[Result]) -> tuple[list[Result], list[Result]]:
+    """Those to record now, and the rest. An endpoint's results are never reordered."""
+    group, later, put_off, failures = [], [], set(), 0
+    for result in results:
+        failures += not result.outcome.accepted
+        if (failures > _FAILURES_PER_COMMIT and not result.outcome.accepted) or result.claim.target.id in put_off:
+            put_off.add(result.claim.target.id)
+            later.append(result)
+        else:
+            group.append(result)
+    return group, later
 
 
 def _drain(queue: deque[T]) -> list[T]:

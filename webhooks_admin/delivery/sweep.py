@@ -1,29 +1,39 @@
 """Finds whatever a lost job or a lost worker left behind. Any number of sweeps may run at once."""
 
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
+from itertools import chain
 from math import ceil
+from typing import TypeVar
 
 from sqlalchemy import select
 
+from ..errors import Unavailable
 from ..rules.retry import requeue_delay
 from ..rules.statuses import RedeliveryStatus
 from ..scheduling import transitions, wakeups
 from ..scheduling.due import LineHeads, first_without_job
-from ..scheduling.gate import IS_PAUSED, Gate
+from ..scheduling.gate import Gate
 from ..scheduling.locks import lock_endpoints
-from ..storage.models import Delivery, Endpoint, Redelivery
+from ..scheduling.overdue import all_overdue
+from ..storage.models import Delivery, Redelivery
 from ..storage.store import Store, Transaction
 from .claims import Claim
 from .recording import record
 from .results import Result, log_attempts, worker_lost
 from .target import Target
 
-ENDPOINTS_PER_JOB = 50
-_PAGE = 500
+log = logging.getLogger(__name__)
 
-_OLDEST = LineHeads(Delivery.due_at)
+T = TypeVar("T")
+R = TypeVar("R")
+
+ENDPOINTS_PER_JOB = 50
+_PAGE = 200
+
 _HEADS = LineHeads(Delivery.due_at, Delivery.token, Delivery.copies, Delivery.dispatched_at)
 
 
@@ -36,17 +46,20 @@ class Swept:
 
 
 def sweep(store: Store) -> Swept:
-    swept = Swept()
-    while lost := _expire_claims(store):
-        swept.lost += lost
-    copied: set[str] = set()
-    behind = [endpoint_id for _, endpoint_id in sorted(_endpoints_with_due_work(store))]
+    swept = Swept(lost=_expire_claims(store))
+    now, copied = store.clock(), set[str]()
+    # No job can be late yet for a delivery that fell due within `requeue_after`.
+    behind = list(all_overdue(store, now - store.settings.requeue_after, jobless_before=now))
+
+    def tokens_for(endpoint_ids: Sequence[str]) -> list[str]:
+        with store.write() as tx:
+            return _tokens_to_queue(tx, endpoint_ids, copied, swept)
+
     # Larger jobs rather than endpoints left out: those with the oldest backlogs would come first every time.
     for sharing_a_job in _groups(behind, max(ENDPOINTS_PER_JOB, ceil(len(behind) / store.settings.sweep_batch))):
-        tokens = []
+        tokens: list[str] = []
         for endpoint_ids in _groups(sharing_a_job, _PAGE):
-            with store.write() as tx:
-                tokens += _tokens_to_queue(tx, endpoint_ids, copied, swept)
+            tokens += chain.from_iterable(_sparing_the_rest(tokens_for, endpoint_ids, "sweep an endpoint"))
         wakeups.queue_tokens(store, tokens)
     swept.copied = len(copied)
     with store.write() as tx:
@@ -54,16 +67,37 @@ def sweep(store: Store) -> Swept:
     return swept
 
 
+def _sparing_the_rest(work: Callable[[Sequence[T]], R], items: Sequence[T], what: str) -> list[R]:
+    """Do `work` for all the items together. If that fails, do it for each alone, so that a bad row stops no other."""
+    try:
+        return [work(items)]
+    except Unavailable:
+        raise
+    except Exception:
+        if len(items) > 1:
+            return [done for item in items for done in _sparing_the_rest(work, [item], what)]
+        log.exception("Could not %s: %s", what, items[0])
+        return []
+
+
 def _groups(endpoint_ids: Sequence[str], size: int) -> Iterator[Sequence[str]]:
     return (endpoint_ids[start : start + size] for start in range(0, len(endpoint_ids), size))
 
 
 def _expire_claims(store: Store) -> int:
-    with store.write() as tx:
-        rows = transitions.expired_claims(tx, _PAGE)
+    lost, after = 0, None
+    while True:
+        with store.read() as tx:
+            rows = transitions.expired_claims(tx, after, _PAGE)
         if not rows:
-            return 0
-        endpoints = lock_endpoints(tx, {row.endpoint_id for row in rows}, wait=True)
+            return lost
+        lost += sum(_sparing_the_rest(partial(_record_as_lost, store), rows, "record an expired claim"))
+        after = rows[-1]
+
+
+def _record_as_lost(store: Store, rows: Sequence[transitions.ClaimedRow]) -> int:
+    with store.write() as tx:
+        endpoints = lock_endpoints(tx, {row.endpoint_id for row in rows}, wait=False)
         lifetime = tx.settings.claim_lifetime
         results = [
             Result(
@@ -73,25 +107,11 @@ def _expire_claims(store: Store) -> int:
                 duration_ms=lifetime // timedelta(milliseconds=1),
             )
             for row in rows
+            if row.endpoint_id in endpoints
         ]
-        results = record(tx, results)
+        results = record(tx, endpoints, results)
     log_attempts(results)
     return len(results)
-
-
-def _endpoints_with_due_work(store: Store) -> Iterator[tuple[object, str]]:
-    """Each with the time at which its oldest delivery fell due."""
-    awake = select(Endpoint.id).where(~IS_PAUSED)
-    cursor = ""
-    while True:
-        with store.read() as tx:
-            page = tx.execute(awake.where(Endpoint.id > cursor).order_by(Endpoint.id).limit(_PAGE)).scalars().all()
-            heads = sorted(_OLDEST.read(tx, page), key=lambda head: head.due_at, reverse=True)
-        oldest = {head.endpoint_id: head.due_at for head in heads}
-        yield from ((due_at, endpoint_id) for endpoint_id, due_at in oldest.items())
-        if len(page) < _PAGE:
-            return
-        cursor = page[-1]
 
 
 def _tokens_to_queue(tx: Transaction, endpoint_ids: Sequence[str], copied: set[str], swept: Swept) -> list[str]:
@@ -107,12 +127,11 @@ def _tokens_to_queue(tx: Transaction, endpoint_ids: Sequence[str], copied: set[s
     if late:
         wakeups.count_copy(tx, late)
     tokens = sorted(set(late.values()) - copied)
+    jobless = first_without_job(tx, opened_at)
+    fresh = [wakeups.stamp(tx, jobless)] if jobless else []
     copied.update(tokens)
-
-    if jobless := first_without_job(tx, opened_at):
-        tokens.append(wakeups.stamp(tx, jobless))
-        swept.dispatched += len(jobless)
-    return tokens
+    swept.dispatched += len(jobless)
+    return tokens + fresh
 
 
 def _resume_redeliveries(tx: Transaction) -> int:

@@ -3,12 +3,12 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import Row, bindparam, func, select
 
 from ..rules.statuses import Priority
-from ..storage.models import STILL_WAITING, Delivery
+from ..storage.models import STILL_WAITING, Delivery, Endpoint
 from ..storage.sql import Keys, Record, Rows, one_of
 from ..storage.store import Transaction
 
@@ -52,9 +52,24 @@ class LineHeads:
         return tx.execute(self._query, {**_LINES.bind(lines), "now": tx.now, "limit": limit}).all()
 
 
+class DueEndpoint(NamedTuple):
+    """An endpoint with something due, and what a worker needs to know to give it its turn."""
+
+    id: str
+    tenant: str
+    prompt: bool | None
+
+
+_DESCRIBED = select(Endpoint.id, Endpoint.tenant, Endpoint.prompt).where(_KEYS.contains(Endpoint.id))
+
+
+def describe_endpoints(tx: Transaction, endpoint_ids: Iterable[str]) -> list[DueEndpoint]:
+    return [DueEndpoint(row.id, row.tenant, row.prompt) for row in tx.execute(_DESCRIBED, _KEYS.of(endpoint_ids))]
+
+
 @dataclass
 class TokenHolders:
-    endpoint_ids: list[str] = field(default_factory=list)  # those with a due delivery
+    endpoints: list[DueEndpoint] = field(default_factory=list)  # those with a due delivery
     early: dict[str, datetime] = field(default_factory=dict)  # tokens to look up again, and when
 
 
@@ -62,11 +77,13 @@ _HOLDERS = (
     select(
         Delivery.token,
         Delivery.endpoint_id,
+        Delivery.tenant,
+        select(Endpoint.prompt).where(Endpoint.id == Delivery.endpoint_id).scalar_subquery().label("prompt"),
         func.min(Delivery.due_at).label("first_due_at"),
         func.max(Delivery.due_at).label("last_due_at"),
     )
     .where(_KEYS.contains(Delivery.token), Delivery.token.is_not(None), Delivery.claim_expires_at.is_(None))
-    .group_by(Delivery.token, Delivery.endpoint_id)
+    .group_by(Delivery.token, Delivery.endpoint_id, Delivery.tenant)
 )
 
 
@@ -75,7 +92,7 @@ def token_holders(tx: Transaction, tokens: Collection[str]) -> TokenHolders:
     holders = TokenHolders()
     for row in tx.execute(_HOLDERS, _KEYS.of(tokens)).all():
         if row.first_due_at <= tx.now:
-            holders.endpoint_ids.append(row.endpoint_id)
+            holders.endpoints.append(DueEndpoint(row.endpoint_id, row.tenant, row.prompt))
         if row.last_due_at > tx.now:
             holders.early[row.token] = max(row.last_due_at, holders.early.get(row.token, row.last_due_at))
     return holders

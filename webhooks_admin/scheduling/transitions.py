@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import Row, bindparam, case, insert, literal, select, update
+from sqlalchemy import Row, bindparam, case, insert, literal, select, tuple_, update
 
 from ..rules.ids import new_id
 from ..rules.statuses import FINAL, CancelReason, Priority, Status
@@ -120,10 +120,13 @@ def claim(tx: Transaction, delivery_ids: Collection[str], token: str, expires_at
     return tx.execute(_CLAIM, {**_IDS.of(delivery_ids), "claim": token, "until": expires_at}).all()
 
 
-def expired_claims(tx: Transaction, limit: int) -> Sequence[ClaimedRow]:
-    """As `claim` returned them, with their `token` and `claim_expires_at`."""
+def expired_claims(tx: Transaction, after: ClaimedRow | None, limit: int) -> Sequence[ClaimedRow]:
+    """The next page of them, as `claim` returned them, with their `token` and `claim_expires_at`."""
     query = select(*_CLAIMED, Delivery.token, Delivery.claim_expires_at).where(Delivery.claim_expires_at <= tx.now)
-    return tx.execute(query.limit(limit)).all()
+    order = (Delivery.claim_expires_at, Delivery.id)
+    if after:
+        query = query.where(tuple_(*order) > (after.claim_expires_at, after.id))
+    return tx.execute(query.order_by(*order).limit(limit)).all()
 
 
 class Finished(Record, kw_only=True):

@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, and_, not_, or_
 
 from ...rules.signing import schemes, signing_problem
-from ...storage.models import Endpoint
+from ...storage.models import MAYBE_TROUBLED, Endpoint
 
 
 class State(StrEnum):
@@ -55,7 +55,8 @@ def in_state(*states: State) -> ColumnElement[bool]:
             conditions.append(and_(*applies, *map(not_, earlier)))
         else:
             earlier += applies
-    return or_(*conditions)
+    # Repeats the condition of an index, so that a few such endpoints are found without reading all the others.
+    return and_(MAYBE_TROUBLED, or_(*conditions)) if set(states) <= set(NEEDING_ATTENTION) else or_(*conditions)
 
 
 def _applies(state: State) -> ColumnElement[bool]:

@@ -11,12 +11,13 @@ from ...rules.statuses import Priority
 from ...rules.throttle import Throttle
 from ...scheduling.due import WAITING
 from ...scheduling.gate import Gate, Hold
+from ...scheduling.overdue import most_overdue
 from ...storage.models import FAILED_OR_CANCELLED, Attempt, Delivery, Endpoint, Message, Redelivery, Worker
 from ...storage.store import Transaction
 from ..endpoints.listing import endpoints_by_id
 from ..publishing.publisher import TEST_EVENT_TYPE
 from ..recovery.missed import count_missed
-from .backlog import backlog, count, due_since
+from .backlog import backlog, count, oldest_due
 from .workers import live_workers
 
 # Counting stops here, so that a page is as quick during a large outage as during a small one.
@@ -78,14 +79,13 @@ def why_waiting(tx: Transaction, endpoint: Endpoint) -> Hold | None:
 
 
 def system_health(tx: Transaction) -> SystemHealth:
-    due = due_since(tx)
-    late_ids = sorted((key for key, since in due.items() if tx.now - since > _LATE), key=due.__getitem__)[:_MOST_LATE]
-    endpoints = endpoints_by_id(tx, late_ids)
+    overdue = most_overdue(tx, tx.now - _LATE, _MOST_LATE)
+    endpoints = endpoints_by_id(tx, overdue)
     return SystemHealth(
         workers=live_workers(tx),
         backlog=backlog(tx, CAP),
-        oldest_due=min(due.values(), default=None),
-        late=[Late(endpoints[key], due[key], why_waiting(tx, endpoints[key])) for key in late_ids],
+        oldest_due=min(overdue.values(), default=None) or oldest_due(tx),
+        late=[Late(endpoints[key], since, why_waiting(tx, endpoints[key])) for key, since in overdue.items()],
         ever_published=tx.execute(select(Message.id).where(Message.event_type != TEST_EVENT_TYPE).limit(1)).first()
         is not None,
     )

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Any, ClassVar
 
-from sqlalchemy import JSON, BigInteger, Dialect, Index, MetaData, Text, TypeDecorator, text
+from sqlalchemy import JSON, BigInteger, Dialect, Index, MetaData, Text, TextClause, TypeDecorator, text
 from sqlalchemy.orm import DeclarativeBase
 
 from ...rules.times import from_micros, to_micros
@@ -45,5 +45,5 @@ class Base(DeclarativeBase):
     }
 
 
-def partial_index(name: str, *columns: str, where: str, unique: bool = False) -> Index:
+def partial_index(name: str, *columns: str | TextClause, where: str, unique: bool = False) -> Index:
     return Index(name, *columns, unique=unique, sqlite_where=text(where), postgresql_where=text(where))

@@ -6,10 +6,10 @@ key's share lock would make every publish contend for the endpoint's busy row.
 
 from datetime import datetime
 
-from sqlalchemy import CheckConstraint, ForeignKey, Index, SmallInteger, text
+from sqlalchemy import CheckConstraint, ForeignKey, Index, SmallInteger, literal_column, text
 from sqlalchemy.orm import Mapped, mapped_column
 
-from .base import Base, Count, Key, partial_index
+from .base import Base, Count, Instant, Key, partial_index
 
 # A query can use a partial index only if it repeats the index's condition literally, without bound values.
 FAILED_OR_CANCELLED = text("deliveries.status IN ('failed', 'cancelled')")
@@ -18,6 +18,10 @@ NOT_SUCCEEDED = text("deliveries.status <> 'succeeded'")
 # believes those indexes empty, and would read a whole backlog through one.
 STILL_WAITING = text("coalesce(deliveries.due_at, -1) >= 0")
 STILL_UNFINISHED = text("coalesce(deliveries.due_at, deliveries.claim_expires_at, -1) >= 0")
+# The indexes of all endpoints' rows by time have wordings of their own, so that no other query can be planned on them.
+DUE_AT_OF_ANY = literal_column("coalesce(deliveries.due_at, 0)", Instant)
+ANY_WAITING = text("coalesce(deliveries.due_at, 0) > 0")
+JOBLESS = text("deliveries.token IS NULL AND coalesce(deliveries.due_at, -2) > 0")
 
 
 class Message(Base):
@@ -78,6 +82,12 @@ class Delivery(Base):
         partial_index("ix_deliveries_token", "token", where="token IS NOT NULL AND claim_expires_at IS NULL"),
         partial_index(
             "ix_deliveries_jobless", "endpoint_id", "due_at", where="token IS NULL AND coalesce(due_at, -1) >= 0"
+        ),
+        partial_index("ix_deliveries_oldest", text("coalesce(due_at, 0)"), where="coalesce(due_at, 0) > 0"),
+        partial_index(
+            "ix_deliveries_oldest_jobless",
+            text("coalesce(due_at, 0)"),
+            where="token IS NULL AND coalesce(due_at, -2) > 0",
         ),
         partial_index("ix_deliveries_claimed", "claim_expires_at", where="claim_expires_at IS NOT NULL"),
         partial_index("ix_deliveries_missed", "endpoint_id", "id", where="status IN ('failed', 'cancelled')"),

@@ -2,10 +2,13 @@
 
 from datetime import datetime
 
-from sqlalchemy import ForeignKey, Index
+from sqlalchemy import ForeignKey, Index, text
 from sqlalchemy.orm import Mapped, mapped_column
 
 from .base import Base, Key, partial_index
+
+_MAYBE_TROUBLED = "coalesce(disabled_at, paused_at, failing_since) IS NOT NULL OR signing <> 'standard'"
+MAYBE_TROUBLED = text(f"({_MAYBE_TROUBLED})")
 
 
 class Tenant(Base):
@@ -48,10 +51,13 @@ class Endpoint(Base):
     failing_since: Mapped[datetime | None]
     error_code: Mapped[str | None]
     status_code: Mapped[int | None]
+    prompt: Mapped[bool | None]  # whether its last attempt succeeded quickly; None before the first
 
     __table_args__ = (
         Index("ix_endpoints_tenant", "tenant", "id"),
         partial_index("ix_endpoints_failing", "failing_since", where="failing_since IS NOT NULL"),
+        partial_index("ix_endpoints_troubled", "id", where=_MAYBE_TROUBLED),
+        partial_index("ix_endpoints_live", "deleted_at", where="deleted_at IS NULL"),
     )
 
     @property

@@ -33,6 +33,7 @@ class Worker(Base):
     started_at: Mapped[datetime]
     seen_at: Mapped[datetime]
     in_flight: Mapped[int]
+    backlogged: Mapped[list[str] | None] = mapped_column(deferred=True)  # endpoints that others may help with
 
 
 class Rollup(Base):

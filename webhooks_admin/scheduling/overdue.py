@@ -1,0 +1,91 @@
+"""Which endpoints have had a delivery due since before some time. Paused ones are left out.
+
+The oldest few thousand waiting rows of the whole installation nearly always tell. Only when large backlogs fill that
+window are the endpoints visited one by one, and then only those that have something waiting.
+"""
+
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import func, select
+
+from ..storage.models import ANY_WAITING, DUE_AT_OF_ANY, JOBLESS, Delivery, Endpoint
+from ..storage.sql import Keys
+from ..storage.store import Store, Transaction
+from .due import WAITING, LineHeads
+from .gate import IS_PAUSED
+
+WINDOW = 2000
+_PAGE = 500
+
+_IDS = Keys("ids")
+_HEADS = LineHeads(Delivery.due_at)
+_UNPAUSED = select(Endpoint.id).where(_IDS.contains(Endpoint.id), ~IS_PAUSED)
+
+Overdue = dict[str, datetime]  # by endpoint, when its oldest delivery fell due; the longest wait first
+
+
+def most_overdue(tx: Transaction, before: datetime, most: int) -> Overdue:
+    """For pages, at a bounded cost: with thousands of endpoints behind a large backlog, some are passed over."""
+    found, complete = _window(tx, before, most=most)
+    if not complete and len(found) < most:
+        for number, page in enumerate(_pages(lambda cursor: _page(tx, before, cursor)), 1):
+            found |= page
+            if found and number * _PAGE >= WINDOW:
+                break
+    return dict(_longest_first(found)[:most])
+
+
+def all_overdue(store: Store, before: datetime, *, jobless_before: datetime | None = None) -> Overdue:
+    """With `jobless_before`, that later time counts for a delivery without a job. May include more than is asked."""
+    with store.read() as tx:
+        found, complete = _window(tx, before)
+        if complete and jobless_before:
+            jobless, complete = _window(tx, jobless_before, JOBLESS)
+            found = jobless | found
+
+    def read_page(cursor: str) -> tuple[Overdue, str | None]:
+        with store.read() as tx:
+            return _page(tx, jobless_before or before, cursor)
+
+    for page in () if complete else _pages(read_page):
+        found |= page
+    return dict(_longest_first(found))
+
+
+def _window(tx: Transaction, before: datetime, index: Any = ANY_WAITING, most: int = WINDOW) -> tuple[Overdue, bool]:
+    """The endpoints of the oldest rows, and whether those were all the rows."""
+    oldest = select(Delivery.endpoint_id, DUE_AT_OF_ANY.label("due_at")).where(index, before >= DUE_AT_OF_ANY)
+    rows = oldest.order_by(DUE_AT_OF_ANY).limit(WINDOW).subquery().c
+    by_endpoint = select(rows.endpoint_id, func.min(rows.due_at).label("since"), func.count().label("rows"))
+    grouped = by_endpoint.group_by(rows.endpoint_id).subquery().c
+    paused = select(IS_PAUSED).where(Endpoint.id == grouped.endpoint_id).scalar_subquery().label("paused")
+    query = select(grouped.endpoint_id, grouped.since, paused, func.sum(grouped.rows).over().label("total"))
+    found = tx.execute(query.order_by(paused, grouped.since).limit(most)).all()
+    return {row.endpoint_id: row.since for row in found if not row.paused}, not found or found[0].total < WINDOW
+
+
+def _pages(read_page: Callable[[str], tuple[Overdue, str | None]]) -> Iterator[Overdue]:
+    cursor: str | None = ""
+    while cursor is not None:
+        page, cursor = read_page(cursor)
+        yield page
+
+
+def _page(tx: Transaction, before: datetime, cursor: str) -> tuple[Overdue, str | None]:
+    # Hops along the index from one endpoint to the next, however many rows each has.
+    first = select(Delivery.endpoint_id).where(WAITING).order_by(Delivery.endpoint_id).limit(1)
+    hops = select(first.where(Delivery.endpoint_id > cursor).scalar_subquery().label("id")).cte(recursive=True)
+    following = first.where(Delivery.endpoint_id > hops.c.id).scalar_subquery()
+    hops = hops.union_all(select(following).where(hops.c.id.is_not(None)))
+    endpoint_ids = tx.execute(select(hops.c.id).where(hops.c.id.is_not(None)).limit(_PAGE)).scalars().all()
+    found: Overdue = {}
+    for head in _HEADS.read(tx, tx.execute(_UNPAUSED, _IDS.of(endpoint_ids)).scalars().all()):
+        if head.due_at <= before:
+            found[head.endpoint_id] = min(head.due_at, found.get(head.endpoint_id, head.due_at))
+    return found, endpoint_ids[-1] if len(endpoint_ids) == _PAGE else None
+
+
+def _longest_first(found: Overdue) -> list[tuple[str, datetime]]:
+    return sorted(found.items(), key=lambda item: (item[1], item[0]))

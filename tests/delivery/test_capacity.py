@@ -104,7 +104,7 @@ def test_slow_endpoints_go_in_turn_by_tenant_and_the_untried_first(make_store):
         engine.publish_many(1, tenant)
     engine.run(fault("timeout"))
     engine.publish_many(1, "many")
-    engine.publish_many(2, "few")
+    engine.publish_many(3, "few")
     in_flight = engine.claim()
     untried = engine.add_endpoints(["many", "new"])
     engine.publish_many(1, "many")

@@ -95,9 +95,10 @@ def _expire_claims(store: Store) -> int:
         after = rows[-1]
 
 
-def _record_as_lost(store: Store, rows: Sequence[transitions.ClaimedRow]) -> int:
+def _record_as_lost(store: Store, rows: Sequence[transitions.ClaimedRow], *, wait: bool = False) -> int:
+    """Locked endpoints are waited for afterwards and one at a time, so that no other's lock is held meanwhile."""
     with store.write() as tx:
-        endpoints = lock_endpoints(tx, {row.endpoint_id for row in rows}, wait=False)
+        endpoints = lock_endpoints(tx, {row.endpoint_id for row in rows}, wait=wait)
         lifetime = tx.settings.claim_lifetime
         results = [
             Result(
@@ -111,7 +112,9 @@ def _record_as_lost(store: Store, rows: Sequence[transitions.ClaimedRow]) -> int
         ]
         results = record(tx, endpoints, results)
     log_attempts(results)
-    return len(results)
+    locked = {row.endpoint_id for row in rows} - endpoints.keys()
+    left = ([row for row in rows if row.endpoint_id == endpoint_id] for endpoint_id in locked)
+    return len(results) + (0 if wait else sum(_record_as_lost(store, own, wait=True) for own in left))
 
 
 def _tokens_to_queue(tx: Transaction, endpoint_ids: Sequence[str], copied: set[str], swept: Swept) -> list[str]:

@@ -17,7 +17,7 @@ KEY, OTHER_KEY = b"k" * 32, b"o" * 32
 BODY = b'{"n": 1.10}'
 HEADERS = {"host": "127.0.0.1:1", "content-type": "application/json", "webhook-id": "msg_1"}
 
-each_scheme = pytest.mark.parametrize("scheme", ["standard", "ed25519", "rfc9421"])
+each_scheme = pytest.mark.parametrize("scheme", ["standard", "ed25519", "rfc9421", "svix", "github", "stripe"])
 
 
 def signed(scheme, *keys):
@@ -77,3 +77,10 @@ def test_a_mangled_header_is_a_rejection_and_never_a_crash(scheme, name, value):
 def test_a_key_that_cannot_work_is_refused_at_the_start(secret, endpoint, cause):
     with pytest.raises(Invalid, match=cause):
         Verifier(secret, endpoint)
+
+
+@pytest.mark.parametrize("scheme", ["github", "stripe"])
+def test_a_signature_is_found_in_a_renamed_header(scheme):
+    request = signed(scheme, KEY)
+    renamed = {"shop-signature" if "Signature" in name else name: value for name, value in request.headers.items()}
+    assert verifier(scheme).problem(replace(request, headers=renamed), NOW) is None

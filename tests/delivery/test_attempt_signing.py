@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 from http_message_signatures import InvalidSignature
 from standardwebhooks import WebhookVerificationError
+from stripe import SignatureVerificationError
+from svix.webhooks import WebhookVerificationError as SvixVerificationError
 
 from tests.support.receiver import respond
 from webhooks_admin.rules.signing import ENTRY_POINT_GROUP, schemes
@@ -21,9 +23,10 @@ pytest_plugins = ["tests.support.wire"]
 pytestmark = pytest.mark.parametrize("backend", ["sqlite"])
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "receiving.md").read_text(encoding="utf-8")
-REJECTED = (WebhookVerificationError, InvalidSignature, ValueError)
+REJECTED = (WebhookVerificationError, InvalidSignature, SignatureVerificationError, SvixVerificationError, ValueError)
 KEY_ID = 'key "one" \\ two'
-VERIFIERS = {"standard": "standard", "by_hand": "standard", "ed25519": "ed25519", "rfc9421": "rfc9421"}
+BUILT_IN = ["standard", "ed25519", "rfc9421", "svix", "github", "stripe"]
+VERIFIERS = {"by_hand": "standard"} | {name: name for name in BUILT_IN}
 
 
 def example(holding):
@@ -54,11 +57,13 @@ def test_a_request_verifies_and_a_changed_or_old_one_does_not(wire, receiver, cl
     wire.deliver(endpoint)
     request, old = receiver.requests
     assert verify(request.headers, request.body) == {"é": 1.1}
-    for headers, body in [
+    forgeries = [
         (request.headers, request.body + b" "),
-        (request.headers | {"webhook-id": "msg_other"}, request.body),
         (old.headers, old.body),
-    ]:
+        (request.headers | {"webhook-id": "msg_other", "svix-id": "msg_other"}, request.body),
+    ]
+    # These two schemes sign less.
+    for headers, body in forgeries[: {"github": 1, "stripe": 2}.get(name)]:
         with pytest.raises(REJECTED):
             verify(headers, body)
 
@@ -81,9 +86,17 @@ def test_the_old_key_works_until_the_grace_ends(wire, receiver, clock, name):
     with wire.store.write() as tx:
         (keys["new"],) = editing.rotate_secret(tx, "acme", endpoint, grace=timedelta(seconds=30)).values()
     clock.advance(29)
-    assert list(working_keys()) == (["old"] if name == "rfc9421" else ["old", "new"])
+    assert list(working_keys()) == (["old"] if name in ("rfc9421", "github") else ["old", "new"])
     clock.advance(1)
     assert list(working_keys()) == ["new"]
+
+
+def test_svix_verifies_from_its_own_headers_alone_and_they_replace_the_endpoints(wire, receiver):
+    endpoint = wire.save(receiver.url(), signing="svix", headers={"Svix-Id": "the endpoint's own"})
+    wire.deliver(endpoint)
+    own = [(name, value) for name, value in receiver.requests[0].header_lines if name.lower().startswith("svix-")]
+    assert len(own) == 3
+    assert verifier("svix", endpoint, None)(wire.key(endpoint), dict(own), b"{}") == {}
 
 
 def test_rfc9421_signs_each_hop_for_its_own_url_and_content_type(make_wire, receiver):
@@ -136,6 +149,13 @@ def test_the_manuals_scheme_signs_until_it_is_uninstalled(make_wire, receiver, i
     assert "hex is not installed" in outcome.error_message
 
 
+def test_an_installed_scheme_keeps_a_name_that_a_built_in_one_has_too(wire, receiver, install_schemes):
+    install_schemes(example("class HexDigest"), {"github": "acme_signing:HexDigest", "stripe": "acme_signing:Missing"})
+    assert wire.send(receiver.url(), signing="github").accepted
+    assert [name for name in receiver.requests[0].headers if "signature" in name] == ["x-body-signature"]
+    assert "stripe" not in schemes()
+
+
 MISBEHAVING = """
 from webhooks_admin.signing import CannotSign, Scheme
 
@@ -168,7 +188,7 @@ def test_schemes_that_cannot_be_loaded_take_no_other_down(wire, receiver, instal
     broken = {name.lower(): f"acme_signing:{name}" for name in ("Crashes", "Exits", "Stranger", "Missing")}
     broken |= {"absent": "no_such_module:Scheme", "standard": "acme_signing:Moody"}
     install_schemes(MISBEHAVING, broken | {"moody": "acme_signing:Moody"})
-    assert list(schemes()) == ["standard", "ed25519", "rfc9421", "moody"]
+    assert list(schemes()) == [*BUILT_IN, "moody"]
     assert all(f"scheme {name} " in caplog.text for name in broken)
     assert wire.send(receiver.url()).accepted
 

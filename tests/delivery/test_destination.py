@@ -25,11 +25,26 @@ def test_the_request_is_exactly_this(wire, receiver):
         "host": f"localhost:{receiver.port}",
         "content-length": str(len(payload)),
         "content-type": "application/json",
+        "accept": "*/*",
         "accept-encoding": "identity",
         "user-agent": "webhooks-admin Webhooks",
         "webhook-id": claim.message_id,
         "webhook-timestamp": "1794052800",
         "webhook-event-type": "invoice.paid",
+    }
+
+
+def test_the_headers_of_http_itself_have_their_usual_spelling(wire, receiver):
+    wire.send(receiver.url(host="me:pw@127.0.0.1"))
+    names = {name for name, _ in receiver.requests[0].header_lines if not name.startswith("webhook-")}
+    assert names == {
+        "Host",
+        "Content-Length",
+        "Content-Type",
+        "Accept",
+        "Accept-Encoding",
+        "User-Agent",
+        "Authorization",
     }
 
 

@@ -17,7 +17,7 @@ DEFAULT_PORT = 6544
 
 @click.command(cls=Command)
 @click.option("--port", metavar="PORT", type=click.IntRange(0, 65535), default=DEFAULT_PORT, show_default=True)
-@click.option("--secret", metavar="SECRET", help="The endpoint's whsec_ secret or whpk_ public key.")
+@click.option("--secret", metavar="SECRET", help="The endpoint's secret, or its whpk_ public key.")
 @click.option("--endpoint", "endpoint_id", metavar="ENDPOINT", help="The endpoint's id; needed with a whpk_ key.")
 @click.option("--status", metavar="CODE", type=click.IntRange(200, 599), default=200, show_default=True)
 def listen(port: int, secret: str | None, endpoint_id: str | None, status: int) -> None:

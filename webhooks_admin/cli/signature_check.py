@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from ..errors import Invalid
 from ..rules.ids import clean_id
-from ..rules.signing import Ed25519, Rfc9421, SignedRequest, Standard
+from ..rules.signing import Ed25519, GitHub, Rfc9421, SignedRequest, Standard, Stripe
 from .local_receiver import Incoming
 
 TOLERANCE = 300  # seconds
@@ -19,13 +19,25 @@ _KEY_ID = re.compile(r';keyid="((?:[^"\\]|\\.)*)"')
 
 
 class Verifier:
+    """Holds one endpoint's secret, and accepts a request that any built-in scheme signed with it."""
+
     def __init__(self, secret: str, endpoint_id: str | None = None) -> None:
-        """`secret` is a `whsec_` secret, or a `whpk_` public key, whose signatures are bound to `endpoint_id`."""
+        """`secret` may be a `whpk_` public key, whose signatures are bound to `endpoint_id`."""
         self._endpoint_id = clean_id(endpoint_id or "")
-        self._key: bytes | Ed25519PublicKey
-        if not (secret := secret.strip()).startswith("whpk_"):
-            self._key = Standard().import_key(secret)
+        self._key: bytes | Ed25519PublicKey | None = None
+        self._text_keys: set[bytes] = set()
+        if not secret.strip().startswith("whpk_"):
+            # Text may have been pasted with white space around it, or have been saved with it.
+            for text in (secret, secret.strip()):
+                with contextlib.suppress(Invalid):
+                    self._text_keys.add(GitHub().import_key(text))
+            try:
+                self._key = Standard().import_key(secret)
+            except Invalid:
+                if not self._text_keys:
+                    raise Invalid("secret", "must be a whsec_ secret, or a text of 8 to 256 characters.") from None
             return
+        secret = secret.strip()
         if not self._endpoint_id:
             raise Invalid("--endpoint", "must be the endpoint's id, because ed25519 signatures cover it.")
         try:
@@ -55,6 +67,10 @@ class Verifier:
         return None
 
     def _is_signed(self, request: SignedRequest, incoming: Incoming) -> bool:
+        if any(_signed_with_text(request, incoming, key) for key in self._text_keys):
+            return True
+        if self._key is None:
+            return False
         # There are two during a rotation's grace.
         signatures = incoming.headers.get("webhook-signature", "").split()
         if isinstance(self._key, Ed25519PublicKey):
@@ -68,6 +84,16 @@ class Verifier:
             return all(_same(value, incoming.headers.get(name, "")) for name, value in expected.items())
         ours = Standard().sign(request, [self._key])["webhook-signature"]
         return any(_same(ours, signature) for signature in signatures)
+
+
+def _signed_with_text(request: SignedRequest, incoming: Incoming, key: bytes) -> bool:
+    """Looks in every header, since `signature_header` may name any."""
+    for scheme in (GitHub(), Stripe()):
+        ours = scheme.sign(request, [key])[scheme.header].split(",")
+        for value in incoming.headers.values():
+            if all(any(_same(part, theirs) for theirs in value.split(",")) for part in ours):
+                return True
+    return False
 
 
 def _same(ours: str, theirs: str) -> bool:

@@ -8,7 +8,7 @@ import httpx
 
 from ..rules.headers import can_carry_a_signature
 from ..rules.outcomes import AttemptFailed, ErrorCode
-from ..rules.signing import BUILT_IN, CannotSign, SignedRequest, schemes, signing_problem
+from ..rules.signing import RESERVED_SCHEMES, CannotSign, SignedRequest, schemes, signing_problem
 from ..rules.urls import Url, basic_credentials, parse_url
 from ..settings import Settings
 from ..storage.vault import Vault
@@ -31,15 +31,16 @@ class Destination:
         self._keys = [secrets.key, secrets.previous_key] if secrets.previous_key else [secrets.key]
         self._problem = signing_problem(target.signing, target.key_id)
         self._common = {
-            "content-type": "application/json",
-            "user-agent": settings.user_agent or f"{quote(settings.app_name, safe=_HEADER_TEXT)} Webhooks",
-            "accept-encoding": "identity",
+            "Content-Type": "application/json",
+            "Accept": "*/*",
+            "User-Agent": settings.user_agent or f"{quote(settings.app_name, safe=_HEADER_TEXT)} Webhooks",
+            "Accept-Encoding": "identity",
         }
         own = dict(secrets.headers)
         names = set(map(str.lower, own))
         if secrets.userinfo and "authorization" not in names:
-            own["authorization"] = f"Basic {b64encode(basic_credentials(secrets.userinfo)).decode()}"
-        self._own = {name: value for name, value in self._common.items() if name not in names} | own
+            own["Authorization"] = f"Basic {b64encode(basic_credentials(secrets.userinfo)).decode()}"
+        self._own = {name: value for name, value in self._common.items() if name.lower() not in names} | own
         self._own_type = next(value for name, value in self._own.items() if name.lower() == "content-type")
 
     def request(self, claim: Claim, url: Url, now: datetime, progress: Progress, *, at_home: bool) -> httpx.Request:
@@ -49,7 +50,7 @@ class Destination:
         if claim.payload is None:
             raise RuntimeError(f"{claim.message_id} has no payload")
         target, timestamp = self._target, int(now.timestamp())
-        content_type = self._own_type if at_home else self._common["content-type"]
+        content_type = self._own_type if at_home else self._common["Content-Type"]
         signed = SignedRequest(
             target.id, target.key_id, claim.message_id, timestamp, url.absolute, content_type, claim.payload
         )
@@ -66,7 +67,7 @@ class Destination:
             "webhook-timestamp": str(timestamp),
             "webhook-event-type": claim.event_type,
         }
-        if target.signing in BUILT_IN:
+        if target.signing in RESERVED_SCHEMES:
             headers |= signature
         else:
             headers = _with_unchecked(headers, signature, target.signing)
@@ -81,7 +82,7 @@ class Destination:
 
 
 def _with_unchecked(headers: dict[str, str], signature: dict[str, str], scheme: str) -> dict[str, str]:
-    """An installed scheme's headers may be anything, and may have the name of one of the endpoint's own."""
+    """Other schemes' headers may be anything, and may have the name of one of the endpoint's own."""
     if not signature or not all(can_carry_a_signature(name, value) for name, value in signature.items()):
         message = f"The signing scheme {scheme} made no header, or one that cannot be sent. Tell its author."
         raise AttemptFailed(ErrorCode.SIGNING, message)

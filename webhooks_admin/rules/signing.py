@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from hashlib import sha256
 from importlib.metadata import entry_points
-from secrets import token_bytes
+from secrets import token_bytes, token_hex
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.hashes import SHA256
@@ -122,14 +122,66 @@ class Rfc9421(Scheme):
         }
 
 
-BUILT_IN = {"standard": Standard(), "ed25519": Ed25519(), "rfc9421": Rfc9421()}
+class Svix(Standard):
+    def sign(self, request: SignedRequest, keys: Sequence[bytes]) -> dict[str, str]:
+        signature = super().sign(request, keys)["webhook-signature"]
+        return {
+            "webhook-signature": signature,
+            "svix-id": request.message_id,
+            "svix-timestamp": str(request.timestamp),
+            "svix-signature": signature,
+        }
+
+
+class TextSecretScheme(Scheme):
+    """A scheme whose key is the secret's own text, and whose one header an endpoint's `signature_header` renames."""
+
+    header: str
+
+    def new_key(self) -> bytes:
+        return token_hex(32).encode()
+
+    def import_key(self, secret: str) -> bytes:
+        if not 8 <= len(secret) <= 256:
+            raise Invalid("secret", f"has {len(secret):,} characters; it must have 8 to 256.")
+        try:
+            return secret.encode()
+        except UnicodeEncodeError:
+            raise Invalid("secret", "holds a broken character.") from None
+
+    def reveal(self, key: bytes) -> dict[str, str]:
+        return {"secret": key.decode(errors="replace")}
+
+
+class GitHub(TextSecretScheme):
+    header = "X-Hub-Signature-256"
+
+    def sign(self, request: SignedRequest, keys: Sequence[bytes]) -> dict[str, str]:
+        # The header has room for one signature, so the old key signs alone until its grace ends.
+        return {self.header: f"sha256={_digest(keys[-1], request.body).hex()}"}
+
+
+class Stripe(TextSecretScheme):
+    header = "Stripe-Signature"
+
+    def sign(self, request: SignedRequest, keys: Sequence[bytes]) -> dict[str, str]:
+        content = f"{request.timestamp}.".encode() + request.body
+        return {self.header: ",".join([f"t={request.timestamp}", *(f"v1={_digest(k, content).hex()}" for k in keys)])}
+
+
+RESERVED_SCHEMES = {"standard": Standard(), "ed25519": Ed25519(), "rfc9421": Rfc9421()}
+# An installed scheme may have one of these names, and endpoints that rely on it. So it wins.
+_REPLACEABLE_SCHEMES = {"svix": Svix(), "github": GitHub(), "stripe": Stripe()}
 
 
 @cache
 def schemes() -> dict[str, Scheme]:
     """One that cannot be loaded is left out, so that only its own endpoints fail."""
-    found = dict(BUILT_IN)
-    for entry in entry_points(group=ENTRY_POINT_GROUP):
+    entries = entry_points(group=ENTRY_POINT_GROUP)
+    # Even one that fails to load keeps its name: ours would sign its endpoints' requests wrongly.
+    taken = {entry.name.lower() for entry in entries}
+    found = RESERVED_SCHEMES | {name: scheme for name, scheme in _REPLACEABLE_SCHEMES.items() if name not in taken}
+    for entry in entries:
         try:
             if entry.name.lower() in map(str.lower, found):
                 raise ValueError("another scheme has this name")
@@ -139,6 +191,11 @@ def schemes() -> dict[str, Scheme]:
         except (Exception, SystemExit):
             log.exception("The signing scheme %s (%s) cannot be loaded.", entry.name, entry.value)
     return found
+
+
+def share_a_secret(one: str, other: str) -> bool:
+    """Whether an endpoint keeps its secret when it changes from one of these schemes to the other."""
+    return all(type(schemes().get(name)) in (Standard, Svix, Rfc9421) for name in (one, other))
 
 
 def signing_problem(name: str, key_id: str | None) -> str | None:

@@ -1,3 +1,4 @@
+import asyncio
 import gzip
 import tracemalloc
 import zlib
@@ -5,10 +6,12 @@ from datetime import timedelta
 
 import httpx
 import pytest
+import webencodings
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.receiver import drip, raw, respond
+from webhooks_admin.delivery.excerpt import Excerpt
 
 pytest_plugins = ["tests.support.wire"]
 pytestmark = pytest.mark.parametrize("backend", ["sqlite"])
@@ -46,6 +49,8 @@ def test_retry_after_is_kept_from_any_failed_reply(wire, receiver):
         (302, " 7 ", 7),
         (500, "9" * 5000, 86400),
         (503, "Sat, 07 Nov 2026 12:02:00 GMT", 120),
+        (503, "\r\n\t7", 7),
+        (503, "Sat, 07 Nov 2026\r\n  12:02:00 GMT", 120),
         (503, "-1", None),
         (503, "\xb2\x00", None),
         (200, "7", None),
@@ -71,6 +76,37 @@ def test_the_excerpt_is_valid_text_within_the_limit(wire, receiver):
     ]:
         outcome = wire.send(receiver.script("/", respond(200, body, {"Content-Encoding": encoding})))
         assert (outcome.error_code, outcome.excerpt, outcome.truncated) == (None, excerpt, truncated)
+
+
+def test_the_excerpt_is_read_in_the_charset_that_the_reply_declares(wire, receiver):
+    for body, charset, excerpt in [
+        ("Ungültige Signatur".encode("latin-1"), "ISO-8859-1", "Ungültige Signatur"),
+        ("署名".encode("shift_jis"), '"Shift_JIS"', "署名"),
+        ("né".encode("utf-16-le"), "utf-16le", "né"),
+        (b"x" * 4095 + "署".encode("euc_jp"), "euc-jp", "x" * 4095),
+        *(("né".encode(), charset, "né") for charset in ("", "nonsense", "base64", "idna", "utf-7", "\x00", "\xff")),
+    ]:
+        reply = respond(400, body, {"Content-Type": f"text/plain; charset={charset}"})
+        assert wire.send(receiver.script("/", reply)).excerpt == excerpt
+
+
+def test_any_bytes_in_any_charset_give_an_excerpt_that_can_be_stored(backend):
+    @settings(max_examples=500)
+    @given(
+        st.sampled_from(sorted(set(webencodings.LABELS.values()))).map(lambda name: f"a/b; charset={name}".encode())
+        | st.lists(st.sampled_from([b"a/b", b";charset", b"*", b"0", b"=", b"'", b'"', b"%ff", b"\0", b"idna"])).map(
+            b"".join
+        ),
+        st.lists(st.binary(max_size=4) | st.sampled_from([b"\x1b", b"\x1b$", b"\x1b(", b"\x00\xd8"])).map(b"".join),
+    )
+    def check(content_type, body):
+        stream = httpx.ByteStream(body)
+        excerpt = Excerpt(httpx.Response(200, headers={b"content-type": content_type}, stream=stream), 16)
+        runner.run(excerpt.read(stream))
+        assert b"\x00" not in excerpt.text()[0].encode()
+
+    with asyncio.Runner() as runner:
+        check()
 
 
 def test_a_limit_of_zero_keeps_nothing_of_a_body(make_wire, receiver):

@@ -65,6 +65,23 @@ def test_saving_follows_the_settings():
         check_destination(url, AddressPolicy(guard=False, blocked=network), allow_http=True)
 
 
+@pytest.mark.parametrize(
+    "credentials", ["shop:2024#Field9", "shop:2024/Field9", "shop:?Field9", "a:b@c#Field9", "t#Field9"]
+)
+def test_credentials_that_end_early_are_refused_at_saving_and_still_parsed_at_sending(credentials):
+    url = parse_url(f"https://{credentials}@hooks.example/in")
+    with pytest.raises(Invalid, match="%23") as refusal:
+        check_destination(url, AddressPolicy(), allow_http=False)
+    assert "Field9" not in refusal.value.detail
+
+
+@pytest.mark.parametrize(
+    "url", ["a.test:8443/me@b.test", "a.test/#me@b.test", "app:8080/in?to=me@b.test", "app:8080/@me", "app/me@b.test"]
+)
+def test_an_at_sign_in_the_path_or_the_query_can_be_saved(url):
+    check_destination(parse_url(f"https://{url}"), AddressPolicy(), allow_http=False)
+
+
 def test_credentials_are_masked_whole():
     url = parse_url("https://me@a.test:p@ss@b.test/to/@me")
     assert (url.masked, url.userinfo) == ("https://***@b.test/to/@me", "me@a.test:p@ss")

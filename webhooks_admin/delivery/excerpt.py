@@ -2,8 +2,10 @@
 
 import codecs
 import zlib
+from functools import lru_cache
 
 import httpx
+import webencodings
 
 _COMPRESSIONS = (b"gzip", b"x-gzip", b"deflate", b"br", b"zstd")
 
@@ -44,5 +46,16 @@ class Excerpt:
                 content, whole = b"", False
         whole = whole and len(content) <= limit
         # Not final after a cut, so that half a character is dropped and not shown as a broken one.
-        text, _ = codecs.utf_8_decode(content[:limit], "replace", whole)
+        text = (
+            _charset(headers.get(b"content-type", b"")[:200])
+            .incrementaldecoder("replace")
+            .decode(content[:limit], whole)
+        )
         return text.replace("\0", "\ufffd"), not whole
+
+
+@lru_cache(256)
+def _charset(content_type: bytes) -> codecs.CodecInfo:
+    """By the names that browsers know. Python's own include codecs such as base64, which give no text."""
+    declared = httpx.Response(200, headers={b"content-type": content_type}).charset_encoding
+    return (webencodings.lookup(declared or "") or webencodings.UTF8).codec_info

@@ -27,6 +27,9 @@ _URL = re.compile(
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 _LABEL = re.compile(r"[a-z0-9_-]{1,63}")
 _NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
+# What follows the host when a password has / ? or # in it: the rest of the password, and then the real host.
+_REST_OF_CREDENTIALS = re.compile(r"[/?][^/?=]+@[\w-]+\.[\w-]")
+_ESCAPE_CREDENTIALS = "In credentials, write / ? # as %2F %3F %23."
 _PRINTABLE_ASCII = bytes(range(0x21, 0x7F))
 
 
@@ -68,7 +71,7 @@ def parse_url(text: str) -> Url:
     except Invalid as refusal:
         if "@" not in text[match.end("host") :]:
             raise
-        raise Invalid("url", f"{refusal.problem} In credentials, write / ? # as %2F %3F %23.") from None
+        raise Invalid("url", f"{refusal.problem} {_ESCAPE_CREDENTIALS}") from None
     target = quote(match["target"], safe=_PRINTABLE_ASCII)
     userinfo = match["userinfo"] or ""
     masked = text[: match.start("userinfo")] + MASK + text[match.end("userinfo") :] if userinfo else text
@@ -116,7 +119,10 @@ def is_address(host: str) -> bool:
 
 
 def check_destination(url: Url, policy: AddressPolicy, allow_http: bool) -> None:
-    """Refuse at saving what could never be sent to."""
+    """Refuse at saving what could never be sent to, or is plainly not what was meant."""
+    if _has_cut_credentials(url):
+        problem = f"seems to hold credentials that end early, so the host would be the wrong one. {_ESCAPE_CREDENTIALS}"
+        raise Invalid("url", f"{problem} Elsewhere, write @ as %40.")
     if url.origin.scheme == "http" and not allow_http:
         raise Invalid("url", "must start with https://.", hint="Plain http needs the allow_http setting.")
     if refusal := policy.refusal(url.literal) if url.literal else None:
@@ -125,6 +131,18 @@ def check_destination(url: Url, policy: AddressPolicy, allow_http: bool) -> None
             Refusal.BLOCKED_NETWORK: "It is in blocked_networks.",
         }
         raise Invalid("url", f"points to {url.literal}; use a public address.", hint=hints[refusal])
+
+
+def _has_cut_credentials(url: Url) -> bool:
+    """As in https://shop:2024#Field9@hooks.example, which by the rules is port 2024 of the host `shop`."""
+    parts = _URL.fullmatch(url.masked)
+    assert parts
+    rest = url.masked[parts.start("target") :]
+    if rest.startswith("#"):
+        return "@" in rest
+    # A path or a query may well hold an @, so here the host must look like a user name too.
+    like_a_user = (parts["port"] is not None or url.userinfo) and re.fullmatch(r"[\w-]+", url.origin.host)
+    return bool(like_a_user and url.origin.host != "localhost" and _REST_OF_CREDENTIALS.match(rest))
 
 
 def basic_credentials(userinfo: str) -> bytes:

@@ -67,6 +67,8 @@ REPLIES = [
     (OK + b"\r\nuntil closed", (200, b"until closed", True)),
     (OK + b"transfer-encoding: identity\r\n\r\nuntil closed", (200, b"until closed", True)),
     (CHUNKED + b"1;x=y\r\nh\r\n1\r\ni\r\n0\r\n\r\n", (200, b"hi", True)),
+    (CHUNKED + b"0001  \r\nh\r\n1 \r\ni\r\n0 \r\n\r\n", (200, b"hi", True)),
+    (OK + b"Transfer-Encoding:\r\n chunked\r\n\r\n2\r\nhi\r\n0\r\n\r\n", (200, b"hi", True)),
     (b"HTTP/1.0 503\ncontent-length:2\n\nhi", (503, b"hi", True)),
     (b"\r\nHTTP/1.1 200 Tr\xe8s bien\r\nbad name: \x00\r\n folded\r\nno colon\r\n\r\n", (200, b"", True)),
     (b"HTTP/1.1 100 \r\n\r\n\r\nHTTP/1.1 103 \r\ncontent-length: 9\r\n\r\n" + OK + b"\r\nhi", (200, b"hi", True)),

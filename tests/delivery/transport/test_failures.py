@@ -1,12 +1,15 @@
 import errno
 import socket
 import ssl
+import subprocess
 from datetime import UTC, datetime
 
 import pytest
 import trustme
 
+from tests.support.fixtures import or_skip
 from tests.support.receiver import Receiver, close, drip, hang, raw, reset, tls_context
+from tests.support.servers import find_program
 from tests.support.waiting import wait_for
 
 pytest_plugins = ["tests.support.wire"]
@@ -92,6 +95,41 @@ def test_a_demand_for_a_client_certificate_is_explained(make_wire, network, auth
     # Under TLS 1.3 the alert comes after our request, and the receiver's reset may overtake it.
     assert outcome.error_code in ({"tls"} if version is ssl.TLSVersion.TLSv1_2 else {"tls", "connection"})
     assert "client certificate" in outcome.error_message
+    assert "cipher" not in outcome.error_message
+
+
+def test_a_receiver_without_a_modern_cipher_is_refused_for_its_ciphers(make_wire, network, authority, ca_bundle):
+    tls = tls_context(authority, key_type=trustme.KeyType.RSA)
+    tls.maximum_version = ssl.TLSVersion.TLSv1_2
+    tls.set_ciphers("AES256-GCM-SHA384")
+    with Receiver(tls=tls) as receiver:
+        network.serve(receiver)
+        outcome = make_wire(ca_bundle=ca_bundle).send(receiver.url())
+    assert_failed(outcome, "tls", "none of our ciphers")
+    assert "certificate" not in outcome.error_message
+
+
+def test_an_authority_made_with_plain_openssl_is_trusted_on_any_python(make_wire, network, tmp_path, monkeypatch):
+    def as_python_3_13(**options):
+        context = default_context(**options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    openssl = or_skip(lambda: find_program("openssl", "openssl"))
+    new_key = "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
+    (tmp_path / "names").write_text("subjectAltName=IP:127.0.0.1")
+    for command in [
+        f"req -x509 {new_key} -keyout ca.key -out ca.pem -subj /CN=authority",
+        f"req {new_key} -keyout server.key -out server.csr -subj /CN=server",
+        "x509 -req -in server.csr -CA ca.pem -CAkey ca.key -set_serial 1 -extfile names -out server.pem",
+    ]:
+        subprocess.run([openssl, *command.split()], cwd=tmp_path, check=True, capture_output=True)
+    tls, default_context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.create_default_context
+    tls.load_cert_chain(tmp_path / "server.pem", tmp_path / "server.key")
+    monkeypatch.setattr(ssl, "create_default_context", as_python_3_13)
+    with Receiver(tls=tls) as receiver:
+        network.serve(receiver)
+        assert make_wire(ca_bundle=tmp_path / "ca.pem").send(receiver.url()).accepted
 
 
 def test_a_timeout_while_looking_up_says_so(make_wire, network):
@@ -131,6 +169,11 @@ def test_a_closed_port_is_told_from_an_unreachable_host(wire, port):
     number = port.getsockname()[1]
     assert_failed(wire.send(f"http://127.0.0.1:{number}/"), "connection", f"refused the connection on port {number}")
     assert_failed(wire.send("https://127.0.0.9/"), "connection", "cannot be reached on port 443")
+
+
+def test_a_refusal_is_reported_rather_than_an_address_with_no_route(wire, network, port):
+    network.hosts["both.test"] = ["::1", "127.0.0.1", "127.0.0.9"]
+    assert_failed(wire.send(f"http://both.test:{port.getsockname()[1]}/"), "connection", "(127.0.0.1) refused")
 
 
 def test_a_receiver_that_hangs_up_or_speaks_no_http_gets_one_request(wire, receiver):

@@ -7,7 +7,9 @@ import httpx
 import pytest
 
 from tests.support.receiver import Receiver
+from tests.support.waiting import wait_for
 from webhooks_admin.delivery.transport import PinnedTransport, guard
+from webhooks_admin.delivery.transport.connector import system_dialer
 
 pytest_plugins = ["tests.support.wire"]
 pytestmark = pytest.mark.parametrize("backend", ["sqlite"])
@@ -105,6 +107,47 @@ def test_the_next_address_is_tried_when_one_does_not_answer(make_wire, network, 
     outcome = make_wire(connect_timeout=1).send(receiver.url(host="several.test"))
     assert (outcome.status_code, outcome.address) == (200, "127.0.0.1")
     assert [address for address, _ in network.dialled] == network.hosts["several.test"]
+
+
+def test_addresses_that_drop_packets_are_not_waited_for(make_wire, network, receiver):
+    async def dropping():
+        try:
+            await network.silence()
+        finally:
+            given_up.append(True)
+
+    given_up = []
+    network.hosts["several.test"] = ["127.0.0.2", "127.0.0.3", "127.0.0.1", "127.0.0.4"]
+    network.routes |= {(address, receiver.port): dropping for address in ("127.0.0.2", "127.0.0.3")}
+    outcome = make_wire(connect_timeout="1h", total_timeout="1h").send(receiver.url(host="several.test"))
+    assert (outcome.status_code, outcome.address, len(given_up)) == (200, "127.0.0.1", 2)
+
+
+def test_of_two_addresses_that_answer_together_one_gets_the_request_and_the_other_is_closed(wire, network, receiver):
+    def once_both_are_dialled(address):
+        async def dial():
+            opened = await system_dialer(address, receiver.port)
+            await both.wait()
+            return opened
+
+        return dial
+
+    both = asyncio.Barrier(2)
+    with Receiver(host="127.0.0.2", port=receiver.port) as twin:
+        network.hosts["twins.test"] = ["127.0.0.1", "127.0.0.2"]
+        network.routes |= {(host, twin.port): once_both_are_dialled(host) for host in network.hosts["twins.test"]}
+        assert wire.send(receiver.url(host="twins.test")).accepted
+        wait_for(lambda: receiver.connections == twin.connections == 1, "both connections")
+        wait_for(lambda: receiver.open_connections + twin.open_connections == 1, "the loser to close")
+    assert len(receiver.requests + twin.requests) == 1
+
+
+def test_the_next_address_is_tried_when_one_stalls_in_the_handshake(make_wire, network, tls_receiver, ca_bundle):
+    with socket.create_server(("127.0.0.2", tls_receiver.port)) as mute:
+        network.hosts["localhost"] = ["127.0.0.2", "127.0.0.1"]
+        network.routes[mute.getsockname()] = mute.getsockname()
+        outcome = make_wire(connect_timeout=1.5, ca_bundle=ca_bundle).send(tls_receiver.url(host="localhost"))
+    assert (outcome.status_code, outcome.address) == (200, "127.0.0.1")
 
 
 def test_address_families_take_turns_so_that_a_dead_one_cannot_use_up_the_deadline(wire, network):

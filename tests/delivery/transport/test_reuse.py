@@ -2,8 +2,9 @@ import asyncio
 
 import pytest
 
-from tests.support.receiver import Receiver, close, raw, reset, respond, tls_context
+from tests.support.receiver import Receiver, after, close, raw, reset, respond, tls_context
 from tests.support.waiting import wait_for
+from webhooks_admin.delivery.transport import pinned
 
 pytest_plugins = ["tests.support.wire"]
 pytestmark = pytest.mark.parametrize("backend", ["sqlite"])
@@ -19,7 +20,8 @@ def either(request, network):
 
 
 @pytest.fixture
-def wire(make_wire, ca_bundle):
+def wire(make_wire, ca_bundle, monkeypatch):
+    monkeypatch.setattr(pinned, "_AT_ONCE", 30)  # however slow this machine is
     return make_wire(ca_bundle=ca_bundle)
 
 
@@ -46,6 +48,20 @@ def test_a_connection_closed_just_as_it_is_reused_costs_no_attempt(wire, either,
     endpoint = wire.save(either.script("/", respond(), ending, respond(), ending))
     assert [wire.deliver(endpoint).error_code for _ in range(3)] == [None, None, "connection"]
     assert [request.connection for request in either.requests] == [1, 1, 2, 2, 3]
+
+
+def test_a_408_on_a_kept_connection_costs_no_attempt(wire, either):
+    endpoint = wire.save(either.script("/", respond(), respond(408), respond(), respond(408)))
+    assert [wire.deliver(endpoint).status_code for _ in range(3)] == [200, 200, 408]
+    assert [request.connection for request in either.requests] == [1, 1, 2, 2, 3]
+
+
+@pytest.mark.parametrize(("ending", "code"), [(close, "connection"), (respond(408), "http_status")])
+def test_a_request_that_the_receiver_had_time_to_work_on_is_not_sent_again(wire, receiver, monkeypatch, ending, code):
+    monkeypatch.setattr(pinned, "_AT_ONCE", 0.1)
+    endpoint = wire.save(receiver.script("/", respond(), after(0.2, ending), respond()))
+    assert [wire.deliver(endpoint).error_code for _ in range(2)] == [None, code]
+    assert len(receiver.requests) == 2
 
 
 def test_a_receiver_that_closes_after_each_reply_without_notice_costs_no_attempt(wire, either):

@@ -2,7 +2,7 @@
 
 - `pinned`: the transport, which picks a connection for each request.
 - `guard`: resolves a host and vets its addresses.
-- `connector`: opens a connection to one of them.
+- `connector`, `race`, `tls`: open a connection to one of them.
 - `request`, `connection`, `body`: speak HTTP/1.1 on it.
 - `pool`: keeps it for the next request.
 - `failures`, `progress`: what went wrong, and how far the request had come.

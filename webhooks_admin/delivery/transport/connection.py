@@ -21,6 +21,7 @@ _SMALL_BODY = 16 << 10  # a receiver reads a request body of this size along wit
 _STATUS_LINE = re.compile(rb"HTTP/1\.([01]) +([1-9][0-9][0-9])(?![0-9]) *([^\r\n]*)")
 _BLANK_LINES = re.compile(rb"[\r\n]+")
 _END_OF_HEAD = re.compile(rb"\n\r?\n")
+_FOLD = re.compile(rb"\n[ \t]+")  # a header that goes on in the next line
 _FRAMING = re.compile(rb"\n(?:content-length|transfer-encoding|connection):[^\r\n]*")
 _HEADER = re.compile(rb"\n([!#$%&'*+.^_`|~0-9A-Za-z-]+):[ \t]*+([^\r\n]*[^\r\n \t]|)")
 
@@ -42,6 +43,7 @@ class Connection(asyncio.Protocol):
         self._on_free = on_free
         self._loop = asyncio.get_running_loop()
         self._parser = httptools.HttpResponseParser(self)
+        self._parser.set_dangerous_leniencies(lenient_spaces_after_chunk_size=True)
         self._transport: asyncio.Transport
         self._response: asyncio.Future[httpx.Response] | None = None
         self._body: ReplyBody | None = None
@@ -138,6 +140,8 @@ class Connection(asyncio.Protocol):
         self, response: asyncio.Future[httpx.Response], line: re.Match[bytes], head: bytes, rest: bytes
     ) -> None:
         minor_version, status, reason = line.groups()
+        if _FOLD.search(head):
+            head = _FOLD.sub(b" ", head.replace(b"\r\n", b"\n"))
         self._body = body = ReplyBody(self._transport, self._release, self._read_timeout)
         headers = _HEADER.findall(head)
         extensions = {"http_version": b"HTTP/1." + minor_version, "reason_phrase": reason}

@@ -4,10 +4,8 @@ import asyncio
 import socket
 import ssl
 from collections.abc import Awaitable, Callable
+from functools import partial
 
-import certifi
-
-from ...rules.outcomes import AttemptFailed
 from ...rules.urls import Origin
 from ...settings import Settings
 from . import failures
@@ -15,6 +13,8 @@ from .connection import Connection
 from .guard import Guard
 from .pool import Pool
 from .progress import Phase, Progress
+from .race import Dialled, first_to_answer
+from .tls import new_context
 
 Dialer = Callable[[str, int], Awaitable[socket.socket]]
 
@@ -32,55 +32,56 @@ async def system_dialer(address: str, port: int) -> socket.socket:
 
 
 class Connector:
-    """Dials a host's addresses until one answers, and adds TLS where the origin asks for it."""
+    """Connects to whichever of a host's addresses answers first, and adds TLS where the origin asks for it."""
 
     def __init__(self, settings: Settings, guard: Guard, pool: Pool, dialer: Dialer) -> None:
         self._guard = guard
         self._pool = pool
-        self._dial = dialer
-        # Read now: it takes a while, and needs files that a busy worker may not be able to open.
-        self._tls = ssl.create_default_context(cafile=certifi.where())
-        self._tls.load_default_certs()
-        if settings.ca_bundle:
-            self._tls.load_verify_locations(settings.ca_bundle)
+        self._dialer = dialer
+        # Made now: it takes a while, and needs files that a busy worker may not be able to open.
+        self._context = new_context(settings.ca_bundle)
 
     async def connect(
         self, origin: Origin, addresses: list[str], timeout: float | None, progress: Progress
     ) -> Connection:
-        failed: list[AttemptFailed] = []
-        for address in addresses:
+        """Each address has `timeout` seconds, from its dialling to the end of its handshake."""
+        context = self._context if origin.scheme == "https" else None
+        while True:
             progress.phase, progress.address = Phase.CONNECTING, None
+            dialled = await first_to_answer(addresses, partial(self._dial, origin, timeout))
+            progress.phase, progress.address = Phase.SECURING if context else Phase.CONNECTING, dialled.address
             try:
-                async with asyncio.timeout(timeout):
-                    return await self._open(origin, address, progress)
+                return await self._set_up(origin, dialled, context)
             except TimeoutError:
-                failed.insert(0, failures.out_of_time(progress.phase, origin, timeout or 0))
+                if not (addresses := [address for address in addresses if address != dialled.address]):
+                    raise failures.out_of_time(progress.phase, origin, timeout or 0) from None
             except OSError as error:
-                if progress.phase is Phase.SECURING:
-                    raise failures.tls_failed(origin, error) from None
-                if failures.is_our_shortage(error, address):
-                    self._pool.close_idle(longer_than=0)
-                    raise failures.out_of_sockets() from None
-                # A refusal says more than an address family that this machine has no route for.
-                position = 0 if isinstance(error, ConnectionRefusedError) else len(failed)
-                failed.insert(position, failures.cannot_connect(origin, address, error))
-        raise failed[0]
+                raise (failures.tls_failed(origin, error) if context else failures.hung_up(error)) from None
 
-    async def _open(self, origin: Origin, address: str, progress: Progress) -> Connection:
-        opened = await self._dial(address, origin.port)
+    async def _dial(self, origin: Origin, timeout: float | None, address: str) -> Dialled:
         try:
-            self._guard.check_peer(address, opened.getpeername()[0])
-        except BaseException:
-            opened.close()
-            raise
-        progress.address = address
-        secure = origin.scheme == "https"
-        if secure:
-            progress.phase = Phase.SECURING
-        _, connection = await asyncio.get_running_loop().create_connection(
-            lambda: Connection(origin, address, self._pool.put),
-            sock=opened,
-            ssl=self._tls if secure else None,
-            server_hostname=origin.host.removesuffix(".") if secure else None,
-        )
+            async with asyncio.timeout(timeout) as limit:
+                opened = await self._dialer(address, origin.port)
+            try:
+                self._guard.check_peer(address, opened.getpeername()[0])
+            except BaseException:
+                opened.close()
+                raise
+        except TimeoutError:
+            raise failures.out_of_time(Phase.CONNECTING, origin, timeout or 0) from None
+        except OSError as error:
+            if failures.is_our_shortage(error, address):
+                self._pool.close_idle(longer_than=0)
+                raise failures.out_of_sockets() from None
+            raise failures.cannot_connect(origin, address, error) from None
+        return Dialled(address, opened, limit.when())
+
+    async def _set_up(self, origin: Origin, dialled: Dialled, context: ssl.SSLContext | None) -> Connection:
+        async with asyncio.timeout_at(dialled.deadline):
+            _, connection = await asyncio.get_running_loop().create_connection(
+                lambda: Connection(origin, dialled.address, self._pool.put),
+                sock=dialled.socket,
+                ssl=context,
+                server_hostname=origin.host.removesuffix(".") if context else None,
+            )
         return connection

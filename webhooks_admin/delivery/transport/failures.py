@@ -33,12 +33,16 @@ _DOING = {
     Phase.RESOLVING: "looking up {host}. Check its DNS records and this machine's resolver.",
     Phase.CONNECTING: "connecting to {host} on port {port}. Check that it is up and no firewall drops our packets.",
     Phase.SECURING: "connecting to {host}, in the TLS handshake. Check that port {port} serves https.",
-    Phase.WAITING: "waiting for the reply from {host}. The receiver should answer first and do its work afterwards.",
+    Phase.WAITING: "waiting for the reply from {host}. It should answer first and do its work afterwards.",
 }
 
 
 class ConnectError(AttemptFailed, httpx.ConnectError):
     pass
+
+
+class Unreachable(ConnectError):
+    """There is no route to the address."""
 
 
 class ConnectTimeout(AttemptFailed, httpx.ConnectTimeout):
@@ -128,24 +132,44 @@ def cannot_pin(vetted: str, actual: str) -> AttemptFailed:
 
 
 def cannot_connect(origin: Origin, address: str, error: Exception) -> AttemptFailed:
-    if isinstance(error, ConnectionRefusedError):
-        what = (
-            f"refused the connection on port {origin.port}. Check that the receiver is running and the port is right."
-        )
-    else:
-        what = f"cannot be reached on port {origin.port}. Check the route and the firewalls on the way."
     where = origin.host if origin.host == address else f"{origin.host} ({address})"
-    return ConnectError(ErrorCode.CONNECTION, f"{where} {what}")
+    if isinstance(error, ConnectionRefusedError):
+        advice = "Check that it is running and the port is right."
+        return ConnectError(ErrorCode.CONNECTION, f"{where} refused the connection on port {origin.port}. {advice}")
+    advice = "Check the route and the firewalls on the way."
+    return Unreachable(ErrorCode.CONNECTION, f"{where} cannot be reached on port {origin.port}. {advice}")
 
 
 def tls_failed(origin: Origin, error: BaseException) -> AttemptFailed:
     if isinstance(error, ssl.SSLCertVerificationError):
-        fault = _CERTIFICATE.get(error.verify_code, "is not valid. Inspect it with `openssl s_client`.")
+        other = f"is not valid ({error.verify_message}). Inspect it with `openssl s_client`."
+        fault = _CERTIFICATE.get(error.verify_code, other)
         return ConnectError(ErrorCode.TLS, f"The certificate of {origin.host} {fault}")
-    return ConnectError(
-        ErrorCode.TLS,
-        f"The TLS handshake with {origin.host} failed. Check that port {origin.port} serves https "
-        "with TLS 1.2 or newer and asks for no client certificate.",
+    return ConnectError(ErrorCode.TLS, f"The TLS handshake with {origin.host} failed. {_tls_advice(origin, error)}")
+
+
+def _tls_advice(origin: Origin, error: BaseException) -> str:
+    reason = getattr(error, "reason", None) or ""  # OpenSSL's name for it
+    if reason.endswith(("PROTOCOL_VERSION", "UNSUPPORTED_PROTOCOL")):
+        return "It offers only TLS 1.1 or older; its owner must turn on TLS 1.2 or 1.3."
+    if reason.endswith("UNRECOGNIZED_NAME"):
+        return "It serves no site of this name. Check the host name."
+    if reason.endswith(("HANDSHAKE_FAILURE", "INSUFFICIENT_SECURITY")) and not getattr(error, "cipher_agreed", False):
+        return (
+            "It accepts none of our ciphers, which all have forward secrecy. "
+            "Its owner must turn on TLS 1.3, or ECDHE ciphers for TLS 1.2."
+        )
+    if reason.endswith("DH_KEY_TOO_SMALL"):
+        return "Its DHE ciphers use too short a key; its owner must lengthen it, or turn on ECDHE ciphers."
+    if reason.endswith(("HANDSHAKE_FAILURE", "CERTIFICATE_REQUIRED")):
+        return "It demands a client certificate. Give the endpoint one that it accepts."
+    if "ALERT" in reason and ("CERTIFICATE" in reason or reason.endswith(("UNKNOWN_CA", "ACCESS_DENIED"))):
+        return (
+            "It refused our client certificate. Check that certificate's dates, and that its issuer is trusted there."
+        )
+    return (
+        f"Check that port {origin.port} serves https with TLS 1.2 or newer, "
+        "and whether it wants other ciphers or a client certificate."
     )
 
 
@@ -159,7 +183,7 @@ def unanswered(origin: Origin, cause: BaseException | None) -> AttemptFailed:
 def hung_up(cause: BaseException | None) -> AttemptFailed:
     return (ReadError if cause else RemoteProtocolError)(
         ErrorCode.CONNECTION,
-        "The receiver closed the connection before it had answered. Check its logs, any proxy in front of it, "
+        "The server closed the connection before it had answered. Check its logs, any proxy in front of it, "
         "and whether the port expects https or a client certificate.",
     )
 
@@ -170,7 +194,7 @@ def not_http() -> AttemptFailed:
 
 
 def endless_head() -> AttemptFailed:
-    message = "The reply's headers are longer than 64 KiB. Check what the receiver, or a proxy in front of it, adds."
+    message = "The reply's headers are longer than 64 KiB. Check what the server, or a proxy in front of it, adds."
     return RemoteProtocolError(ErrorCode.CONNECTION, message)
 
 

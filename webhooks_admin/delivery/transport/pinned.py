@@ -1,6 +1,7 @@
 """The transport itself: vet the host, reuse or open a connection to a vetted address, send."""
 
 import asyncio
+import time
 from functools import lru_cache
 from typing import Self
 
@@ -19,6 +20,8 @@ from .progress import Phase, Progress
 from .request import WireRequest
 
 _TIDY_EVERY = 5.0
+# A round trip to anywhere. A receiver that hangs up later than this may have worked on the request.
+_AT_ONCE = 0.5
 
 
 class PinnedTransport(httpx.AsyncBaseTransport):
@@ -58,10 +61,17 @@ class PinnedTransport(httpx.AsyncBaseTransport):
         progress.phase, progress.address = Phase.RESOLVING, None
         addresses = await self._guard.addresses(origin.host)
         if idle := self._pool.take(origin, addresses):
+            # The receiver may have given it up while it was idle, which must not cost an attempt.
+            sent_at = time.monotonic()
             try:
-                return await _exchange(idle, outgoing, progress)
-            except ClosedUnanswered:
-                pass  # The receiver closed it while it was idle, which must not cost an attempt.
+                response = await _exchange(idle, outgoing, progress)
+            except ClosedUnanswered as closed:
+                if time.monotonic() - sent_at > _AT_ONCE:
+                    raise failures.hung_up(closed.cause) from None
+            else:
+                if response.status_code != 408 or time.monotonic() - sent_at > _AT_ONCE:
+                    return response
+                idle.close()
         connection = await self._connector.connect(origin, addresses, timeouts.get("connect"), progress)
         try:
             return await _exchange(connection, outgoing, progress)

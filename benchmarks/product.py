@@ -26,7 +26,7 @@ from webhooks_admin.storage.models import Attempt, Delivery
 from webhooks_admin.storage.schema import migrate
 from webhooks_admin.storage.store import Store
 from webhooks_admin.tasks import Queue
-from webhooks_admin.web.console.visit import SESSION_COOKIE
+from webhooks_admin.web.security import SESSION_COOKIE
 
 from . import client
 from .errors import InvalidRun

@@ -17,13 +17,16 @@ class Refused(Exception):
 
 
 class Invalid(Refused):
-    """A refused value. `problem` is worded to follow the field's name or its label in a form."""
+    """A refused value. `problem` is worded to follow the field's name or its label in a form.
+
+    `path` leads to the fault inside a document, as `.items[0]` does in `example.items[0]`, whose `root` is `example`.
+    """
 
     code = "invalid"
 
-    def __init__(self, field: str, problem: str, *, hint: str = "") -> None:
-        super().__init__(f"{field}: {problem}", hint=hint)
-        self.field = field
+    def __init__(self, field: str, problem: str, *, path: str = "", hint: str = "") -> None:
+        super().__init__(f"{field}{path}: {problem}", hint=hint)
+        self.root, self.field = field, field + path
         self.problem = problem
 
     def within(self, parent: str) -> "Invalid":

@@ -6,6 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 from argon2 import PasswordHasher
+from jinja2 import BytecodeCache
+from pyramid_jinja2 import IJinja2Environment
 from sqlalchemy import select
 from webtest import TestApp
 
@@ -17,7 +19,7 @@ from webhooks_admin.storage.models import Endpoint
 from webhooks_admin.web import make_app
 
 PASSWORD = "a long password"
-PUBLIC_ROUTES = {"console.login", "portal.enter"}
+PUBLIC_ROUTES = {"login", "portal_enter"}
 
 on_both_databases = pytest.mark.parametrize("backend", ["sqlite", "postgresql"])
 
@@ -83,11 +85,40 @@ class Visitor(TestApp):
         return self.get("/operators", status=(200, 303)).status_code == 200
 
 
+class CompiledTemplates(BytecodeCache):
+    """Shared by all sites, each of which would otherwise compile every template again."""
+
+    def __init__(self):
+        self.compiled = {}
+
+    def load_bytecode(self, bucket):
+        bucket.code = self.compiled.get((bucket.key, bucket.checksum))
+
+    def dump_bytecode(self, bucket):
+        self.compiled[bucket.key, bucket.checksum] = bucket.code
+
+
+COMPILED_TEMPLATES = CompiledTemplates()
+
+
+def areas_of(route):
+    """`console`, `portal`, both or neither."""
+    first = route.pattern.strip("/").partition("/")[0]
+    if first.startswith("{area"):
+        return {"console", "portal"}
+    return (
+        set()
+        if first in {"api", "static", "metrics", "healthz", "readyz"}
+        else {"portal" if first == "portal" else "console"}
+    )
+
+
 class Site:
     """The test plays the queue and the worker, through `engine`."""
 
     def __init__(self, runtime):
         self.app, self.store = make_app(runtime), runtime.store
+        self.app.registry.getUtility(IJinja2Environment, ".jinja2").bytecode_cache = COMPILED_TEMPLATES
         self.store.jobs, self.store.events = [], []
         self.store.enqueue = self.store.jobs.extend
         self.engine = Engine(self.store)
@@ -134,13 +165,14 @@ class Site:
         )
 
     def paths(self, area, things):
-        """By route name, for every route of the console or the portal that is not public."""
+        """By `area.route`, for every route of the console or the portal that is not public."""
         found = {}
         for route in self.app.routes_mapper.get_routes():
-            if route.name.startswith(f"{area}.") and route.name not in PUBLIC_ROUTES:
-                kind = route.pattern.removeprefix("/portal").strip("/").partition("/")[0]
-                path = route.generate({"id": getattr(things, kind)} if "{" in route.pattern else {})
-                found[route.name] = path + ("?name=invoice.paid" if kind == "event-types" else "")
+            if area in areas_of(route) and route.name not in PUBLIC_ROUTES:
+                kind = route.generate({"area": "", "id": "-"}).split("/")[1]
+                row_id = getattr(things, kind) if "{id}" in route.pattern else None
+                path = route.generate({"area": "portal/" if area == "portal" else "", "id": row_id})
+                found[f"{area}.{route.name}"] = path + ("?name=invoice.paid" if kind == "event-types" else "")
         assert len(found) > 20
         return found
 

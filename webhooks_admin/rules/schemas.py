@@ -26,7 +26,7 @@ def check_schema(schema: bytes) -> None:
         else:
             value = _shortened(msgspec.json.encode(fault.instance).decode(), 60)
             problem = f"is not valid JSON Schema: {_cause(fault).replace(_MASK, value, 1)}"
-        raise Invalid(_path("schema", fault), problem) from None
+        raise Invalid("schema", problem, path=_path(fault)) from None
     except ValueError as error:
         raise Invalid("schema", f"cannot be used: {error}.") from None
 
@@ -35,7 +35,7 @@ def check_against_schema(payload: bytes, schema: bytes, event_type: str, field: 
     try:
         _validator(schema).validate(msgspec.json.decode(payload))
     except jsonschema_rs.ValidationError as fault:
-        raise Invalid(_path(field, fault), f"breaks the schema of {event_type}: {_cause(fault)}") from None
+        raise Invalid(field, f"breaks the schema of {event_type}: {_cause(fault)}", path=_path(fault)) from None
     except ValueError as error:
         # Valid JSON that has no value to judge, such as 1e999 or half of a surrogate pair.
         raise Invalid(field, f"cannot be checked against the schema of {event_type}: {error}.") from None
@@ -47,9 +47,9 @@ def _validator(schema: bytes) -> jsonschema_rs.Validator:
     return jsonschema_rs.validator_for(msgspec.json.decode(schema), offline=True, mask=_MASK)
 
 
-def _path(root: str, fault: jsonschema_rs.ValidationError) -> str:
+def _path(fault: jsonschema_rs.ValidationError) -> str:
     steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in fault.instance_path)
-    return _shortened(root + "".join(steps), _LONGEST_PATH)
+    return _shortened("".join(steps), _LONGEST_PATH)
 
 
 def _cause(fault: jsonschema_rs.ValidationError) -> str:

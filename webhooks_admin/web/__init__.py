@@ -9,6 +9,7 @@ from ..errors import Refused
 from ..logs import configure_logging
 from ..runtime import Runtime, open_runtime, subscribers
 from ..settings import parse_settings
+from .request import Request
 
 __all__ = ["main"]
 
@@ -24,11 +25,10 @@ def main(global_config: dict[str, str], **section: str) -> Router:
 
 
 def make_app(runtime: Runtime, section: dict[str, Any] | None = None) -> Router:
-    """Views reach the database through `request.store`."""
     own = {name: value for name, value in (section or {}).items() if name != "pyramid.includes"}
-    with Configurator(settings=own) as config:
+    with Configurator(settings=own, request_factory=Request) as config:
         config.registry.runtime = runtime
-        config.add_request_method(lambda request: runtime.store, "store", reify=True)
+        config.include(".security")
         config.include(".proxy")
         config.include(".probes")
         config.include(".metrics")

@@ -9,19 +9,16 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from pyramid.config import Configurator
 from pyramid.request import Request
 from pyramid.response import Response
-from pyramid.security import NO_PERMISSION_REQUIRED
 
 from ..services.reports.metrics import Metrics, read_metrics
-from .api.authentication import require_key_without_tenant
 
 
 def includeme(config: Configurator) -> None:
     config.add_route("metrics", "/metrics")
-    config.add_view(metrics, route_name="metrics", request_method="GET", permission=NO_PERMISSION_REQUIRED)
+    config.add_view(metrics, route_name="metrics", request_method="GET", permission="api_all_tenants")
 
 
 def metrics(request: Request) -> Response:
-    require_key_without_tenant(request)
     with request.store.read() as tx:
         collector = _Collector(read_metrics(tx))
     return Response(generate_latest(collector), content_type=CONTENT_TYPE_PLAIN_0_0_4, cache_control="no-store")

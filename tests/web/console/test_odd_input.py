@@ -11,7 +11,7 @@ from webhooks_admin.rules.outcomes import ErrorCode, Outcome
 from webhooks_admin.services.access import api_keys
 from webhooks_admin.services.endpoints import editing
 from webhooks_admin.services.publishing import catalogue
-from webhooks_admin.web.console.templates import SHOWN_BYTES
+from webhooks_admin.web.console.layout.formatting import SHOWN_BYTES
 
 ODD = [b"a\x00b", b"\xff\xed\xa0\x80", b"9" * 5000, "²٣‮😀%_\\'".encode()]
 EXTREME_TIMES = [b"0001-01-01T00:00+23:59", b"0001-01-01", b"9999-12-31 23:59:59", b"999999999d"]

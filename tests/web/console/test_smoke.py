@@ -35,7 +35,8 @@ def routes_reached(browser, start):
     reached, seen, ahead = set(), {start}, [start]
     while ahead:
         page = browser.get(ahead.pop(), status=(200, 303))
-        reached.add(routes(page.request)["route"].name)
+        area = "portal" if page.request.path.startswith("/portal") else "console"
+        reached.add(f"{area}.{routes(page.request)['route'].name}")
         if page.content_type == "text/html":
             links = {link["href"] for link in page.html.select("a[href^='/']:not([href^='/api'])")} - seen
             seen |= links

@@ -10,7 +10,7 @@ from ...errors import Invalid, NotFound, quoted
 from ...rules.ids import clean_id, new_id
 from ...rules.names import clean_name, clean_text
 from ...storage.models import ApiKey
-from ...storage.store import Store, Transaction
+from ...storage.store import Actor, Store, Transaction
 from . import audit
 
 _LIVE = select(ApiKey.name, ApiKey.tenant).where(ApiKey.token_hash == bindparam("hash"), ApiKey.revoked_at.is_(None))
@@ -18,19 +18,30 @@ _LIVE = select(ApiKey.name, ApiKey.tenant).where(ApiKey.token_hash == bindparam(
 
 @dataclass(frozen=True, slots=True)
 class Caller:
+    """A program that calls the API, as its key names it."""
+
     name: str
     tenant: str | None
+
+    @property
+    def actor(self) -> Actor:
+        return Actor("api", self.name)
 
 
 def hash_token(token: str) -> str:
     return sha256(token.encode(errors="replace")).hexdigest()
 
 
-def create_key(tx: Transaction, name: str, tenant: str | None = None) -> tuple[ApiKey, str]:
-    """The row, and the key itself, which cannot be had again."""
+def clean_key_name(name: str) -> str:
     name = clean_text(name, "name", 100)
     if not name or not name.isprintable():
         raise Invalid("name", "must be one line that says who uses the key.")
+    return name
+
+
+def create_key(tx: Transaction, name: str, tenant: str | None = None) -> tuple[ApiKey, str]:
+    """The row, and the key itself, which cannot be had again."""
+    name = clean_key_name(name)
     token = f"whk_{token_hex(24)}"
     key = ApiKey(
         id=new_id("key", tx.now),

@@ -19,10 +19,14 @@ _NAME = re.compile(r"[\w.@+-]{1,128}")
 _HASHER = PasswordHasher()
 
 
-def hash_password(password: str) -> str:
-    """Slow on purpose, so call it before the transaction opens."""
+def check_password(password: str) -> None:
     if not MIN_PASSWORD <= len(password) <= MAX_PASSWORD:
         raise Invalid("password", f"must have {MIN_PASSWORD} to {MAX_PASSWORD:,} characters.")
+
+
+def hash_password(password: str) -> str:
+    """Slow on purpose, so call it before the transaction opens."""
+    check_password(password)
     return _HASHER.hash(_comparable(password))
 
 
@@ -42,12 +46,17 @@ def list_operators(tx: Transaction) -> list[Operator]:
     return list(tx.session.scalars(select(Operator).order_by(Operator.name)))
 
 
-def create_operator(tx: Transaction, name: str, password_hash: str, *, read_only: bool = False) -> Operator:
+def clean_new_name(tx: Transaction, name: str) -> str:
     name = _plain(name)
     if not _NAME.fullmatch(name):
         raise Invalid("name", f"{quoted(name)} must be 1 to 128 letters, digits or . @ + - _")
     if operator_named(tx, name):
         raise Invalid("name", f"there is an operator {quoted(name)} already.")
+    return name
+
+
+def create_operator(tx: Transaction, name: str, password_hash: str, *, read_only: bool = False) -> Operator:
+    name = clean_new_name(tx, name)
     operator = Operator(
         id=new_id("op", tx.now), name=name, password_hash=password_hash, read_only=read_only, created_at=tx.now
     )

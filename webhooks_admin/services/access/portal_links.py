@@ -18,13 +18,18 @@ DEFAULT_LIFETIME = timedelta(hours=1)
 MAX_LIFETIME = timedelta(days=7)
 
 
+def clean_portal_tenant(tenant: str) -> str:
+    tenant = clean_name(tenant, "tenant")
+    if tenant == SYSTEM_TENANT:
+        raise Invalid("tenant", f"{SYSTEM_TENANT} has no portal, since its alerts tell of other tenants.")
+    return tenant
+
+
 def create_link(
     tx: Transaction, tenant: str, lifetime: timedelta = DEFAULT_LIFETIME, *, read_only: bool = False
 ) -> tuple[PortalLink, str]:
     """The row, and the link's token, which cannot be had again."""
-    tenant = clean_name(tenant, "tenant")
-    if tenant == SYSTEM_TENANT:
-        raise Invalid("tenant", f"{SYSTEM_TENANT} has no portal, since its alerts tell of other tenants.")
+    tenant = clean_portal_tenant(tenant)
     if not timedelta(seconds=1) <= lifetime <= MAX_LIFETIME:
         raise Invalid("expires_in", f"must be from 1 to {MAX_LIFETIME.total_seconds():,.0f} seconds.")
     ensure_tenants(tx, [tenant])

@@ -1,10 +1,10 @@
 """Creates and changes endpoints, and manages their signing keys."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import timedelta
-from typing import TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
-from sqlalchemy import func, select
+from sqlalchemy import func, inspect, select
 
 from ...errors import Conflict, Invalid, quoted
 from ...rules.headers import can_be_sent, clean_headers
@@ -14,6 +14,7 @@ from ...rules.signing import Scheme, schemes, signing_problem
 from ...rules.urls import MASK, check_destination, parse_url
 from ...scheduling import wakeups
 from ...scheduling.gate import is_paused
+from ...settings import Settings
 from ...settings.schema import MAX_RATE_LIMIT
 from ...storage.models import Endpoint
 from ...storage.store import Transaction
@@ -28,7 +29,10 @@ MAX_GRACE = timedelta(days=365)
 
 
 class Fields(TypedDict, total=False):
-    """A field that is left out stays as it is. So do a header value and URL credentials that are given as `MASK`."""
+    """What a person or a program may set on an endpoint.
+
+    A field that is left out stays as it is. So do a header value and URL credentials that are given as `MASK`.
+    """
 
     url: str
     description: str
@@ -74,6 +78,20 @@ def update_endpoint(tx: Transaction, tenant: str | None, endpoint_id: str, **fie
     return endpoint
 
 
+def refusals(tx: Transaction, current: Endpoint | None, fields: Fields) -> list[Invalid]:
+    """All that saving `fields` would be refused for, where saving names only the first. Nothing is changed."""
+    if current is None:
+        return list(_try_each(tx, Endpoint(signing="standard"), EndpointSecrets(key=b""), fields))
+    copy = Endpoint(**{name: getattr(current, name) for name in inspect(Endpoint).column_attrs.keys()})  # noqa: SIM118
+    return list(_try_each(tx, copy, tx.vault.unseal(current.id, current.sealed), fields))
+
+
+def masked_fields(endpoint: Endpoint) -> dict[str, Any]:
+    """The fields as they may be shown. Saving them again changes nothing."""
+    plain = {name: getattr(endpoint, name) for name in ("url", "signing", *_PLAIN)}
+    return {**plain, "headers": dict.fromkeys(endpoint.header_names, MASK)}
+
+
 def receivers_key(tx: Transaction, endpoint: Endpoint) -> dict[str, str]:
     """`secret` or `public_key`, for whoever has just made it. Anyone else goes through `reveal_secret`."""
     return _scheme_of(endpoint).reveal(tx.vault.unseal(endpoint.id, endpoint.sealed).key)
@@ -91,8 +109,8 @@ def rotate_secret(
     endpoint = find_endpoint(tx, tenant, endpoint_id, lock=True)
     if grace is None:
         grace = tx.settings.rotation_grace
-    elif not timedelta(0) <= grace <= MAX_GRACE:
-        raise Invalid("grace", f"must be from 0 to {MAX_GRACE.days} days.")
+    else:
+        check_grace(grace)
     secrets = tx.vault.unseal(endpoint.id, endpoint.sealed)
     key = _key(_scheme_of(endpoint), secret)
     # The same secret again is a retried call, which must not end the grace of the key before.
@@ -104,37 +122,81 @@ def rotate_secret(
     return receivers_key(tx, endpoint)
 
 
+def check_grace(grace: timedelta) -> None:
+    if not timedelta(0) <= grace <= MAX_GRACE:
+        raise Invalid("grace", f"must be from 0 to {MAX_GRACE.days} days.")
+
+
 def _state(endpoint: Endpoint, secrets: EndpointSecrets) -> dict[str, object]:
-    plain = ("description", "event_types", "signing", "key_id", "rate_limit_per_minute")
-    hidden = {"url": (endpoint.url, secrets.userinfo), "headers": secrets.headers, "secret": secrets.key}
-    return {**hidden, **{name: getattr(endpoint, name) for name in plain}}
+    sealed = {"url": (endpoint.url, secrets.userinfo), "headers": secrets.headers, "secret": secrets.key}
+    return {**masked_fields(endpoint), **sealed}
 
 
 def _apply(tx: Transaction, endpoint: Endpoint, secrets: EndpointSecrets, fields: Fields) -> None:
-    if "url" in fields:
-        _apply_url(tx, endpoint, secrets, fields["url"])
-    if "description" in fields:
-        endpoint.description = clean_text(fields["description"], "description", MAX_DESCRIPTION)
-    if "event_types" in fields:
-        endpoint.event_types = clean_patterns(fields["event_types"])
-    if "headers" in fields:
-        secrets.headers = _unmasked(clean_headers(fields["headers"]), secrets.headers)
-        endpoint.header_names = list(secrets.headers)
-    if "key_id" in fields:
-        endpoint.key_id = clean_text(fields["key_id"] or "", "key_id", MAX_KEY_ID) or None
-        if endpoint.key_id and not (can_be_sent(endpoint.key_id) and endpoint.key_id.isprintable()):
-            raise Invalid("key_id", "must be one line of ASCII, because it is sent in a header.")
-    if "rate_limit_per_minute" in fields:
-        endpoint.rate_limit_per_minute = fields["rate_limit_per_minute"]
-        if not 0 <= (endpoint.rate_limit_per_minute or 0) <= MAX_RATE_LIMIT:
-            raise Invalid("rate_limit_per_minute", f"must be from 0 (no limit) to {MAX_RATE_LIMIT:,}.")
-    signing = _scheme_name(fields.get("signing"), endpoint.signing)
-    secret = (fields.get("secret") or "").strip()
-    if secret or signing != endpoint.signing:
-        endpoint.signing = signing
-        if (key := _key(_scheme_of(endpoint), secret)) != secrets.key:
-            secrets.key, secrets.previous_key, endpoint.grace_ends_at = key, None, None
+    for refusal in _try_each(tx, endpoint, secrets, fields):
+        raise refusal
     endpoint.sealed = tx.vault.seal(endpoint.id, secrets)
+
+
+def _try_each(
+    tx: Transaction, endpoint: Endpoint, secrets: EndpointSecrets, fields: Mapping[str, Any]
+) -> Iterator[Invalid]:
+    """Applies the fields in the order in which `Fields` declares them, and yields the refusal of each bad one."""
+    for name in sorted(fields, key=list(Fields.__annotations__).index):
+        try:
+            match name:
+                case "url":
+                    _apply_url(tx, endpoint, secrets, fields[name])
+                case "headers":
+                    secrets.headers = _unmasked(clean_headers(fields[name]), secrets.headers)
+                    endpoint.header_names = list(secrets.headers)
+                case "signing":
+                    _apply_signing(endpoint, secrets, fields[name], fields.get("secret"))
+                case "secret":
+                    _apply_secret(endpoint, secrets, fields[name])
+                case _:
+                    setattr(endpoint, name, _PLAIN[name](fields[name], tx.settings))
+        except Invalid as refusal:
+            yield refusal
+
+
+def _clean_key_id(given: str | None, settings: Settings) -> str | None:
+    key_id = clean_text(given or "", "key_id", MAX_KEY_ID)
+    if not (can_be_sent(key_id) and key_id.isprintable()):
+        raise Invalid("key_id", "must be one line of ASCII, because it is sent in a header.")
+    return key_id or None
+
+
+def _clean_rate_limit(limit: int | None, settings: Settings) -> int | None:
+    if not 0 <= (limit or 0) <= MAX_RATE_LIMIT:
+        raise Invalid("rate_limit_per_minute", f"must be from 0 (no limit) to {MAX_RATE_LIMIT:,}.")
+    return limit
+
+
+# The fields that are stored in the column of their name, each with the rule that cleans it.
+_PLAIN: dict[str, Callable[[Any, Settings], Any]] = {
+    "description": lambda text, _: clean_text(text, "description", MAX_DESCRIPTION),
+    "event_types": lambda entries, _: clean_patterns(entries),
+    "key_id": _clean_key_id,
+    "rate_limit_per_minute": _clean_rate_limit,
+}
+
+
+def _apply_signing(endpoint: Endpoint, secrets: EndpointSecrets, given: str | None, secret: str | None) -> None:
+    if (signing := _scheme_name(given, endpoint.signing)) != endpoint.signing:
+        endpoint.signing = signing
+        if not (secret or "").strip():
+            _replace_key(endpoint, secrets, _scheme_of(endpoint).new_key())
+
+
+def _apply_secret(endpoint: Endpoint, secrets: EndpointSecrets, given: str | None) -> None:
+    if secret := (given or "").strip():
+        _replace_key(endpoint, secrets, _scheme_of(endpoint).import_key(secret))
+
+
+def _replace_key(endpoint: Endpoint, secrets: EndpointSecrets, key: bytes) -> None:
+    if key != secrets.key:
+        secrets.key, secrets.previous_key, endpoint.grace_ends_at = key, None, None
 
 
 def _apply_url(tx: Transaction, endpoint: Endpoint, secrets: EndpointSecrets, text: str) -> None:

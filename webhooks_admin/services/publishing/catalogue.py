@@ -9,6 +9,7 @@ from ...errors import NotFound, quoted
 from ...rules.names import clean_name, clean_text, is_name
 from ...rules.payloads import check_payload
 from ...rules.schemas import check_against_schema, check_schema
+from ...settings import Settings
 from ...storage.models import EventType
 from ...storage.sql import Keys, upsert
 from ...storage.store import Transaction
@@ -70,8 +71,8 @@ def save_event_type(
     """Creates or replaces the entry. `example` and `schema` are JSON; blank or `null` means none."""
     name = clean_name(name, "name")
     description = clean_text(description, "description", MAX_DESCRIPTION)
-    example = _document(tx, example, "example")
-    if schema := _document(tx, schema, "schema"):
+    example = clean_document(example, "example", tx.settings)
+    if schema := clean_document(schema, "schema", tx.settings):
         check_schema(schema)
         if example:
             check_against_schema(example, schema, name, "example")
@@ -91,9 +92,9 @@ def delete_event_type(tx: Transaction, name: str) -> None:
     audit.record(tx, "event_type.deleted", name)
 
 
-def _document(tx: Transaction, given: bytes | None, field: str) -> bytes | None:
+def clean_document(given: bytes | None, field: str, settings: Settings) -> bytes | None:
     document = (given or b"").removeprefix(BOM_UTF8).strip()
     if document in (b"", b"null"):
         return None
-    check_payload(document, tx.settings.max_payload_bytes, field)
+    check_payload(document, settings.max_payload_bytes, field)
     return document

@@ -1,17 +1,12 @@
 """The JSON API under /api/v1."""
 
-from collections import defaultdict
-from collections.abc import Callable
-
 from pyramid.config import Configurator
-from pyramid.request import Request
-from pyramid.response import Response
 from pyramid.security import NO_PERMISSION_REQUIRED
 from pyramid.tweens import EXCVIEW
 
 from ...services.publishing.group_commit import GroupCommit
 from . import deliveries, endpoints, event_types, messages, redeliveries, tenants
-from .operations import BASE, by_method
+from .operations import BASE
 from .reference import Reference
 
 # Routes are tried in order, so publishing comes first.
@@ -21,15 +16,18 @@ RESOURCES = [module.resource for module in (messages, endpoints, deliveries, red
 def includeme(config: Configurator) -> None:
     config.add_tween(f"{__name__}.problems.problem_tween", under=EXCVIEW)
     config.registry.group_commit = GroupCommit(config.registry.runtime.store)
-    views: dict[str, dict[str, Callable[[Request], Response]]] = defaultdict(dict)
-    for resource in RESOURCES:
-        for operation in resource.operations:
-            views[operation.path][operation.method] = operation
+    operations = [operation for resource in RESOURCES for operation in resource.operations]
+    for path in (*dict.fromkeys(operation.path for operation in operations), "/openapi.json", "/docs"):
+        config.add_route(f"api:{path}", BASE + path + "{slash:/?}")
+    for operation in operations:
+        config.add_view(
+            operation.handler,
+            route_name=f"api:{operation.path}",
+            request_method=operation.method,
+            permission=operation.permission,
+            mapper=operation.mapper,
+            require_csrf=False,  # no cookie counts here, so there is no request to forge
+        )
     reference = Reference(RESOURCES)
-    views["/openapi.json"]["GET"] = reference.description
-    views["/docs"]["GET"] = reference.page
-    for path, methods in views.items():
-        name = f"api:{path}"
-        config.add_route(name, BASE + path + "{slash:/?}")
-        # No cookie counts here, so there is no request to forge.
-        config.add_view(by_method(methods), route_name=name, permission=NO_PERMISSION_REQUIRED, require_csrf=False)
+    for path, view in (("/openapi.json", reference.description), ("/docs", reference.page)):
+        config.add_view(view, route_name=f"api:{path}", request_method="GET", permission=NO_PERMISSION_REQUIRED)

@@ -1,4 +1,4 @@
-"""Endpoints, their signing keys and their switches."""
+"""Endpoints, their signing keys and turning them off and on."""
 
 from collections.abc import Callable
 from datetime import datetime, timedelta
@@ -250,5 +250,5 @@ def _fields(body: _Options) -> dict[str, Any]:
 
 
 def _attributes(endpoint: models.Endpoint) -> dict[str, Any]:
-    plain = {name: getattr(endpoint, name) for name in Endpoint.__struct_fields__ if name != "headers"}
-    return {**plain, "headers": dict.fromkeys(endpoint.header_names, MASK)}
+    fields = editing.masked_fields(endpoint)
+    return {**{name: getattr(endpoint, name) for name in Endpoint.__struct_fields__ if name not in fields}, **fields}

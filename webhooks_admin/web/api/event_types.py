@@ -57,7 +57,7 @@ def get_event_type(call: Call) -> EventType:
         return _show(catalogue.find_event_type(tx, call.request.matchdict["name"]))
 
 
-@resource.operation("PUT", EVENT_TYPE, without_tenant=True)
+@resource.operation("PUT", EVENT_TYPE, permission="api_all_tenants")
 def save_event_type(call: Call, body: EventTypeDetails) -> EventType:
     """Describe an event type
 
@@ -68,7 +68,7 @@ def save_event_type(call: Call, body: EventTypeDetails) -> EventType:
         return _show(catalogue.save_event_type(tx, name, body.description or "", example, schema))
 
 
-@resource.operation("DELETE", EVENT_TYPE, 204, without_tenant=True)
+@resource.operation("DELETE", EVENT_TYPE, 204, permission="api_all_tenants")
 def delete_event_type(call: Call) -> None:
     """Delete an event type
 

@@ -116,7 +116,7 @@ def _answers(operation: Operation, schemas: _Schemas) -> Json:
 
 def _refusals(operation: Operation, schemas: _Schemas) -> Json:
     has_body = operation.method != "GET"
-    applies = {400: has_body, 403: operation.without_tenant, 409: bool(operation.conflicts), 413: has_body}
+    applies = {400: has_body, 403: operation.permission != "api", 409: bool(operation.conflicts), 413: has_body}
     texts = REFUSALS | {409: ", ".join(f"`{code}`" for code in operation.conflicts)}
     refusals: Json = {
         str(status): {"description": text, "content": {MEDIA_TYPE: {"schema": schemas.of(Problem)}}}

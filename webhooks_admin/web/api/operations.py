@@ -7,16 +7,14 @@ from datetime import datetime
 from typing import Any, TypeVar, get_type_hints
 
 import msgspec
-from pyramid.request import Request
 from pyramid.response import Response
 
 from ...errors import NotFound, quoted
 from ...rules.names import clean_name
 from ...rules.times import parse_instant
 from ...services.access.api_keys import Caller
-from ...storage.store import Actor, Transaction
-from .authentication import require_key, require_key_without_tenant
-from .problems import WrongMethod
+from ...storage.store import Transaction
+from ..request import Request
 from .reading import ENVELOPE_BYTES, Input, read_body, read_query
 
 BASE = "/api/v1"
@@ -43,7 +41,7 @@ class Call:
         return self.request.store.read()
 
     def write(self) -> AbstractContextManager[Transaction]:
-        return self.request.store.write(Actor("api", self.caller.name))
+        return self.request.write()
 
     def instant(self, text: str | None, name: str) -> datetime | None:
         return parse_instant(text, name, self.request.store.clock()) if text and text.strip() else None
@@ -64,7 +62,7 @@ class Operation:
     other_answers: Mapping[type, int] = field(default_factory=dict)
     conflicts: Sequence[str] = ()
     headers: Mapping[str, str] = field(default_factory=dict)
-    without_tenant: bool = False
+    permission: str = "api"
     body_limit: int = 0
 
     def __post_init__(self) -> None:
@@ -75,8 +73,12 @@ class Operation:
         # Not strict, so that "60" and 60.0 are taken for 60.
         self._decoder = msgspec.json.Decoder(self.body or Input, strict=False)
 
-    def __call__(self, request: Request) -> Response:
-        call = Call(request, require_key_without_tenant(request) if self.without_tenant else require_key(request))
+    def mapper(self, **view_options: object) -> Callable[[object], Callable[[object, Request], Response]]:
+        """A Pyramid view mapper: the handler is the view, and this gives it typed arguments and encodes its answer."""
+        return lambda handler: lambda context, request: self._answer(request)
+
+    def _answer(self, request: Request) -> Response:
+        call = Call(request, request.identity)
         if (tenant := request.matchdict.get("tenant")) is not None:
             call.require_sight_of(tenant)
             call.tenant = clean_name(tenant, "tenant")
@@ -109,14 +111,3 @@ class Resource:
             return handler
 
         return declare
-
-
-def by_method(views: Mapping[str, Callable[[Request], Response]]) -> Callable[[Request], Response]:
-    """One view for a path. Pyramid's own predicates would answer a wrong method with 404."""
-
-    def view(request: Request) -> Response:
-        if chosen := views.get("GET" if request.method == "HEAD" else request.method):
-            return chosen(request)
-        raise WrongMethod(request.method, list(views))
-
-    return view

@@ -7,13 +7,14 @@ from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Struct
-from pyramid.exceptions import URLDecodeError
-from pyramid.httpexceptions import HTTPException, HTTPNotFound
+from pyramid.exceptions import PredicateMismatch, URLDecodeError
+from pyramid.httpexceptions import HTTPException, HTTPForbidden, HTTPNotFound
 from pyramid.registry import Registry
-from pyramid.request import Request
 from pyramid.response import Response
 
 from ...errors import Conflict, Invalid, NotFound, Refused, TooLarge, Unavailable, quoted
+from ..request import Request
+from ..security import bearer_token
 
 log = logging.getLogger(__name__)
 
@@ -68,8 +69,7 @@ def problem_tween(handler: Callable[[Request], Response], registry: Registry) ->
         try:
             return handler(request)
         except Exception as error:
-            # Not `request.path_info`, which fails on a path that is not UTF-8.
-            if request.environ.get("PATH_INFO", "").lstrip("/").partition("/")[0] not in ("api", "metrics"):
+            if not request.in_api:
                 raise
             return _explain(error, request)
 
@@ -77,7 +77,11 @@ def problem_tween(handler: Callable[[Request], Response], registry: Registry) ->
 
 
 def _explain(error: Exception, request: Request) -> Response:
-    if isinstance(error, HTTPNotFound | URLDecodeError):
+    if isinstance(error, HTTPForbidden):
+        error = _why_forbidden(request)
+    elif isinstance(error, PredicateMismatch):
+        error = WrongMethod(request.method, request.allowed_methods())
+    elif isinstance(error, HTTPNotFound | URLDecodeError):
         path = quoted(request.environ["PATH_INFO"], 200)
         error = NotFound(f"There is no route {request.method} {path}; /api/v1/docs lists the routes.")
     if isinstance(error, Unavailable):
@@ -95,6 +99,19 @@ def _explain(error: Exception, request: Request) -> Response:
         return _problem(error.status_code, HTTPStatus(error.status_code).name.lower(), error.explanation)
     log.error("%s %r failed.", request.method, request.environ["PATH_INFO"], exc_info=error)
     return _problem(500, "unexpected", "The server failed; its log has the cause.")
+
+
+def _why_forbidden(request: Request) -> Refused:
+    if not bearer_token(request):
+        return Unauthorized("Send an API key in the header `Authorization: Bearer whk_…`.")
+    if request.identity is None:
+        hint = "`webhooks-admin api-key create NAME` makes a new one."
+        return Unauthorized("The API key is unknown or revoked.", hint=hint)
+    if request.tenant is None:
+        return Forbidden("No key may call this route.")
+    return Forbidden(
+        f"This key is tied to the tenant {request.tenant}.", hint="Use one that was made without --tenant."
+    )
 
 
 def _problem(

@@ -1,0 +1,149 @@
+"""Filters, paging, export and search."""
+
+import csv
+import io
+
+import pytest
+
+from tests.support.console import fill, listed, marked, on_both_databases, press, words
+from tests.support.engine import OK, fault, reply
+from webhooks_admin.rules.outcomes import ErrorCode, Outcome
+from webhooks_admin.services.endpoints import tenants
+from webhooks_admin.services.reports import history
+from webhooks_admin.web.console.history import exports
+
+
+def rows(answer):
+    return list(csv.DictReader(io.StringIO(answer.text, newline="")))
+
+
+def pages_from(page):
+    yield page
+    while onward := page.html.select_one("a[rel=next]"):
+        page = page.goto(onward["href"])
+        yield page
+
+
+@on_both_databases
+def test_each_filter_narrows_the_list_and_its_export_alike(site, engine, admin, clock):
+    engine.add_endpoint("acme")
+    other, made = engine.add_endpoint("globex"), []
+    for tenant, event_type, answer in (("acme", "a", OK), ("acme", "b", reply(503)), ("globex", "a", fault("blocked"))):
+        made.append(site.publish(tenant, event_type).deliveries[0].id)
+        engine.run(lambda claim, answer=answer: answer if claim.delivery_id == made[-1] else reply(503))
+        clock.advance(10)
+    succeeded, retrying, failed = made
+    expected = {
+        "": [failed, retrying, succeeded],
+        "tenant=+acme+": [retrying, succeeded],
+        f"endpoint_id={other.upper()}": [failed],
+        "status=Retrying&outcome=failed&tenant=acme": [retrying],
+        "status=succeeded&outcome=succeeded": [succeeded],
+        "error_code=BLOCKED": [failed],
+        "status_code=503": [retrying],
+        "status_code=200": [succeeded],
+        "event_type=a": [failed, succeeded],
+        "since=15s": [failed],
+        "since=2026-11-07+12:00:05&until=2026-11-07T13:00:15%2B01:00": [retrying],
+        "tenant=globex&event_type=b": [],
+    }
+
+    for query, wanted in expected.items():
+        for name, column in (("deliveries", "id"), ("attempts", "delivery_id")):
+            page = admin.get(f"/{name}?{query}")
+            assert listed(page, "dlv") == wanted, (name, query)
+            assert [row[column] for row in rows(press(page, "Export CSV"))] == wanted
+    assert "503 http_status reply 503" in words(admin.get("/attempts"), "tbody")
+
+
+def test_a_bad_filter_is_marked_and_kept(admin):
+    form = admin.get("/deliveries")
+    for field, typed in (("since", "whenever"), ("status_code", "5xx"), ("endpoint_id", "billing"), ("tenant", "a b")):
+        page = fill(admin.get(form.request.path), "filters", 422, **{"event_type": "kept", field: typed})
+
+        assert list(marked(page)) == [field]
+        assert [page.forms["filters"][name].value for name in (field, "event_type")] == [typed, "kept"]
+
+
+@on_both_databases
+def test_paging_keeps_the_filter_and_neither_skips_nor_repeats_while_more_arrives(engine, admin):
+    engine.add_endpoint("acme")
+    engine.add_endpoint("globex")
+    engine.publish("globex")
+    published = engine.publish_many(101)
+    engine.run(OK)
+    first_pages = {name: admin.get(f"/{name}?tenant=acme") for name in ("deliveries", "attempts", "messages")}
+    engine.publish()
+    engine.run(OK)
+
+    for name, prefix in (("deliveries", "dlv"), ("attempts", "att"), ("messages", "msg")):
+        found = [listed(page, prefix) for page in pages_from(first_pages[name])]
+        assert [len(part) for part in found] == [50, 50, 1]
+        assert len({one for part in found for one in part}) == len(published)
+
+
+@on_both_databases
+def test_a_rare_match_deep_in_the_history_is_reached_by_looking_further_back(site, engine, admin, monkeypatch):
+    monkeypatch.setattr(history, "WINDOW", 4)
+    monkeypatch.setattr(exports, "_CHUNK", 3)
+    engine.add_endpoint()
+    rare = site.publish(event_type="rare").deliveries[0].id
+    engine.run(OK)
+    engine.publish_many(10)
+    engine.run(OK)
+
+    pages = list(pages_from(admin.get("/attempts?event_type=rare")))
+
+    assert "The older history has not been searched yet" in words(pages[0])
+    assert [listed(page, "dlv") for page in pages] == [[], [], [rare]]
+    assert [row["delivery_id"] for row in rows(admin.get("/attempts.csv?event_type=rare"))] == [rare]
+    assert len({row["id"] for row in rows(admin.get("/deliveries.csv"))}) == 11
+
+
+@pytest.mark.parametrize("name", ["deliveries", "attempts"])
+def test_no_exported_cell_can_act_as_a_formula(site, engine, admin, name):
+    harmless = 'Größe, "quoted"\nand 1+1=2'
+    excerpts = ["=1+1", "+1", "-1", "@SUM(1)", "\t=1", "\r=1", " =1", "\n=1", "a;=1", 'a;"=1', "a\n=1", "＝1", harmless]
+    engine.add_endpoint("-tenant")
+    for excerpt in excerpts:
+        site.publish("-tenant", "-1-1")
+        engine.run(Outcome(ErrorCode.HTTP_STATUS, "=1", 500, excerpt=excerpt))
+
+    export = admin.get(f"/{name}.csv")
+
+    assert [row["response_excerpt"].replace("'", "") for row in rows(export)] == excerpts[::-1]
+    assert rows(export)[0]["response_excerpt"] == harmless
+    for separator in ",;\t":
+        cells = [cell for row in csv.reader(io.StringIO(export.text, newline=""), delimiter=separator) for cell in row]
+        assert [cell for cell in cells if cell.lstrip().startswith(tuple("=+-@＝"))] == []
+
+
+@on_both_databases
+def test_search_takes_any_id_a_key_a_tenant_or_part_of_a_url(site, admin):
+    things = site.furnish("acme")
+    site.furnish("globex")
+
+    def search(text):
+        return admin.get("/search", {"q": text})
+
+    for kind in ("endpoints", "messages", "deliveries", "redeliveries"):
+        wanted = getattr(things, kind)
+        assert search(f' webhook-id: "{wanted.upper()}" ').location == f"http://localhost/{kind}/{wanted}"
+    assert search(things.attempts).location.endswith(f"/deliveries/{things.deliveries}#{things.attempts}")
+    assert things.messages in words(search("acme-key"))
+    assert listed(search("0.1/ACM"), "ep") == [things.endpoints]
+    assert words(search("cme"), "main h2") == "Tenants Endpoints"
+    for nothing in ("%", "a_me", "msg_" + "0" * 32):
+        assert "Nothing was found" in search(nothing)
+
+
+@on_both_databases
+def test_tenants_are_paged_by_name_with_their_trouble(site, admin):
+    names = [f"{prefix}{number}" for prefix in ("a-", "A.", "_b") for number in range(20)]
+    site.do(tenants.ensure_tenants, names)
+    site.furnish("acme")
+
+    found = [link.text for page in pages_from(admin.get("/tenants")) for link in page.html.select("td.fill a")]
+
+    assert sorted(found) == sorted([*names, "acme"])
+    assert words(admin.get("/tenants?q=ACM"), "tbody").startswith("acme 1 needs attention 1 ")

@@ -1,0 +1,20 @@
+"""Who may come in: logins, operators, API keys and portal links, and the log of what they did."""
+
+from pyramid.config import Configurator
+
+
+def includeme(config: Configurator) -> None:
+    config.add_route("login", "/login")
+    config.add_route("logout", "/logout")
+    config.add_route("password", "/password")
+    config.add_route("operators", "/operators")
+    config.add_route("operator_new", "/operators/new")
+    config.add_route("operator_password", "/operators/{id}/password")
+    config.add_route("operator_remove", "/operators/{id}/remove")
+    config.add_route("api_keys", "/keys")
+    config.add_route("api_key_new", "/keys/new")
+    config.add_route("api_key_revoke", "/keys/{id}/revoke")
+    config.add_route("audit", "/audit")
+    config.add_route("portal_link", "/tenants/portal-link")
+    config.add_route("portal_enter", "/portal/enter")
+    config.add_route("portal_home", "/portal")

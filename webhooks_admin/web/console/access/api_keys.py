@@ -1,0 +1,67 @@
+"""API keys."""
+
+from pyramid.response import Response
+from pyramid.view import view_config
+
+from ....errors import NotFound, quoted
+from ....rules.names import clean_name
+from ....services.access import api_keys
+from ....storage.models import ApiKey
+from ...request import Request
+from ..forms import Form, Schema, Values, nodes
+from ..layout.answers import Answer, Context, question, redirect, shown_once
+
+
+class NewKey(Schema):
+    name = nodes.Text(
+        description="Who will use it, such as billing-service.",
+        missing=nodes.REQUIRED,
+        validator=lambda node, name: api_keys.clean_key_name(name),
+    )
+    tenant = nodes.Text(
+        description="The key will see no other tenant. Leave blank for all.",
+        missing=None,
+        validator=nodes.checked_by(clean_name),
+    )
+
+
+@view_config(route_name="api_keys", request_method="GET", permission="view", renderer="api_keys.jinja2")
+def list_keys(request: Request) -> Context:
+    with request.store.read() as tx:
+        return {"keys": api_keys.list_keys(tx)}
+
+
+@view_config(route_name="api_key_new", request_method=("GET", "POST"), permission="change", renderer="form.jinja2")
+def add(request: Request) -> Answer:
+    form, back = Form(NewKey(), request), request.path_to("api_keys")
+
+    def create(values: Values) -> Response:
+        with request.write() as tx:
+            key, token = api_keys.create_key(tx, values["name"], values["tenant"])
+        advice = "Send it in the header Authorization: Bearer KEY."
+        return shown_once(request, f"API key {key.name}", token, advice, back)
+
+    return form.submit(create) or form.page("Create an API key", "Create key", back)
+
+
+@view_config(route_name="api_key_revoke", request_method="GET", permission="change", renderer="confirm.jinja2")
+def ask_to_revoke(request: Request) -> Context:
+    key = _live_key(request)
+    consequence = "Whatever uses it is refused from now on. This cannot be undone."
+    return question(f"Revoke {key.name}?", consequence, "Revoke key", request.path_to("api_keys"), f"{key.hint}…")
+
+
+@view_config(route_name="api_key_revoke", request_method="POST", permission="change")
+def revoke(request: Request) -> Response:
+    key = _live_key(request)
+    with request.write() as tx:
+        api_keys.revoke_key(tx, key.id)
+    return redirect(request, request.path_to("api_keys"), f"{key.name} is revoked.")
+
+
+def _live_key(request: Request) -> ApiKey:
+    with request.store.read() as tx:
+        for key in api_keys.list_keys(tx):
+            if key.id == request.matchdict["id"] and not key.revoked_at:
+                return key
+    raise NotFound(f"There is no live API key {quoted(request.matchdict['id'])}.")

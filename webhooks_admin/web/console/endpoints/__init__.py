@@ -1,0 +1,25 @@
+"""Endpoints, the tenants that own them, and alerts, which are the endpoints of `_system`."""
+
+from pyramid.config import Configurator
+
+from ..routing import add_shared_route
+
+
+def includeme(config: Configurator) -> None:
+    config.add_route("tenants", "/tenants")
+    config.add_route("alerts", "/alerts")
+    config.add_route("alert_new", "/alerts/new")
+    add_shared_route(config, "endpoints", "/endpoints")
+    # Routes are tried in order, and the next would take `new` for an id.
+    add_shared_route(config, "endpoint_new", "/endpoints/new")
+    add_shared_route(config, "endpoint", "/endpoints/{id}")
+    add_shared_route(config, "endpoint_edit", "/endpoints/{id}/edit")
+    add_shared_route(config, "endpoint_test", "/endpoints/{id}/test")
+    add_shared_route(config, "endpoint_secret", "/endpoints/{id}/secret")
+    add_shared_route(config, "endpoint_rotate", "/endpoints/{id}/rotate-secret")
+    add_shared_route(config, "endpoint_enable", "/endpoints/{id}/enable")
+    add_shared_route(config, "endpoint_disable", "/endpoints/{id}/disable")
+    add_shared_route(config, "endpoint_pause", "/endpoints/{id}/pause")
+    add_shared_route(config, "endpoint_resume", "/endpoints/{id}/resume")
+    add_shared_route(config, "endpoint_retry_now", "/endpoints/{id}/retry-now")
+    add_shared_route(config, "endpoint_delete", "/endpoints/{id}/delete")

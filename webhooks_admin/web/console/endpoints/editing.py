@@ -1,0 +1,72 @@
+"""Adds and edits endpoints."""
+
+from pyramid.response import Response
+from pyramid.view import view_config
+
+from ....rules.names import SYSTEM_TENANT
+from ....services.endpoints import editing
+from ....services.lookup import find_endpoint
+from ....services.publishing import alerts
+from ....storage.models import Endpoint
+from ....storage.store import Transaction
+from ...request import Request
+from ..event_types.visibility import offered_types
+from ..forms import Form, Values
+from ..layout import wording
+from ..layout.answers import Answer, redirect
+from .schema import EndpointSchema, to_fields, to_values
+
+
+@view_config(route_name="endpoint_new", request_method=("GET", "POST"), permission="change", renderer="form.jinja2")
+def add(request: Request) -> Answer:
+    return _add(request, request.tenant, "Add an endpoint", request.path_to("endpoints"))
+
+
+@view_config(route_name="alert_new", request_method=("GET", "POST"), permission="change", renderer="form.jinja2")
+def add_alert(request: Request) -> Answer:
+    return _add(request, SYSTEM_TENANT, "Add an alert endpoint", request.path_to("alerts"))
+
+
+@view_config(route_name="endpoint_edit", request_method=("GET", "POST"), permission="change", renderer="form.jinja2")
+def edit(request: Request) -> Answer:
+    with request.store.read() as tx:
+        endpoint = find_endpoint(tx, request.tenant, request.matchdict["id"])
+        offered = _offered(request, tx, endpoint.tenant)
+    stored = to_values(endpoint, offered)
+    form = Form(EndpointSchema(), request, stored, endpoint=endpoint, tenant=endpoint.tenant, offered=offered)
+    back = request.path_to("endpoint", endpoint.id)
+
+    def save(values: Values) -> Response:
+        with request.write() as tx:
+            saved = editing.update_endpoint(tx, request.tenant, endpoint.id, **to_fields(values, endpoint))
+            _keep_alert_links(request, tx, saved)
+        return redirect(request, back, "The endpoint is saved.")
+
+    return form.submit(save) or form.page("Edit the endpoint", "Save endpoint", back)
+
+
+def _add(request: Request, tenant: str | None, title: str, back: str) -> Answer:
+    with request.store.read() as tx:
+        offered = _offered(request, tx, tenant)
+    suggested = {"tenant": request.query("tenant")}
+    form = Form(EndpointSchema(), request, suggested, endpoint=None, tenant=tenant, offered=offered)
+
+    def create(values: Values) -> Response:
+        with request.write() as tx:
+            endpoint = editing.create_endpoint(tx, tenant or values["tenant"], **to_fields(values, None))
+            _keep_alert_links(request, tx, endpoint)
+        notice = "The endpoint is added. Give its signing secret to the receiver, then send a test."
+        return redirect(request, request.path_to("endpoint", endpoint.id), notice)
+
+    return form.submit(create) or form.page(title, "Add endpoint", back)
+
+
+def _offered(request: Request, tx: Transaction, tenant: str | None) -> dict[str, str]:
+    if tenant == SYSTEM_TENANT:
+        return {alert.value: meaning for alert, meaning in wording.ALERTS.items()}
+    return {event_type.name: event_type.description for event_type in offered_types(request, tx)}
+
+
+def _keep_alert_links(request: Request, tx: Transaction, endpoint: Endpoint) -> None:
+    if endpoint.tenant == SYSTEM_TENANT:
+        alerts.remember_console_url(tx, request.application_url)

@@ -1,0 +1,77 @@
+"""The list of endpoints, and an endpoint's page."""
+
+from pyramid.view import view_config
+
+from ....errors import NotFound
+from ....rules.names import clean_name, clean_text
+from ....rules.urls import MAX_URL_LENGTH
+from ....services.access import audit
+from ....services.endpoints import listing
+from ....services.endpoints.states import NEEDING_ATTENTION, State
+from ....services.lookup import find
+from ....services.recovery import bulk_redelivery
+from ....services.reports import charts, diagnosis, history
+from ....services.reports.history import Filters
+from ....storage.models import Delivery, Endpoint
+from ....storage.store import Transaction
+from ...request import Request
+from ..forms import Form, Schema, Values, nodes
+from ..layout.answers import Context
+from ..overview.pages import chosen_span
+
+_STATES = {
+    "": "Any",
+    "attention": "Needs attention",
+    **{state.value: state.replace("_", " ").capitalize() for state in reversed(State)},
+}
+_RECENT = 8
+
+
+class EndpointFilters(Schema):
+    q = nodes.Text(title="URL or description", validator=nodes.checked_by(clean_text, MAX_URL_LENGTH))
+    tenant = nodes.Text(validator=nodes.checked_by(clean_name))
+    state = nodes.Choice(options=_STATES)
+
+    def after_bind(self, schema: Schema, bindings: Values) -> None:
+        if self.request.in_portal:
+            del self["tenant"]
+
+
+@view_config(route_name="endpoints", request_method="GET", permission="view", renderer="endpoints.jinja2")
+def list_endpoints(request: Request) -> Context:
+    form = Form(EndpointFilters(), request)
+
+    def show(values: Values) -> Context:
+        tenant = request.tenant or values["tenant"] or None
+        states = NEEDING_ATTENTION if values["state"] == "attention" else [s for s in State if s == values["state"]]
+        with request.store.read() as tx:
+            page = listing.find_endpoints(tx, tenant, values["q"], states, request.query("cursor"))
+            tallies = charts.day_tallies(tx, [endpoint.id for endpoint in page.items])
+        return {"form": form, "tenant": tenant, "page": page, "tallies": tallies}
+
+    return form.read(request.GET.items(), show) or {"form": form, "tenant": None, "page": None}
+
+
+@view_config(route_name="endpoint", request_method="GET", permission="view", renderer="endpoint.jinja2")
+def show_endpoint(request: Request) -> Context:
+    with request.store.read() as tx:
+        endpoint = find(tx, Endpoint, request.tenant, request.matchdict["id"])
+        recent = history.scan(tx, Delivery, Filters(endpoint_id=endpoint.id), limit=_RECENT).items
+        test = _test_named_in_query(request, tx, endpoint)
+        values = {
+            "activity": charts.activity(tx, endpoint.id, chosen_span(request)),
+            "last_success": charts.last_success(tx, endpoint.id),
+            "outstanding": diagnosis.outstanding(tx, endpoint),
+            "last_attempts": diagnosis.last_attempts(tx, [*recent, test] if test else recent),
+            "changes": audit.list_entries(tx, None, endpoint.id, limit=6).items,
+            "runs": bulk_redelivery.list_redeliveries(tx, None, endpoint.id, limit=3).items,
+        }
+    return {"endpoint": endpoint, "deliveries": recent, "test": test, **values}
+
+
+def _test_named_in_query(request: Request, tx: Transaction, endpoint: Endpoint) -> Delivery | None:
+    try:
+        test = find(tx, Delivery, endpoint.tenant, request.query("test")) if request.query("test") else None
+    except NotFound:
+        return None
+    return test if test and test.endpoint_id == endpoint.id else None

@@ -1,0 +1,49 @@
+"""Send a test."""
+
+import msgspec
+from pyramid.httpexceptions import HTTPSeeOther
+from pyramid.response import Response
+from pyramid.view import view_config
+
+from ....rules.names import clean_name
+from ....rules.payloads import check_payload
+from ....services.lookup import find_endpoint
+from ....services.publishing import catalogue, publisher
+from ...request import Request
+from ..event_types.visibility import offered_types, visible_type
+from ..forms import Form, Schema, Values, nodes
+from ..layout.answers import Answer
+
+
+def _check_payload(node: nodes.Json, payload: bytes) -> None:
+    check_payload(payload, node.bindings["request"].store.settings.max_payload_bytes)
+
+
+class TestMessage(Schema):
+    event_type = nodes.Text(
+        title="Event type",
+        missing=publisher.TEST_EVENT_TYPE,
+        validator=nodes.checked_by(clean_name),
+        attributes={"placeholder": publisher.TEST_EVENT_TYPE, "list": "suggestions"},
+    )
+    payload = nodes.Json(description="JSON. Leave blank to send the type's example.", validator=_check_payload)
+
+
+@view_config(route_name="endpoint_test", request_method=("GET", "POST"), permission="change", renderer="form.jinja2")
+def send_test(request: Request) -> Answer:
+    with request.store.read() as tx:
+        endpoint = find_endpoint(tx, request.tenant, request.matchdict["id"])
+        suggestions = [event_type.name for event_type in offered_types(request, tx)]
+    form = Form(TestMessage(), request)
+
+    def send(values: Values) -> Response:
+        name, payload = values["event_type"], values["payload"]
+        with request.write() as tx:
+            if payload is None and not visible_type(request, tx, name) and catalogue.example_of(tx, name):
+                payload = msgspec.json.encode({"type": name})  # in place of an example that is not for customers
+            message = publisher.send_test(tx, request.tenant, endpoint.id, name, payload)
+        return HTTPSeeOther(request.path_to("endpoint", endpoint.id, test=message.deliveries[0].id))
+
+    lead = f"One signed request goes to {endpoint.url}, even while the endpoint is disabled. It is not retried."
+    page = form.page("Send a test", "Send test", request.path_to("endpoint", endpoint.id), lead)
+    return form.submit(send) or {**page, "suggestions": suggestions}

@@ -1,0 +1,94 @@
+"""The list of event types, and one type's page and forms."""
+
+from pyramid.response import Response
+from pyramid.view import view_config
+
+from ....errors import Invalid, NotFound, quoted
+from ....rules.names import clean_name, clean_text
+from ....rules.schemas import check_schema
+from ....services.publishing import catalogue
+from ...request import Request
+from ..forms import Form, Schema, Values, nodes
+from ..history.search import name_cursor, search_text
+from ..layout.answers import Answer, Context, question, redirect
+from .visibility import visible_type
+
+
+def _check_new_name(node: nodes.Text, name: str) -> None:
+    request = node.bindings["request"]
+    with request.store.read() as tx:
+        if visible_type(request, tx, clean_name(name, node.name)):
+            raise Invalid(node.name, f"{quoted(name)} is in the catalogue already; edit it there.")
+
+
+def _check_document(node: nodes.Json, document: bytes) -> None:
+    cleaned = catalogue.clean_document(document, node.name, node.bindings["request"].store.settings)
+    if cleaned and node.name == "schema":
+        check_schema(cleaned)
+
+
+class EventTypeSchema(Schema):
+    description = nodes.TextArea(
+        description="Customers see a type in their portal once it has a description.",
+        validator=nodes.checked_by(clean_text, catalogue.MAX_DESCRIPTION),
+    )
+    example = nodes.Json(description="JSON. Test messages of this type send it.", validator=_check_document)
+    schema = nodes.Json(
+        title="JSON Schema", description="Publishing refuses a payload that breaks it.", validator=_check_document
+    )
+
+
+class NewEventTypeSchema(EventTypeSchema):
+    name = nodes.Text(
+        missing=nodes.REQUIRED,
+        validator=_check_new_name,
+        attributes={"placeholder": "invoice.paid"},
+        insert_before="description",
+    )
+
+
+@view_config(route_name="event_types", request_method="GET", permission="view", renderer="event_types.jinja2")
+def list_event_types(request: Request) -> Context:
+    text, after = search_text(request), name_cursor(request)
+    with request.store.read() as tx:
+        return {"page": catalogue.find_event_types(tx, text, after, described=request.in_portal)}
+
+
+@view_config(route_name="event_type", request_method="GET", permission="view", renderer="event_type.jinja2")
+def show(request: Request) -> Context:
+    with request.store.read() as tx:
+        event_type = visible_type(request, tx, request.query("name"))
+    if event_type is None:
+        raise NotFound(f"There is no event type {quoted(request.query('name'))}.")
+    return {"event_type": event_type}
+
+
+@view_config(route_name="event_type_edit", request_method=("GET", "POST"), permission="change", renderer="form.jinja2")
+def edit(request: Request) -> Answer:
+    """Without a name in the query, it adds one."""
+    with request.store.read() as tx:
+        known = catalogue.find_event_type(tx, request.query("name")) if request.query("name") else None
+    form = Form(EventTypeSchema(), request, vars(known)) if known else Form(NewEventTypeSchema(), request)
+
+    def save(values: Values) -> Response:
+        with request.write() as tx:
+            saved = catalogue.save_event_type(tx, **{"name": known and known.name, **values})
+        return redirect(request, request.path_to("event_type", name=saved.name), "The event type is saved.")
+
+    title = f"Edit {known.name}" if known else "Add an event type"
+    return form.submit(save) or form.page(title, "Save event type", request.path_to("event_types"))
+
+
+@view_config(route_name="event_type_delete", request_method="GET", permission="change", renderer="confirm.jinja2")
+def ask_to_delete(request: Request) -> Context:
+    with request.store.read() as tx:
+        name = catalogue.find_event_type(tx, request.query("name")).name
+    consequence = "Its description, example and schema are lost. Publishing it again brings back the bare name."
+    return question(f"Delete {name}?", consequence, "Delete event type", request.path_to("event_type", name=name))
+
+
+@view_config(route_name="event_type_delete", request_method="POST", permission="change")
+def delete(request: Request) -> Response:
+    with request.write() as tx:
+        catalogue.delete_event_type(tx, request.query("name"))
+    return redirect(request, request.path_to("event_types"), f"{request.query('name')} was deleted.")

@@ -1,0 +1,71 @@
+"""A deform form that is drawn with our own templates."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import groupby
+from typing import Any, TypeVar
+
+import colander
+import deform
+from markupsafe import Markup
+from pyramid_jinja2 import IJinja2Environment
+
+from ....errors import Invalid
+from ...request import Request
+from ..layout.answers import Context
+from .schema import Group, Schema, Values
+
+T = TypeVar("T")
+
+
+class Form(deform.Form):
+    """A schema bound to a request. `render()` draws every field, with the templates in `widgets/`."""
+
+    def __init__(self, schema: Schema, request: Request, values: Values | None = None, **bindings: Any) -> None:
+        environment = request.registry.getUtility(IJinja2Environment, name=".jinja2")
+        super().__init__(schema.bind(request=request, **bindings), renderer=partial(_draw, environment), focus="off")
+        self.request = request
+        self.set_appstruct(values or {})
+
+    def submit(self, act: Callable[[Values], T]) -> T | None:
+        """What `act` makes of the posted values; None if nothing was posted or the form has faults to show."""
+        if self.request.method != "POST":
+            return None
+        # A field that was not sent keeps its value. Only a checkbox says something by being left out.
+        kept = {
+            field.name: field.cstruct for field in self if field.widget.template not in ("checkbox", "checkbox_choice")
+        }
+        return self.read([*((n, v) for n, v in kept.items() if v), *self.request.POST.items()], act)
+
+    def read(self, controls: Iterable[tuple[str, str]], act: Callable[[Values], T]) -> T | None:
+        """Like `submit`, for values that come another way, such as a query. `act` may still refuse one."""
+        try:
+            return act(self.validate(controls))
+        except deform.ValidationFailure as failure:
+            if failure.cstruct is colander.null:
+                self.refuse("The form could not be read. Reload the page and try again.")
+        except Invalid as refusal:
+            error = colander.Invalid(self.schema)
+            self.schema.add_refusal(error, refusal)
+            self.widget.handle_error(self, error)
+        self.request.response.status_code = 422
+        return None
+
+    def refuse(self, problem: str, status: int = 422) -> None:
+        """For a fault that belongs to no field."""
+        self.error = colander.Invalid(self.schema, problem)
+        self.request.response.status_code = status
+
+    def page(self, title: str, button: str, back: str, lead: str = "") -> Context:
+        """For `form.jinja2`."""
+        return {"form": self, "title": title, "button": button, "back": back, "lead": lead}
+
+    def groups(self) -> Iterator[tuple[Group | None, list[deform.Field], bool]]:
+        """Each group, its fields, and whether there is something to see in it."""
+        for group, members in groupby(self.children, lambda field: field.schema.group):
+            fields = list(members)
+            yield group, fields, any(field.error or field.schema.is_set(field.cstruct) for field in fields)
+
+
+def _draw(environment: Any, template: str, **values: Any) -> Markup:
+    return Markup(environment.get_template(f"widgets/{template}.jinja2").render(values))

@@ -1,0 +1,107 @@
+"""The list of deliveries, and one delivery's story."""
+
+from pyramid.response import Response
+from pyramid.view import view_config
+
+from ....rules.statuses import Status
+from ....scheduling.gate import Gate
+from ....services.endpoints import listing
+from ....services.lookup import find
+from ....services.recovery import redelivery
+from ....services.reports import diagnosis, history, workers
+from ....services.reports.history import Filters
+from ....storage.models import Delivery, Endpoint, Message
+from ....storage.store import Transaction
+from ...request import Request
+from ..forms import Form, Values
+from ..layout.answers import Answer, Context, question, redirect
+from .exports import export
+from .filters import filtered
+
+_FILTERS = "tenant endpoint_id message_id status error_code status_code event_type since until"
+_COLUMNS = (
+    *("id", "created_at", "tenant", "endpoint_id", "url", "message_id", "event_type", "status", "series", "attempts"),
+    *("next_attempt_at", "status_code", "error_code", "cancel_reason", "response_excerpt"),
+)
+_MOST_ATTEMPTS = 50
+
+
+@view_config(route_name="deliveries", request_method="GET", permission="view", renderer="deliveries.jinja2")
+def list_deliveries(request: Request) -> Context:
+    def show(form: Form, filters: Filters) -> Context:
+        with request.store.read() as tx:
+            page = history.scan(tx, Delivery, filters, request.query("cursor"))
+            return {"form": form, "page": page, **beside(tx, page.items)}
+
+    return filtered(request, _FILTERS, show)
+
+
+@view_config(route_name="deliveries_csv", request_method="GET", permission="view", renderer="deliveries.jinja2")
+def export_deliveries(request: Request) -> Answer:
+    return filtered(request, _FILTERS, lambda _, filters: export(request, Delivery, filters, _COLUMNS, _rows))
+
+
+@view_config(route_name="delivery", request_method="GET", permission="view", renderer="delivery.jinja2")
+def show_delivery(request: Request) -> Context:
+    with request.store.read() as tx:
+        delivery = find(tx, Delivery, request.tenant, request.matchdict["id"])
+        endpoint = find(tx, Endpoint, request.tenant, delivery.endpoint_id)
+        message = find(tx, Message, request.tenant, delivery.message_id)
+        attempts = diagnosis.latest_attempts(tx, delivery.id, _MOST_ATTEMPTS + 1)
+        values = {
+            "payload": message.payload,
+            "attempts": attempts[:_MOST_ATTEMPTS],
+            "more_attempts": len(attempts) > _MOST_ATTEMPTS,
+            "ahead": diagnosis.ahead_of(tx, delivery),
+            "throttle": Gate(endpoint, tx.settings).throttle,
+            "hold": diagnosis.why_waiting(tx, endpoint),
+            "no_worker": not request.in_portal and not workers.live_workers(tx),
+        }
+    return {"delivery": delivery, "endpoint": endpoint, "message": message, **values}
+
+
+@view_config(route_name="delivery_redeliver", request_method="POST", permission="change")
+def redeliver(request: Request) -> Response:
+    with request.write() as tx:
+        delivery = redelivery.redeliver(tx, request.tenant, request.matchdict["id"])
+    return redirect(request, request.path_to("delivery", delivery.id), "The delivery is queued again.")
+
+
+@view_config(route_name="delivery_cancel", request_method="GET", permission="change", renderer="confirm.jinja2")
+def ask_to_cancel(request: Request) -> Context:
+    with request.store.read() as tx:
+        delivery = find(tx, Delivery, request.tenant, request.matchdict["id"])
+    consequence = "No further attempt is made. It can be redelivered later, while its payload is kept."
+    back = request.path_to("delivery", delivery.id)
+    return question("Cancel this delivery?", consequence, "Cancel delivery", back, delivery.id)
+
+
+@view_config(route_name="delivery_cancel", request_method="POST", permission="change")
+def cancel(request: Request) -> Response:
+    with request.write() as tx:
+        delivery = redelivery.cancel(tx, request.tenant, request.matchdict["id"])
+    cancelled = delivery.status == Status.CANCELLED
+    notice = "The delivery is cancelled." if cancelled else f"The delivery had already {delivery.status}."
+    return redirect(request, request.path_to("delivery", delivery.id), notice)
+
+
+def beside(tx: Transaction, deliveries: list[Delivery]) -> Values:
+    """What a table of deliveries shows beside their own columns."""
+    return {
+        "endpoints": listing.endpoints_by_id(tx, [delivery.endpoint_id for delivery in deliveries]),
+        "last_attempts": diagnosis.last_attempts(tx, deliveries),
+    }
+
+
+def _rows(tx: Transaction, deliveries: list[Delivery]) -> list[Values]:
+    related = beside(tx, deliveries)
+    excerpts = {delivery_id: attempt.response_excerpt for delivery_id, attempt in related["last_attempts"].items()}
+    return [
+        {
+            **vars(delivery),
+            "url": related["endpoints"][delivery.endpoint_id].url,
+            "next_attempt_at": delivery.due_at,
+            "response_excerpt": excerpts.get(delivery.id),
+        }
+        for delivery in deliveries
+    ]

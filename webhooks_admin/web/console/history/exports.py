@@ -1,0 +1,51 @@
+"""A filtered list as streamed CSV."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
+from typing import Any
+
+from pyramid.response import Response
+
+from ....rules.times import rfc3339
+from ....services.reports import history
+from ....services.reports.history import Filters
+from ....storage.store import Transaction
+from ...request import Request
+
+_CHUNK = 1000
+# Also after a semicolon, a tab or a line break, where a spreadsheet with another separator starts a cell.
+_FORMULA = re.compile(r"(^|[;\t\r\n])(?=[ \"]*+[=+\-@＝＋－＠]|(?<![\s\S])\s)")
+
+Rows = Callable[[Transaction, list[Any]], list[dict[str, Any]]]
+
+
+def export(request: Request, model: Any, filters: Filters, columns: Sequence[str], rows: Rows) -> Response:
+    def chunks() -> Iterator[bytes]:
+        yield _encode([columns])
+        cursor = None
+        while True:
+            # A transaction for each chunk, so that a slow download holds nothing.
+            with request.store.read() as tx:
+                page = history.scan(tx, model, filters, cursor, _CHUNK)
+                found = rows(tx, page.items)
+            yield _encode([[row.get(column) for column in columns] for row in found])
+            if (cursor := page.next_cursor) is None:
+                return
+
+    disposition = f'attachment; filename="{model.__tablename__}.csv"'
+    return Response(app_iter=chunks(), content_type="text/csv", charset="utf-8", content_disposition=disposition)
+
+
+def _encode(rows: Sequence[Sequence[Any]]) -> bytes:
+    buffer = io.StringIO()
+    csv.writer(buffer).writerows(map(_cell, row) for row in rows)
+    return buffer.getvalue().encode()
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, datetime):
+        return rfc3339(value)
+    return _FORMULA.sub(r"\1'", value) if isinstance(value, str) else value

@@ -1,0 +1,70 @@
+"""The filters of the history lists, which live in the URL."""
+
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from ....errors import Invalid, quoted
+from ....rules.ids import clean_id
+from ....rules.names import clean_name, clean_text
+from ....rules.outcomes import ErrorCode
+from ....rules.statuses import Status
+from ....rules.times import check_range
+from ....services.publishing.publisher import MAX_IDEMPOTENCY_KEY
+from ....services.reports.history import Filters
+from ...request import Request
+from ..forms import Form, Schema, Values, nodes, refusals_of
+from ..layout.answers import Context
+
+T = TypeVar("T")
+
+# Only links set these, so they take up room only then.
+_ON_DEMAND = {"message_id", "delivery_id"}
+
+
+class Id(nodes.Text):
+    def parse(self, text: str) -> str:
+        if not clean_id(text):
+            raise Invalid(self.name, f"{quoted(text)} is not an id; the search box finds things by other text.")
+        return clean_id(text)
+
+
+class HistoryFilters(Schema):
+    """Every filter. A list binds `names` to those that it has."""
+
+    tenant = nodes.Text(validator=nodes.checked_by(clean_name))
+    endpoint_id = Id(title="Endpoint", attributes={"placeholder": "ep_…"})
+    message_id = Id(title="Message", attributes={"placeholder": "msg_…"})
+    delivery_id = Id(title="Delivery", attributes={"placeholder": "dlv_…"})
+    status = nodes.Choice(options={"": "Any", **{status: status.title() for status in Status}})
+    outcome = nodes.Choice(options={"": "Any", Status.SUCCEEDED: "Succeeded", Status.FAILED: "Failed"})
+    error_code = nodes.Choice(title="Error code", options={"": "Any", **{code.value: code.value for code in ErrorCode}})
+    status_code = nodes.WholeNumber(title="Status code")
+    event_type = nodes.Text(title="Event type", validator=nodes.checked_by(clean_name))
+    idempotency_key = nodes.Text(title="Idempotency key", validator=nodes.checked_by(clean_text, MAX_IDEMPOTENCY_KEY))
+    since = nodes.Instant(title="Since (UTC)", attributes={"placeholder": "24h or date"})
+    until = nodes.Instant(title="Until (UTC)", attributes={"placeholder": "now"})
+
+    def after_bind(self, schema: Schema, bindings: Values) -> None:
+        shown = {name for name in bindings["names"] if name not in _ON_DEMAND or self.request.query(name)}
+        if self.request.in_portal:
+            shown.discard("tenant")
+        self.children: list[nodes.Node] = [node for node in self.children if node.name in shown]
+
+    def refusals(self, values: Values) -> Iterable[Invalid]:
+        return refusals_of(check_range, values.get("since"), values.get("until"))
+
+
+def filtered(request: Request, names: str, answer: Callable[[Form, Filters], T]) -> T | Context:
+    """What `answer` makes of the filters in the query, or an empty list with the bad ones marked."""
+    form = Form(HistoryFilters(), request, names=names.split())
+    found = form.read(request.GET.items(), lambda values: answer(form, _filters(request, values)))
+    return found or {"form": form, "page": None}
+
+
+def _filters(request: Request, values: Values) -> Filters:
+    given = {
+        "status" if name == "outcome" else name: value for name, value in values.items() if value not in ("", None)
+    }
+    if request.in_portal:
+        given["tenant"] = request.tenant
+    return Filters(**given)

@@ -1,0 +1,68 @@
+"""The list of messages, and where one message went."""
+
+from pyramid.response import Response
+from pyramid.view import view_config
+
+from ....services.lookup import find
+from ....services.publishing.messages import payload_of
+from ....services.recovery import redelivery
+from ....services.reports import diagnosis, history
+from ....services.reports.history import Filters
+from ....storage.models import Delivery, Message
+from ...request import Request
+from ..forms import Form
+from ..layout.answers import Context, question, redirect
+from ..layout.formatting import counted
+from .deliveries import beside
+from .filters import filtered
+
+_SHOWN = 100
+
+
+@view_config(route_name="messages", request_method="GET", permission="view", renderer="messages.jinja2")
+def list_messages(request: Request) -> Context:
+    def show(form: Form, filters: Filters) -> Context:
+        with request.store.read() as tx:
+            page = history.scan(tx, Message, filters, request.query("cursor"))
+            statuses = diagnosis.statuses_of(tx, page.items)
+        return {"form": form, "page": page, "statuses": statuses}
+
+    return filtered(request, "tenant event_type idempotency_key since until", show)
+
+
+@view_config(route_name="message", request_method="GET", permission="view", renderer="message.jinja2")
+def show_message(request: Request) -> Context:
+    with request.store.read() as tx:
+        message = find(tx, Message, request.tenant, request.matchdict["id"])
+        page = history.scan(tx, Delivery, Filters(message_id=message.id), limit=_SHOWN)
+        others = diagnosis.passed_over(tx, message, _SHOWN + 1)
+        values = {"payload": message.payload, "others": others[:_SHOWN], **beside(tx, page.items)}
+    return {"message": message, "page": page, "more_others": len(others) > _SHOWN, **values}
+
+
+@view_config(route_name="message_payload", request_method="GET", permission="view")
+def download_payload(request: Request) -> Response:
+    with request.store.read() as tx:
+        message = find(tx, Message, request.tenant, request.matchdict["id"])
+        payload = payload_of(tx, request.tenant, message.id)
+    disposition = f'attachment; filename="{message.id}.json"'
+    return Response(payload, content_type="application/json", content_disposition=disposition)
+
+
+@view_config(route_name="message_redeliver", request_method="GET", permission="change", renderer="confirm.jinja2")
+def ask_to_redeliver(request: Request) -> Context:
+    with request.store.read() as tx:
+        message = find(tx, Message, request.tenant, request.matchdict["id"])
+    consequence = "Every finished delivery is sent again, also to the endpoints that got it already."
+    back = request.path_to("message", message.id)
+    return question("Redeliver this message?", consequence, "Redeliver to all", back, message.id)
+
+
+@view_config(route_name="message_redeliver", request_method="POST", permission="change")
+def redeliver(request: Request) -> Response:
+    with request.write() as tx:
+        result = redelivery.redeliver_message(tx, request.tenant, request.matchdict["id"])
+    notice = f"{counted(len(result.queued), 'delivery is', 'deliveries are')} queued again."
+    if result.refused:
+        notice += f" {len(result.refused):,} could not be: still under way, or the endpoint is disabled or deleted."
+    return redirect(request, request.path_to("message", result.queued[0].message_id), notice)

@@ -1,0 +1,94 @@
+"""How a view's answer becomes a page: the Jinja2 renderer, what every template may use, and flash messages."""
+
+from datetime import timedelta
+from functools import partial
+from typing import Any
+from urllib.parse import urlencode
+from zlib import crc32
+
+from pyramid.config import Configurator
+from pyramid.events import BeforeRender
+from pyramid.interfaces import ISession
+from pyramid.session import SignedCookieSessionFactory
+from pyramid_jinja2 import EXTRAS_CONFIG_PHASE
+
+from ....resources import folder
+from ....rules.names import SYSTEM_TENANT, wants
+from ....rules.signing import signing_problem
+from ....rules.statuses import FINAL, Priority
+from ....services.recovery.missed import MOST_MISSED
+from ....services.reports.diagnosis import CAP
+from ...request import Request
+from ...security import cookie_options
+from . import formatting, wording
+
+
+def includeme(config: Configurator) -> None:
+    config.add_settings({"jinja2.undefined": "strict", "jinja2.trim_blocks": True, "jinja2.lstrip_blocks": True})
+    config.include("pyramid_jinja2")
+    # By the second, a template that replaces `base.jinja2` can extend ours as `console/base.jinja2`.
+    for templates in (folder("templates") / "console", folder("templates")):
+        config.add_jinja2_search_path(str(templates))
+    config.action(None, lambda: _equip(config.get_jinja2_environment()), order=EXTRAS_CONFIG_PHASE)
+    config.add_subscriber(_add_page_values, BeforeRender)
+    config.set_session_factory(_flash_session)
+    config.add_static_view("static/deform", "deform:static/css", cache_max_age=timedelta(days=1))
+    config.add_static_view("static", str(folder("static")), cache_max_age=timedelta(days=1))
+
+
+def _equip(environment: Any) -> None:
+    # Names are looked up on the search path alone. Looked up beside the template that uses them, as is the default,
+    # ours would win over an included module's, and each would be compiled anew for every page.
+    environment.join_path = lambda name, parent: name
+    environment.filters.update({function.__name__: function for function in formatting.FILTERS})
+    assets = b"".join(path.read_bytes() for path in sorted((folder("static") / "console").glob("*.*")))
+    environment.globals.update(
+        wording=wording,
+        wants=wants,
+        signing_problem=signing_problem,
+        assets_version=f"{crc32(assets):x}",
+        CAP=CAP,
+        MOST_MISSED=MOST_MISSED,
+        FINAL=FINAL,
+        SHOWN_BYTES=formatting.SHOWN_BYTES,
+        SYSTEM_TENANT=SYSTEM_TENANT,
+        TEST=Priority.TEST,
+    )
+
+
+def _add_page_values(event: BeforeRender) -> None:
+    if isinstance(request := event["request"], Request):
+        event.update(
+            visitor=request.visitor,
+            url=request.path_to,
+            here=partial(_here, request),
+            take_notices=partial(_take_notices, request),
+            settings=request.store.settings,
+            now=request.store.clock(),
+        )
+
+
+def _here(request: Request, path: str | None = None, /, **changes: object) -> str:
+    """This page, or `path`, with this page's query and some changes to it."""
+    query = {name: value for name, value in {**request.GET, **changes}.items() if value not in (None, "")}
+    return (path or request.path) + (f"?{urlencode(query)}" if query else "")
+
+
+def _take_notices(request: Request) -> list[str]:
+    # A page that refreshes itself must not take what is meant for another tab. Popping nothing would set the cookie.
+    waiting = "X-Refresh" not in request.headers and request.session.peek_flash()
+    return request.session.pop_flash() if waiting else []
+
+
+def _flash_session(request: Request) -> ISession:
+    """Holds flash messages alone; a login is a row in the database. Made for each request, whose path it follows."""
+    factory = SignedCookieSessionFactory(
+        request.store.vault.derive("notice"),
+        cookie_name="webhooks_notice",
+        salt=f"flash {request.area_prefix}",
+        max_age=60,
+        timeout=60,
+        reissue_time=None,
+        **cookie_options(request, request.area_prefix),
+    )
+    return factory(request)

@@ -1,0 +1,105 @@
+"""Pyramid's exception views: pages that say what went wrong and what to do next."""
+
+import logging
+
+from pyramid.exceptions import BadCSRFToken, PredicateMismatch
+from pyramid.httpexceptions import HTTPBadRequest, HTTPException, HTTPForbidden, HTTPNotFound, HTTPSeeOther
+from pyramid.security import NO_PERMISSION_REQUIRED
+from pyramid.view import exception_view_config
+
+from ....errors import Conflict, NotFound, Refused, TooLarge, Unavailable
+from ....services.access import portal_links
+from ...request import Request
+from ...security import PORTAL_COOKIE
+from .answers import Answer, Context
+
+log = logging.getLogger(__name__)
+
+_PAGE = "error.jinja2"
+
+
+@exception_view_config(HTTPForbidden, renderer=_PAGE)
+def forbidden(error: Exception, request: Request) -> Answer:
+    if request.visitor and request.visitor.read_only:
+        ask = "Ask for a link that allows changes." if request.in_portal else "Ask an admin to do this."
+        advice = f"You can look, but not change things or see secrets. {ask}"
+        return _page(request, 403, "You have read-only access", advice)
+    if request.visitor:
+        return _page(request, 403, "This page is not open to you", "It asks for a permission that you do not have.")
+    if request.in_portal:
+        return bad_link(request, request.cookies.get(PORTAL_COOKIE, ""))
+    wanted = None if request.method == "POST" or request.path_info == "/" else request.path_qs
+    return HTTPSeeOther(request.path_to("login", next=wanted))
+
+
+def bad_link(request: Request, token: str) -> Context:
+    with request.store.read() as tx:
+        title = "This link has expired" if portal_links.link_for(tx, token) else "This link is not valid"
+    return _page(request, 403, title, "Go back to where you found the link and ask for a new one.")
+
+
+@exception_view_config(PredicateMismatch, renderer=_PAGE)
+def wrong_method(error: Exception, request: Request) -> Answer:
+    if not request.matched_route:
+        return no_such_page(error, request)
+    if not _is_public(request) and request.identity is None:
+        return forbidden(error, request)
+    request.response.allow = request.allowed_methods()
+    return _page(request, 405, "Nothing was done", "This address is not used that way. Go back and use its button.")
+
+
+@exception_view_config(BadCSRFToken, renderer=_PAGE)
+def stale_form(error: Exception, request: Request) -> Context:
+    advice = "Nothing was changed. Go back, reload the page and try again. Cookies must be allowed."
+    return _page(request, 403, "This form is out of date", advice)
+
+
+@exception_view_config(Refused, renderer=_PAGE)
+def refused(refusal: Refused, request: Request) -> Context:
+    told = refusal.cause if request.in_portal else refusal.detail
+    match refusal:
+        case NotFound():
+            advice = f"{refusal.cause} Check the id; finished history is also removed after a while."
+            return _page(request, 404, "Not found", advice)
+        case Conflict():
+            return _page(request, 409, "That cannot be done now", told)
+        case TooLarge():
+            return _page(
+                request, 413, "This form is too large", f"Nothing was changed. The {refusal.field} {refusal.problem}"
+            )
+        case Unavailable():
+            log.warning("%s", refusal.detail)
+            request.response.retry_after = 5
+            return _page(request, 503, "The database cannot be reached", "Reload this page in a moment.")
+    return _page(request, 422, "That was not accepted", told)
+
+
+@exception_view_config(HTTPNotFound, renderer=_PAGE)
+def no_such_page(error: Exception, request: Request) -> Context:
+    return _page(request, 404, "There is no such page", "Check the address, or start from the top.")
+
+
+@exception_view_config(HTTPBadRequest, renderer=_PAGE)
+@exception_view_config(UnicodeDecodeError, renderer=_PAGE)
+def unreadable(error: Exception, request: Request) -> Context:
+    return _page(request, 400, "The request cannot be read", "Its address or its form is not UTF-8.")
+
+
+@exception_view_config(HTTPException, renderer=_PAGE)
+@exception_view_config(Exception, renderer=_PAGE)
+def failed(error: Exception, request: Request) -> Answer:
+    if isinstance(error, HTTPException) and error.status_code < 400:
+        return error
+    log.error("A console page failed.", exc_info=error)
+    return _page(request, 500, "Something went wrong", "The fault is ours, and the server's log has the details.")
+
+
+def _is_public(request: Request) -> bool:
+    introspector = request.registry.introspector
+    public = introspector.related(introspector.get("permissions", NO_PERMISSION_REQUIRED))
+    return any(view["route_name"] == request.matched_route.name for view in public)
+
+
+def _page(request: Request, status: int, title: str, advice: str) -> Context:
+    request.response.status_code = status
+    return {"code": status, "title": title, "advice": advice}

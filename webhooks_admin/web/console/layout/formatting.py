@@ -1,0 +1,85 @@
+"""How numbers, times and JSON are written in a page."""
+
+import re
+from datetime import UTC, datetime, timedelta
+
+import msgspec
+from markupsafe import Markup, escape
+
+from ....rules.times import rfc3339
+from ....services.reports.charts import Tally
+
+SHOWN_BYTES = 64 * 1024
+
+_UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
+_JSON_TOKEN = re.compile(
+    r'(?P<name>"(?:[^"\\]|\\.)*+"(?=:))|(?P<string>"(?:[^"\\]|\\.)*+")|(?P<literal>[-+.\w]+)|[^"\w-]+'
+)
+
+
+def number(value: int, cap: int | None = None) -> str:
+    return f"{cap:,}+" if cap and value >= cap else f"{value:,}"
+
+
+def counted(value: int, one: str, many: str = "", cap: int | None = None) -> str:
+    return f"{number(value, cap)} {one if value == 1 else many or one + 's'}"
+
+
+def duration(length: timedelta) -> str:
+    """In its largest unit and the next: `3 h 20 min`."""
+    rest, parts = round(abs(length.total_seconds())), list[str]()
+    for name, seconds in _UNITS:
+        amount, rest = divmod(rest, seconds)
+        if amount or parts:
+            parts.append(f"{amount} {name}" if amount else "")
+    return " ".join(filter(None, parts[:2])) or "0 s"
+
+
+def from_now(offset: timedelta) -> str:
+    seconds = round(offset.total_seconds())
+    if not seconds:
+        return "just now"
+    length = duration(timedelta(seconds=seconds) if abs(seconds) < 60 else timedelta(minutes=round(seconds / 60)))
+    return f"in {length}" if seconds > 0 else f"{length} ago"
+
+
+def milliseconds(value: int) -> str:
+    return f"{value} ms" if value < 1000 else f"{round(value / 1000, 1):g} s"
+
+
+def percent(tally: Tally) -> str:
+    """Rounded down, so that one failure is never shown as 100%."""
+    return f"{tally.succeeded * 1000 // tally.attempts / 10:g}%" if tally.attempts else "–"
+
+
+def utc(instant: datetime, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
+    return instant.astimezone(UTC).strftime(pattern)
+
+
+def chart_top(tallest: int) -> int:
+    """A round, even number that is no less."""
+    unit = 10 ** max(len(str(tallest)) - 2, 0)
+    return next(step * unit for step in (2, 4, 6, 10, 16, 20, 30, 40, 50, 60, 80, 100) if step * unit >= tallest)
+
+
+def bare_url(url: str) -> str:
+    return url.removeprefix("https://")
+
+
+def json_block(document: bytes) -> Markup:
+    """Indented and coloured, with every token as it was sent. A long one is cut, and left as it is."""
+    if len(document) > SHOWN_BYTES:
+        return escape(document[:SHOWN_BYTES].decode(errors="ignore"))
+    try:
+        indented = msgspec.json.format(document)
+    except msgspec.DecodeError:  # valid JSON can hold half of a surrogate pair, which msgspec refuses
+        return escape(document.decode())
+    if len(indented) > 4 * SHOWN_BYTES:
+        return escape(document.decode())
+    tokens = _JSON_TOKEN.finditer(indented.decode())
+    return Markup(
+        "".join(f'<span class="{t.lastgroup}">{escape(t[0])}</span>' if t.lastgroup else escape(t[0]) for t in tokens)
+    )
+
+
+FILTERS = (number, counted, duration, from_now, milliseconds, percent, utc, rfc3339, json_block, bare_url, chart_top)

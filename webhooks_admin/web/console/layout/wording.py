@@ -1,0 +1,140 @@
+"""What states and error codes mean, in the reader's words."""
+
+from datetime import datetime
+from http.client import responses
+from ipaddress import ip_address
+from typing import NamedTuple
+
+from ....rules.addresses import AddressPolicy
+from ....rules.outcomes import NOT_RETRIED, OUR_FAULT, ErrorCode, describe_status
+from ....rules.signing import signing_problem
+from ....services.endpoints import states
+from ....services.endpoints.states import State
+from ....services.publishing.alerts import Alert
+from ....storage.models import Attempt, Endpoint
+
+STATUSES = {
+    "succeeded": ("good", "check-circle-fill"),
+    "failed": ("bad", "x-circle-fill"),
+    "retrying": ("warn", "arrow-repeat"),
+    "pending": ("info", "clock"),
+    "sending": ("info", "send"),
+    "cancelled": ("quiet", "slash-circle"),
+    "running": ("info", "arrow-repeat"),
+    "finished": ("good", "check-circle-fill"),
+    "stopped": ("quiet", "stop-circle"),
+}
+_STATES = {
+    State.DELETED: ("Deleted", "quiet", "trash"),
+    State.DISABLED: ("Disabled", "bad", "slash-circle-fill"),
+    State.PAUSED: ("Paused", "info", "pause-circle-fill"),
+    State.CANNOT_SIGN: ("Cannot sign", "bad", "key-fill"),
+    State.FAILING: ("Failing", "warn", "exclamation-triangle-fill"),
+    State.HEALTHY: ("Healthy", "good", "check-circle-fill"),
+}
+CANCEL_REASONS = {
+    "endpoint_disabled": "the endpoint was disabled",
+    "endpoint_deleted": "the endpoint was deleted",
+    "manual": "someone asked for that",
+}
+ALERTS = {
+    Alert.ENDPOINT_DISABLED: "An endpoint was disabled, after repeated failures, a 410 or by hand.",
+    Alert.DELIVERY_FAILED: "A delivery failed for good, after its last attempt.",
+    Alert.REDELIVERY_FINISHED: "A bulk redelivery has queued everything.",
+}
+_ERRORS: dict[str, tuple[str, str]] = {
+    ErrorCode.REDIRECT_NOT_FOLLOWED: (
+        "Redirect not followed",
+        "The receiver answered with a redirect. Set the endpoint's URL to the address that it redirects to.",
+    ),
+    ErrorCode.TOO_MANY_REDIRECTS: (
+        "Too many redirects",
+        "The receiver redirected more often than is allowed. Set the endpoint's URL to the final address.",
+    ),
+    ErrorCode.REDIRECT_DOWNGRADE: (
+        "Redirect to http",
+        "The receiver redirected from https to plain http, which would expose the payload.",
+    ),
+    ErrorCode.TIMEOUT: (
+        "Timed out",
+        "The receiver did not answer in time. It may have got the request all the same. "
+        "It should answer first and do its work afterwards.",
+    ),
+    ErrorCode.CONNECTION: (
+        "Connection failed",
+        "The connection was refused or broke off. Check that the receiver is running and no firewall is in the way.",
+    ),
+    ErrorCode.TLS: (
+        "TLS failed",
+        "No secure connection could be made. Check the certificate's dates, its host name and its chain.",
+    ),
+    ErrorCode.UNRESOLVED: ("Host not found", "The host name has no address. Check its spelling and its DNS records."),
+    ErrorCode.BLOCKED: (
+        "Address blocked",
+        "The host has a private or blocked address, so nothing was sent. Use a public address.",
+    ),
+    ErrorCode.CANNOT_PIN: (
+        "Address not vetted",
+        "The connection would have gone to an address that had not been checked, so nothing was sent.",
+    ),
+    ErrorCode.SIGNING: (
+        "Cannot sign",
+        "The request could not be signed, so nothing was sent. Check the endpoint's signing scheme and key id.",
+    ),
+    ErrorCode.WORKER_LOST: (
+        "Worker lost",
+        "The sender stopped during the attempt. The receiver is not at fault, and may have got the request.",
+    ),
+    ErrorCode.UNEXPECTED: ("Internal error", "The sender had a fault of its own. The receiver is not at fault."),
+}
+
+
+class Condition(NamedTuple):
+    """An endpoint's state at a glance."""
+
+    label: str
+    tone: str
+    icon: str
+    cause: str = ""
+    since: datetime | None = None
+
+
+def error_title(error_code: str | None, status_code: int | None) -> str:
+    if error_code in _ERRORS:
+        return _ERRORS[error_code][0]
+    return f"HTTP {status_code} {responses.get(status_code or 0, '')}".strip()
+
+
+def error_meaning(error_code: str | None, status_code: int | None) -> str:
+    return _ERRORS[error_code][1] if error_code in _ERRORS else describe_status(status_code or 0)
+
+
+def is_ours(error_code: str | None) -> bool:
+    return error_code in OUR_FAULT
+
+
+def particulars(attempt: Attempt, for_customer: bool) -> dict[str, str | None]:
+    """Its message and address. The message can name settings and private addresses, so a customer gets the meaning."""
+    if not for_customer:
+        return {"error_message": attempt.error_message, "address": attempt.address}
+    public = attempt.address and not AddressPolicy().refusal(ip_address(attempt.address))
+    return {
+        "error_message": attempt.error_code and error_meaning(attempt.error_code, attempt.status_code),
+        "address": attempt.address if public and attempt.error_code not in NOT_RETRIED else None,
+    }
+
+
+def condition(endpoint: Endpoint) -> Condition:
+    error = error_title(endpoint.error_code, endpoint.status_code) if endpoint.error_code else ""
+    state = states.state_of(endpoint)
+    cause = {
+        State.DELETED: "Only its history is kept",
+        State.DISABLED: {
+            "failures": f"Deliveries kept failing{error and ': ' + error}",
+            "gone": "The receiver answered 410 Gone",
+        }.get(endpoint.disabled_reason or "", "Turned off by hand"),
+        State.PAUSED: "Deliveries wait until it is resumed",
+        State.CANNOT_SIGN: signing_problem(endpoint.signing, endpoint.key_id) or "",
+        State.FAILING: error,
+    }.get(state, "")
+    return Condition(*_STATES[state], cause, states.since(endpoint, state))

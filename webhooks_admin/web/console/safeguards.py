@@ -1,0 +1,102 @@
+"""What every view of the console gets without asking: the CSRF check, a limit on its form, and strict headers."""
+
+import hmac
+import re
+from collections.abc import Callable
+from secrets import token_hex
+from typing import Any
+
+from pyramid.config import Configurator
+from pyramid.exceptions import BadCSRFToken
+from pyramid.response import Response
+from pyramid.viewderivers import INGRESS
+
+from ...errors import TooLarge
+from ..request import Request
+from ..security import cookie_headers
+
+View = Callable[[object, Request], Response]
+
+LOGIN_COOKIE = "webhooks_login"
+
+_LARGEST_STRANGERS_FORM = 64 * 1024
+_FORM = re.compile(r"application/x-www-form-urlencoded(;\s*charset=utf-8)?", re.IGNORECASE)
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; font-src 'self'; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+
+
+def includeme(config: Configurator) -> None:
+    config.set_csrf_storage_policy(CookieBoundCsrf())
+    # Under `Referrer-Policy: no-referrer`, browsers send `Origin: null` with our own forms too.
+    config.set_default_csrf_options(require_csrf=True, header=None, check_origin=False)
+    config.add_view_deriver(strict_headers, under=INGRESS, over="secured_view")
+    config.add_view_deriver(bounded_form, under="secured_view", over="csrf_view")
+
+
+class CookieBoundCsrf:
+    """A CSRF storage policy that stores nothing: the token is a keyed hash of the visitor's cookie.
+
+    So a form from another session or another tenant's link is refused too. The login form has a cookie of its own.
+    """
+
+    def get_csrf_token(self, request: Request) -> str:
+        cookie = _cookie_of(request)
+        return _token_for(request, cookie) if cookie else self.new_csrf_token(request)
+
+    def new_csrf_token(self, request: Request) -> str:
+        if request.visitor:
+            return _token_for(request, request.visitor.token)
+        request.cookies[LOGIN_COOKIE] = cookie = token_hex(24)
+        headers = cookie_headers(request, LOGIN_COOKIE, cookie)
+        request.add_response_callback(lambda request, response: response.headerlist.extend(headers))
+        return _token_for(request, cookie)
+
+    def check_csrf_token(self, request: Request, supplied_token: str) -> bool:
+        cookie = _cookie_of(request)
+        return bool(cookie) and hmac.compare_digest(supplied_token.encode(), _token_for(request, cookie).encode())
+
+
+def _cookie_of(request: Request) -> str:
+    return request.visitor.token if request.visitor else request.cookies.get(LOGIN_COOKIE, "")
+
+
+def _token_for(request: Request, cookie: str) -> str:
+    return hmac.new(request.store.vault.derive("csrf").encode(), cookie.encode(), "sha256").hexdigest()
+
+
+def is_console_view(info: Any) -> bool:
+    """View derivers are asked about every view: the API's and those of included modules too."""
+    return getattr(info.original_view, "__module__", "").startswith(f"{__package__}.")
+
+
+def strict_headers(view: View, info: Any) -> View:
+    def with_headers(context: object, request: Request) -> Response:
+        response = view(context, request)
+        response.headers.update(_HEADERS)
+        return response
+
+    return with_headers if is_console_view(info) else view
+
+
+def bounded_form(view: View, info: Any) -> View:
+    """Only a body that our own forms could have sent is parsed at all."""
+
+    def checked(context: object, request: Request) -> Response:
+        if request.method == "POST":
+            # A form can hold a payload and a schema, and percent-encoding triples their size.
+            largest = 3 * (request.store.settings.max_payload_bytes + (1 << 20))
+            limit = largest if request.visitor else _LARGEST_STRANGERS_FORM
+            if (request.content_length or 0) > limit:
+                raise TooLarge("form", f"may hold {limit:,} bytes at most; go back and shorten it.")
+            if not (request.content_length and _FORM.fullmatch(request.headers.get("Content-Type", ""))):
+                raise BadCSRFToken
+        return view(context, request)
+
+    return checked if is_console_view(info) and not info.exception_only else view

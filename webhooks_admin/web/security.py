@@ -1,0 +1,114 @@
+"""The one security policy: who sent a request, and what they may do. docs/security.md lists the permissions."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from pyramid.config import Configurator
+from pyramid.response import Response
+from pyramid.security import Allowed, Denied
+
+from ..services.access import api_keys, portal_links, sessions
+from ..storage.store import Actor
+from .request import PORTAL, Request
+
+SESSION_COOKIE = "webhooks_session"
+PORTAL_COOKIE = "webhooks_portal"
+
+Headers = list[tuple[str, str]]
+
+_ALLOWED = Allowed("The sender holds the permission.")
+_DENIED = Denied("The sender does not hold the permission.")
+
+
+@dataclass(frozen=True)
+class Visitor:
+    """A person in a browser: an operator with a session, or a customer with a portal link."""
+
+    actor: Actor
+    tenant: str | None
+    read_only: bool
+    token: str  # the cookie's value
+    expires_at: datetime | None = None
+
+    @property
+    def name(self) -> str:
+        return self.actor.name
+
+
+def includeme(config: Configurator) -> None:
+    config.set_security_policy(SecurityPolicy())
+    config.set_default_permission("nobody")
+
+
+class SecurityPolicy:
+    """The path alone decides which credential counts, so a cookie never opens the API, nor a link the console."""
+
+    def identity(self, request: Request) -> api_keys.Caller | Visitor | None:
+        # Not a RequestLocalCache, whose weak references and callbacks every publish would pay for.
+        if "_identity" not in (known := request.__dict__):
+            find = _caller if request.in_api else _customer if request.in_portal else _operator
+            known["_identity"] = find(request)
+        return known["_identity"]
+
+    def authenticated_userid(self, request: Request) -> str | None:
+        identity = self.identity(request)
+        return identity.name if identity else None
+
+    def permits(self, request: Request, context: object, permission: str) -> Allowed | Denied:
+        match self.identity(request):
+            case api_keys.Caller() as caller:
+                held = {"api": True, "api_all_tenants": caller.tenant is None}
+            case Visitor() as visitor:
+                held = {"view": True, "change": not visitor.read_only, "own_account": visitor.tenant is None}
+            case _:
+                held = {}
+        return _ALLOWED if held.get(permission) else _DENIED
+
+    def remember(self, request: Request, userid: str, *, token: str, lifetime: timedelta) -> Headers:
+        if request.in_portal:
+            return cookie_headers(request, PORTAL_COOKIE, token, lifetime, PORTAL)
+        return cookie_headers(request, SESSION_COOKIE, token, lifetime)
+
+    def forget(self, request: Request) -> Headers:
+        return cookie_headers(request, SESSION_COOKIE, None)
+
+
+def cookie_headers(
+    request: Request, name: str, value: str | None, lifetime: timedelta | None = None, path: str = ""
+) -> Headers:
+    """A value of None removes the cookie."""
+    response = Response(headerlist=[])
+    response.set_cookie(name, value, max_age=lifetime, **cookie_options(request, path))
+    return [("Set-Cookie", response.headers["Set-Cookie"])]
+
+
+def cookie_options(request: Request, path: str) -> dict[str, object]:
+    secure = request.scheme == "https"
+    return {"path": request.script_name + path or "/", "secure": secure, "httponly": True, "samesite": "lax"}
+
+
+def bearer_token(request: Request) -> str:
+    scheme, _, token = request.environ.get("HTTP_AUTHORIZATION", "").strip().partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
+
+
+def _caller(request: Request) -> api_keys.Caller | None:
+    token = bearer_token(request)
+    return api_keys.authenticate(request.store, token) if token else None
+
+
+def _operator(request: Request) -> Visitor | None:
+    token = request.cookies.get(SESSION_COOKIE, "")
+    with request.store.read() as tx:
+        if operator := sessions.operator_for(tx, token):
+            request.visitor = Visitor(Actor("console", operator.name), None, operator.read_only, token)
+    return request.visitor
+
+
+def _customer(request: Request) -> Visitor | None:
+    token = request.cookies.get(PORTAL_COOKIE, "")
+    with request.store.read() as tx:
+        link = portal_links.link_for(tx, token)
+    if link and link.expires_at > tx.now:
+        request.visitor = Visitor(Actor("portal", link.id), link.tenant, link.read_only, token, link.expires_at)
+    return request.visitor

@@ -110,6 +110,20 @@ def test_saving_the_form_untouched_changes_nothing(site, engine, admin):
     assert "Endpoint updated : description" in words(fill(form, description="").follow())
 
 
+@pytest.mark.parametrize("area", ["", "/portal"])
+def test_a_new_origin_gets_no_header_value_that_was_not_typed_again(site, engine, admin, area):
+    endpoint_id = engine.add_endpoint(url="http://127.0.0.1/old", headers={"Authorization": "hidden"})
+    visitor, path = site.customer() if area else admin, f"{area}/endpoints/{endpoint_id}/edit"
+
+    for elsewhere in ("http://127.0.0.2/old", "http://127.0.0.1:81/old", "https://127.0.0.1/old"):
+        assert "type it again" in marked(fill(visitor.get(path), status=422, url=elsewhere))["headers"]
+    visitor.post(path, {"csrf_token": visitor.csrf_token, "url": "http://127.0.0.2/"}, status=422)
+    fill(visitor.get(path), url="HTTP://127.0.0.1:80/new")
+    assert secrets_of(site, endpoint_id).headers == {"Authorization": "hidden"}
+    fill(visitor.get(path), url="http://127.0.0.2/", headers="Authorization: typed")
+    assert secrets_of(site, endpoint_id).headers == {"Authorization": "typed"}
+
+
 def test_rotating_gives_a_new_secret_and_tells_when_the_old_one_ends(engine, admin):
     page = admin.get(f"/endpoints/{engine.add_endpoint(secret=SECRET)}")
     refused = fill(press(page, "Rotate"), status=422, grace="soon")

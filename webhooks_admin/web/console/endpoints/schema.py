@@ -10,7 +10,7 @@ import colander
 from ....errors import Invalid
 from ....rules.names import clean_name
 from ....rules.signing import schemes
-from ....rules.urls import MASK
+from ....rules.urls import MASK, parse_url
 from ....services.endpoints import editing
 from ....storage.models import Endpoint
 from ..forms import Group, Schema, Values, nodes
@@ -112,11 +112,21 @@ class EndpointSchema(Schema):
         current = self.bindings["endpoint"]
         with self.request.store.read() as tx:
             yield from editing.refusals(tx, current, to_fields(values, current))
+        if current and _leads_elsewhere(values.get("url"), current) and MASK in values.get("headers", {}).values():
+            # Whoever may edit an endpoint could otherwise have the hidden values sent to themselves.
+            yield Invalid("headers", f"a value is still {MASK}; for a new host, type it again or remove its line.")
         if self.request.in_portal and "rate_limit_per_minute" in values:
             in_force = tx.settings.rate_limit
             ceiling = in_force(current.rate_limit_per_minute if current else None) or inf
             if (in_force(values["rate_limit_per_minute"]) or inf) > ceiling:
                 yield Invalid("rate_limit_per_minute", f"must be from 1 to {ceiling:,}; it cannot be raised here.")
+
+
+def _leads_elsewhere(url: str | None, current: Endpoint) -> bool:
+    try:
+        return parse_url(url or "").origin != parse_url(current.url).origin
+    except Invalid:
+        return False
 
 
 def to_values(endpoint: Endpoint, offered: Mapping[str, str]) -> Values:

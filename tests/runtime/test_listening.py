@@ -1,4 +1,5 @@
 import re
+import socket
 
 import pytest
 
@@ -30,3 +31,12 @@ def test_what_is_not_one_address_is_refused_with_an_example(typed):
 )
 def test_the_ini_file_may_say_listen_or_host_and_port(section, address):
     assert listen_address(section) == address
+
+
+def test_a_client_that_connects_before_the_server_starts_gets_its_answers_without_delay():
+    with (
+        open_listener("0") as listener,
+        socket.create_connection(listener.getsockname()),
+        listener.accept()[0] as early,
+    ):
+        assert early.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)

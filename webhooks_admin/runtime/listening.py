@@ -30,7 +30,7 @@ def open_listener(address: str, option: str = "--listen") -> socket.socket:
     host = (match["host"] or "127.0.0.1").replace("*", "0.0.0.0")
     family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
     try:
-        return socket.create_server((host.strip("[]"), int(match["port"])), family=family, backlog=_BACKLOG)
+        listener = socket.create_server((host.strip("[]"), int(match["port"])), family=family, backlog=_BACKLOG)
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             problem = "the port is already in use; stop what uses it, or choose another"
@@ -39,6 +39,10 @@ def open_listener(address: str, option: str = "--listen") -> socket.socket:
         else:
             problem = "it is not an address of this machine; choose another"
         raise Misconfigured(f"Cannot listen on {host}:{match['port']}: {problem} with {option}.") from None
+    # A connection inherits this when it arrives, which may be before the server starts. Without it, each answer's body
+    # waits 40 ms for the client to acknowledge its head.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def origin_of(listener: socket.socket) -> str:

@@ -1,9 +1,7 @@
 """Makes the stock `huey_consumer` right with no flags, and runs one sender in each of its processes."""
 
-import contextlib
 import logging
 import os
-import resource
 import signal
 import threading
 import time
@@ -15,6 +13,7 @@ from huey.consumer import Consumer, Scheduler
 from huey.consumer_options import ConsumerConfig
 
 from ..delivery.sender import Sender
+from ..process import allow_every_file
 from ..storage.store import Store
 from .background import BackgroundTasks
 from .queue import WAKE_UP, Queue
@@ -65,7 +64,7 @@ class WorkerHuey(PlainHuey):
             if options.get(name, getattr(stock, name)) == getattr(stock, name):
                 options[name] = POLL_INTERVAL
         _adopt_logging()
-        _allow_every_file()
+        allow_every_file()
         self._store.close()  # process workers must not inherit connections
         consumer = _Consumer(self, **options)
         self._stop_flag = consumer.stop_flag
@@ -155,9 +154,3 @@ def _adopt_logging() -> None:
         huey_log.setLevel(logging.WARNING)
         logging.getLogger("huey.consumer").setLevel(root.level)
         logging.getLogger("huey.consumer.Scheduler").setLevel(logging.WARNING)
-
-
-def _allow_every_file() -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 1 << 18) if hard > 0 else 10_240), hard))

@@ -1,4 +1,4 @@
-"""Serves the application with gunicorn: a few processes, each with a few threads."""
+"""Serves the application with gunicorn: a few processes, each with a thread for every request."""
 
 import logging
 import os
@@ -14,8 +14,10 @@ from gunicorn.glogging import Logger
 from pyramid.router import Router
 
 from ..errors import Invalid, Misconfigured, Refused
+from ..process import allow_every_file
 from ..runtime.listening import listen_address, open_listener, origin_of
 from ..settings.values import whole
+from .connections import CLIENT_DEADLINE, Worker
 
 log = logging.getLogger(__name__)
 
@@ -36,14 +38,13 @@ def process_count(server_section: Mapping[str, str]) -> int:
 def serve(app: Router, listener: socket.socket, processes: int) -> None:
     """Until SIGINT or SIGTERM, which let the requests under way finish."""
     app.registry.runtime.close()  # forked processes must not share connections
+    allow_every_file()
     log.info("Serving on %s", origin_of(listener), extra={"fields": {"processes": processes}})
     options = {
         "bind": f"fd://{listener.detach()}",
         "workers": processes,
-        "worker_class": "gthread",
-        "threads": 8,
-        # Longer than proxies keep an idle connection, so that none is reused just as it is closed here.
-        "keepalive": 75,
+        "worker_class": Worker,
+        "keepalive": CLIENT_DEADLINE,
         # `proxy` decides whom to believe. Left alone, gunicorn believes whatever comes from loopback.
         "forwarded_allow_ips": "",
         "secure_scheme_headers": {},

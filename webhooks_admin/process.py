@@ -1,0 +1,18 @@
+"""What a long-running process asks of the operating system."""
+
+import contextlib
+import ctypes
+import resource
+
+
+def allow_every_file() -> None:
+    """Each connection is a file, and the usual limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 1 << 18) if hard > 0 else 10_240), hard))
+
+
+def give_back_memory() -> None:
+    """glibc keeps what each thread has freed, so a process would stay as large as it has ever been."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

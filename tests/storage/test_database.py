@@ -55,10 +55,9 @@ def test_a_fault_of_our_own_is_not_called_an_outage(store):
 @only_sqlite
 def test_sqlite_is_set_up_to_survive_a_power_cut(store):
     with store.write() as tx:
-        found = [
-            tx.execute(text(f"PRAGMA {name}")).scalar() for name in ("journal_mode", "synchronous", "foreign_keys")
-        ]
-    assert found == ["wal", 2, 1]
+        names = ("journal_mode", "synchronous", "fullfsync", "foreign_keys")
+        found = [tx.execute(text(f"PRAGMA {name}")).scalar() for name in names]
+    assert found == ["wal", 2, 1, 1]
 
 
 @only_sqlite

@@ -4,7 +4,6 @@ import contextlib
 import logging
 import select
 import sqlite3
-import threading
 import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -18,6 +17,7 @@ from sqlalchemy.pool import ConnectionPoolEntry
 
 from ..errors import Misconfigured, Unavailable
 from .deadlines import PostgresConnection, SqliteConnection
+from .write_lock import POLL, WriteLock
 
 log = logging.getLogger(__name__)
 
@@ -93,6 +93,18 @@ class Database:
 
 
 class Sqlite(Database):
+    """Many readers and one writer."""
+
+    _PRAGMAS = (
+        # So that a commit survives a power cut. On macOS a plain fsync leaves it in the drive's cache.
+        "synchronous=FULL",
+        "fullfsync=ON",
+        "foreign_keys=ON",
+        "cache_size=-16000",
+        "temp_store=MEMORY",
+        f"journal_size_limit={64 << 20}",
+    )
+
     def __init__(self, url: URL) -> None:
         super().__init__(url)
         if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
@@ -100,7 +112,7 @@ class Sqlite(Database):
         self.file = Path(url.database or "")
         self.engine = self._pool(busy_ms=LOCK_TIMEOUT * 1000, pool_size=10, max_overflow=10)
         self._writer = self._pool(busy_ms=1, pool_size=1, max_overflow=0)
-        self._turn = threading.Lock()
+        self._write_lock = WriteLock(self.file, LOCK_TIMEOUT)
 
     def _pool(self, busy_ms: int, **options: int) -> Engine:
         arguments = {"timeout": LOCK_TIMEOUT, "isolation_level": None, "factory": SqliteConnection}
@@ -108,10 +120,8 @@ class Sqlite(Database):
 
         @event.listens_for(engine, "connect")
         def configure(connection: sqlite3.Connection, _: object) -> None:
-            # FULL, so that a commit survives a power cut.
-            for pragma in ("synchronous=FULL", "foreign_keys=ON", "cache_size=-16000", "temp_store=MEMORY"):
+            for pragma in self._PRAGMAS:
                 connection.execute(f"PRAGMA {pragma}")
-            connection.execute(f"PRAGMA journal_size_limit={64 << 20}")
             _when_free(connection, "PRAGMA journal_mode=WAL")
             connection.execute(f"PRAGMA busy_timeout={busy_ms}")
 
@@ -128,14 +138,12 @@ class Sqlite(Database):
 
     @contextlib.contextmanager
     def _begin(self, write: bool) -> Iterator[Connection]:
-        if write and not self._turn.acquire(timeout=LOCK_TIMEOUT):
-            raise self._unavailable("database is locked")
         try:
-            with (self._writer if write else self.engine).begin() as connection:
-                yield connection
-        finally:
-            if write:
-                self._turn.release()
+            turn = self._write_lock.acquire() if write else contextlib.nullcontext()
+        except OSError as error:
+            raise self._unavailable(str(error)) from error
+        with turn, (self._writer if write else self.engine).begin() as connection:
+            yield connection
 
     def _is_outage(self, error: exc.DBAPIError) -> bool:
         # The others are a full disk, a lock, a damaged file and the like; these are faults of our own.
@@ -152,7 +160,7 @@ def _driver(connection: Connection) -> Any:
 
 
 def _when_free(connection: sqlite3.Connection, statement: str) -> None:
-    # SQLite's own waiting backs off to 100 ms, so a publish would starve behind a worker that writes often.
+    """For a lock that `WriteLock` does not know of, such as another program's."""
     deadline = time.monotonic() + LOCK_TIMEOUT
     while True:
         try:
@@ -161,7 +169,7 @@ def _when_free(connection: sqlite3.Connection, statement: str) -> None:
         except sqlite3.OperationalError as error:
             if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                 raise
-            time.sleep(0.0005)
+            time.sleep(POLL)
 
 
 class Postgres(Database):

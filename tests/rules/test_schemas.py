@@ -4,7 +4,8 @@ import pytest
 
 from webhooks_admin.errors import Invalid
 from webhooks_admin.rules.schema_references import MAX_CHAIN
-from webhooks_admin.rules.schemas import check_against_schema, check_schema
+from webhooks_admin.rules.schemas import check_schema
+from webhooks_admin.services.publishing.schema_check import check_against_schema
 
 TREE = {"type": "array", "items": {"$ref": "#"}}
 

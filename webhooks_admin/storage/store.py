@@ -1,6 +1,7 @@
 """The one way into the database, for the web process, the workers and the command line."""
 
 import contextlib
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -15,6 +16,8 @@ from ..settings import Settings
 from .database import Database, open_database
 from .schema import open_vault
 from .vault import Vault
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,7 +99,7 @@ class Store:
             raise
         self.clock = clock or self.database.now
         self.cache = TtlCache()
-        # Set by whoever has a queue and subscribers. Neither may raise.
+        # Set by whoever has a queue and subscribers.
         self.enqueue: Callable[[Sequence[Job]], None] = lambda jobs: None
         self.announce: Callable[[Sequence[Event]], None] | None = None
 
@@ -116,9 +119,17 @@ class Store:
             yield tx
             tx.flush()
         if tx.jobs:
-            self.enqueue(tx.jobs)
+            _after_commit(self.enqueue, tx.jobs)
         if tx.events and self.announce:
-            self.announce(tx.events)
+            _after_commit(self.announce, tx.events)
 
     def close(self) -> None:
         self.database.close()
+
+
+def _after_commit(send: Callable[[Any], None], jobs_or_events: Sequence[Any]) -> None:
+    # The caller must not take an error here for a failed commit, and do its work a second time.
+    try:
+        send(jobs_or_events)
+    except Exception:
+        log.exception("A transaction is committed, but its jobs or events could not be sent.")

@@ -4,8 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.waiting import wait_for
-from webhooks_admin.errors import Conflict, Invalid
+from webhooks_admin.errors import Conflict, Invalid, Unavailable
 from webhooks_admin.services.endpoints import editing
+from webhooks_admin.services.publishing import catalogue, publisher
 from webhooks_admin.services.publishing.group_commit import GroupCommit
 from webhooks_admin.services.publishing.messages import payload_of
 from webhooks_admin.services.publishing.publisher import NewMessage
@@ -14,7 +15,7 @@ from webhooks_admin.services.reports.history import Filters
 from webhooks_admin.storage import models
 
 
-def publish_during_a_commit(store, messages):
+def publish_during_a_commit(store, messages, before_the_commit=lambda: None):
     """Futures of `messages`, which all arrive, in order, while an earlier publish is still under way."""
     group_commit, go_on = GroupCommit(store), threading.Event()
     store.enqueue = lambda jobs: (store.jobs.extend(jobs), go_on.wait())
@@ -26,7 +27,8 @@ def publish_during_a_commit(store, messages):
         futures = []
         for message in messages:
             futures.append(pool.submit(group_commit.publish, message))
-            wait_for(lambda: len(group_commit._line) == len(futures) + 1, "its place in the line")
+            wait_for(lambda: len(group_commit._line) + sum(f.done() for f in futures) > len(futures), "its place")
+        before_the_commit()
         go_on.set()
     return futures
 
@@ -64,3 +66,74 @@ def test_a_repeated_key_within_a_group_makes_one_message(store):
 def test_of_two_payloads_under_one_key_within_a_group_one_is_refused(store):
     futures = publish_during_a_commit(store, [NewMessage("acme", "a", body, "key") for body in (b"1", b"2")])
     assert {type(future.exception()) for future in futures} == {type(None), Conflict}
+
+
+def stored(store):
+    with store.read() as tx:
+        return [row.event_type for row in history.list_rows(tx, models.Message, Filters()).items]
+
+
+def test_a_conflict_reaches_only_the_caller_at_fault(store):
+    with store.write() as tx:
+        publisher.publish(tx, NewMessage("acme", "a", b"1", "key"))
+    bad, good = publish_during_a_commit(store, [NewMessage("acme", "a", b"2", "key"), NewMessage("acme", "a", b"3")])
+    assert bad.exception().detail.startswith("Idempotency-Key:")
+    assert payload(store, good) == b"3"
+
+
+def test_an_error_after_the_commit_is_logged_and_publishes_nothing_twice(store, caplog):
+    def break_the_queue():
+        store.enqueue = lambda jobs: 1 / 0
+
+    futures = publish_during_a_commit(store, [NewMessage("acme", "a", b"1")] * 2, break_the_queue)
+    assert len({future.result().id for future in futures}) == 2
+    assert stored(store) == ["a", "a", "first"]
+    assert "ZeroDivisionError" in caplog.text
+
+
+@pytest.mark.parametrize("backend", ["postgresql"])
+def test_a_commit_that_raises_is_not_tried_again(store, monkeypatch):
+    dialect = store.database.engine.dialect
+
+    def commit_and_raise(connection):
+        monkeypatch.undo()
+        dialect.do_commit(connection)
+        raise RuntimeError
+
+    messages = [NewMessage("acme", "a", b"1")] * 2
+    futures = publish_during_a_commit(
+        store, messages, lambda: monkeypatch.setattr(dialect, "do_commit", commit_and_raise)
+    )
+    assert [type(future.exception()) for future in futures] == [RuntimeError, Unavailable]
+    assert stored(store) == ["a", "a", "first"]
+
+
+def test_nobody_waits_for_ever_behind_a_leader_that_is_stuck(store, monkeypatch):
+    monkeypatch.setattr("webhooks_admin.services.publishing.group_commit._LONGEST_WAIT", 0.05)
+    with store.write() as tx:
+        editing.create_endpoint(tx, "acme", url="http://127.0.0.1:1/")
+    group_commit, go_on = GroupCommit(store), threading.Event()
+    store.enqueue = lambda jobs: (store.jobs.extend(jobs), go_on.wait(60))
+    with ThreadPoolExecutor() as pool:
+        pool.submit(group_commit.publish, NewMessage("acme", "first", b"0"))
+        wait_for(lambda: store.jobs, "the first commit")
+        with pytest.raises(Unavailable):
+            group_commit.publish(NewMessage("acme", "late", b"0"))
+        go_on.set()
+    group_commit.publish(NewMessage("acme", "next", b"0"))
+    assert stored(store) == ["next", "first"]
+
+
+def test_a_schema_is_checked_once_and_holds_up_no_other_publish(store, monkeypatch):
+    with store.write() as tx:
+        catalogue.save_event_type(tx, "slow", schema=b'{"type": "object"}')
+    group_commit, checks, check = GroupCommit(store), [], publisher.check_against_schema
+
+    def check_while_another_publishes(*arguments):
+        checks.append(group_commit.publish(NewMessage("globex", "other", b"1")))
+        check(*arguments)
+
+    monkeypatch.setattr(publisher, "check_against_schema", check_while_another_publishes)
+    with pytest.raises(Invalid, match="breaks the schema"):
+        group_commit.publish(NewMessage("acme", "slow", b"1"))
+    assert (len(checks), stored(store)) == (1, ["other"])

@@ -6,6 +6,7 @@ from tests.support.engine import Engine, at_once
 from webhooks_admin.errors import Conflict, Invalid
 from webhooks_admin.services.endpoints import lifecycle
 from webhooks_admin.services.publishing import catalogue, fanout, publisher
+from webhooks_admin.services.publishing.messages import payload_of
 from webhooks_admin.services.publishing.publisher import NewMessage
 from webhooks_admin.storage.models import Delivery, Message, Tenant
 
@@ -101,3 +102,15 @@ def test_a_batch_that_would_make_too_many_deliveries_is_refused(engine, store, m
     with pytest.raises(Invalid, match="more than 3 deliveries"):
         publish(store, keyed(None), keyed(None))
     assert engine.rows(Message) == []
+
+
+def test_a_batch_that_takes_several_statements_is_stored_whole_or_not_at_all(engine, store):
+    engine.add_endpoint()
+    large = [keyed(f"k{n}", b'"%b"' % (b"%d" % n * 900_000)) for n in range(7)]
+    publish(store, keyed("used"))
+    with pytest.raises(Conflict):
+        publish(store, *large, keyed("used", b"2"))
+    assert len(engine.rows(Message)) == 1
+    accepted = publish(store, *large)
+    with store.read() as tx:
+        assert [payload_of(tx, "acme", message.id) for message in accepted] == [message.payload for message in large]

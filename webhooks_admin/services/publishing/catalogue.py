@@ -2,19 +2,21 @@
 
 from codecs import BOM_UTF8
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 from sqlalchemy import delete, select
 
 from ...errors import NotFound, quoted
 from ...rules.names import clean_name, clean_text, is_name
 from ...rules.payloads import check_payload
-from ...rules.schemas import check_against_schema, check_schema
+from ...rules.schemas import check_schema
 from ...settings import Settings
 from ...storage.models import EventType
 from ...storage.sql import Keys, upsert
-from ...storage.store import Transaction
+from ...storage.store import Store, Transaction
 from ..access import audit
 from ..paging import PAGE_SIZE, Alphabetical, NewestName, Page, fetch_page
+from .schema_check import check_against_schema
 
 MAX_DESCRIPTION = 2000
 
@@ -22,19 +24,31 @@ _NAMES = Keys("names")
 _SCHEMAS = select(EventType.name, EventType.schema).where(_NAMES.contains(EventType.name))
 
 
-def register(tx: Transaction, names: Iterable[str]) -> dict[str, bytes | None]:
-    """Each type's JSON Schema, if it has one."""
-    cache = tx.store.cache.at(tx.now)
+@dataclass(frozen=True)
+class CheckedEventType:
+    """An entry that is fit to be saved."""
+
+    name: str
+    description: str
+    example: bytes | None
+    schema: bytes | None
+
+
+def schemas_of(store: Store, names: Iterable[str]) -> dict[str, bytes | None]:
+    """The JSON Schema, or None, of each type that is registered."""
+    cache = store.cache.at(store.clock())
     wanted = set(names)
     if unknown := {name for name in wanted if ("schema", name) not in cache}:
-        for name, schema in tx.execute(_SCHEMAS, _NAMES.of(unknown)).all():
-            cache["schema", name] = schema
-            unknown.remove(name)
-    if unknown:
-        # In order, so that racing batches wait for each other and do not deadlock.
-        rows = [{"name": name, "created_at": tx.now} for name in sorted(unknown)]
+        with store.read() as tx:
+            for name, schema in tx.execute(_SCHEMAS, _NAMES.of(unknown)).all():
+                cache["schema", name] = schema
+    return {name: cache["schema", name] for name in wanted if ("schema", name) in cache}
+
+
+def register(tx: Transaction, names: Iterable[str]) -> None:
+    # In order, so that racing batches wait for each other and do not deadlock.
+    if rows := [{"name": name, "created_at": tx.now} for name in sorted(set(names))]:
         tx.execute(upsert(tx.dialect, EventType).on_conflict_do_nothing(), rows)
-    return {name: cache.get(("schema", name)) for name in wanted}
 
 
 def list_event_types(tx: Transaction) -> list[EventType]:
@@ -65,23 +79,35 @@ def example_of(tx: Transaction, name: str) -> bytes | None:
     return tx.execute(select(EventType.example).where(EventType.name == name)).scalar()
 
 
-def save_event_type(
-    tx: Transaction, name: str, description: str = "", example: bytes | None = None, schema: bytes | None = None
-) -> EventType:
-    """Creates or replaces the entry. `example` and `schema` are JSON; blank or `null` means none."""
+def check_event_type(
+    settings: Settings, name: str, description: str = "", example: bytes | None = None, schema: bytes | None = None
+) -> CheckedEventType:
+    """Call it before the transaction. `example` and `schema` are JSON; blank or `null` means none."""
     name = clean_name(name, "name")
     description = clean_text(description, "description", MAX_DESCRIPTION)
-    example = clean_document(example, "example", tx.settings)
-    if schema := clean_document(schema, "schema", tx.settings):
+    example = clean_document(example, "example", settings)
+    if schema := clean_document(schema, "schema", settings):
         check_schema(schema)
         if example:
             check_against_schema(example, schema, name, "example")
-    details = {"description": description, "example": example, "schema": schema}
-    entry = upsert(tx.dialect, EventType).values(name=name, created_at=tx.now, **details)
+    return CheckedEventType(name, description, example, schema)
+
+
+def put_event_type(tx: Transaction, checked: CheckedEventType) -> EventType:
+    """Creates or replaces the entry."""
+    details = {"description": checked.description, "example": checked.example, "schema": checked.schema}
+    entry = upsert(tx.dialect, EventType).values(name=checked.name, created_at=tx.now, **details)
     tx.execute(entry.on_conflict_do_update(index_elements=["name"], set_=details))
     tx.store.cache.forget()
-    audit.record(tx, "event_type.saved", f"{name} ({'with a' if schema else 'no'} schema)")
-    return find_event_type(tx, name)
+    audit.record(tx, "event_type.saved", f"{checked.name} ({'with a' if checked.schema else 'no'} schema)")
+    return find_event_type(tx, checked.name)
+
+
+def save_event_type(
+    tx: Transaction, name: str, description: str = "", example: bytes | None = None, schema: bytes | None = None
+) -> EventType:
+    """Both steps in one, for a caller whose transaction holds nobody up."""
+    return put_event_type(tx, check_event_type(tx.settings, name, description, example, schema))
 
 
 def delete_event_type(tx: Transaction, name: str) -> None:

@@ -7,19 +7,25 @@ from dataclasses import dataclass, field
 from ...errors import Unavailable
 from ...storage.store import Store
 from .fanout import MessageSummary
-from .publisher import NewMessage, publish, publish_batch
+from .publisher import CheckedMessage, NewMessage, add_messages, check_message
+
+_LONGEST_WAIT = 90  # seconds; longer than the leader can wait for a lock and one statement
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Publish:
-    message: NewMessage
-    answer: MessageSummary | Unavailable | None = None
+    message: CheckedMessage
+    answer: MessageSummary | Unavailable | None = None  # None if it is not known whether the message was stored
     leads: bool = False
-    turn: threading.Event = field(default_factory=threading.Event)
+    goes_alone: bool = False
+    woken: threading.Event = field(default_factory=threading.Event)
 
 
 class GroupCommit:
-    """Publishes that arrive during one commit share the next. None is delayed to form a group."""
+    """Publishes that arrive during one commit share the next. None is delayed to form a group.
+
+    The first in the line is the leader: its thread commits for all who are in the line when it begins.
+    """
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -28,20 +34,27 @@ class GroupCommit:
 
     def publish(self, message: NewMessage) -> MessageSummary:
         """Returns once the message is committed."""
-        waiting = _Publish(message)
+        own = _Publish(check_message(self._store, message))
         with self._lock:
-            self._line.append(waiting)
-            first = len(self._line) == 1
-        if not first:
-            waiting.turn.wait()
-        if first or waiting.leads:
+            own.leads = not self._line
+            self._line.append(own)
+        if not own.leads and not own.woken.wait(_LONGEST_WAIT):
+            self._leave_line(own)
+        if own.leads:
             self._lead()
-        if isinstance(waiting.answer, Unavailable):
-            raise Unavailable(waiting.answer.detail)
-        if waiting.answer is None:
+        if own.goes_alone:
             with self._store.write() as tx:
-                return publish(tx, message)
-        return waiting.answer
+                return add_messages(tx, [own.message])[0]
+        if isinstance(own.answer, MessageSummary):
+            return own.answer
+        if own.answer:
+            raise Unavailable(own.answer.cause, hint=own.answer.hint)
+        raise Unavailable("The database did not confirm the message, so it may or may not be stored.")
+
+    def _leave_line(self, own: _Publish) -> None:
+        with self._lock:
+            if not own.leads and own in self._line:
+                self._line.remove(own)
 
     def _lead(self) -> None:
         group = self._line[:]
@@ -49,22 +62,27 @@ class GroupCommit:
             self._commit(group)
         finally:
             with self._lock:
-                del self._line[: len(group)]
+                self._line = [waiting for waiting in self._line if waiting not in group]
                 if self._line:
                     self._line[0].leads = True
-                    self._line[0].turn.set()
+                    self._line[0].woken.set()
             for waiting in group:
-                waiting.turn.set()
+                waiting.woken.set()
 
     def _commit(self, group: Sequence[_Publish]) -> None:
+        summaries = None
         try:
             with self._store.write() as tx:
-                summaries = publish_batch(tx, [waiting.message for waiting in group])
+                summaries = add_messages(tx, [waiting.message for waiting in group])
         except Unavailable as outage:
             for waiting in group:
                 waiting.answer = outage
         except Exception:
-            pass  # Nothing was stored. Each now publishes alone, so that only the one at fault is refused.
+            # Once the commit has begun the messages may be stored, and a second try would publish them twice.
+            if summaries is not None or len(group) == 1:
+                raise
+            for waiting in group:
+                waiting.goes_alone = True  # so that only the one at fault is refused
         else:
             for waiting, summary in zip(group, summaries, strict=True):
                 waiting.answer = summary

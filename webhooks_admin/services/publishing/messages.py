@@ -1,6 +1,6 @@
 """Message rows: stores them, each idempotency key once, and reads them back."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from hashlib import sha256
 from typing import Any
@@ -19,6 +19,7 @@ IdempotencyKey = tuple[str, str | None]  # with its tenant
 NewRow = tuple[MessageSummary, bytes, str | None]  # with its payload and its idempotency key
 
 _DIGEST_BYTES = 32
+_BYTES_PER_STATEMENT = 2 << 20  # the driver and the database each make copies
 
 
 class _NewMessage(Record, kw_only=True):
@@ -55,6 +56,10 @@ def digest(payload: bytes) -> bytes:
     return sha256(payload).digest()
 
 
+def used_keys(tx: Transaction, keys: Iterable[IdempotencyKey]) -> set[IdempotencyKey]:
+    return set(_holders(tx, keys))
+
+
 def store_messages(tx: Transaction, rows: Sequence[NewRow]) -> dict[IdempotencyKey, Message]:
     """Store those whose idempotency key is free. Returns the message that now holds each key."""
     holders: dict[IdempotencyKey, Message] = {}
@@ -62,13 +67,26 @@ def store_messages(tx: Transaction, rows: Sequence[NewRow]) -> dict[IdempotencyK
     left = sorted(rows, key=lambda row: (row[0].tenant, row[2]) if row[2] else ("", ""))
     # Repeats only if a key's holder is pruned between the two statements.
     while left:
-        tx.execute(_insert(tx.dialect), _parameters(left))
-        if keys := [_TenantKey(message.tenant, key) for message, _, key in left if key]:
-            holders |= {
-                (row.tenant, row.idempotency_key): row for row in tx.session.scalars(_HOLDERS, _KEYS.bind(keys))
-            }
+        for part in _parts(left):
+            tx.execute(_insert(tx.dialect), _parameters(part))
+        holders |= _holders(tx, ((message.tenant, key) for message, _, key in left))
         left = [row for row in left if row[2] and (row[0].tenant, row[2]) not in holders]
     return holders
+
+
+def _holders(tx: Transaction, keys: Iterable[IdempotencyKey]) -> dict[IdempotencyKey, Message]:
+    wanted = [_TenantKey(tenant, key) for tenant, key in keys if key]
+    rows = tx.session.scalars(_HOLDERS, _KEYS.bind(wanted)) if wanted else ()
+    return {(row.tenant, row.idempotency_key): row for row in rows}
+
+
+def _parts(rows: Sequence[NewRow]) -> Iterator[Sequence[NewRow]]:
+    start = size = 0
+    for end, (_, payload, _) in enumerate(rows, 1):
+        size += len(payload)
+        if size >= _BYTES_PER_STATEMENT or end == len(rows):
+            yield rows[start:end]
+            start, size = end, 0
 
 
 def _parameters(rows: Sequence[NewRow]) -> dict[str, Any]:

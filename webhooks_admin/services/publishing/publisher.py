@@ -1,6 +1,6 @@
-"""Accepts messages from producers."""
+"""Accepts messages from producers, in two steps: checking, which holds no lock, and adding, in one transaction."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -10,17 +10,17 @@ from ...errors import Conflict, Invalid, quoted
 from ...rules.ids import new_id
 from ...rules.names import SYSTEM_TENANT, clean_name, clean_text
 from ...rules.payloads import check_payload
-from ...rules.schemas import check_against_schema
 from ...rules.statuses import Priority
 from ...rules.times import MICROSECOND, rfc3339
 from ...scheduling.transitions import Recipient
-from ...storage.store import Transaction
+from ...storage.store import Store, Transaction
 from ..access import audit
 from ..endpoints.tenants import ensure_tenants
 from ..lookup import find_endpoint
 from . import catalogue
 from .fanout import MessageSummary, Subscriptions, add_deliveries
-from .messages import digest, store_messages, summarise
+from .messages import IdempotencyKey, digest, store_messages, summarise, used_keys
+from .schema_check import check_against_schema
 
 MAX_BATCH = 1000
 MAX_IDEMPOTENCY_KEY = 255
@@ -35,14 +35,61 @@ class NewMessage:
     idempotency_key: str | None = None
 
 
+@dataclass(slots=True)
+class CheckedMessage(NewMessage):
+    """A message that is fit to be added."""
+
+    place: str | None = None  # in its batch, such as `messages[3]`
+    type_is_new: bool = False
+
+
+def check_message(store: Store, message: NewMessage) -> CheckedMessage:
+    return _check(store, [_clean(store, message, None)])[0]
+
+
+def check_batch(store: Store, messages: Sequence[NewMessage]) -> list[CheckedMessage]:
+    if len(messages) > MAX_BATCH:
+        raise Invalid("messages", f"there are {len(messages):,}; a batch takes at most {MAX_BATCH:,}.")
+    return _check(store, [_clean(store, message, f"messages[{index}]") for index, message in enumerate(messages)])
+
+
+def add_messages(tx: Transaction, messages: Sequence[CheckedMessage]) -> list[MessageSummary]:
+    """With their deliveries. A repeat of an idempotency key adds nothing, and is answered with the first message."""
+    if not messages:
+        return []
+    tenants = {message.tenant for message in messages}
+    subscriptions = Subscriptions(tx, tenants)
+    summaries = _summaries(tx, messages)
+    pairs = list(zip(messages, summaries, strict=True))
+    holders = store_messages(tx, [(summary, message.payload, message.idempotency_key) for message, summary in pairs])
+    new, repeats = [], {}
+    for index, (message, summary) in enumerate(pairs):
+        holder = holders.get((message.tenant, message.idempotency_key))
+        if holder is None or holder.id == summary.id:
+            new.append((summary, len(message.payload), subscriptions.recipients(message.tenant, message.event_type)))
+        elif (holder.event_type, holder.payload_digest) == (message.event_type, digest(message.payload)):
+            repeats[index] = holder
+        else:
+            field = f"{message.place}.idempotency_key" if message.place else "Idempotency-Key"
+            key = quoted(message.idempotency_key or "")
+            raise Conflict("idempotency_conflict", f"{field}: {key} was used for another event type or payload.")
+    add_deliveries(tx, new)
+    for index, summary in zip(repeats, summarise(tx, list(repeats.values())), strict=True):
+        summaries[index] = summary
+    # Last, since on PostgreSQL whoever else uses one of these new names waits from here until the commit.
+    catalogue.register(tx, (message.event_type for message in messages if message.type_is_new))
+    ensure_tenants(tx, tenants - subscriptions.tenants_with_endpoints)
+    return summaries
+
+
 def publish(tx: Transaction, message: NewMessage) -> MessageSummary:
-    return _publish(tx, [message], where=None)[0]
+    """Both steps in one, for a caller whose transaction holds nobody up."""
+    return add_messages(tx, [check_message(tx.store, message)])[0]
 
 
 def publish_batch(tx: Transaction, messages: Sequence[NewMessage]) -> list[MessageSummary]:
-    if len(messages) > MAX_BATCH:
-        raise Invalid("messages", f"there are {len(messages):,}; a batch takes at most {MAX_BATCH:,}.")
-    return _publish(tx, messages, where="messages[{}]".format) if messages else []
+    """Both steps in one, for a caller whose transaction holds nobody up."""
+    return add_messages(tx, check_batch(tx.store, messages))
 
 
 def send_test(
@@ -58,9 +105,8 @@ def send_test(
         payload = msgspec.json.encode({"type": event_type, "timestamp": rfc3339(tx.now), "data": data})
     check_payload(payload, tx.settings.max_payload_bytes)
     audit.record(tx, "endpoint.tested", event_type, endpoint=endpoint)
-    return publish_to(tx, [NewMessage(endpoint.tenant, event_type, payload)], [Recipient.of(endpoint)], Priority.TEST)[
-        0
-    ]
+    message = NewMessage(endpoint.tenant, event_type, payload)
+    return publish_to(tx, [message], [Recipient.of(endpoint)], Priority.TEST)[0]
 
 
 def publish_to(
@@ -74,56 +120,44 @@ def publish_to(
     return summaries
 
 
-def _publish(tx: Transaction, given: Sequence[NewMessage], where: Callable[[int], str] | None) -> list[MessageSummary]:
-    messages: list[NewMessage] = []
-    for index, message in enumerate(given):
-        with _blaming(where, index):
-            messages.append(_clean(tx, message))
-    schemas = catalogue.register(tx, (message.event_type for message in messages))
-    tenants = {message.tenant for message in messages}
-    subscriptions = Subscriptions(tx, tenants)
-    ensure_tenants(tx, tenants - subscriptions.tenants_with_endpoints)
+def _clean(store: Store, message: NewMessage, place: str | None) -> CheckedMessage:
+    with _blaming(place):
+        tenant = clean_name(message.tenant, "tenant")
+        if tenant == SYSTEM_TENANT:
+            raise Invalid("tenant", f"{SYSTEM_TENANT} is reserved for this installation's own alerts.")
+        event_type = clean_name(message.event_type, "event_type")
+        check_payload(message.payload, store.settings.max_payload_bytes)
+        key = message.idempotency_key and clean_text(message.idempotency_key, "idempotency_key", MAX_IDEMPOTENCY_KEY)
+    return CheckedMessage(tenant, event_type, message.payload, key or None, place)
 
-    summaries = _summaries(tx, messages)
-    pairs = list(zip(messages, summaries, strict=True))
-    holders = store_messages(tx, [(summary, message.payload, message.idempotency_key) for message, summary in pairs])
-    new, repeats = [], {}
-    for index, (message, summary) in enumerate(pairs):
-        holder = holders.get((message.tenant, message.idempotency_key))
-        if holder is None or holder.id == summary.id:
-            # A repeat is not checked again: the schema may have changed since its first call was accepted.
-            if schema := schemas[message.event_type]:
-                with _blaming(where, index):
-                    check_against_schema(message.payload, schema, message.event_type)
-            new.append((summary, len(message.payload), subscriptions.recipients(message.tenant, message.event_type)))
-        elif (holder.event_type, holder.payload_digest) == (message.event_type, digest(message.payload)):
-            repeats[index] = holder
-        else:
-            field = f"{where(index)}.idempotency_key" if where else "Idempotency-Key"
-            key = quoted(message.idempotency_key or "")
-            raise Conflict("idempotency_conflict", f"{field}: {key} was used for another event type or payload.")
-    add_deliveries(tx, new)
-    for index, summary in zip(repeats, summarise(tx, list(repeats.values())), strict=True):
-        summaries[index] = summary
-    return summaries
+
+def _check(store: Store, messages: list[CheckedMessage]) -> list[CheckedMessage]:
+    schemas = catalogue.schemas_of(store, (message.event_type for message in messages))
+    repeats: set[IdempotencyKey] | None = None
+    for message in messages:
+        message.type_is_new = message.event_type not in schemas
+        key = (message.tenant, message.idempotency_key)
+        if not (schema := schemas.get(message.event_type)) or key in (repeats or ()):
+            continue
+        try:
+            with _blaming(message.place):
+                check_against_schema(message.payload, schema, message.event_type)
+        except Invalid:
+            # A repeat is not held to the schema, which may have changed since its first call was accepted.
+            if repeats is None and message.idempotency_key:
+                with store.read() as tx:
+                    repeats = used_keys(tx, [(other.tenant, other.idempotency_key) for other in messages])
+            if key not in (repeats or ()):
+                raise
+    return messages
 
 
 @contextmanager
-def _blaming(where: Callable[[int], str] | None, index: int) -> Iterator[None]:
+def _blaming(place: str | None) -> Iterator[None]:
     try:
         yield
     except Invalid as error:
-        raise (error.within(where(index)) if where else error) from None
-
-
-def _clean(tx: Transaction, message: NewMessage) -> NewMessage:
-    tenant = clean_name(message.tenant, "tenant")
-    if tenant == SYSTEM_TENANT:
-        raise Invalid("tenant", f"{SYSTEM_TENANT} is reserved for this installation's own alerts.")
-    event_type = clean_name(message.event_type, "event_type")
-    check_payload(message.payload, tx.settings.max_payload_bytes)
-    key = message.idempotency_key and clean_text(message.idempotency_key, "idempotency_key", MAX_IDEMPOTENCY_KEY)
-    return NewMessage(tenant, event_type, message.payload, key or None)
+        raise (error.within(place) if place else error) from None
 
 
 def _summaries(tx: Transaction, messages: Sequence[NewMessage]) -> list[MessageSummary]:

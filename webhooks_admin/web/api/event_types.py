@@ -64,8 +64,9 @@ def save_event_type(call: Call, body: EventTypeDetails) -> EventType:
     Creates or replaces its entry, so a field that is left out is emptied.
     """
     name, example, schema = call.request.matchdict["name"], bytes(body.example), bytes(body.schema)
+    checked = catalogue.check_event_type(call.request.store.settings, name, body.description or "", example, schema)
     with call.write() as tx:
-        return _show(catalogue.save_event_type(tx, name, body.description or "", example, schema))
+        return _show(catalogue.put_event_type(tx, checked))
 
 
 @resource.operation("DELETE", EVENT_TYPE, 204, permission="api_all_tenants")

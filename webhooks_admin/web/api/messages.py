@@ -108,8 +108,9 @@ def publish_batch(call: Call, body: Batch) -> PublishedBatch:
         publisher.NewMessage(entry.tenant, entry.event_type, bytes(entry.payload), entry.idempotency_key)
         for entry in body.messages
     ]
+    checked = publisher.check_batch(call.request.store, messages)
     with call.write() as tx:
-        summaries = publisher.publish_batch(tx, messages)
+        summaries = publisher.add_messages(tx, checked)
     return PublishedBatch([show_message(summary) for summary in summaries])
 
 

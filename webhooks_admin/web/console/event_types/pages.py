@@ -71,8 +71,9 @@ def edit(request: Request) -> Answer:
     form = Form(EventTypeSchema(), request, vars(known)) if known else Form(NewEventTypeSchema(), request)
 
     def save(values: Values) -> Response:
+        checked = catalogue.check_event_type(request.store.settings, **{"name": known and known.name, **values})
         with request.write() as tx:
-            saved = catalogue.save_event_type(tx, **{"name": known and known.name, **values})
+            saved = catalogue.put_event_type(tx, checked)
         return redirect(request, request.path_to("event_type", name=saved.name), "The event type is saved.")
 
     title = f"Edit {known.name}" if known else "Add an event type"

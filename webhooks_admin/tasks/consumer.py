@@ -18,6 +18,7 @@ from ..storage.store import Store
 from .background import BackgroundTasks
 from .queue import WAKE_UP, Queue
 from .storage import PlainHuey
+from .watch import QueueWatch
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +50,7 @@ class WorkerHuey(PlainHuey):
         self._stop_flag: Any = threading.Event()
         self._consumer_pid = os.getpid()
         self._sender: Sender | None = None
+        self._watch: QueueWatch | None = None
         self._users = 0
         self._lock = threading.Lock()
         self._background = BackgroundTasks(self._execute_or_hand_back)
@@ -127,11 +129,14 @@ class WorkerHuey(PlainHuey):
                     _die()
                     raise
                 self.queue.on_tokens = self._sender.submit
+                self._watch = QueueWatch(self.queue, self._sender.look_in_database)
+                self._watch.start()
 
     def _leave(self) -> None:
         with self._lock:
             self._users -= 1
-            if self._sender and not self._users:
+            if self._sender and self._watch and not self._users:
+                self._watch.stop()
                 self._sender.stop()
                 self._background.finish()
                 self._sender = None

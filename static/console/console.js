@@ -97,5 +97,4 @@ document.getElementById("filters")?.addEventListener("formdata", ({ formData }) 
 
 enhance(document);
 document.querySelectorAll("[data-live]").forEach(keepLive);
-document.querySelector(".side [aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
 document.querySelector("[aria-invalid]")?.focus();

@@ -103,7 +103,7 @@ COMPILED_TEMPLATES = CompiledTemplates()
 
 def areas_of(route):
     """`console`, `portal`, both or neither."""
-    first = route.pattern.strip("/").partition("/")[0]
+    first = route.pattern.strip("/").partition("/")[0].partition("{link")[0]
     if first.startswith("{area"):
         return {"console", "portal"}
     return (
@@ -164,14 +164,14 @@ class Site:
             operators=self.do(operators.create_operator, f"{tenant}-colleague", cheap_hash()).id,
         )
 
-    def paths(self, area, things):
+    def paths(self, area, things, link=None):
         """By `area.route`, for every route of the console or the portal that is not public."""
-        found = {}
+        found, own = {}, f"/{link.id}" if link else ""
         for route in self.app.routes_mapper.get_routes():
             if area in areas_of(route) and route.name not in PUBLIC_ROUTES:
-                kind = route.generate({"area": "", "id": "-"}).split("/")[1]
+                kind = route.generate({"area": "", "link": "", "id": "-"}).split("/")[1]
                 row_id = getattr(things, kind) if "{id}" in route.pattern else None
-                path = route.generate({"area": "portal/" if area == "portal" else "", "id": row_id})
+                path = route.generate({"area": f"portal{own}/" if area == "portal" else "", "link": own, "id": row_id})
                 found[f"{area}.{route.name}"] = path + ("?name=invoice.paid" if kind == "event-types" else "")
         assert len(found) > 20
         return found

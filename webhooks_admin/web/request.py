@@ -1,7 +1,9 @@
 """The request that every view gets."""
 
+import re
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
+from urllib.parse import quote
 
 import pyramid.request
 from pyramid.decorator import reify
@@ -14,6 +16,10 @@ if TYPE_CHECKING:
     from .security import Visitor
 
 PORTAL = "/portal"
+# A link's pages are under its id, so that each tab keeps its own link. The id opens nothing without the cookie.
+LINK_ID = r"lnk_[0-9a-f]+"
+
+_PORTAL_PREFIX = re.compile(f"{PORTAL}(?:/({LINK_ID}))?(?=/|$)")
 
 
 class Request(pyramid.request.Request):
@@ -40,9 +46,24 @@ class Request(pyramid.request.Request):
         return self._first_segment == "portal"
 
     @property
+    def link_id(self) -> str | None:
+        """That of the portal link which the path names. Without one, the browser's latest link counts."""
+        prefix = _PORTAL_PREFIX.match(self.environ.get("PATH_INFO", ""))
+        return prefix[1] if prefix else None
+
+    @property
     def area_prefix(self) -> str:
         """What the paths of the visitor's pages start with."""
-        return PORTAL if self.in_portal else ""
+        if not self.in_portal:
+            return ""
+        link_id = self.visitor.name if self.visitor else self.link_id
+        return f"{PORTAL}/{link_id}" if link_id else PORTAL
+
+    @property
+    def path_in_area(self) -> str:
+        """The path without that prefix, or the installation's."""
+        prefix = _PORTAL_PREFIX.match(self.path_info)
+        return quote(self.path_info[prefix.end() if prefix else 0 :])
 
     @property
     def tenant(self) -> str | None:
@@ -55,8 +76,11 @@ class Request(pyramid.request.Request):
 
         WebOb's own takes the last, and raises if any cookie of this host is not UTF-8.
         """
-        pairs = list(parse_cookie(self.headers.get("Cookie", "")))
-        return {name.decode(): value.decode(errors="replace") for name, value in reversed(pairs)}
+        return dict(reversed(self.all_cookies()))
+
+    def all_cookies(self) -> list[tuple[str, str]]:
+        pairs = parse_cookie(self.headers.get("Cookie", ""))
+        return [(name.decode(), value.decode(errors="replace")) for name, value in pairs]
 
     def write(self) -> AbstractContextManager[Transaction]:
         """A transaction that the audit log credits to the sender of the request."""

@@ -8,6 +8,7 @@ from pyramid.response import Response
 from pyramid.security import Allowed, Denied
 
 from ..services.access import api_keys, portal_links, sessions
+from ..storage.models import PortalLink
 from ..storage.store import Actor
 from .request import PORTAL, Request
 
@@ -66,7 +67,11 @@ class SecurityPolicy:
 
     def remember(self, request: Request, userid: str, *, token: str, lifetime: timedelta) -> Headers:
         if request.in_portal:
-            return cookie_headers(request, PORTAL_COOKIE, token, lifetime, PORTAL)
+            # One for the link's own pages, and one for addresses that name no link.
+            paths = (f"{PORTAL}/{userid}", PORTAL)
+            return [
+                header for path in paths for header in cookie_headers(request, PORTAL_COOKIE, token, lifetime, path)
+            ]
         return cookie_headers(request, SESSION_COOKIE, token, lifetime)
 
     def forget(self, request: Request) -> Headers:
@@ -106,9 +111,15 @@ def _operator(request: Request) -> Visitor | None:
 
 
 def _customer(request: Request) -> Visitor | None:
-    token = request.cookies.get(PORTAL_COOKIE, "")
-    with request.store.read() as tx:
-        link = portal_links.link_for(tx, token)
-    if link and link.expires_at > tx.now:
+    link = presented_link(request)
+    if link and link.expires_at > request.store.clock():
+        token = request.cookies[PORTAL_COOKIE]
         request.visitor = Visitor(Actor("portal", link.id), link.tenant, link.read_only, token, link.expires_at)
     return request.visitor
+
+
+def presented_link(request: Request) -> PortalLink | None:
+    """Expired or not. The cookie of one link does not open the pages of another."""
+    with request.store.read() as tx:
+        link = portal_links.link_for(tx, request.cookies.get(PORTAL_COOKIE, ""))
+    return link if link and request.link_id in (None, link.id) else None

@@ -2,6 +2,7 @@
 
 import hmac
 import logging
+import re
 from datetime import timedelta
 
 import pytest
@@ -11,6 +12,7 @@ from tests.support.engine import OK
 from webhooks_admin.delivery.transport import failures
 from webhooks_admin.rules.addresses import Refusal
 from webhooks_admin.rules.outcomes import ErrorCode, Outcome
+from webhooks_admin.services.access import portal_links
 from webhooks_admin.services.publishing import catalogue
 from webhooks_admin.storage.models import Endpoint, EventType, Message
 
@@ -229,7 +231,7 @@ def test_the_token_moves_into_a_cookie_and_stands_in_no_page_log_or_row(site, ad
 
     entered = customer.get(link, status=303)
 
-    assert entered.location == "http://localhost/portal/endpoints"
+    assert re.fullmatch("http://localhost/portal/lnk_[0-9a-f]{32}/endpoints", entered.location)
     assert entered.headers["Referrer-Policy"] == "no-referrer"
     assert {f"webhooks_portal={token}", "Path=/portal", "HttpOnly"} < set(entered.headers["Set-Cookie"].split("; "))
     assert "Link ends in 1 d" in entered.follow()
@@ -242,3 +244,52 @@ def test_the_console_makes_read_only_links_and_none_for_the_alerts_tenant(site, 
     assert list(marked(fill(form, status=422, tenant="_system"))) == ["tenant"]
     customer.get(words(fill(form, status=200, tenant="acme", read_only=True), "#value"), status=303)
     assert "You have read-only access" in customer.get("/portal/endpoints/new", status=403)
+
+
+def test_each_of_two_links_in_one_browser_keeps_its_tenant_and_its_rights(site, engine):
+    staging, production = site.furnish("staging"), site.furnish("production")
+    browser, tabs = site.stranger(), {}
+    for name, tenant, read_only in (
+        ("full", "staging", False),
+        ("looking", "staging", True),
+        ("last", "production", False),
+    ):
+        token = site.do(portal_links.create_link, tenant, read_only=read_only)[1]
+        tabs[name] = browser.get("/portal/enter", {"token": token}).follow()
+
+    fill(press(tabs["full"], "Add endpoint"), url="http://127.0.0.1/new")
+    export = press(press(tabs["full"], "Deliveries"), "Export CSV")
+    looked_at = press(tabs["looking"], "http://127.0.0.1/staging")
+
+    assert engine.rows(Endpoint)[-1].tenant == "staging"
+    assert (staging.deliveries in export, production.deliveries in export) == (True, False)
+    assert "Reveal secret" not in looked_at
+    browser.get(f"{looked_at.request.path}/secret", status=403)
+
+
+def test_every_page_of_a_link_leads_only_to_pages_of_that_link(site):
+    things, customer = site.furnish(), site.customer()
+
+    for link in (customer.link, None):
+        for path in site.paths("portal", things, link).values():
+            page = customer.get(path, status=(200, 303, 405))
+            if page.content_type == "text/html":
+                targets = [found.get("href") or found["action"] for found in page.html.select("a[href^='/'], [action]")]
+                assert [one for one in targets if not one.startswith(f"/portal/{customer.link.id}/")] == [], path
+
+
+def test_a_links_address_opens_nothing_for_the_holder_of_another_link(site):
+    things, theirs, customer = site.furnish(), site.customer(), site.customer("globex")
+
+    for path in site.paths("portal", things, theirs.link).values():
+        assert "This link is not valid" in customer.get(path, status=403)
+
+
+def test_an_address_that_names_no_link_opens_with_the_cookie_that_the_first_release_set(site):
+    link, token = site.do(portal_links.create_link, "acme")
+    browser, cookie = site.stranger(), {"Cookie": f"webhooks_portal={token}"}
+
+    for home in ("/portal", "/portal/", f"/portal/{link.id}", f"/portal/{link.id}/"):
+        assert browser.get(home, headers=cookie).location == f"http://localhost/portal/{link.id}/endpoints"
+    for path in ("/portal/endpoints", f"/portal/{link.id}/endpoints"):
+        assert words(browser.get(path, headers=cookie), ".who strong") == "acme"

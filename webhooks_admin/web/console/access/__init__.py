@@ -2,6 +2,8 @@
 
 from pyramid.config import Configurator
 
+from ...request import LINK_ID
+
 
 def includeme(config: Configurator) -> None:
     config.add_route("login", "/login")
@@ -17,4 +19,4 @@ def includeme(config: Configurator) -> None:
     config.add_route("audit", "/audit")
     config.add_route("portal_link", "/tenants/portal-link")
     config.add_route("portal_enter", "/portal/enter")
-    config.add_route("portal_home", "/portal")
+    config.add_route("portal_home", "/portal{link:(?:/" + LINK_ID + ")?/?}")

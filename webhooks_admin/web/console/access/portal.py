@@ -52,10 +52,10 @@ def enter(request: Request) -> Answer:
     with request.store.read() as tx:
         link = portal_links.link_for(tx, token)
     if link is None or link.expires_at <= tx.now:
-        return bad_link(request, token)
+        return bad_link(request, expired=link is not None)
     # It outlives the link, so that the next click can say that the link has expired.
     cookie = remember(request, link.id, token=token, lifetime=link.expires_at - tx.now + timedelta(days=1))
-    return HTTPSeeOther(request.path_to("endpoints"), headers=cookie)
+    return HTTPSeeOther(request.route_path("endpoints", area=f"portal/{link.id}/"), headers=cookie)
 
 
 @view_config(route_name="portal_home", request_method="GET", permission="view")

@@ -71,7 +71,9 @@ def _add_page_values(event: BeforeRender) -> None:
 def _here(request: Request, path: str | None = None, /, **changes: object) -> str:
     """This page, or `path`, with this page's query and some changes to it."""
     query = {name: value for name, value in {**request.GET, **changes}.items() if value not in (None, "")}
-    return (path or request.path) + (f"?{urlencode(query)}" if query else "")
+    return (path or request.script_name + request.area_prefix + request.path_in_area) + (
+        f"?{urlencode(query)}" if query else ""
+    )
 
 
 def _take_notices(request: Request) -> list[str]:

@@ -8,9 +8,8 @@ from pyramid.security import NO_PERMISSION_REQUIRED
 from pyramid.view import exception_view_config
 
 from ....errors import Conflict, NotFound, Refused, TooLarge, Unavailable
-from ....services.access import portal_links
 from ...request import Request
-from ...security import PORTAL_COOKIE
+from ...security import presented_link
 from .answers import Answer, Context
 
 log = logging.getLogger(__name__)
@@ -27,14 +26,13 @@ def forbidden(error: Exception, request: Request) -> Answer:
     if request.visitor:
         return _page(request, 403, "This page is not open to you", "It asks for a permission that you do not have.")
     if request.in_portal:
-        return bad_link(request, request.cookies.get(PORTAL_COOKIE, ""))
+        return bad_link(request, expired=presented_link(request) is not None)
     wanted = None if request.method == "POST" or request.path_info == "/" else request.path_qs
     return HTTPSeeOther(request.path_to("login", next=wanted))
 
 
-def bad_link(request: Request, token: str) -> Context:
-    with request.store.read() as tx:
-        title = "This link has expired" if portal_links.link_for(tx, token) else "This link is not valid"
+def bad_link(request: Request, *, expired: bool) -> Context:
+    title = "This link has expired" if expired else "This link is not valid"
     return _page(request, 403, title, "Go back to where you found the link and ask for a new one.")
 
 

@@ -9,7 +9,9 @@ from tests.support import first_release as old
 from tests.support.store import migrated, settings_with
 from webhooks_admin.runtime import open_runtime
 from webhooks_admin.services.access import operators, portal_links
-from webhooks_admin.storage.models import Base, Redelivery
+from webhooks_admin.services.recovery import bulk_redelivery
+from webhooks_admin.storage.models import Base, Delivery, Redelivery
+from webhooks_admin.storage.store import Store
 
 
 @pytest.fixture
@@ -48,3 +50,28 @@ def test_every_job_that_the_first_release_queued_still_runs(upgraded, caplog):
     assert not [record for record in caplog.records if record.levelname in ("WARNING", "ERROR")]
     with runtime.store.read() as tx:
         assert tx.execute(select(Redelivery.status)).scalar_one() == "finished"
+
+
+def test_a_run_of_the_first_release_knows_its_deliveries_and_can_be_cancelled(empty_url, tmp_path):
+    settings = settings_with(data_dir=tmp_path, database_url=empty_url, secret_key=old.SECRET_KEY)
+    rows = old.make_database(settings.database)
+    [run] = rows["redeliveries"]
+    with old.engine_for(settings.database).begin() as connection:
+        # It has queued four: one arrived, one failed again, and two wait, of which one had failed before.
+        connection.exec_driver_sql("UPDATE redeliveries SET queued = 4, status = 'finished', ended_at = created_at")
+        connection.exec_driver_sql(
+            "UPDATE deliveries SET status = 'pending', due_at = created_at, attempts = 0 "
+            "WHERE event_type = 'case.later'"
+        )
+        connection.exec_driver_sql(
+            "UPDATE deliveries SET priority = 2, series = 2, redelivered_at = created_at "
+            "WHERE event_type IN ('case.succeeded', 'case.failed', 'case.later', 'case.queued')"
+        )
+
+    with closing(Store(migrated(settings))) as store, store.write() as tx:
+        upgraded = tx.session.get(Redelivery, run["id"])
+        assert (upgraded.arrived, upgraded.missed_again, upgraded.waiting) == (1, 1, 2)
+        assert bulk_redelivery.cancel(tx, None, run["id"]).taken_back == 2
+        restored = select(Delivery.status, Delivery.series, Delivery.attempts).order_by(Delivery.event_type)
+        states = tx.execute(restored.where(Delivery.event_type.in_(["case.later", "case.queued"]))).all()
+    assert states == [("failed", 1, 1), ("cancelled", 1, 0)]

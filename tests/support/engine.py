@@ -18,11 +18,12 @@ from sqlalchemy import func, select
 from webhooks_admin.delivery.claimer import Claimer
 from webhooks_admin.delivery.results import Result
 from webhooks_admin.delivery.sweep import sweep
-from webhooks_admin.rules.jobs import Deliver
+from webhooks_admin.rules.jobs import ContinueBacklogChange, ContinueRecovery, Deliver
 from webhooks_admin.rules.outcomes import ErrorCode, Outcome
+from webhooks_admin.scheduling import backlog_changes
 from webhooks_admin.services.endpoints import editing
 from webhooks_admin.services.publishing import publisher
-from webhooks_admin.services.recovery import bulk_redelivery
+from webhooks_admin.services.recovery import bulk_redelivery, recoveries
 from webhooks_admin.storage.models import Attempt, Delivery, Endpoint, Message
 
 MINUTE = timedelta(minutes=1)
@@ -134,6 +135,11 @@ class Engine:
         self.jobs_taken += 1
         if isinstance(job, Deliver):
             self.workers[worker].accept(job.tokens)
+        elif isinstance(job, ContinueRecovery):
+            recoveries.advance(self.store, job.recovery_id, job.token, self.chunk)
+        elif isinstance(job, ContinueBacklogChange):
+            with self.store.write() as tx:
+                backlog_changes.advance(tx, job.endpoint_id)
         else:
             with self.store.write() as tx:
                 bulk_redelivery.advance(tx, job.redelivery_id, job.token, self.chunk)

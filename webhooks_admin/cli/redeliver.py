@@ -2,7 +2,6 @@
 
 import json
 import time
-from dataclasses import asdict
 
 import click
 
@@ -12,7 +11,7 @@ from ..rules.times import check_range, parse_instant
 from ..runtime import Runtime
 from ..services.lookup import find
 from ..services.recovery import bulk_redelivery, redelivery
-from ..services.recovery.bulk_redelivery import Counts, Selection
+from ..services.recovery.selection import Counts, Selection
 from ..storage.models import Endpoint, Redelivery
 from ..storage.store import Store, Transaction
 from .common import Command, actor, in_utc, note, opened_runtime, writing
@@ -65,7 +64,11 @@ def redeliver(
                 selection = _understand(tx, since, until, cancelled)
                 expected = _preview(tx, endpoint_id, selection)
             if dry_run:
-                click.echo(json.dumps(asdict(expected)) if as_json else f"Dry run: {_counts(expected, 'would be ')}.")
+                click.echo(
+                    json.dumps({"queued": expected.queued, "skipped_pruned": expected.skipped_pruned})
+                    if as_json
+                    else f"Dry run: {_counts(expected, 'would be ')}."
+                )
             else:
                 _redeliver_in_bulk(runtime, endpoint_id, selection, expected, as_json)
 

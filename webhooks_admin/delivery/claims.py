@@ -1,20 +1,22 @@
 """Claims due deliveries: only as many as the gate and this worker's capacity let start now."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import select, update
 
 from ..rules.ids import new_token
 from ..rules.times import to_micros
-from ..scheduling import transitions
+from ..scheduling import backlog_changes, transitions
 from ..scheduling.due import DueEndpoint, LineHeads
+from ..scheduling.exemptions import Exemption, Why, find_exemptions
 from ..scheduling.gate import Gate, cancel_reason
 from ..scheduling.locks import lock_endpoints
+from ..services.lookup import find
 from ..storage.models import Delivery, Endpoint, Message
 from ..storage.sql import Keys, Record, Rows
 from ..storage.store import Transaction
@@ -42,6 +44,8 @@ class Claim:
     token: str
     expires_at: datetime
     payload: bytes | None = None
+    scheduled_at: datetime | None = None  # see `Delivery`; for one that the breaker held, since when
+    exemption: Why | None = None
     slot: Slot | None = None  # in the worker that made the claim
 
     @classmethod
@@ -54,6 +58,7 @@ class Claim:
             number=row.attempts + 1,
             priority=row.priority,
             size=row.payload_size,
+            scheduled_at=row.scheduled_at,
             target=target,
             token=token,
             expires_at=expires_at,
@@ -73,6 +78,11 @@ class Claimed:
 class _Candidate(NamedTuple):
     delivery_id: str
     payload: Payload
+    exemption: Exemption | None
+
+    @classmethod
+    def of(cls, row: Any, exemption: Exemption | None = None) -> "_Candidate":
+        return cls(row.id, Payload(row.message_id, row.payload_size), exemption)
 
 
 @dataclass(slots=True)
@@ -85,20 +95,22 @@ class _Lane:
     allowance: int
     candidates: list[_Candidate] = field(default_factory=list)  # more than `allowance`, if it has more
     started: int = 0
+    next_exemption_at: datetime | None = None
 
 
-class _RateLimit(Record):
+class _Pace(Record, kw_only=True):
+    """The columns of `Endpoint` that starting an attempt changes."""
+
     id: str
-    due_at: int
+    rate_limit_due_at: int | None
+    probe_at: int | None
 
 
 _IDS = Keys("ids")
 _CANDIDATES = LineHeads(Delivery.message_id, Delivery.payload_size)
 _PAYLOADS = select(Message.id, Message.payload).where(_IDS.contains(Message.id))
-_RATE_LIMITS = Rows("rate_limits", _RateLimit)
-_SAVE_RATE_LIMITS = (
-    update(Endpoint).where(Endpoint.id == _RATE_LIMITS["id"]).values(rate_limit_due_at=_RATE_LIMITS["due_at"])
-)
+_PACES = Rows("paces", _Pace)
+_SAVE_PACES = update(Endpoint).where(Endpoint.id == _PACES["id"]).values(_PACES.all_but("id"))
 
 
 def claim(tx: Transaction, wanted: Mapping[str, int], capacity: Capacity) -> Claimed:
@@ -112,64 +124,92 @@ def claim(tx: Transaction, wanted: Mapping[str, int], capacity: Capacity) -> Cla
         if not (row := rows.get(endpoint_id)):
             claimed.parked[endpoint_id] = tx.now + _WHILE_LOCKED
             continue
-        if reason := cancel_reason(row):
-            transitions.cancel_backlog(tx, endpoint_id, reason)
+        if cancel_reason(row) and not row.cancelling_before:
+            # A publish that raced with the disabling may have left a delivery waiting.
+            backlog_changes.cancel_all(tx, find(tx, Endpoint, None, endpoint_id))
         gate = Gate(row, tx.settings)
         allowance = gate.allowance(tx.now, min(most, capacity.endpoint_room(endpoint_id)))
         lanes[endpoint_id] = _Lane(DueEndpoint(row.id, row.tenant, row.prompt), gate, Target.of(row), allowance)
     _read_candidates(tx, lanes)
     chosen = _take_room(lanes, capacity, claimed, tx.now)
 
-    rate_limits = []
-    for endpoint_id, lane in lanes.items():
-        if lane.gate.start(lane.started, tx.now) and lane.gate.throttle.due_at:
-            rate_limits.append(_RateLimit(id=endpoint_id, due_at=to_micros(lane.gate.throttle.due_at)))
-        if not lane.allowance or len(lane.candidates) > lane.started:
-            _come_back_to(lane, claimed, tx.now)
-    if rate_limits:
-        tx.execute(_SAVE_RATE_LIMITS, _RATE_LIMITS.bind(rate_limits))
+    _save_paces(tx, lanes.values())
+    for lane in lanes.values():
+        _come_back_to(lane, claimed, tx.now)
     if chosen:
         token, expires_at = new_token(), tx.now + tx.settings.claim_lifetime
-        marked = {row.id: row for row in transitions.claim(tx, chosen, token, expires_at)}
-        for delivery_id, slot in chosen.items():
-            claimed.claims.append(Claim.of(marked[delivery_id], lanes[slot.endpoint_id].target, token, expires_at))
-            claimed.claims[-1].slot = slot
+        marked = {
+            row.id: row for row in transitions.claim(tx, [each.delivery_id for each, _ in chosen], token, expires_at)
+        }
+        for candidate, slot in chosen:
+            claim = Claim.of(marked[candidate.delivery_id], lanes[slot.endpoint_id].target, token, expires_at)
+            claim.slot = slot
+            if exemption := candidate.exemption:
+                claim.exemption, claim.scheduled_at = exemption.why, exemption.held_since
+            claimed.claims.append(claim)
         _attach_payloads(tx, claimed.claims, capacity.payloads)
     return claimed
 
 
 def _read_candidates(tx: Transaction, lanes: Mapping[str, _Lane]) -> None:
     # One query has one limit, so similar allowances go together.
-    by_limit = defaultdict(list)
+    groups: dict[tuple[bool, int], dict[str, Gate]] = defaultdict(dict)
     for endpoint_id, lane in lanes.items():
         if lane.allowance:
-            by_limit[(1 << (lane.allowance - 1).bit_length()) + 1].append(endpoint_id)
-    for limit, endpoint_ids in by_limit.items():
-        for row in _CANDIDATES.read(tx, endpoint_ids, limit):
-            lanes[row.endpoint_id].candidates.append(_Candidate(row.id, Payload(row.message_id, row.payload_size)))
+            groups[lane.gate.is_selective, (1 << (lane.allowance - 1).bit_length()) + 1][endpoint_id] = lane.gate
+    for (selective, limit), gates in groups.items():
+        if selective:
+            for endpoint_id, exemptions in find_exemptions(tx, gates, limit).items():
+                lanes[endpoint_id].candidates = [_Candidate.of(each.delivery, each) for each in exemptions.now]
+                lanes[endpoint_id].next_exemption_at = exemptions.next_at
+        else:
+            for row in _CANDIDATES.read(tx, gates, limit):
+                lanes[row.endpoint_id].candidates.append(_Candidate.of(row))
 
 
-def _take_room(lanes: Mapping[str, _Lane], capacity: Capacity, claimed: Claimed, now: datetime) -> dict[str, Slot]:
-    """By delivery id: every endpoint's first, then every endpoint's second, so that they share what room there is."""
-    chosen: dict[str, Slot] = {}
+def _take_room(
+    lanes: Mapping[str, _Lane], capacity: Capacity, claimed: Claimed, now: datetime
+) -> list[tuple[_Candidate, Slot]]:
+    """Every endpoint's first, then every endpoint's second, so that they share what room there is."""
+    chosen = []
     asking = list(lanes.values())
     while asking := [lane for lane in asking if lane.started < min(lane.allowance, len(lane.candidates))]:
         for lane in asking:
             candidate = lane.candidates[lane.started]
             if slot := capacity.take(lane.endpoint, candidate.payload, now):
-                chosen[candidate.delivery_id] = slot
+                chosen.append((candidate, slot))
                 lane.started += 1
             else:
                 claimed.did_not_fit[lane.endpoint.id], lane.allowance = candidate.payload, lane.started
     return chosen
 
 
+def _save_paces(tx: Transaction, lanes: Iterable[_Lane]) -> None:
+    paces = []
+    for lane in lanes:
+        gate = lane.gate
+        gate.start(lane.started, tx.now)
+        last = lane.candidates[lane.started - 1].exemption if lane.started else None
+        if last and last.why is Why.PROBE:
+            gate.probe_at = tx.now + tx.settings.probe_interval
+        if (gate.throttle.due_at, gate.probe_at) != (gate.endpoint.rate_limit_due_at, gate.endpoint.probe_at):
+            due_at, probe_at = (to_micros(at) if at else None for at in (gate.throttle.due_at, gate.probe_at))
+            paces.append(_Pace(id=lane.endpoint.id, rate_limit_due_at=due_at, probe_at=probe_at))
+    if paces:
+        tx.execute(_SAVE_PACES, _PACES.bind(paces))
+
+
 def _come_back_to(lane: _Lane, claimed: Claimed, now: datetime) -> None:
     """A hold without an end needs no alarm: whoever lifts it dispatches the endpoint."""
-    if not (hold := lane.gate.hold(now)):
-        claimed.more.append(lane.endpoint)
-    elif hold.until:
-        claimed.parked[lane.endpoint.id] = max(hold.until, now + _SHORTEST_PARKING)
+    if not lane.allowance or len(lane.candidates) > lane.started:
+        if not (hold := lane.gate.hold(now, exempt=True)):
+            claimed.more.append(lane.endpoint)
+        elif hold.until:
+            claimed.parked[lane.endpoint.id] = max(hold.until, now + _SHORTEST_PARKING)
+    elif lane.gate.breaker_open and lane.gate.probe_at and lane.gate.probe_at > now:
+        claimed.parked[lane.endpoint.id] = min(lane.gate.probe_at, lane.next_exemption_at or lane.gate.probe_at)
+    elif lane.gate.breaker_open and lane.started:
+        claimed.more.append(lane.endpoint)  # a probe is due, and all that was seen went for other reasons
 
 
 def _attach_payloads(tx: Transaction, claims: list[Claim], in_memory: dict[Payload, bytes]) -> None:

@@ -1,17 +1,20 @@
-"""What attempts' results mean for their endpoints: the failure count, a Retry-After hold, and disabling."""
+"""What results mean for their endpoints: the failure count, a Retry-After hold, the breaker, and disabling."""
 
 from collections.abc import Mapping, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 from sqlalchemy import update
 
 from ..rules.outcomes import OUR_FAULT
 from ..rules.statuses import DisabledReason, Priority, Status
-from ..rules.times import to_micros
+from ..rules.times import from_micros, rfc3339, to_micros
+from ..scheduling import backlog_changes, breaker
 from ..scheduling.gate import cancel_reason
 from ..scheduling.locks import EndpointRow
 from ..services.endpoints import lifecycle
+from ..services.lookup import find
+from ..services.publishing.alerts import Alert, raise_alerts
 from ..settings import Settings
 from ..storage.models import Endpoint
 from ..storage.sql import Record, Rows
@@ -40,10 +43,13 @@ def update_health(tx: Transaction, endpoints: Mapping[str, EndpointRow], results
     stored = {endpoint_id: _Health.of(endpoint) for endpoint_id, endpoint in endpoints.items()}
     current = stored.copy()
     to_disable: dict[str, DisabledReason] = {}
+    breakers: dict[str, _Breaker] = {}
     for result in results:
         endpoint = endpoints[endpoint_id := result.claim.target.id]
         before = current[endpoint_id]
         current[endpoint_id] = after = _after(before, endpoint, result, tx.settings)
+        if endpoint.breaker_opened_at or after.failing_since or endpoint_id in breakers:
+            breakers.setdefault(endpoint_id, _Breaker(endpoint)).note(result, after, tx.settings)
         if after is before or cancel_reason(endpoint):
             continue
         if result.found_gone(endpoint.url, tx.settings):
@@ -52,8 +58,45 @@ def update_health(tx: Transaction, endpoints: Mapping[str, EndpointRow], results
             to_disable.setdefault(endpoint_id, DisabledReason.FAILURES)
     if changed := [health for health in current.values() if health != stored[health.id]]:
         tx.execute(_SAVE, _HEALTH.bind(changed))
+    for endpoint_id, state in breakers.items():
+        state.apply(tx, may_open=endpoint_id not in to_disable)
     for endpoint_id, reason in to_disable.items():
         lifecycle.disable(tx, None, endpoint_id, reason)
+
+
+class _Breaker:
+    """Follows one endpoint's results in a group, and then opens or closes its breaker."""
+
+    def __init__(self, endpoint: EndpointRow) -> None:
+        self._endpoint = endpoint
+        self._succeeded = self._opens = False
+
+    def note(self, result: Result, health: _Health, settings: Settings) -> None:
+        if result.outcome.accepted:
+            self._succeeded, self._opens = True, False
+        elif settings.breaker_after and health.failing_since and result.outcome.error_code not in OUR_FAULT:
+            since = from_micros(health.failing_since)
+            self._opens |= (
+                result.ended_at - max(since, self._endpoint.breaker_closed_at or since) >= settings.breaker_after
+            )
+
+    def apply(self, tx: Transaction, *, may_open: bool) -> None:
+        was_open = self._endpoint.breaker_opened_at is not None
+        if was_open and self._succeeded:
+            endpoint = find(tx, Endpoint, None, self._endpoint.id)
+            breaker.close_breaker(tx, endpoint)
+            backlog_changes.release_retries(tx, endpoint)
+            _alert(tx, Alert.ENDPOINT_RECOVERED, endpoint, self._endpoint.failing_since)
+        elif self._opens and may_open and not was_open and not cancel_reason(self._endpoint):
+            endpoint = find(tx, Endpoint, None, self._endpoint.id)
+            breaker.open_breaker(tx, endpoint)
+            cause = {"error_code": endpoint.error_code, "status_code": endpoint.status_code}
+            _alert(tx, Alert.ENDPOINT_FAILING, endpoint, endpoint.failing_since, **cause)
+
+
+def _alert(tx: Transaction, alert: Alert, endpoint: Endpoint, failing_since: datetime | None, **more: object) -> None:
+    since = failing_since and rfc3339(failing_since)
+    raise_alerts(tx, alert, [{"tenant": endpoint.tenant, "endpoint_id": endpoint.id, "failing_since": since, **more}])
 
 
 def _after(health: _Health, endpoint: EndpointRow, result: Result, settings: Settings) -> _Health:

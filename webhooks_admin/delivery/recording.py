@@ -1,15 +1,17 @@
 """Records attempts together with their deliveries' next states, a group at a time."""
 
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 
 from sqlalchemy import insert
 
 from ..events import DeliveryFailed, DeliverySucceeded, Event
 from ..rules.ids import new_id
-from ..rules.outcomes import Fail, Retry, Succeed, next_step
+from ..rules.outcomes import OUR_FAULT, Fail, Retry, Succeed, next_step
 from ..rules.statuses import Priority, Status
 from ..rules.times import to_micros
 from ..scheduling import transitions
+from ..scheduling.exemptions import Why
 from ..scheduling.gate import cancel_reason
 from ..scheduling.locks import EndpointRow
 from ..scheduling.wakeups import RetryJobs
@@ -71,7 +73,8 @@ def record(tx: Transaction, endpoints: Mapping[str, EndpointRow], results: Seque
 def _decide(tx: Transaction, result: Result, endpoint: EndpointRow, jobs: RetryJobs) -> transitions.Finished:
     claim, outcome = result.claim, result.outcome
     last = claim.priority == Priority.TEST or result.found_gone(endpoint.url, tx.settings)
-    reason = due_at = None
+    last |= claim.exemption is Why.HELD_LONG_ENOUGH and outcome.error_code not in OUR_FAULT
+    reason = due_at = scheduled_at = None
     match next_step(outcome, claim.number, tx.settings.retry_policy, last=last):
         case Succeed():
             result.status = Status.SUCCEEDED
@@ -81,6 +84,9 @@ def _decide(tx: Transaction, result: Result, endpoint: EndpointRow, jobs: RetryJ
             result.status = Status.CANCELLED
         case Retry(after):
             result.status, due_at = Status.RETRYING, result.ended_at + after
+            scheduled_at = due_at + _ahead_of_schedule(result)
+            if claim.number + 1 >= tx.settings.retry_policy.max_attempts:
+                due_at = max(due_at, scheduled_at)  # the last attempt waits out what earlier ones were brought forward
     result.next_attempt_at = due_at
     return transitions.Finished(
         id=claim.delivery_id,
@@ -91,8 +97,16 @@ def _decide(tx: Transaction, result: Result, endpoint: EndpointRow, jobs: RetryJ
         status_code=outcome.status_code,
         cancel_reason=reason,
         due_at=to_micros(due_at) if due_at else None,
+        scheduled_at=to_micros(scheduled_at) if scheduled_at else None,
         token=jobs.token_for(due_at) if due_at else None,
     )
+
+
+def _ahead_of_schedule(result: Result) -> timedelta:
+    """How much earlier the breaker made this attempt; negative if it held it. Other lateness is not made up for."""
+    claim = result.claim
+    ahead = (claim.scheduled_at or result.started_at) - result.started_at
+    return ahead if claim.exemption else max(ahead, timedelta(0))
 
 
 def _attempt(result: Result) -> _NewAttempt:

@@ -9,17 +9,14 @@ from itertools import chain
 from math import ceil
 from typing import TypeVar
 
-from sqlalchemy import select
-
 from ..errors import Unavailable
 from ..rules.retry import requeue_delay
-from ..rules.statuses import RedeliveryStatus
-from ..scheduling import transitions, wakeups
+from ..scheduling import backlog_changes, transitions, wakeups
 from ..scheduling.due import LineHeads, first_without_job
 from ..scheduling.gate import Gate
 from ..scheduling.locks import lock_endpoints
 from ..scheduling.overdue import all_overdue
-from ..storage.models import Delivery, Redelivery
+from ..storage.models import Delivery
 from ..storage.store import Store, Transaction
 from .claims import Claim
 from .recording import record
@@ -42,7 +39,7 @@ class Swept:
     dispatched: int = 0  # endpoints whose due deliveries had no job
     copied: int = 0  # late jobs
     lost: int = 0  # expired claims
-    resumed: int = 0  # bulk redeliveries
+    resumed: int = 0  # bulk redeliveries and recoveries
 
 
 def sweep(store: Store) -> Swept:
@@ -138,8 +135,9 @@ def _tokens_to_queue(tx: Transaction, endpoint_ids: Sequence[str], copied: set[s
 
 
 def _resume_redeliveries(tx: Transaction) -> int:
-    running = select(Redelivery).where(Redelivery.status == RedeliveryStatus.RUNNING)
-    for run in tx.session.scalars(running.with_for_update(skip_locked=True)).all():
-        if tx.now - run.dispatched_at > requeue_delay(tx.settings.requeue_after, run.copies):
-            wakeups.copy_redelivery_job(tx, run)
-    return len(tx.jobs)
+    for stored in wakeups.unfinished_stored_jobs(tx):
+        if tx.now - stored.dispatched_at > requeue_delay(tx.settings.requeue_after, stored.copies):
+            wakeups.copy_stored_job(tx, stored)
+    resumed = len(tx.jobs)
+    backlog_changes.resume_all(tx)
+    return resumed

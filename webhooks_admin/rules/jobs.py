@@ -16,4 +16,15 @@ class ContinueRedelivery:
     token: str
 
 
-Job = Deliver | ContinueRedelivery
+@dataclass(frozen=True, slots=True)
+class ContinueRecovery:
+    recovery_id: str
+    token: str
+
+
+@dataclass(frozen=True, slots=True)
+class ContinueBacklogChange:
+    endpoint_id: str
+
+
+Job = Deliver | ContinueRedelivery | ContinueRecovery | ContinueBacklogChange

@@ -5,9 +5,12 @@ import re
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
+from functools import cached_property
+from itertools import accumulate
 from random import uniform
 
 SHORTEST_WAIT = timedelta(seconds=1)
+_LONGEST_LIFE = timedelta(days=36_500)  # so that adding it to a time cannot overflow
 _LONGEST_COPY_WAIT = timedelta(hours=1)
 
 
@@ -28,6 +31,15 @@ class RetryPolicy:
             return min(self.base * self.multiplier ** (attempt - 1), self.cap)
         except OverflowError:
             return self.cap if self.base else self.base
+
+    def waits_ahead(self, attempts: int) -> timedelta:
+        """What the waits after a delivery's next attempt add up to, when it has had `attempts`."""
+        return self._waits_ahead[min(attempts, self.max_attempts - 1)]
+
+    @cached_property
+    def _waits_ahead(self) -> list[timedelta]:
+        waits = (max(self.planned_wait(attempt), SHORTEST_WAIT) for attempt in range(self.max_attempts - 1, 0, -1))
+        return [min(total, _LONGEST_LIFE) for total in accumulate(waits, initial=timedelta(0))][::-1]
 
     def wait(self, attempt: int, retry_after: int | None = None) -> timedelta:
         jittered = self.planned_wait(attempt) * uniform(1 - self.jitter, 1 + self.jitter)

@@ -7,6 +7,7 @@ from ..errors import Invalid, quoted
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
+MILLISECOND = timedelta(milliseconds=1)
 LONGEST = timedelta(days=36500)
 
 _UNITS = {

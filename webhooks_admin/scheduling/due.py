@@ -18,12 +18,12 @@ _KEYS = Keys("keys")
 _PRIORITIES = tuple(Priority)
 
 
-class _Line(Record):
+class Line(Record):
     endpoint_id: str
     priority: int
 
 
-_LINES = Rows("lines", _Line)
+LINES = Rows("lines", Line)
 
 
 class LineHeads:
@@ -33,23 +33,23 @@ class LineHeads:
         line = Delivery.__table__.alias("line").c
         first = (
             select(line.id)
-            .where(line.endpoint_id == _LINES["endpoint_id"], line.priority == _LINES["priority"])
+            .where(line.endpoint_id == LINES["endpoint_id"], line.priority == LINES["priority"])
             .where(line.due_at <= bindparam("now"))
             .order_by(line.due_at, line.id)
             .limit(bindparam("limit"))
-            .correlate(_LINES.table)
+            .correlate(LINES.table)
         )
         self._query = (
             select(Delivery.id, Delivery.endpoint_id, *columns)
-            .select_from(_LINES.table)
+            .select_from(LINES.table)
             .join(Delivery, one_of(Delivery.id, first))
             .order_by(Delivery.priority, Delivery.due_at, Delivery.id)
         )
 
     def read(self, tx: Transaction, endpoint_ids: Iterable[str], limit: int = 1) -> Sequence[Row[*tuple[Any, ...]]]:
         """Up to `limit` from each line, in the order in which they are to go."""
-        lines = [_Line(endpoint_id, priority) for endpoint_id in endpoint_ids for priority in _PRIORITIES]
-        return tx.execute(self._query, {**_LINES.bind(lines), "now": tx.now, "limit": limit}).all()
+        lines = [Line(endpoint_id, priority) for endpoint_id in endpoint_ids for priority in _PRIORITIES]
+        return tx.execute(self._query, {**LINES.bind(lines), "now": tx.now, "limit": limit}).all()
 
 
 class DueEndpoint(NamedTuple):

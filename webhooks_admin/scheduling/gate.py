@@ -17,6 +17,8 @@ from .locks import EndpointRow
 
 class HoldReason(StrEnum):
     PAUSED = "paused"
+    CANCELLING = "cancelling"
+    BREAKER = "breaker"
     RETRY_AFTER = "retry_after"
     RATE_LIMIT = "rate_limit"
 
@@ -26,6 +28,10 @@ class Hold(NamedTuple):
 
     reason: HoldReason
     until: datetime | None  # None: until somebody lifts it
+
+
+# These hold only some of an endpoint's deliveries. `exemptions` finds the ones that go all the same.
+_SELECTIVE = {HoldReason.CANCELLING, HoldReason.BREAKER}
 
 
 def cancel_reason(endpoint: Endpoint | EndpointRow) -> CancelReason | None:
@@ -50,10 +56,17 @@ class Gate:
     def __init__(self, endpoint: Endpoint | EndpointRow, settings: Settings) -> None:
         self.endpoint = endpoint
         self.throttle = Throttle(settings.rate_limit(endpoint.rate_limit_per_minute), endpoint.rate_limit_due_at)
+        self.breaker_open = bool(endpoint.breaker_opened_at and settings.breaker_after)
+        self.probe_at: datetime | None = endpoint.probe_at
 
-    def hold(self, now: datetime) -> Hold | None:
-        """The hold that ends last. None if an attempt may start now."""
-        holds = self._holds()
+    @property
+    def is_selective(self) -> bool:
+        """Whether only exempt deliveries may go, such as tests."""
+        return self.breaker_open or bool(self.endpoint.cancelling_before or cancel_reason(self.endpoint))
+
+    def hold(self, now: datetime, *, exempt: bool = False) -> Hold | None:
+        """The hold that ends last. None if an attempt may start now: of an `exempt` delivery, or of an ordinary one."""
+        holds = [hold for hold in self._holds() if not (exempt and hold.reason in _SELECTIVE)]
         if endless := next((hold for hold in holds if hold.until is None), None):
             return endless
         last = max(holds, key=lambda hold: hold.until or now, default=None)
@@ -64,13 +77,12 @@ class Gate:
         return max(filter(None, (hold.until for hold in self._holds())), default=None)
 
     def allowance(self, now: datetime, wanted: int) -> int:
-        """How many of `wanted` attempts may start now."""
-        return 0 if self.hold(now) else self.throttle.allowance(now, wanted)
+        """How many of `wanted` attempts may start now. While `is_selective`, they must be of exempt deliveries."""
+        return 0 if self.hold(now, exempt=True) else self.throttle.allowance(now, wanted)
 
-    def start(self, attempts: int, now: datetime) -> bool:
-        """Count attempts that start now. Returns whether that changed `throttle`, which must then be stored."""
-        before, self.throttle = self.throttle, self.throttle.after(attempts, now)
-        return self.throttle is not before
+    def start(self, attempts: int, now: datetime) -> None:
+        """Count attempts that start now. The caller stores the new `throttle`."""
+        self.throttle = self.throttle.after(attempts, now)
 
     def _holds(self) -> list[Hold]:
         return [hold for clause in _CLAUSES if (hold := clause(self))]
@@ -78,6 +90,15 @@ class Gate:
 
 def _paused(gate: Gate) -> Hold | None:
     return Hold(HoldReason.PAUSED, None) if is_paused(gate.endpoint) else None
+
+
+def _cancelling(gate: Gate) -> Hold | None:
+    """An endpoint that is enabled again before its old backlog is all cancelled must not send the rest of it."""
+    return Hold(HoldReason.CANCELLING, None) if gate.endpoint.cancelling_before else None
+
+
+def _breaker(gate: Gate) -> Hold | None:
+    return Hold(HoldReason.BREAKER, gate.probe_at) if gate.breaker_open else None
 
 
 def _retry_after(gate: Gate) -> Hold | None:
@@ -91,4 +112,4 @@ def _rate_limit(gate: Gate) -> Hold | None:
 
 
 # A clause may return a hold that has ended already: the sweep counts a job as late only from that end.
-_CLAUSES: tuple[Callable[[Gate], Hold | None], ...] = (_paused, _retry_after, _rate_limit)
+_CLAUSES: tuple[Callable[[Gate], Hold | None], ...] = (_paused, _cancelling, _breaker, _retry_after, _rate_limit)

@@ -7,16 +7,15 @@ from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import Row, bindparam, case, insert, literal, select, tuple_, update
+from sqlalchemy import Row, bindparam, case, delete, func, insert, select, tuple_, update
 
 from ..rules.ids import new_id
 from ..rules.statuses import FINAL, CancelReason, Priority, Status
 from ..rules.times import to_micros
-from ..storage.models import STILL_WAITING, Delivery, Endpoint
-from ..storage.sql import Keys, Record, Rows
+from ..storage.models import STILL_WAITING, UNTRIED_IN_A_RUN, Delivery, Endpoint, Redelivery
+from ..storage.sql import Keys, Record, Rows, one_of
 from ..storage.store import Transaction
 from . import wakeups
-from .due import WAITING
 from .gate import cancel_reason, is_paused
 from .locks import EndpointRow
 
@@ -95,6 +94,13 @@ def add(tx: Transaction, fanouts: Iterable[Fanout], priority: Priority) -> list[
     return rows
 
 
+def add_for_replay(tx: Transaction, fanouts: Iterable[Fanout], redelivery_id: str) -> int:
+    """→ pending, for messages that were published earlier."""
+    added = [row.id for row in add(tx, fanouts, Priority.BULK)]
+    own = update(Delivery).where(_IDS.contains(Delivery.id)).values(redelivery_id=redelivery_id, redelivered_at=tx.now)
+    return tx.execute(own, _IDS.of(added)).rowcount
+
+
 # What an attempt needs of its delivery.
 _CLAIMED = (
     Delivery.id,
@@ -105,6 +111,7 @@ _CLAIMED = (
     Delivery.attempts,
     Delivery.priority,
     Delivery.payload_size,
+    Delivery.scheduled_at,
 )
 ClaimedRow = Row[*tuple[Any, ...]]
 _CLAIM = (
@@ -140,6 +147,7 @@ class Finished(Record, kw_only=True):
     status_code: int | None
     cancel_reason: str | None
     due_at: int | None
+    scheduled_at: int | None
     token: str | None  # of the job for its retry
 
 
@@ -148,7 +156,7 @@ _FINISH = (
     update(Delivery)
     .where(Delivery.id == _FINISHED["id"], Delivery.token == _FINISHED["claim"])
     .values(claim_expires_at=None, **_FINISHED.all_but("id", "claim"))
-    .returning(Delivery.id, Delivery.series, Delivery.attempts)
+    .returning(Delivery.id, Delivery.series, Delivery.attempts, Delivery.status, Delivery.redelivery_id)
 )
 
 
@@ -157,16 +165,28 @@ def finish(tx: Transaction, states: Sequence[Finished]) -> set[tuple[str, int, i
 
     Returns the delivery id, the series and the number of each attempt that counted.
     """
-    return {(row.id, row.series, row.attempts) for row in tx.execute(_FINISH, _FINISHED.bind(states)).all()}
+    rows = tx.execute(_FINISH, _FINISHED.bind(states)).all()
+    _count_for_runs(tx, rows)
+    return {(row.id, row.series, row.attempts) for row in rows}
 
 
-def make_retries_due(tx: Transaction, endpoint_id: str) -> int:
-    """Bring an endpoint's retries forward to now. Returns how many it has."""
-    retrying = update(Delivery).where(Delivery.endpoint_id == endpoint_id, WAITING, Delivery.status == Status.RETRYING)
-    # Those that are due already keep their place in the line.
-    due_at = case((Delivery.due_at < tx.now, Delivery.due_at), else_=literal(tx.now, Delivery.due_at.type))
-    # Without their tokens, the delayed jobs that were to send them find nothing.
-    return tx.execute(retrying.values(due_at=due_at, token=None)).rowcount
+class Rescheduled(Record, kw_only=True):
+    id: str
+    due_at: int
+    scheduled_at: int
+    token: str | None  # the job that it had finds nothing
+
+
+_RESCHEDULED = Rows("rescheduled", Rescheduled)
+_RESCHEDULE = (
+    update(Delivery).where(Delivery.id == _RESCHEDULED["id"], STILL_WAITING).values(_RESCHEDULED.all_but("id"))
+)
+
+
+def reschedule(tx: Transaction, retries: Sequence[Rescheduled]) -> None:
+    """retrying → retrying, at another time."""
+    if retries:
+        tx.execute(_RESCHEDULE, _RESCHEDULED.bind(retries))
 
 
 def cancel(tx: Transaction, delivery_id: str) -> bool:
@@ -174,18 +194,60 @@ def cancel(tx: Transaction, delivery_id: str) -> bool:
     return bool(_cancel(tx, CancelReason.MANUAL, Delivery.id == delivery_id, STILL_WAITING))
 
 
-def cancel_backlog(tx: Transaction, endpoint_id: str, reason: CancelReason) -> None:
-    """pending or retrying → cancelled, for a whole endpoint. A disabled one still gets its tests."""
-    spared = [Delivery.priority != Priority.TEST] if reason == CancelReason.ENDPOINT_DISABLED else []
-    _cancel(tx, reason, Delivery.endpoint_id == endpoint_id, WAITING, *spared)
+def cancel_some(
+    tx: Transaction, endpoint_id: str, reason: CancelReason, most: int, queued_before: datetime | None = None
+) -> int:
+    """pending or retrying → cancelled, from the front of an endpoint's backlog. A disabled one still gets its tests."""
+    line = Delivery.__table__.alias("line").c
+    first = select(line.id).where(line.endpoint_id == endpoint_id, line.due_at.is_not(None))
+    if reason == CancelReason.ENDPOINT_DISABLED:
+        first = first.where(line.priority > Priority.TEST)
+    if queued_before:
+        first = first.where(func.coalesce(line.redelivered_at, line.created_at) <= queued_before)
+    return _cancel(tx, reason, one_of(Delivery.id, first.order_by(line.priority, line.due_at).limit(most)))
 
 
 def _cancel(tx: Transaction, reason: CancelReason, *which: Any) -> int:
     cancelled = update(Delivery).values(status=Status.CANCELLED, cancel_reason=reason, due_at=None, token=None)
-    return tx.execute(cancelled.where(*which)).rowcount
+    rows = tx.execute(cancelled.where(*which).returning(Delivery.status, Delivery.redelivery_id)).all()
+    _count_for_runs(tx, rows)
+    return len(rows)
 
 
-def start_series(tx: Transaction, endpoint: Endpoint, delivery_ids: Collection[str], priority: Priority) -> int:
+class _Ended(Record):
+    redelivery_id: str
+    arrived: int = 0
+    missed_again: int = 0
+
+
+_ENDED = Rows("ended", _Ended)
+_COUNT_ENDED = (
+    update(Redelivery)
+    .where(Redelivery.id == _ENDED["redelivery_id"])
+    .values(
+        arrived=Redelivery.arrived + _ENDED["arrived"], missed_again=Redelivery.missed_again + _ENDED["missed_again"]
+    )
+)
+
+
+def _count_for_runs(tx: Transaction, deliveries: Iterable[Any]) -> None:
+    counts: dict[str, _Ended] = {}
+    for delivery in deliveries:
+        if (run_id := delivery.redelivery_id) and delivery.status in FINAL:
+            ended = counts.setdefault(run_id, _Ended(run_id))
+            ended.arrived += delivery.status == Status.SUCCEEDED
+            ended.missed_again += delivery.status != Status.SUCCEEDED
+    if counts:
+        tx.execute(_COUNT_ENDED, _ENDED.bind(list(counts.values())))
+
+
+def start_series(
+    tx: Transaction,
+    endpoint: Endpoint,
+    delivery_ids: Collection[str],
+    priority: Priority,
+    redelivery_id: str | None = None,
+) -> int:
     """succeeded, failed or cancelled → pending. The caller has locked the messages, which keeps their payloads."""
     statement = (
         update(Delivery)
@@ -200,6 +262,31 @@ def start_series(tx: Transaction, endpoint: Endpoint, delivery_ids: Collection[s
             redelivered_at=tx.now,
             token=None if is_paused(endpoint) else wakeups.new_job(tx),
             copies=0,
+            scheduled_at=None,
+            redelivery_id=redelivery_id,
+            earlier_status=Delivery.status,
+            earlier_cancel_reason=Delivery.cancel_reason,
+            earlier_attempts=Delivery.attempts,
+            earlier_redelivered_at=Delivery.redelivered_at,
         )
     )
     return tx.execute(statement, _IDS.of(delivery_ids)).rowcount
+
+
+def take_back(tx: Transaction, redelivery_id: str, most: int) -> int:
+    """pending → what it was before the run queued it. One that the run made is removed."""
+    untried = select(Delivery.id).where(UNTRIED_IN_A_RUN, Delivery.redelivery_id == redelivery_id).limit(most)
+    ids = _IDS.of(found := tx.execute(untried).scalars().all())
+    tx.execute(delete(Delivery).where(_IDS.contains(Delivery.id), Delivery.earlier_status.is_(None)), ids)
+    as_before = update(Delivery).values(
+        status=Delivery.earlier_status,
+        cancel_reason=Delivery.earlier_cancel_reason,
+        attempts=Delivery.earlier_attempts,
+        redelivered_at=Delivery.earlier_redelivered_at,
+        series=Delivery.series - 1,
+        due_at=None,
+        token=None,
+        redelivery_id=None,
+    )
+    tx.execute(as_before.where(_IDS.contains(Delivery.id)), ids)
+    return len(found)

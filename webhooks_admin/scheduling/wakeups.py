@@ -7,13 +7,14 @@ still have its token, so one that is repeated or superseded does nothing.
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import Any
 
-from sqlalchemy import select, update
+from sqlalchemy import Select, select, text, update
 
 from ..rules.ids import new_token
-from ..rules.jobs import ContinueRedelivery, Deliver
+from ..rules.jobs import ContinueBacklogChange, ContinueRecovery, ContinueRedelivery, Deliver, Job
 from ..rules.statuses import RedeliveryStatus
-from ..storage.models import STILL_WAITING, Delivery, Redelivery
+from ..storage.models import STILL_WAITING, Delivery, Recovery, Redelivery
 from ..storage.sql import Keys
 from ..storage.store import Store, Transaction
 from .due import WAITING, LineHeads
@@ -80,19 +81,36 @@ class RetryJobs:
         self._tx.jobs += [Deliver((job.token,), job.at) for job in self._by_second.values()]
 
 
-def dispatch_redelivery(tx: Transaction, run: Redelivery) -> None:
-    """Have a worker queue the run's next chunk."""
-    run.token, run.copies, run.dispatched_at = new_token(), 0, tx.now
-    tx.jobs.append(ContinueRedelivery(run.id, run.token))
+def continue_backlog_change(tx: Transaction, endpoint_id: str) -> None:
+    tx.jobs.append(ContinueBacklogChange(endpoint_id))
 
 
-def copy_redelivery_job(tx: Transaction, run: Redelivery) -> None:
-    run.copies, run.dispatched_at = run.copies + 1, tx.now
-    tx.jobs.append(ContinueRedelivery(run.id, run.token))
+def continue_stored_job(tx: Transaction, stored: Redelivery | Recovery) -> None:
+    """Have a worker do its next chunk. Any job that it had is superseded."""
+    stored.token, stored.copies, stored.dispatched_at = new_token(), 0, tx.now
+    tx.jobs.append(_job_for(stored))
+
+
+def copy_stored_job(tx: Transaction, stored: Redelivery | Recovery) -> None:
+    stored.copies, stored.dispatched_at = stored.copies + 1, tx.now
+    tx.jobs.append(_job_for(stored))
+
+
+def unfinished_stored_jobs(tx: Transaction) -> list[Redelivery | Recovery]:
+    """Those that should have a job in the queue, locked. One that somebody is working on is left out."""
+    queries: list[Select[Any]] = [
+        select(Redelivery).where(Redelivery.status == RedeliveryStatus.RUNNING, Redelivery.recovery_id.is_(None)),
+        select(Redelivery).where(text("taking_back")),
+        select(Recovery).where((Recovery.status == RedeliveryStatus.RUNNING) | Recovery.taking_back),
+    ]
+    return [stored for query in queries for stored in tx.session.scalars(query.with_for_update(skip_locked=True))]
+
+
+def _job_for(stored: Redelivery | Recovery) -> Job:
+    return (ContinueRecovery if isinstance(stored, Recovery) else ContinueRedelivery)(stored.id, stored.token)
 
 
 def start_on_a_new_queue(tx: Transaction) -> None:
     """Forget the jobs in the old one. The sweep takes a delivery without a token at once, and not as a late one."""
     tx.execute(update(Delivery).where(WAITING, Delivery.token.is_not(None)).values(token=None, copies=0))
-    running = select(Redelivery.id, Redelivery.token).where(Redelivery.status == RedeliveryStatus.RUNNING)
-    tx.jobs += [ContinueRedelivery(run.id, run.token) for run in tx.execute(running)]
+    tx.jobs += map(_job_for, unfinished_stored_jobs(tx))

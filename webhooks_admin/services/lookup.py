@@ -6,10 +6,10 @@ from sqlalchemy import select
 
 from ..errors import NotFound, quoted
 from ..rules.ids import clean_id
-from ..storage.models import Attempt, Delivery, Endpoint, Message, Redelivery
+from ..storage.models import Attempt, Delivery, Endpoint, Message, Recovery, Redelivery
 from ..storage.store import Transaction
 
-Owned = TypeVar("Owned", Endpoint, Message, Delivery, Attempt, Redelivery)
+Owned = TypeVar("Owned", Endpoint, Message, Delivery, Attempt, Redelivery, Recovery)
 
 
 def find(tx: Transaction, model: type[Owned], tenant: str | None, row_id: str, *, lock: bool = False) -> Owned:

@@ -61,6 +61,8 @@ class Settings:
     rate_limit_per_minute: int = _setting(values.whole(0, MAX_RATE_LIMIT), "60")
     max_in_flight_per_endpoint: int = _setting(values.whole(1, 10_000), "32")
     max_in_flight: int = _setting(values.whole(1, 100_000), "4096")
+    breaker_after: timedelta = _setting(parse_duration, "5m")
+    probe_interval: timedelta = _setting(values.positive_duration, "1m")
     disable_after: int = _setting(values.whole(0, 1_000_000), "5")
     disable_on_gone: bool = _setting(values.flag, "true")
     rotation_grace: timedelta = _setting(parse_duration, "1d")

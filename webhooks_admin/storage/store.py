@@ -62,6 +62,7 @@ class Transaction:
         self.now = store.clock()
         self.jobs: list[Job] = []
         self.events: list[Event] = []
+        self.follow_ups: list[Callable[[], None]] = []  # work in further transactions, for which the caller waits
         self._session: Session | None = None
 
     @property
@@ -122,6 +123,8 @@ class Store:
             _after_commit(self.enqueue, tx.jobs)
         if tx.events and self.announce:
             _after_commit(self.announce, tx.events)
+        for work in tx.follow_ups:
+            work()
 
     def close(self) -> None:
         self.database.close()

@@ -13,9 +13,10 @@ from huey.api import Task
 
 from ..delivery.sweep import sweep
 from ..errors import NotFound, Unavailable
-from ..rules.jobs import ContinueRedelivery, Deliver, Job
+from ..rules.jobs import ContinueBacklogChange, ContinueRecovery, ContinueRedelivery, Deliver, Job
+from ..scheduling import backlog_changes
 from ..services.maintenance import retention
-from ..services.recovery import bulk_redelivery
+from ..services.recovery import bulk_redelivery, recoveries
 from ..storage.store import Store
 from .storage import PlainHuey
 
@@ -23,10 +24,21 @@ log = logging.getLogger(__name__)
 
 WAKE_UP = "deliver"  # the one task that returns at once; a worker runs all others in the background
 
-# Work that is done a chunk at a time. Each job's task calls the function with a write transaction and the job's
-# fields, which are text. Queued jobs hold the name and the fields, so both must keep working in every release.
+
+def _in_a_transaction(work: Callable[..., object]) -> Callable[..., None]:
+    def with_store(store: Store, *fields: str) -> None:
+        with store.write() as tx:
+            work(tx, *fields)
+
+    return with_store
+
+
+# Work that is done a chunk at a time. Each job's task calls the function with the store and the job's fields, which
+# are text. Queued jobs hold the name and the fields, so both must keep working in every release.
 _CHUNKED_TASKS: dict[type[Job], tuple[str, Callable[..., object]]] = {
-    ContinueRedelivery: ("redeliver", bulk_redelivery.advance),
+    ContinueRedelivery: ("redeliver", _in_a_transaction(bulk_redelivery.advance)),
+    ContinueRecovery: ("recover", recoveries.advance),
+    ContinueBacklogChange: ("change_backlog", _in_a_transaction(backlog_changes.advance)),
 }
 
 _RETRY_EVERY = 0.5
@@ -54,9 +66,7 @@ class Queue:
         self._pruning_turn = threading.Lock()
 
         self._deliver = self._task(WAKE_UP, lambda *tokens: self.on_tokens(tokens))
-        self._chunked = {
-            job: self._task(name, partial(self._in_a_transaction, work)) for job, (name, work) in _CHUNKED_TASKS.items()
-        }
+        self._chunked = {job: self._task(name, partial(work, store)) for job, (name, work) in _CHUNKED_TASKS.items()}
         self._prune_more = self._task("prune_more", self._prune)
         self._task("sweep", lambda: sweep(store), every=crontab())
         self._task("prune", self._prune, every=crontab(minute="*/10"))
@@ -153,10 +163,6 @@ class Queue:
 
         task.__module__ = "webhooks_admin.tasks"
         return (self.huey.periodic_task(every, name=name) if every else self.huey.task(name=name))(task)
-
-    def _in_a_transaction(self, work: Callable[..., object], *fields: str) -> None:
-        with self._store.write() as tx:
-            work(tx, *fields)
 
     def _prune(self) -> None:
         """One transaction a job, so that a worker can stop between any two."""

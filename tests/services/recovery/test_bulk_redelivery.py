@@ -9,7 +9,7 @@ from webhooks_admin.rules.times import EPOCH
 from webhooks_admin.services.endpoints import editing, lifecycle
 from webhooks_admin.services.maintenance import retention
 from webhooks_admin.services.recovery import bulk_redelivery, missed, redelivery
-from webhooks_admin.services.recovery.bulk_redelivery import Counts, Selection
+from webhooks_admin.services.recovery.selection import Counts, Selection
 from webhooks_admin.storage.models import Delivery, Redelivery
 
 EVERYTHING = Selection(since=EPOCH)
@@ -17,7 +17,7 @@ EVERYTHING = Selection(since=EPOCH)
 
 @pytest.fixture
 def engine(make_store):
-    engine = Engine(make_store(disable_after=0))
+    engine = Engine(make_store(disable_after=0, breaker_after=0))
     engine.chunk = 3
     return engine
 

@@ -12,7 +12,7 @@ from ...rules.ids import new_id
 from ...rules.names import clean_name, clean_patterns, clean_text
 from ...rules.signing import Scheme, schemes, signing_problem
 from ...rules.urls import MASK, check_destination, parse_url
-from ...scheduling import wakeups
+from ...scheduling import breaker, wakeups
 from ...scheduling.gate import is_paused
 from ...settings import Settings
 from ...settings.schema import MAX_RATE_LIMIT
@@ -69,6 +69,7 @@ def update_endpoint(tx: Transaction, tenant: str | None, endpoint_id: str, **fie
     changed = [name for name, value in _state(endpoint, secrets).items() if value != before[name]]
     if "url" in changed:
         endpoint.held_until = None  # asked for by the receiver that was there before
+        breaker.close_breaker(tx, endpoint)
     if "rate_limit_per_minute" in changed:
         endpoint.rate_limit_due_at = None
     if {"url", "rate_limit_per_minute"} & set(changed) and not is_paused(endpoint):

@@ -5,7 +5,7 @@ from sqlalchemy import update
 from ...errors import Conflict
 from ...events import EndpointDisabled
 from ...rules.statuses import CancelReason, DisabledReason, RedeliveryStatus
-from ...scheduling import transitions, wakeups
+from ...scheduling import backlog_changes, breaker, wakeups
 from ...storage.models import Endpoint, Redelivery
 from ...storage.store import Transaction
 from ...storage.vault import EndpointSecrets
@@ -21,23 +21,26 @@ def disable(
     # Decided under the row's lock, so that of two racing workers only one announces it.
     if endpoint.enabled:
         endpoint.disabled_at, endpoint.disabled_reason = tx.now, reason
-        _drop_work(tx, endpoint, CancelReason.ENDPOINT_DISABLED)
+        _stop_runs(tx, endpoint, CancelReason.ENDPOINT_DISABLED)
         audit.record(tx, "endpoint.disabled", reason, endpoint=endpoint)
         tx.events.append(EndpointDisabled(tenant=endpoint.tenant, endpoint_id=endpoint.id, reason=reason.value))
         facts = ("tenant", "consecutive_failures", "error_code", "status_code")
         data = {"endpoint_id": endpoint.id, "reason": reason, **{name: getattr(endpoint, name) for name in facts}}
         raise_alerts(tx, Alert.ENDPOINT_DISABLED, [data])
+    # A person gets the answer when the backlog is cancelled. A worker has other things to do.
+    backlog_changes.cancel_all(tx, endpoint, wait=reason is DisabledReason.MANUAL)
     return endpoint
 
 
-def enable(tx: Transaction, tenant: str | None, endpoint_id: str) -> Endpoint:
+def enable(tx: Transaction, tenant: str | None, endpoint_id: str, *, detail: str = "") -> Endpoint:
     endpoint = find_endpoint(tx, tenant, endpoint_id, lock=True)
     endpoint.consecutive_failures = 0
     if not endpoint.enabled:
         # A publish that raced with the disabling may have left a delivery waiting, and enabling resends nothing.
-        transitions.cancel_backlog(tx, endpoint.id, CancelReason.ENDPOINT_DISABLED)
+        backlog_changes.cancel_all(tx, endpoint)
         endpoint.disabled_at = endpoint.disabled_reason = None
-        audit.record(tx, "endpoint.enabled", endpoint=endpoint)
+        audit.record(tx, "endpoint.enabled", detail, endpoint=endpoint)
+    breaker.close_breaker(tx, endpoint)
     return endpoint
 
 
@@ -52,6 +55,7 @@ def pause(tx: Transaction, tenant: str | None, endpoint_id: str) -> Endpoint:
 def resume(tx: Transaction, tenant: str | None, endpoint_id: str) -> Endpoint:
     endpoint = find_endpoint(tx, tenant, endpoint_id, lock=True)
     if endpoint.paused:
+        breaker.note_resume(tx, endpoint)
         endpoint.paused_at = None
         wakeups.dispatch(tx, endpoint.id)
         audit.record(tx, "endpoint.resumed", endpoint=endpoint)
@@ -63,7 +67,8 @@ def delete(tx: Transaction, tenant: str | None, endpoint_id: str) -> Endpoint:
     endpoint = find_endpoint(tx, tenant, endpoint_id, lock=True)
     endpoint.deleted_at = tx.now
     endpoint.sealed = tx.vault.seal(endpoint.id, EndpointSecrets(key=b""))
-    _drop_work(tx, endpoint, CancelReason.ENDPOINT_DELETED)
+    _stop_runs(tx, endpoint, CancelReason.ENDPOINT_DELETED)
+    backlog_changes.cancel_all(tx, endpoint, wait=True)
     audit.record(tx, "endpoint.deleted", endpoint=endpoint)
     return endpoint
 
@@ -72,12 +77,16 @@ def retry_now(tx: Transaction, tenant: str | None, endpoint_id: str) -> int:
     """Make the `retrying` deliveries due, and return how many there are."""
     endpoint = find_endpoint(tx, tenant, endpoint_id, lock=True)
     require_accepting(endpoint)
-    endpoint.held_until = None
-    count = transitions.make_retries_due(tx, endpoint.id)
-    if not endpoint.paused:
-        wakeups.dispatch(tx, endpoint.id)
+    count = hurry(tx, endpoint)
     audit.record(tx, "endpoint.retried", f"{count:,} {'delivery' if count == 1 else 'deliveries'}", endpoint=endpoint)
     return count
+
+
+def hurry(tx: Transaction, endpoint: Endpoint) -> int:
+    """`retry_now` for an endpoint that is locked and enabled. It ends the holds that the receiver's failures caused."""
+    endpoint.held_until = None
+    breaker.close_breaker(tx, endpoint)
+    return backlog_changes.retry_now(tx, endpoint)
 
 
 def require_accepting(endpoint: Endpoint) -> None:
@@ -94,8 +103,7 @@ def require_accepting(endpoint: Endpoint) -> None:
         )
 
 
-def _drop_work(tx: Transaction, endpoint: Endpoint, reason: CancelReason) -> None:
-    transitions.cancel_backlog(tx, endpoint.id, reason)
+def _stop_runs(tx: Transaction, endpoint: Endpoint, reason: CancelReason) -> None:
     tx.execute(
         update(Redelivery)
         .where(Redelivery.endpoint_id == endpoint.id, Redelivery.status == RedeliveryStatus.RUNNING)

@@ -19,6 +19,7 @@ from ...storage.models import (
     Message,
     OperatorSession,
     PortalLink,
+    Recovery,
     Redelivery,
     Rollup,
     Worker,
@@ -88,6 +89,7 @@ def _other_rows(store: Store) -> Iterator[Counter[str]]:
     expired: list[tuple[Any, Any]] = [
         (AuditEntry, AuditEntry.id < id_floor("aud", horizon)),
         (Redelivery, (Redelivery.status != RedeliveryStatus.RUNNING) & (Redelivery.ended_at < horizon)),
+        (Recovery, (Recovery.status != RedeliveryStatus.RUNNING) & (Recovery.ended_at < horizon)),
         (Rollup, (Rollup.hour > EPOCH) & (Rollup.hour < horizon - timedelta(hours=1))),
         (OperatorSession, OperatorSession.expires_at < now),
         (LoginFailure, LoginFailure.last_at < yesterday),

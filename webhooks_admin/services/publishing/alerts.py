@@ -19,12 +19,18 @@ from .publisher import NewMessage, publish_to
 class Alert(StrEnum):
     DELIVERY_FAILED = "delivery.failed"
     ENDPOINT_DISABLED = "endpoint.disabled"
+    ENDPOINT_FAILING = "endpoint.failing"
+    ENDPOINT_RECOVERED = "endpoint.recovered"
     REDELIVERY_FINISHED = "redelivery.finished"
+    RECOVERY_FINISHED = "recovery.finished"
 
 
 _PAGES = {
     Alert.DELIVERY_FAILED: "/deliveries/{delivery_id}",
     Alert.ENDPOINT_DISABLED: "/endpoints/{endpoint_id}",
+    Alert.ENDPOINT_FAILING: "/endpoints/{endpoint_id}",
+    Alert.ENDPOINT_RECOVERED: "/endpoints/{endpoint_id}",
+    Alert.RECOVERY_FINISHED: "/recoveries/{recovery_id}",
     Alert.REDELIVERY_FINISHED: "/redeliveries/{redelivery_id}",
 }
 

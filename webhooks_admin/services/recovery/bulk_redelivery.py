@@ -1,42 +1,24 @@
-"""Redelivers everything that an endpoint missed, as a stored job that advances a chunk at a time."""
+"""Runs: a bulk redelivery or a replay to one endpoint, as a stored job that advances a chunk at a time."""
 
-from dataclasses import dataclass
-from datetime import datetime, timedelta
-from typing import Any
-
-from sqlalchemy import and_, func, or_, select
+from sqlalchemy import select
 
 from ...rules.ids import id_floor, new_id
 from ...rules.statuses import CancelReason, Priority, RedeliveryStatus
-from ...rules.times import check_range, rfc3339
-from ...scheduling import transitions, wakeups
-from ...storage.models import FAILED_OR_CANCELLED, Delivery, Endpoint, Message, Redelivery
+from ...rules.times import rfc3339
+from ...scheduling import backlog_changes, transitions, wakeups
+from ...storage.models import Endpoint, Recovery, Redelivery
 from ...storage.store import Transaction
 from ..access import audit
 from ..endpoints.lifecycle import require_accepting
 from ..lookup import find
 from ..paging import PAGE_SIZE, NewestId, Page, fetch_page
 from ..publishing.alerts import Alert, raise_alerts
-from .missed import is_missed
+from . import selection as selecting
 from .redelivery import with_payload
+from .selection import Counts, Selection
 
 # Small enough that a publish on SQLite waits a few dozen milliseconds at most.
 CHUNK = 500
-# A batch's messages are stamped up to a millisecond after its transaction began.
-_JUST_PUBLISHED = timedelta(seconds=1)
-
-
-@dataclass(frozen=True)
-class Selection:
-    since: datetime
-    until: datetime | None = None
-    include_cancelled: bool = False
-
-
-@dataclass(frozen=True)
-class Counts:
-    queued: int
-    skipped_pruned: int
 
 
 def preview(
@@ -46,53 +28,59 @@ def preview(
     endpoint = find(tx, Endpoint, tenant, endpoint_id)
     if not even_if_disabled:
         require_accepting(endpoint)
-    run = _plan(tx, endpoint, selection)
-    pruned = select(Message.payload_pruned).where(Message.id == Delivery.message_id).scalar_subquery()
-    wanted = select(pruned.label("pruned")).select_from(Delivery).where(*_ahead(run), _wanted(run)).subquery()
-    counts = dict(tx.execute(select(wanted.c.pruned, func.count()).group_by(wanted.c.pruned)).all())
-    return Counts(queued=counts.get(False, 0), skipped_pruned=counts.get(True, 0))
+    selection.check(tx.now, may_be_empty=not selection.replay)
+    if selection.replay:
+        return selecting.count_replay(tx, plan(tx, endpoint, selection), endpoint)
+    counts = selecting.count_missed_by_endpoint(tx, [endpoint.id], selection, selecting.MOST_COUNTED)
+    return counts.get(endpoint.id, Counts(0, 0))
 
 
 def start(tx: Transaction, tenant: str | None, endpoint_id: str, selection: Selection) -> Redelivery:
     endpoint = find(tx, Endpoint, tenant, endpoint_id, lock=True)
     require_accepting(endpoint)
-    run = _plan(tx, endpoint, selection)
-    wakeups.dispatch_redelivery(tx, run)
+    selection.check(tx.now, may_be_empty=not selection.replay)
+    run = plan(tx, endpoint, selection)
+    wakeups.continue_stored_job(tx, run)
     tx.session.add(run)
-    cancelled = ", with cancelled" if selection.include_cancelled else ""
-    audit.record(tx, "redelivery.started", f"{run.id} since {rfc3339(run.since)}{cancelled}", endpoint=endpoint)
+    extra = ", with successes" * run.include_succeeded if run.replay else ", with cancelled" * run.include_cancelled
+    action = "replay.started" if run.replay else "redelivery.started"
+    audit.record(tx, action, f"{run.id} since {rfc3339(run.since)}{extra}", endpoint=endpoint)
     return run
 
 
 def stop(tx: Transaction, tenant: str | None, redelivery_id: str) -> Redelivery:
     """What is queued stays queued."""
-    endpoint, run = _locked(tx, tenant, redelivery_id)
+    endpoint, run = locked(tx, tenant, redelivery_id)
     if run.status == RedeliveryStatus.RUNNING:
-        run.status, run.stop_reason, run.ended_at = RedeliveryStatus.STOPPED, CancelReason.MANUAL, tx.now
+        mark_stopped(tx, run)
         audit.record(tx, "redelivery.stopped", run.id, endpoint=endpoint)
     return run
 
 
+def cancel(tx: Transaction, tenant: str | None, redelivery_id: str, chunk: int = CHUNK) -> Redelivery:
+    """Stop it, and take back what it has queued that has had no attempt yet."""
+    endpoint, run = locked(tx, tenant, redelivery_id)
+    if not run.taking_back and (run.status != RedeliveryStatus.STOPPED or run.waiting):
+        mark_stopped(tx, run)
+        audit.record(tx, "redelivery.cancelled", run.id, endpoint=endpoint)
+        _take_back(tx, run, chunk)
+    return run
+
+
 def advance(tx: Transaction, redelivery_id: str, token: str, chunk: int = CHUNK) -> None:
-    """Queue one chunk. Its deliveries, the counts, the cursor and the next job's token commit together."""
-    endpoint, run = _locked(tx, None, redelivery_id)
-    if run.status != RedeliveryStatus.RUNNING or run.token != token:
+    """The work of one job. Its deliveries, the counts, the cursor and the next job's token commit together."""
+    endpoint, run = locked(tx, None, redelivery_id)
+    if run.token != token:
         return
-    ahead = select(Delivery.id, Delivery.message_id, _wanted(run).label("wanted")).where(*_ahead(run))
-    rows = tx.execute(ahead.order_by(Delivery.id).limit(chunk)).all()
-    wanted = [row for row in rows if row.wanted]
-    kept = with_payload(tx, [row.message_id for row in wanted])
-    sendable = [row.id for row in wanted if row.message_id in kept]
-    if sendable:
-        run.queued += transitions.start_series(tx, endpoint, sendable, Priority.BULK)
-    run.skipped_pruned += len(wanted) - len(sendable)
-    if len(rows) == chunk:
-        run.cursor = rows[-1].id
-        wakeups.dispatch_redelivery(tx, run)
-    else:
-        run.status, run.ended_at = RedeliveryStatus.FINISHED, tx.now
-        data = {name: getattr(run, name) for name in ("tenant", "endpoint_id", "queued", "skipped_pruned")}
-        raise_alerts(tx, Alert.REDELIVERY_FINISHED, [{"redelivery_id": run.id, **data}])
+    if run.taking_back:
+        _take_back(tx, run, chunk)
+    elif run.status == RedeliveryStatus.RUNNING:
+        queue_chunk(tx, endpoint, run, chunk)
+        if run.status == RedeliveryStatus.RUNNING:
+            wakeups.continue_stored_job(tx, run)
+        else:
+            data = {name: getattr(run, name) for name in ("tenant", "endpoint_id", "queued", "skipped_pruned")}
+            raise_alerts(tx, Alert.REDELIVERY_FINISHED, [{"redelivery_id": run.id, **data}])
 
 
 def list_redeliveries(
@@ -102,48 +90,81 @@ def list_redeliveries(
     cursor: str | None = None,
     limit: int = PAGE_SIZE,
 ) -> Page[Redelivery]:
+    """A recovery's runs are left out of the whole installation's list, which they would flood."""
     query = select(Redelivery)
     if tenant is not None:
         query = query.where(Redelivery.tenant == tenant)
     if endpoint_id is not None:
         query = query.where(Redelivery.endpoint_id == endpoint_id)
+    if tenant is None and endpoint_id is None:
+        query = query.where(Redelivery.recovery_id.is_(None))
     return fetch_page(tx, query, NewestId(Redelivery.id), cursor, limit)
 
 
-def _plan(tx: Transaction, endpoint: Endpoint, selection: Selection) -> Redelivery:
-    check_range(selection.since, selection.until)
-    running = select(func.min(Redelivery.untouched_since)).where(
-        Redelivery.endpoint_id == endpoint.id, Redelivery.status == RedeliveryStatus.RUNNING
-    )
-    # Never past the start, or a run against a receiver that still fails would chase live traffic for ever.
-    latest = tx.now + _JUST_PUBLISHED
+# The steps that a recovery shares, which drives a run for each of its endpoints.
+
+
+def plan(tx: Transaction, endpoint: Endpoint, selection: Selection, recovery: Recovery | None = None) -> Redelivery:
+    began = recovery.created_at if recovery else tx.now
+    untouched_since = selecting.untouched_since(endpoint.id, began, began if recovery else None)
     return Redelivery(
         id=new_id("rdl", tx.now),
         endpoint_id=endpoint.id,
         tenant=endpoint.tenant,
+        recovery_id=recovery.id if recovery else None,
         created_at=tx.now,
-        started_by=f"{tx.actor.name} ({tx.actor.channel})",
+        started_by=recovery.started_by if recovery else f"{tx.actor.name} ({tx.actor.channel})",
         since=selection.since,
-        until=min(selection.until or latest, latest),
+        until=selection.end(tx.now),
         include_cancelled=selection.include_cancelled,
-        untouched_since=tx.execute(running).scalar() or tx.now,
+        replay=selection.replay,
+        include_succeeded=selection.include_succeeded,
+        untouched_since=min(tx.execute(select(untouched_since)).scalar_one(), began),
         status=RedeliveryStatus.RUNNING,
-        queued=0,
-        skipped_pruned=0,
-        cursor=id_floor("dlv", selection.since),
+        cursor=id_floor("msg" if selection.replay else "dlv", selection.since),
+        token="",
+        dispatched_at=tx.now,
+        **dict.fromkeys(("queued", "skipped_pruned", "arrived", "missed_again", "taken_back"), 0),
     )
 
 
-def _ahead(run: Redelivery) -> list[Any]:
-    before_end = Delivery.id < id_floor("dlv", run.until)
-    return [Delivery.endpoint_id == run.endpoint_id, FAILED_OR_CANCELLED, Delivery.id > run.cursor, before_end]
+def queue_chunk(tx: Transaction, endpoint: Endpoint, run: Redelivery, size: int) -> None:
+    # The run could not see what is yet to be cancelled, and would leave it behind.
+    if endpoint.cancelling_before and backlog_changes.cancel_chunk(tx, endpoint):
+        return
+    taken, cursor = selecting.next_chunk(tx, run, endpoint, size)
+    kept = with_payload(tx, [each.message_id for each in taken if not each.pruned])
+    sendable = [each for each in taken if each.message_id in kept]
+    if again := [each.delivery_id for each in sendable if each.delivery_id]:
+        run.queued += transitions.start_series(tx, endpoint, again, Priority.BULK, run.id)
+    if fanouts := [each.fanout for each in sendable if each.fanout]:
+        run.queued += transitions.add_for_replay(tx, fanouts, run.id)
+    run.skipped_pruned += len(taken) - len(sendable)
+    if cursor is None:
+        run.status, run.ended_at = RedeliveryStatus.FINISHED, tx.now
+    else:
+        run.cursor = cursor
 
 
-def _wanted(run: Redelivery) -> Any:
-    untouched = or_(Delivery.redelivered_at.is_(None), Delivery.redelivered_at < run.untouched_since)
-    return and_(is_missed(include_cancelled=run.include_cancelled), untouched)
+def take_back_chunk(tx: Transaction, run: Redelivery, size: int) -> int:
+    count = transitions.take_back(tx, run.id, size)
+    run.taken_back += count
+    return count
 
 
-def _locked(tx: Transaction, tenant: str | None, redelivery_id: str) -> tuple[Endpoint, Redelivery]:
+def mark_stopped(tx: Transaction, run: Redelivery) -> None:
+    if run.status != RedeliveryStatus.STOPPED:
+        run.status, run.stop_reason = RedeliveryStatus.STOPPED, CancelReason.MANUAL
+        run.ended_at = run.ended_at or tx.now
+
+
+def locked(tx: Transaction, tenant: str | None, redelivery_id: str) -> tuple[Endpoint, Redelivery]:
+    """A run is guarded by its endpoint's lock."""
     endpoint = find(tx, Endpoint, tenant, find(tx, Redelivery, tenant, redelivery_id).endpoint_id, lock=True)
     return endpoint, find(tx, Redelivery, tenant, redelivery_id)
+
+
+def _take_back(tx: Transaction, run: Redelivery, size: int) -> None:
+    run.taking_back = take_back_chunk(tx, run, size) == size
+    if run.taking_back:
+        wakeups.continue_stored_job(tx, run)

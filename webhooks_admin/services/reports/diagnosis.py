@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 from sqlalchemy import func, select, tuple_
 
-from ...rules.ids import id_floor
 from ...rules.statuses import Priority
 from ...rules.throttle import Throttle
 from ...scheduling.due import WAITING
-from ...scheduling.gate import Gate, Hold
+from ...scheduling.gate import Gate, Hold, HoldReason
 from ...scheduling.overdue import most_overdue
-from ...storage.models import FAILED_OR_CANCELLED, Attempt, Delivery, Endpoint, Message, Redelivery, Worker
+from ...storage.models import Attempt, Delivery, Endpoint, Message, Redelivery, Worker
 from ...storage.store import Transaction
 from ..endpoints.listing import endpoints_by_id
 from ..publishing.publisher import TEST_EVENT_TYPE
@@ -70,12 +69,15 @@ class RunProgress(NamedTuple):
     missed_again: int
 
 
-def why_waiting(tx: Transaction, endpoint: Endpoint) -> Hold | None:
+def why_waiting(tx: Transaction, endpoint: Endpoint, *, test: bool = False) -> Hold | None:
     """What holds back the endpoint's due deliveries, given that it has some.
 
     A rate limit opens for a moment before each attempt, so a hold that has only just ended still counts.
     """
-    return Gate(endpoint, tx.settings).hold(tx.now - _BETWEEN_ATTEMPTS)
+    gate = Gate(endpoint, tx.settings)
+    # When a probe is due, the breaker lets one delivery through and still holds the others.
+    probing = Hold(HoldReason.BREAKER, gate.probe_at) if gate.breaker_open and not test else None
+    return gate.hold(tx.now - _BETWEEN_ATTEMPTS, exempt=test) or probing
 
 
 def system_health(tx: Transaction) -> SystemHealth:
@@ -100,7 +102,7 @@ def outstanding(tx: Transaction, endpoint: Endpoint) -> Outstanding:
         due=due,
         missed=count_missed(tx, endpoint.id),
         throttle=gate.throttle,
-        hold=why_waiting(tx, endpoint) if due or held or endpoint.paused else None,
+        hold=why_waiting(tx, endpoint) if due or held or endpoint.paused or gate.breaker_open else None,
         time_to_send=held + gate.throttle.interval * due if gate.throttle.limit and due else None,
     )
 
@@ -117,18 +119,7 @@ def ahead_of(tx: Transaction, delivery: Delivery) -> int:
 
 
 def progress_of(tx: Transaction, run: Redelivery) -> RunProgress:
-    in_range = (Delivery.id > id_floor("dlv", run.since), Delivery.id < id_floor("dlv", run.until))
-    # Said of `created_at` where the ids would lure the planner onto the index of the endpoint's whole history.
-    in_period = (Delivery.created_at >= run.since, Delivery.created_at < run.until)
-    taken = (Delivery.endpoint_id == run.endpoint_id, Delivery.redelivered_at >= run.created_at)
-    sending = select(Delivery.endpoint_id, Delivery.redelivered_at).where(Delivery.claim_expires_at.is_not(None))
-    open_now = sending.where(*in_period).limit(10 * CAP).subquery().c
-    under_way = count(tx, WAITING, *taken, *in_period, cap=CAP) + count(
-        tx, open_now.endpoint_id == run.endpoint_id, open_now.redelivered_at >= run.created_at, cap=CAP
-    )
-    missed = count(tx, FAILED_OR_CANCELLED, *taken, *in_range, cap=CAP)
-    arrived = None if max(under_way, missed) >= CAP else max(run.queued - under_way - missed, 0)
-    return RunProgress(arrived, min(under_way, CAP), missed)
+    return RunProgress(run.arrived, run.waiting, run.missed_again)
 
 
 def latest_attempts(tx: Transaction, delivery_id: str, limit: int) -> list[Attempt]:

@@ -6,18 +6,21 @@ from .deliveries import (
     FAILED_OR_CANCELLED,
     JOBLESS,
     NOT_SUCCEEDED,
+    RETRYING,
     STILL_UNFINISHED,
     STILL_WAITING,
+    UNTRIED_IN_A_RUN,
     Attempt,
     Delivery,
     Message,
-    Redelivery,
 )
-from .endpoints import MAYBE_TROUBLED, Endpoint, EventType, Tenant
+from .endpoints import CHANGING_BACKLOG, MAYBE_TROUBLED, Endpoint, EventType, Tenant
 from .operations import DURATION_BUCKETS_MS, EVERY_ENDPOINT, Installation, Rollup, Worker
+from .runs import Recovery, Redelivery
 
 __all__ = [
     "ANY_WAITING",
+    "CHANGING_BACKLOG",
     "DUE_AT_OF_ANY",
     "DURATION_BUCKETS_MS",
     "EVERY_ENDPOINT",
@@ -25,8 +28,10 @@ __all__ = [
     "JOBLESS",
     "MAYBE_TROUBLED",
     "NOT_SUCCEEDED",
+    "RETRYING",
     "STILL_UNFINISHED",
     "STILL_WAITING",
+    "UNTRIED_IN_A_RUN",
     "ApiKey",
     "Attempt",
     "AuditEntry",
@@ -40,6 +45,7 @@ __all__ = [
     "Operator",
     "OperatorSession",
     "PortalLink",
+    "Recovery",
     "Redelivery",
     "Rollup",
     "Tenant",

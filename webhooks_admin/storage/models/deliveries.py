@@ -1,4 +1,4 @@
-"""Messages, their deliveries and attempts, and bulk redeliveries.
+"""Messages, their deliveries and attempts.
 
 These rows name their endpoint and tenant without a foreign key: neither is ever removed, and on PostgreSQL the
 key's share lock would make every publish contend for the endpoint's busy row.
@@ -18,7 +18,10 @@ NOT_SUCCEEDED = text("deliveries.status <> 'succeeded'")
 # believes those indexes empty, and would read a whole backlog through one.
 STILL_WAITING = text("coalesce(deliveries.due_at, -1) >= 0")
 STILL_UNFINISHED = text("coalesce(deliveries.due_at, deliveries.claim_expires_at, -1) >= 0")
-# The indexes of all endpoints' rows by time have wordings of their own, so that no other query can be planned on them.
+# For the same reason, these indexes each have a wording of their own: no other query can be planned on one, and a
+# query that uses the wording can be planned on no other.
+RETRYING = text("coalesce(deliveries.status, '') = 'retrying'")
+UNTRIED_IN_A_RUN = text("deliveries.redelivery_id IS NOT NULL AND coalesce(deliveries.status, '') = 'pending'")
 DUE_AT_OF_ANY = literal_column("coalesce(deliveries.due_at, 0)", Instant)
 ANY_WAITING = text("coalesce(deliveries.due_at, 0) > 0")
 JOBLESS = text("deliveries.token IS NULL AND coalesce(deliveries.due_at, -2) > 0")
@@ -69,10 +72,18 @@ class Delivery(Base):
     cancel_reason: Mapped[str | None]
 
     due_at: Mapped[datetime | None]
+    scheduled_at: Mapped[datetime | None]  # a retry's `due_at` if the breaker had neither held nor hurried it
     token: Mapped[Key | None]  # while waiting, its job's (or none); while sending, its claim's
     copies: Mapped[int] = mapped_column(server_default="0")  # of its job, queued by the sweep
     dispatched_at: Mapped[datetime | None]  # when it last got a job or a copy, if that was after `due_at`
     claim_expires_at: Mapped[datetime | None]
+
+    # The run that queued this series, and what to put back if that run is cancelled.
+    redelivery_id: Mapped[Key | None]
+    earlier_status: Mapped[str | None]  # None if a replay made the delivery
+    earlier_cancel_reason: Mapped[str | None]
+    earlier_attempts: Mapped[int | None]
+    earlier_redelivered_at: Mapped[datetime | None]
 
     __table_args__ = (
         CheckConstraint("(due_at IS NOT NULL) = (status IN ('pending', 'retrying'))", name="due_while_waiting"),
@@ -88,6 +99,13 @@ class Delivery(Base):
             "ix_deliveries_oldest_jobless",
             text("coalesce(due_at, 0)"),
             where="token IS NULL AND coalesce(due_at, -2) > 0",
+        ),
+        partial_index("ix_deliveries_retrying", "endpoint_id", "id", where="coalesce(status, '') = 'retrying'"),
+        partial_index(
+            "ix_deliveries_held", "endpoint_id", "attempts", "scheduled_at", where="coalesce(status, '-') = 'retrying'"
+        ),
+        partial_index(
+            "ix_deliveries_run", "redelivery_id", where="redelivery_id IS NOT NULL AND coalesce(status, '') = 'pending'"
         ),
         partial_index("ix_deliveries_claimed", "claim_expires_at", where="claim_expires_at IS NOT NULL"),
         partial_index("ix_deliveries_missed", "endpoint_id", "id", where="status IN ('failed', 'cancelled')"),
@@ -132,36 +150,3 @@ class Attempt(Base):
     @property
     def manual(self) -> bool:
         return self.series > 1
-
-
-class Redelivery(Base):
-    """A bulk redelivery, called a run: a stored job that works through one endpoint's missed deliveries."""
-
-    __tablename__ = "redeliveries"
-
-    id: Mapped[Key] = mapped_column(primary_key=True)
-    endpoint_id: Mapped[Key]
-    tenant: Mapped[Key]
-    created_at: Mapped[datetime]
-    started_by: Mapped[str]
-    since: Mapped[datetime]
-    until: Mapped[datetime]
-    include_cancelled: Mapped[bool]
-    # What was redelivered after this is left alone: it belongs to this run, or to one that overlaps it.
-    untouched_since: Mapped[datetime]
-
-    status: Mapped[Key]
-    stop_reason: Mapped[str | None]  # a `CancelReason`
-    ended_at: Mapped[datetime | None]
-    queued: Mapped[Count] = mapped_column(default=0)
-    skipped_pruned: Mapped[Count] = mapped_column(default=0)
-
-    cursor: Mapped[str]  # the last delivery id that was looked at
-    token: Mapped[str]
-    copies: Mapped[int] = mapped_column(default=0)
-    dispatched_at: Mapped[datetime]
-
-    __table_args__ = (
-        Index("ix_redeliveries_endpoint", "endpoint_id", "id"),
-        Index("ix_redeliveries_status", "status"),
-    )

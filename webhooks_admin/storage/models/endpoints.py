@@ -5,9 +5,11 @@ from datetime import datetime
 from sqlalchemy import ForeignKey, Index, text
 from sqlalchemy.orm import Mapped, mapped_column
 
-from .base import Base, Key, partial_index
+from .base import Base, Count, Key, partial_index
 
 _MAYBE_TROUBLED = "coalesce(disabled_at, paused_at, failing_since) IS NOT NULL OR signing <> 'standard'"
+_CHANGING_BACKLOG = "cancelling_before IS NOT NULL OR retry_cursor IS NOT NULL"
+CHANGING_BACKLOG = text(f"({_CHANGING_BACKLOG})")
 MAYBE_TROUBLED = text(f"({_MAYBE_TROUBLED})")
 
 
@@ -53,10 +55,23 @@ class Endpoint(Base):
     status_code: Mapped[int | None]
     prompt: Mapped[bool | None]  # whether its last attempt succeeded quickly; None before the first
 
+    breaker_opened_at: Mapped[datetime | None]
+    breaker_closed_at: Mapped[datetime | None]  # `breaker_after` counts from no earlier than this
+    probe_at: Mapped[datetime | None]
+    # How long it has been paused in this opening of the breaker, and when the last pause ended.
+    breaker_paused_ms: Mapped[Count | None]
+    breaker_resumed_at: Mapped[datetime | None]
+
+    # What is left of a change to its whole backlog; see `backlog_changes`.
+    cancelling_before: Mapped[datetime | None]
+    retry_cursor: Mapped[str | None]
+    retry_all: Mapped[bool | None]
+
     __table_args__ = (
         Index("ix_endpoints_tenant", "tenant", "id"),
         partial_index("ix_endpoints_failing", "failing_since", where="failing_since IS NOT NULL"),
         partial_index("ix_endpoints_troubled", "id", where=_MAYBE_TROUBLED),
+        partial_index("ix_endpoints_changing", "id", where=_CHANGING_BACKLOG),
         partial_index("ix_endpoints_live", "deleted_at", where="deleted_at IS NULL"),
     )
 

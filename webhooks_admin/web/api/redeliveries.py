@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from ...errors import Invalid
 from ...rules.statuses import RedeliveryStatus
 from ...services.lookup import find
-from ...services.recovery import bulk_redelivery, redelivery
+from ...services.recovery import bulk_redelivery, redelivery, selection
 from ...storage import models
 from .deliveries import DELIVERY, Delivery
 from .endpoints import ENDPOINT
@@ -83,12 +83,12 @@ def redeliver_failed(call: Call, body: Selection) -> Redelivery | DryRun:
     """
     if not (since := call.instant(body.since, "since")):
         raise Invalid("since", "is required.")
-    selection = bulk_redelivery.Selection(since, call.instant(body.until, "until"), body.include_cancelled)
+    asked = selection.Selection(since, call.instant(body.until, "until"), body.include_cancelled)
     if body.dry_run:
         with call.read() as tx:
-            return shown(bulk_redelivery.preview(tx, call.tenant, call.id, selection), DryRun)
+            return shown(bulk_redelivery.preview(tx, call.tenant, call.id, asked), DryRun)
     with call.write() as tx:
-        return shown(bulk_redelivery.start(tx, call.tenant, call.id, selection), Redelivery)
+        return shown(bulk_redelivery.start(tx, call.tenant, call.id, asked), Redelivery)
 
 
 @resource.operation("GET", TENANT + "/redeliveries/{id}")

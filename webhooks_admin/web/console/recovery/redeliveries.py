@@ -10,8 +10,8 @@ from ....scheduling.gate import Gate
 from ....services.endpoints import listing
 from ....services.lookup import find, find_endpoint
 from ....services.recovery import bulk_redelivery
-from ....services.recovery.bulk_redelivery import Selection
 from ....services.recovery.missed import outage_start
+from ....services.recovery.selection import Selection
 from ....services.reports import diagnosis
 from ....storage.models import Endpoint, Redelivery
 from ...request import Request

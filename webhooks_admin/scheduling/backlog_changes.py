@@ -1,0 +1,136 @@
+"""Changes to an endpoint's whole backlog: cancelling it, and bringing its retries forward.
+
+Each takes effect at once, and is carried out a chunk to a transaction, so that nobody waits for a time that grows with
+the backlog. The endpoint's row says what is left to do, so the sweep can finish what a crash interrupts.
+"""
+
+import time
+from functools import partial
+
+from sqlalchemy import BigInteger, and_, func, select, type_coerce
+
+from ..rules.statuses import CancelReason
+from ..rules.times import to_micros
+from ..storage.models import CHANGING_BACKLOG, RETRYING, Attempt, Delivery, Endpoint
+from ..storage.store import Store, Transaction
+from . import transitions, wakeups
+from .gate import cancel_reason, is_paused
+
+CHUNK = 500
+
+
+def cancel_all(tx: Transaction, endpoint: Endpoint, *, wait: bool = False) -> None:
+    """Cancel what waits now. With `wait`, the caller's `with` block ends only when all of it is cancelled."""
+    endpoint.cancelling_before, endpoint.retry_cursor = tx.now, None
+    if not _step(tx, endpoint):
+        return
+    if wait:
+        tx.follow_ups.append(partial(_finish, tx.store, endpoint.id))
+    else:
+        wakeups.continue_backlog_change(tx, endpoint.id)
+
+
+def retry_now(tx: Transaction, endpoint: Endpoint) -> int:
+    """Make all its retries due. Returns how many it has."""
+    _bring_forward(tx, endpoint, every_one=True)
+    return tx.execute(select(func.count()).where(RETRYING, Delivery.endpoint_id == endpoint.id)).scalar_one()
+
+
+def release_retries(tx: Transaction, endpoint: Endpoint) -> None:
+    """Make its retries due, but none before its Retry-After, and no last attempt before the schedule has it."""
+    if endpoint.retry_cursor is None:
+        _bring_forward(tx, endpoint, every_one=False)
+
+
+def advance(tx: Transaction, endpoint_id: str) -> None:
+    """One chunk, and a job for the next. A copy of the job only does a chunk more."""
+    if _step(tx, _locked(tx, endpoint_id)):
+        wakeups.continue_backlog_change(tx, endpoint_id)
+
+
+def resume_all(tx: Transaction) -> None:
+    for endpoint_id in tx.execute(select(Endpoint.id).where(CHANGING_BACKLOG)).scalars().all():
+        wakeups.continue_backlog_change(tx, endpoint_id)
+
+
+def cancel_chunk(tx: Transaction, endpoint: Endpoint) -> bool:
+    """For an endpoint that is `cancelling_before`. Returns whether more may be left."""
+    reason = cancel_reason(endpoint)
+    # Once it is enabled again, what has been published since is not part of the old backlog.
+    before = None if reason else endpoint.cancelling_before
+    if transitions.cancel_some(tx, endpoint.id, reason or CancelReason.ENDPOINT_DISABLED, CHUNK, before) == CHUNK:
+        return True
+    endpoint.cancelling_before = None
+    if not (reason or is_paused(endpoint)):
+        wakeups.dispatch(tx, endpoint.id)
+    return False
+
+
+def _bring_forward(tx: Transaction, endpoint: Endpoint, *, every_one: bool) -> None:
+    endpoint.retry_cursor, endpoint.retry_all = "", every_one
+    if _step(tx, endpoint):
+        wakeups.continue_backlog_change(tx, endpoint.id)
+
+
+def _finish(store: Store, endpoint_id: str) -> None:
+    more, took = True, 0.0
+    while more:
+        time.sleep(took / 2)  # SQLite's one writer would otherwise be taken again before anybody else got it
+        with store.write() as tx:
+            began = time.monotonic()
+            endpoint = _locked(tx, endpoint_id)
+            more = bool(endpoint.cancelling_before) and cancel_chunk(tx, endpoint)
+        took = time.monotonic() - began
+
+
+def _locked(tx: Transaction, endpoint_id: str) -> Endpoint:
+    return tx.session.get_one(Endpoint, endpoint_id, with_for_update={"key_share": True})
+
+
+def _step(tx: Transaction, endpoint: Endpoint) -> bool:
+    if endpoint.cancelling_before and cancel_chunk(tx, endpoint):
+        return True
+    return endpoint.retry_cursor is not None and _retry_chunk(tx, endpoint)
+
+
+_LAST_ATTEMPT = and_(
+    Attempt.delivery_id == Delivery.id, Attempt.series == Delivery.series, Attempt.number == Delivery.attempts
+)
+_RETRY_AFTER_ENDS = (
+    type_coerce(Attempt.started_at, BigInteger) + Attempt.duration_ms * 1000 + Attempt.retry_after * 1_000_000
+)
+_RETRIES = select(
+    Delivery.id,
+    Delivery.attempts,
+    Delivery.due_at,
+    Delivery.scheduled_at,
+    select(type_coerce(_RETRY_AFTER_ENDS, Delivery.due_at.type)).where(_LAST_ATTEMPT).scalar_subquery().label("asked"),
+).where(RETRYING)
+
+
+def _retry_chunk(tx: Transaction, endpoint: Endpoint) -> bool:
+    ahead = _RETRIES.where(Delivery.endpoint_id == endpoint.id, Delivery.id > endpoint.retry_cursor)
+    rows = tx.execute(ahead.order_by(Delivery.id).limit(CHUNK)).all()
+    jobs, moves = wakeups.RetryJobs(tx), []
+    for row in rows:
+        due_at, scheduled_at = tx.now, row.scheduled_at or row.due_at
+        if endpoint.retry_all:
+            scheduled_at = min(scheduled_at, tx.now)
+        else:
+            is_last = row.attempts + 1 >= tx.settings.retry_policy.max_attempts
+            due_at = max(due_at, row.asked or due_at, scheduled_at if is_last else due_at)
+        # Those that are due already keep their place in the line.
+        if due_at < row.due_at:
+            move = transitions.Rescheduled(
+                id=row.id,
+                due_at=to_micros(due_at),
+                scheduled_at=to_micros(scheduled_at),
+                token=jobs.token_for(due_at) if due_at > tx.now else None,
+            )
+            moves.append(move)
+    transitions.reschedule(tx, moves)
+    jobs.queue()
+    if not is_paused(endpoint):
+        wakeups.dispatch(tx, endpoint.id)
+    endpoint.retry_cursor = rows[-1].id if len(rows) == CHUNK else None
+    return endpoint.retry_cursor is not None

@@ -1,0 +1,192 @@
+"""Recoveries: a bulk redelivery for every endpoint that an outage hit, as one stored job.
+
+It first visits the endpoints in id order, and gives each a run with its first chunk. Then it takes the runs that are
+not finished in turn, so that one large backlog delays no other endpoint's. Its counts are the sums of its runs'.
+"""
+
+from dataclasses import dataclass
+
+from sqlalchemy import ColumnElement, func, or_, select
+
+from ...rules.ids import new_id
+from ...rules.statuses import RedeliveryStatus
+from ...rules.times import rfc3339
+from ...scheduling import wakeups
+from ...storage.models import Endpoint, Recovery, Redelivery
+from ...storage.store import Store, Transaction
+from ..access import audit
+from ..endpoints import lifecycle
+from ..lookup import find
+from ..paging import PAGE_SIZE, NewestId, Page, fetch_page
+from ..publishing.alerts import Alert, raise_alerts
+from . import bulk_redelivery
+from .bulk_redelivery import CHUNK
+from .scope import Affected, Scope, affected_endpoints, is_left_alone
+
+_ENDPOINTS_PER_JOB = 8
+_SUMMED = ("queued", "skipped_pruned", "arrived", "waiting", "missed_again", "taken_back")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Progress:
+    """A recovery's counts, as the API, the command line and its alert give them."""
+
+    id: str
+    status: str
+    endpoints: int
+    enabled: int
+    skipped_endpoints: int
+    retried: int
+    queued: int
+    skipped_pruned: int
+    arrived: int
+    waiting: int
+    missed_again: int
+    taken_back: int
+
+
+def start(tx: Transaction, scope: Scope) -> Recovery:
+    scope = scope.checked(tx)
+    recovery = Recovery(
+        id=new_id("rcv", tx.now),
+        tenant=scope.tenant,
+        created_at=tx.now,
+        started_by=f"{tx.actor.name} ({tx.actor.channel})",
+        since=scope.since,
+        until=scope.until,
+        error_codes=list(scope.error_codes),
+        status=RedeliveryStatus.RUNNING,
+        cursor="",
+    )
+    wakeups.continue_stored_job(tx, recovery)
+    tx.session.add(recovery)
+    codes = "".join(f", {code}" for code in scope.error_codes)
+    audit.record(tx, "recovery.started", f"{recovery.id} since {rfc3339(scope.since)}{codes}", tenant=scope.tenant)
+    return recovery
+
+
+def cancel(tx: Transaction, tenant: str | None, recovery_id: str) -> Recovery:
+    """Stop it, and have a worker take back what has had no attempt yet. Endpoints that it enabled stay enabled."""
+    recovery = find(tx, Recovery, tenant, recovery_id, lock=True)
+    if recovery.status != RedeliveryStatus.STOPPED:
+        recovery.status, recovery.ended_at = RedeliveryStatus.STOPPED, recovery.ended_at or tx.now
+        recovery.taking_back, recovery.cursor = True, ""
+        wakeups.continue_stored_job(tx, recovery)
+        audit.record(tx, "recovery.cancelled", recovery.id, tenant=recovery.tenant)
+    return recovery
+
+
+def progress(tx: Transaction, recovery: Recovery) -> Progress:
+    summed = [func.coalesce(func.sum(getattr(Redelivery, name)), 0).label(name) for name in _SUMMED]
+    of_runs = tx.execute(select(*summed).where(Redelivery.recovery_id == recovery.id)).one()
+    return Progress(
+        id=recovery.id,
+        status=recovery.status,
+        endpoints=recovery.endpoints,
+        enabled=recovery.enabled,
+        skipped_endpoints=recovery.skipped_endpoints,
+        retried=recovery.retried,
+        **{name: int(getattr(of_runs, name)) for name in _SUMMED},
+    )
+
+
+def list_recoveries(
+    tx: Transaction, tenant: str | None, cursor: str | None = None, limit: int = PAGE_SIZE
+) -> Page[Recovery]:
+    query = select(Recovery) if tenant is None else select(Recovery).where(Recovery.tenant == tenant)
+    return fetch_page(tx, query, NewestId(Recovery.id), cursor, limit)
+
+
+def list_runs(
+    tx: Transaction, recovery: Recovery, cursor: str | None = None, limit: int = PAGE_SIZE, *, unsettled: bool = False
+) -> Page[Redelivery]:
+    """Its progress by endpoint. `unsettled` leaves out the runs of which everything has arrived or was taken back."""
+    query = select(Redelivery).where(Redelivery.recovery_id == recovery.id)
+    if unsettled:
+        query = query.where(or_(_is_active(), Redelivery.missed_again > 0))
+    return fetch_page(tx, query, NewestId(Redelivery.endpoint_id), cursor, limit)
+
+
+def advance(store: Store, recovery_id: str, token: str, chunk: int = CHUNK) -> None:
+    """The work of one job. It commits together with the counts, the cursor and the next job's token."""
+    with store.read() as tx:
+        # Apart from the writing, since finding them can mean reading an endpoint's whole outage.
+        recovery = find(tx, Recovery, None, recovery_id)
+        affected = None
+        if recovery.token == token and recovery.status == RedeliveryStatus.RUNNING and recovery.cursor is not None:
+            affected = affected_endpoints(tx, _scope(recovery), recovery.cursor, _ENDPOINTS_PER_JOB)
+    with store.write() as tx:
+        recovery = find(tx, Recovery, None, recovery_id, lock=True)
+        if recovery.token != token:
+            return
+        if recovery.taking_back:
+            _take_back(tx, recovery, chunk)
+        elif affected:
+            _take_endpoints(tx, recovery, affected, chunk)
+        elif recovery.status == RedeliveryStatus.RUNNING:
+            _continue_a_run(tx, recovery, chunk)
+        if recovery.taking_back or recovery.status == RedeliveryStatus.RUNNING:
+            wakeups.continue_stored_job(tx, recovery)
+
+
+def _take_endpoints(tx: Transaction, recovery: Recovery, affected: Affected, chunk: int) -> None:
+    for found in affected.endpoints:
+        endpoint = find(tx, Endpoint, None, found.id, lock=True)
+        if endpoint.deleted:
+            continue
+        if is_left_alone(endpoint):
+            recovery.skipped_endpoints += 1
+            continue
+        recovery.endpoints += 1
+        if not endpoint.enabled:
+            lifecycle.enable(tx, None, endpoint.id, detail=recovery.id)
+            recovery.enabled += 1
+        retried = lifecycle.hurry(tx, endpoint)
+        run = bulk_redelivery.plan(tx, endpoint, _scope(recovery).selection, recovery)
+        bulk_redelivery.queue_chunk(tx, endpoint, run, chunk)
+        tx.session.add(run)
+        recovery.retried += retried
+        if run.status == RedeliveryStatus.RUNNING or run.queued + retried > chunk // 4:
+            recovery.cursor = endpoint.id  # enough for one transaction
+            return
+    recovery.cursor = affected.cursor
+
+
+def _continue_a_run(tx: Transaction, recovery: Recovery, chunk: int) -> None:
+    running = select(Redelivery.id).where(
+        Redelivery.recovery_id == recovery.id, Redelivery.status == RedeliveryStatus.RUNNING
+    )
+    if run_id := tx.execute(running.order_by(Redelivery.dispatched_at).limit(1)).scalar():
+        endpoint, run = bulk_redelivery.locked(tx, None, run_id)
+        if run.status == RedeliveryStatus.RUNNING:
+            bulk_redelivery.queue_chunk(tx, endpoint, run, chunk)
+            run.dispatched_at = tx.now
+        return
+    recovery.status, recovery.ended_at = RedeliveryStatus.FINISHED, tx.now
+    done = progress(tx, recovery)
+    counts = ("endpoints", "enabled", "skipped_endpoints", "retried", "queued", "skipped_pruned")
+    data = {"recovery_id": recovery.id, "tenant": recovery.tenant, **{name: getattr(done, name) for name in counts}}
+    raise_alerts(tx, Alert.RECOVERY_FINISHED, [data])
+
+
+def _take_back(tx: Transaction, recovery: Recovery, chunk: int) -> None:
+    ahead = select(Redelivery.id).where(
+        Redelivery.recovery_id == recovery.id, Redelivery.endpoint_id > recovery.cursor, _is_active()
+    )
+    run_ids = tx.execute(ahead.order_by(Redelivery.endpoint_id).limit(_ENDPOINTS_PER_JOB)).scalars().all()
+    for run_id in run_ids:
+        _, run = bulk_redelivery.locked(tx, None, run_id)
+        bulk_redelivery.mark_stopped(tx, run)
+        chunk -= bulk_redelivery.take_back_chunk(tx, run, chunk)
+        if not chunk:
+            return
+        recovery.cursor = run.endpoint_id
+    recovery.taking_back = bool(run_ids)
+
+
+def _is_active() -> ColumnElement[bool]:
+    return or_(Redelivery.status == RedeliveryStatus.RUNNING, Redelivery.waiting > 0)
+
+
+def _scope(recovery: Recovery) -> Scope:
+    return Scope(recovery.since, recovery.until, recovery.tenant, recovery.error_codes)

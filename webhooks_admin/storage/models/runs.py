@@ -1,0 +1,76 @@
+"""Stored jobs that send things again: a run for one endpoint, and a recovery for many."""
+
+from datetime import datetime
+
+from sqlalchemy import Index, false
+from sqlalchemy.ext.hybrid import hybrid_property
+from sqlalchemy.orm import Mapped, mapped_column
+
+from .base import Base, Count, Key, partial_index
+
+
+class StoredJob:
+    """Work that is done a chunk at a time. Each chunk commits with the token of the queue job for the next."""
+
+    id: Mapped[Key] = mapped_column(primary_key=True)
+    created_at: Mapped[datetime]
+    started_by: Mapped[str]
+    since: Mapped[datetime]
+    until: Mapped[datetime]
+    status: Mapped[Key]  # a `RedeliveryStatus`
+    ended_at: Mapped[datetime | None]
+    taking_back: Mapped[bool] = mapped_column(server_default=false(), default=False)  # cancelled, and not done yet
+
+    token: Mapped[str]
+    copies: Mapped[int] = mapped_column(default=0)
+    dispatched_at: Mapped[datetime]
+
+
+class Redelivery(StoredJob, Base):
+    """A run: a bulk redelivery or a replay to one endpoint."""
+
+    __tablename__ = "redeliveries"
+
+    endpoint_id: Mapped[Key]
+    tenant: Mapped[Key]
+    recovery_id: Mapped[Key | None]  # a recovery's jobs then do its work
+    include_cancelled: Mapped[bool]
+    replay: Mapped[bool] = mapped_column(server_default=false(), default=False)
+    include_succeeded: Mapped[bool] = mapped_column(server_default=false(), default=False)
+    # What was redelivered after this is left alone: it belongs to this run, or to one that overlaps it.
+    untouched_since: Mapped[datetime]
+    stop_reason: Mapped[str | None]  # a `CancelReason`
+    cursor: Mapped[str]  # the last id that was looked at: a delivery's, or in a replay a message's
+
+    queued: Mapped[Count] = mapped_column(default=0)
+    skipped_pruned: Mapped[Count] = mapped_column(default=0)
+    # What became of the queued, counted in the transaction that ends each.
+    arrived: Mapped[Count] = mapped_column(server_default="0", default=0)
+    missed_again: Mapped[Count] = mapped_column(server_default="0", default=0)
+    taken_back: Mapped[Count] = mapped_column(server_default="0", default=0)
+
+    __table_args__ = (
+        Index("ix_redeliveries_endpoint", "endpoint_id", "id"),
+        Index("ix_redeliveries_status", "status"),
+        Index("ix_redeliveries_recovery", "recovery_id", "endpoint_id"),
+        partial_index("ix_redeliveries_taking_back", "id", where="taking_back"),
+    )
+
+    @hybrid_property
+    def waiting(self) -> int:
+        return self.queued - self.arrived - self.missed_again - self.taken_back
+
+
+class Recovery(StoredJob, Base):
+    """A run for each endpoint, of one tenant or of all, that has missed something in a range."""
+
+    __tablename__ = "recoveries"
+
+    tenant: Mapped[Key | None]
+    error_codes: Mapped[list[str]]
+    cursor: Mapped[str | None]  # the last endpoint that was looked at; None once all have been
+
+    endpoints: Mapped[Count] = mapped_column(default=0)
+    enabled: Mapped[Count] = mapped_column(default=0)
+    skipped_endpoints: Mapped[Count] = mapped_column(default=0)
+    retried: Mapped[Count] = mapped_column(default=0)

@@ -57,6 +57,10 @@ def test_a_bad_duration_is_refused_with_its_cause(typed, cause):
         "November 25th, 2026, 2:00 pm",
         "25.11.2026 14:00",
         "11/25/2026 14:00",
+        "Nov 25, 14:00:00",
+        "Nov 25, 15:00:00 GMT+1",
+        "Nov 25, 2026, 19:30:00 GMT+5:30",
+        "25 Nov 06:00 GMT-8",
         "2h",
         "2 Hours Ago",
     ],
@@ -103,6 +107,12 @@ def test_an_instant_survives_storing_and_printing_in_any_zone(distance, offset):
 def test_any_text_is_an_instant_in_utc_or_a_refusal(start, rest):
     with contextlib.suppress(Invalid):
         assert parse_instant(start + "".join(rest), "since", NOW).tzinfo is UTC
+
+
+def test_a_date_without_a_year_is_in_the_present_year_of_its_own_zone():
+    new_years_eve = datetime(2026, 12, 31, 23, 30, tzinfo=UTC)
+
+    assert rfc3339(parse_instant("Jan 1, 00:15:00 GMT+1", "since", new_years_eve)) == "2026-12-31T23:15:00Z"
 
 
 def test_a_range_may_be_open_or_empty_but_not_backwards():

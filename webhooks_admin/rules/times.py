@@ -53,6 +53,9 @@ _DATES = (
     r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?[- ](?P<month>[a-z]+)[.,]?[- ](?P<year>\d{4})",
     r"(?P<month>[a-z]+)\.? (?P<day>\d\d?)(?:st|nd|rd|th)?,? (?P<year>\d{4})",
     r"(?P<either>\d\d?)[-/.] ?(?P<other>\d\d?)[-/.] ?(?P<year>\d{4})",
+    # The console's lists leave out the present year.
+    r"(?P<month>[a-z]+)\.? (?P<day>\d\d?)(?:st|nd|rd|th)?",
+    r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?[- ](?P<month>[a-z]+)\.?",
 )
 _TIME = r"""(?x:
     (?:(?:t|,?\ )(?P<hour>\d\d?)
@@ -118,8 +121,8 @@ def parse_instant(text: str, field: str, now: datetime) -> datetime:
     if _with_units(plain.removesuffix(" ago")) is not None:
         return now - parse_duration(re.sub(r"(?i)\sago\s*$", "", text), field)
     try:
-        if match := next(filter(None, (spelling.fullmatch(plain) for spelling in _INSTANTS)), None):
-            return _instant(match.groupdict(""))
+        if parts := _parts(plain):
+            return _instant(parts, now)
         if _SHORT_YEAR.match(plain):
             raise _Ambiguous(_YEAR_FIRST)
     except _Ambiguous as doubt:
@@ -131,7 +134,21 @@ def parse_instant(text: str, field: str, now: datetime) -> datetime:
     )
 
 
-def _instant(parts: dict[str, str]) -> datetime:
+def precision_of(text: str) -> timedelta:
+    """How long the time is that `text` names: a day for a date, a minute for 14:30, and otherwise a second."""
+    plain = _plain(text)
+    parts = _parts(plain)
+    if plain in ("today", "yesterday") or (parts and not parts["hour"]):
+        return timedelta(days=1)
+    return timedelta(minutes=1) if parts and not parts["second"] else timedelta(seconds=1)
+
+
+def _parts(plain: str) -> dict[str, str]:
+    match = next(filter(None, (spelling.fullmatch(plain) for spelling in _INSTANTS)), None)
+    return match.groupdict("") if match else {}
+
+
+def _instant(parts: dict[str, str], now: datetime) -> datetime:
     def number(name: str) -> int:
         return int(parts[name] or 0)
 
@@ -144,7 +161,8 @@ def _instant(parts: dict[str, str]) -> datetime:
         hour = hour % 12 + (12 if parts["half"] == "pm" else 0)
     offset = timedelta(hours=number("zone_hours"), minutes=number("zone_minutes"))
     zone = timezone(-offset if parts["sign"] == "-" else offset)
-    day = datetime(number("year"), *_month_and_day(parts), hour, number("minute"), tzinfo=zone)
+    year = number("year") if "year" in parts else now.astimezone(zone).year
+    day = datetime(year, *_month_and_day(parts), hour, number("minute"), tzinfo=zone)
     if number("second") > 60:  # 60 is a leap second
         raise ValueError
     micros = int(parts["fraction"][:6].ljust(6, "0"))
@@ -158,6 +176,15 @@ def _month_and_day(parts: dict[str, str]) -> tuple[int, int]:
     if month != day <= 12:
         raise _Ambiguous(_YEAR_FIRST)
     return month, day
+
+
+def check_past(instant: datetime, field: str, now: datetime) -> None:
+    if instant > now:
+        raise Invalid(
+            field,
+            f"{instant:%Y-%m-%d %H:%M:%S} UTC is in the future; it is {now:%Y-%m-%d %H:%M:%S} UTC now. "
+            "For a local time, add its offset, as in 14:30+01:00.",
+        )
 
 
 def check_range(since: datetime | None, until: datetime | None) -> None:

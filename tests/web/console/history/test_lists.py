@@ -147,3 +147,22 @@ def test_tenants_are_paged_by_name_with_their_trouble(site, admin):
 
     assert sorted(found) == sorted([*names, "acme"])
     assert words(admin.get("/tenants?q=ACM"), "tbody").startswith("acme 1 needs attention 1 ")
+
+
+def test_the_same_time_in_both_fields_selects_all_of_that_day_minute_or_second(site, engine, admin, clock):
+    engine.add_endpoint()
+    made = []
+    for step in ({"seconds": 5}, {"seconds": 30}, {"hours": 3}, {"hours": 12}):
+        clock.advance(**step)
+        made.append(engine.publish())
+    expected = {"2026-11-07": made[:3], "Nov 7, 12:00": made[:2], "Nov 7, 13:00:05 GMT+1": made[:1], "today": made[3:]}
+
+    for typed, wanted in expected.items():
+        assert listed(admin.get("/deliveries", {"since": typed, "until": typed}), "dlv") == wanted[::-1], typed
+    assert listed(admin.get("/deliveries?since=2026-11-07&until=2026-11-08"), "dlv") == made[2::-1]
+
+
+def test_a_start_in_the_future_is_refused_with_the_present_time(admin):
+    page = admin.get("/messages?since=2026-11-07+13:00", status=422)
+
+    assert "13:00:00 UTC is in the future; it is 2026-11-07 12:00:00 UTC now" in marked(page)["since"]

@@ -1,6 +1,6 @@
 """The filters of the history lists, which live in the URL."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import TypeVar
 
 from ....errors import Invalid, quoted
@@ -8,11 +8,11 @@ from ....rules.ids import clean_id
 from ....rules.names import clean_name, clean_text
 from ....rules.outcomes import ErrorCode
 from ....rules.statuses import Status
-from ....rules.times import check_range
 from ....services.publishing.publisher import MAX_IDEMPOTENCY_KEY
 from ....services.reports.history import Filters
 from ...request import Request
-from ..forms import Form, Schema, Values, nodes, refusals_of
+from ..forms import Form, Schema, Values, nodes
+from ..forms.period import Period
 from ..layout.answers import Context
 
 T = TypeVar("T")
@@ -28,7 +28,7 @@ class Id(nodes.Text):
         return clean_id(text)
 
 
-class HistoryFilters(Schema):
+class HistoryFilters(Period):
     """Every filter. A list binds `names` to those that it has."""
 
     tenant = nodes.Text(validator=nodes.checked_by(clean_name))
@@ -41,17 +41,10 @@ class HistoryFilters(Schema):
     status_code = nodes.WholeNumber(title="Status code")
     event_type = nodes.Text(title="Event type", validator=nodes.checked_by(clean_name))
     idempotency_key = nodes.Text(title="Idempotency key", validator=nodes.checked_by(clean_text, MAX_IDEMPOTENCY_KEY))
-    since = nodes.Instant(title="Since (UTC)", attributes={"placeholder": "24h or date"})
-    until = nodes.Instant(title="Until (UTC)", attributes={"placeholder": "now"})
 
     def after_bind(self, schema: Schema, bindings: Values) -> None:
-        shown = {name for name in bindings["names"] if name not in _ON_DEMAND or self.request.query(name)}
-        if self.request.in_portal:
-            shown.discard("tenant")
-        self.children: list[nodes.Node] = [node for node in self.children if node.name in shown]
-
-    def refusals(self, values: Values) -> Iterable[Invalid]:
-        return refusals_of(check_range, values.get("since"), values.get("until"))
+        shown = [name for name in bindings["names"] if name not in _ON_DEMAND or self.request.query(name)]
+        self.children = [self[name] for name in shown if not (name == "tenant" and self.request.in_portal)]
 
 
 def filtered(request: Request, names: str, answer: Callable[[Form, Filters], T]) -> T | Context:

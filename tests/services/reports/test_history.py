@@ -2,6 +2,7 @@ import itertools
 import random
 
 import pytest
+from sqlalchemy import text, update
 
 from tests.support.engine import OK, Engine, fault, reply
 from webhooks_admin.rules.statuses import Status
@@ -9,6 +10,10 @@ from webhooks_admin.services.publishing import publisher
 from webhooks_admin.services.reports import history
 from webhooks_admin.services.reports.history import Filters
 from webhooks_admin.storage.models import Attempt, Delivery
+
+ROWS_FETCHED = text(
+    "SELECT sum(pg_stat_get_xact_tuples_fetched(oid))::int FROM pg_class WHERE relname LIKE '%deliveries%'"
+)
 
 
 @pytest.mark.parametrize("model", [Delivery, Attempt])
@@ -45,3 +50,55 @@ def test_any_mix_of_filters_finds_each_match_once_whichever_index_is_followed(ma
         expected = [row.id for row in newest_first if all(value_of(row, name) == wanted[name] for name in names)]
         assert found == expected, wanted
         assert expected or len(names) == 2
+
+
+def test_an_api_page_looks_only_so_far_back_and_its_cursor_leads_on_to_the_match(make_store, monkeypatch):
+    monkeypatch.setattr(history, "WINDOW", 2)
+    engine = Engine(make_store())
+    engine.add_endpoint()
+    oldest, *_ = engine.publish_many(26)
+    engine.run(lambda claim: reply(204) if claim.delivery_id == oldest else OK)
+    pages, cursor = [], ""
+    while cursor is not None:
+        with engine.store.read() as tx:
+            page = history.list_rows(tx, Delivery, Filters(status_code=204), cursor)
+        pages, cursor = [*pages, [row.id for row in page.items]], page.next_cursor
+    assert pages == [[], [], [oldest]]
+
+
+@pytest.mark.parametrize("backend", ["postgresql"])
+@pytest.mark.parametrize("failed_when_analyzed", [False, True])
+def test_a_status_that_no_row_has_is_not_looked_for_in_the_backlog(store, failed_when_analyzed):
+    engine, backlog = Engine(store), 3000
+    engine.add_endpoint()
+    engine.publish_many(backlog)
+    with store.write() as tx:
+        if failed_when_analyzed:
+            tx.execute(update(Delivery).values(status=Status.FAILED, due_at=None))
+        tx.execute(text("ANALYZE"))
+        tx.execute(update(Delivery).values(status=Status.PENDING, due_at=tx.now))
+    for _ in range(15):  # past the points at which the statement is prepared and its plan is kept
+        for status in (Status.PENDING, Status.FAILED):
+            with store.read() as tx:
+                before = tx.execute(ROWS_FETCHED).scalar_one()
+                found = history.scan(tx, Delivery, Filters(status=status)).items
+                fetched = tx.execute(ROWS_FETCHED).scalar_one() - before
+        assert (found, fetched) == ([], 0)
+
+
+@pytest.mark.parametrize("backend", ["sqlite"])
+@pytest.mark.parametrize("name", ["tenant", "endpoint_id", "event_type", "error_code", "status"])
+def test_a_page_reads_no_more_of_a_long_history_than_of_a_short_one(make_store, monkeypatch, name):
+    def steps_of_sqlite():
+        engine.fail_many(300)
+        steps = []
+        with engine.store.read() as tx:
+            tx.connection.connection.driver_connection.set_progress_handler(lambda: steps.append(1), 10)
+            history.scan(tx, Delivery, Filters(**{name: getattr(engine.rows(Delivery)[0], name)}), limit=5)
+            tx.connection.connection.driver_connection.set_progress_handler(None, 0)
+        return len(steps)
+
+    monkeypatch.setattr(history, "WINDOW", 20)
+    engine = Engine(make_store(disable_after=0))
+    engine.add_endpoint()
+    assert 0 < steps_of_sqlite() * 1.2 > steps_of_sqlite()

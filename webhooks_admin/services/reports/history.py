@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, TypeVar
 
-from sqlalchemy import select
+from sqlalchemy import Select, Text, literal, select
 
 from ...rules.ids import clean_id, id_floor
 from ...rules.outcomes import ErrorCode
@@ -21,6 +21,7 @@ from ...storage.store import Transaction
 from ..paging import PAGE_SIZE, NewestId, Page, clean_cursor, fetch_page
 
 WINDOW = 2000
+_MOST_WINDOWS = 5  # for one page of the API
 
 Listed = TypeVar("Listed", Message, Delivery, Attempt)
 
@@ -49,16 +50,40 @@ class Filters:
     until: datetime | None = None
 
 
+@dataclass(frozen=True)
+class _Index:
+    """An index on a column and the id, or without a column the primary key."""
+
+    model: Any
+    column: Any = None
+    value: Any = None
+    partial: Any = True  # the index's own condition
+
+    def follow(self, query: Select[Any]) -> Select[Any]:
+        """Newest first, worded so that no other index gives that order.
+
+        With a plain `=`, PostgreSQL reads the primary key backwards whenever its statistics say that the value is
+        common, and so reads the whole table once the value has become rare.
+        """
+        if self.column is None:
+            return query.order_by(self.model.id.desc())
+        equal = one_of(self.column, select(literal(str(self.value), Text)))
+        return query.where(equal, self.column.is_not(None), self.partial).order_by(
+            self.column.desc(), self.model.id.desc()
+        )
+
+
 def list_rows(
     tx: Transaction, model: type[Listed], filters: Filters, cursor: str | None = None, limit: int = PAGE_SIZE
 ) -> Page[Listed]:
-    """A full page, however far back its rows are."""
+    """Like `scan`, but over several windows. A page that is short or empty can still have a `next_cursor`."""
     items: list[Listed] = []
-    while True:
+    for _ in range(_MOST_WINDOWS):
         window = scan(tx, model, filters, cursor, limit - len(items))
         items, cursor = items + window.items, window.next_cursor
         if cursor is None or len(items) == limit:
-            return Page(items, cursor)
+            break
+    return Page(items, cursor)
 
 
 def scan(
@@ -74,11 +99,11 @@ def scan(
     index, floor = _best_index(tx, model, wanted, bounds)
 
     columns = {"id", *wanted, *(["error_code"] if model is Attempt else [])}
-    within = select(*(getattr(model, name) for name in sorted(columns))).where(*index, *bounds)
+    within = index.follow(select(*(getattr(model, name) for name in sorted(columns))).where(*bounds))
     if floor:
         within = within.where(model.id >= floor)
     # The limit keeps the planner from trying the other filters' indexes; it leaves room for rows that just arrived.
-    window = within.order_by(model.id.desc()).limit(2 * WINDOW).subquery().c
+    window = within.limit(2 * WINDOW).subquery().c
     matching = select(window.id).where(*(window[name] == value for name, value in wanted.items()))
     if model is Attempt and filters.status:
         matching = matching.where(window.error_code.is_(None) == (filters.status == Status.SUCCEEDED))
@@ -99,11 +124,11 @@ def _bounds(model: Any, filters: Filters, cursor: str | None) -> Iterator[Any]:
         yield model.id < end
 
 
-def _best_index(tx: Transaction, model: Any, wanted: dict[str, Any], bounds: list[Any]) -> tuple[list[Any], str | None]:
-    """The conditions of an index, and the last id of its window; None if the window holds all that there is."""
+def _best_index(tx: Transaction, model: Any, wanted: dict[str, Any], bounds: list[Any]) -> tuple[_Index, str | None]:
+    """An index, and the last id of its window; None if the window holds all that there is."""
     reaches = []
-    for index in list(_indexes(model, wanted)) or [[]]:
-        ids = select(model.id).where(*index, *bounds).order_by(model.id.desc())
+    for index in list(_indexes(model, wanted)) or [_Index(model)]:
+        ids = index.follow(select(model.id).where(*bounds))
         floor = tx.execute(ids.offset(WINDOW - 1).limit(1)).scalar()
         if floor is None:
             return index, None
@@ -111,12 +136,12 @@ def _best_index(tx: Transaction, model: Any, wanted: dict[str, Any], bounds: lis
     return min(reaches, key=lambda reach: reach[1])
 
 
-def _indexes(model: Any, wanted: dict[str, Any]) -> Iterator[list[Any]]:
+def _indexes(model: Any, wanted: dict[str, Any]) -> Iterator[_Index]:
     status = wanted.get("status")
     if status in (Status.FAILED, Status.CANCELLED) and "endpoint_id" in wanted:
-        yield [model.endpoint_id == wanted["endpoint_id"], FAILED_OR_CANCELLED]
+        yield _Index(model, model.endpoint_id, wanted["endpoint_id"], FAILED_OR_CANCELLED)
     if status not in (None, Status.SUCCEEDED):
-        yield [model.status == status, NOT_SUCCEEDED]
+        yield _Index(model, model.status, status, NOT_SUCCEEDED)
     if wanted.get("status_code", 0) >= 400:
-        yield [model.error_code == ErrorCode.HTTP_STATUS]
-    yield from ([getattr(model, name) == wanted[name]] for name in _INDEXED[model] if name in wanted)
+        yield _Index(model, model.error_code, ErrorCode.HTTP_STATUS)
+    yield from (_Index(model, getattr(model, name), wanted[name]) for name in _INDEXED[model] if name in wanted)

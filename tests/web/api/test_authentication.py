@@ -54,3 +54,16 @@ def test_a_tenants_key_reads_the_catalogue_but_cannot_change_it(api):
     for method in ("PUT", "DELETE"):
         assert acme.call(method, "/event-types/invoice.paid", status=403)["code"] == "forbidden"
     assert acme.ids("/event-types", "name") == ["invoice.paid"]
+
+
+def test_a_tenants_key_sees_the_described_event_types_and_its_own(api):
+    for tenant, event_type in (("acme", "acme.own"), ("globex", "globex.merged")):
+        api.post(f"/tenants/{tenant}/messages", {"event_type": event_type, "payload": 1}, 202)
+    api.call("PUT", "/event-types/globex.merged", {"example": {"with": "initech"}})
+    api.call("PUT", "/event-types/invoice.paid", {"description": "An invoice was paid."})
+    acme = api.with_key("acme")
+
+    assert sorted(acme.ids("/event-types", "name")) == ["acme.own", "invoice.paid"]
+    assert acme.call("GET", "/event-types/acme.own")["name"] == "acme.own"
+    acme.call("GET", "/event-types/globex.merged", status=404)
+    assert len(api.ids("/event-types", "name")) == 3

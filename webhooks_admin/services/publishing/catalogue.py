@@ -4,14 +4,14 @@ from codecs import BOM_UTF8
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from sqlalchemy import delete, select
+from sqlalchemy import Select, delete, select
 
 from ...errors import NotFound, quoted
 from ...rules.names import clean_name, clean_text, is_name
 from ...rules.payloads import check_payload
 from ...rules.schemas import check_schema
 from ...settings import Settings
-from ...storage.models import EventType
+from ...storage.models import EventType, Message
 from ...storage.sql import Keys, upsert
 from ...storage.store import Store, Transaction
 from ..access import audit
@@ -19,6 +19,7 @@ from ..paging import PAGE_SIZE, Alphabetical, NewestName, Page, fetch_page
 from .schema_check import check_against_schema
 
 MAX_DESCRIPTION = 2000
+OWN_MESSAGES = 10_000  # no index finds a tenant's types, so only so many of its messages are looked at
 
 _NAMES = Keys("names")
 _SCHEMAS = select(EventType.name, EventType.schema).where(_NAMES.contains(EventType.name))
@@ -55,8 +56,10 @@ def list_event_types(tx: Transaction) -> list[EventType]:
     return list(tx.session.scalars(select(EventType).order_by(EventType.name)))
 
 
-def page_of_event_types(tx: Transaction, cursor: str | None = None, limit: int = PAGE_SIZE) -> Page[EventType]:
-    return fetch_page(tx, select(EventType), NewestName(EventType.name), cursor, limit)
+def page_of_event_types(
+    tx: Transaction, cursor: str | None = None, limit: int = PAGE_SIZE, *, tenant: str | None = None
+) -> Page[EventType]:
+    return fetch_page(tx, _seen_by(tenant), NewestName(EventType.name), cursor, limit)
 
 
 def find_event_types(
@@ -68,9 +71,10 @@ def find_event_types(
     return fetch_page(tx, query, Alphabetical(EventType.name), after, limit)
 
 
-def find_event_type(tx: Transaction, name: str) -> EventType:
+def find_event_type(tx: Transaction, name: str, *, tenant: str | None = None, lock: bool = False) -> EventType:
     name = name.strip()
-    if is_name(name) and (event_type := tx.session.get(EventType, name, populate_existing=True)):
+    query = _seen_by(tenant).where(EventType.name == name).execution_options(populate_existing=True)
+    if is_name(name) and (event_type := tx.session.scalar(query.with_for_update() if lock else query)):
         return event_type
     raise NotFound(f"There is no event type {quoted(name)}.")
 
@@ -124,3 +128,11 @@ def clean_document(given: bytes | None, field: str, settings: Settings) -> bytes
         return None
     check_payload(document, settings.max_payload_bytes, field)
     return document
+
+
+def _seen_by(tenant: str | None) -> Select[EventType]:
+    """A tenant sees the described types, and those of its own latest messages. The others may be another tenant's."""
+    if tenant is None:
+        return select(EventType)
+    own = select(Message.event_type).where(Message.tenant == tenant).order_by(Message.id.desc()).limit(OWN_MESSAGES)
+    return select(EventType).where((EventType.description != "") | EventType.name.in_(own))

@@ -44,9 +44,12 @@ class EventTypePage(Struct):
 
 @resource.operation("GET", "/event-types")
 def list_event_types(call: Call, query: Paging) -> EventTypePage:
-    """List event types"""
+    """List event types
+
+    A key that is tied to a tenant sees the described types, and those of that tenant's latest 10,000 messages.
+    """
     with call.read() as tx:
-        page = catalogue.page_of_event_types(tx, query.cursor, query.limit)
+        page = catalogue.page_of_event_types(tx, query.cursor, query.limit, tenant=call.caller.tenant)
     return EventTypePage([_show(event_type) for event_type in page.items], page.next_cursor)
 
 
@@ -54,7 +57,7 @@ def list_event_types(call: Call, query: Paging) -> EventTypePage:
 def get_event_type(call: Call) -> EventType:
     """Get an event type"""
     with call.read() as tx:
-        return _show(catalogue.find_event_type(tx, call.request.matchdict["name"]))
+        return _show(catalogue.find_event_type(tx, call.request.matchdict["name"], tenant=call.caller.tenant))
 
 
 @resource.operation("PUT", EVENT_TYPE, permission="api_all_tenants")

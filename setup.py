@@ -40,6 +40,7 @@ setup(
         "jsonschema-rs>=0.60.1,<1",
         "markupsafe>=3,<4",
         "msgspec>=0.23,<0.25",
+        "peppercorn>=0.6,<1",
         "prometheus-client>=0.27,<1",
         # Its connection is subclassed, so each minor release is tried before it is allowed.
         "psycopg[binary]>=3.3.11,<3.4",

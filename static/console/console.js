@@ -44,6 +44,9 @@ async function refresh(region) {
   const fresh = page.getElementById(region.id);
   if (!fresh) return location.reload(); // which shows that the session or the link has ended
   enhance(fresh);
+  // The page keeps its form id, or a second click after a refresh would not count as a repeat.
+  const formId = document.querySelector("[name=form_id]");
+  for (const input of fresh.querySelectorAll("[name=form_id]")) input.value = formId?.value ?? input.value;
   for (const details of region.querySelectorAll("details[id]")) {
     page.getElementById(details.id)?.toggleAttribute("open", details.open);
   }

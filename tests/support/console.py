@@ -59,6 +59,10 @@ def fill(page, form="form", status=303, **values):
     return chosen.submit(status=status)
 
 
+def twice(password):
+    return {"password": password, "password_again": password}
+
+
 def press(page, label, status=200):
     """Use the first button or link with this label, and follow where it leads."""
     controls = [found for found in page.html.select("a[href], button") if found.text.strip() == label]
@@ -176,7 +180,7 @@ class Site:
         assert len(found) > 20
         return found
 
-    def everything_stored(self):
+    def everything_stored(self, *leaving_out):
         with self.store.read() as tx:
-            tables = Endpoint.metadata.sorted_tables
+            tables = [table for table in Endpoint.metadata.sorted_tables if table.name not in leaving_out]
             return {table.name: tx.execute(select(table).order_by(*table.primary_key)).all() for table in tables}

@@ -86,6 +86,10 @@ class Request(pyramid.request.Request):
         """A transaction that the audit log credits to the sender of the request."""
         return self.store.write(self.identity.actor)
 
+    def add_headers(self, headers: list[tuple[str, str]]) -> None:
+        """To whichever response this request ends in."""
+        self.add_response_callback(lambda request, response: response.headerlist.extend(headers))
+
     def query(self, name: str) -> str:
         return self.GET.get(name, "").strip()
 

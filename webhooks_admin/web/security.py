@@ -97,13 +97,18 @@ def bearer_token(request: Request) -> str:
     return token.strip() if scheme.lower() == "bearer" else ""
 
 
+def presented_token(request: Request) -> str:
+    """That of a session or a link, valid or not."""
+    return request.cookies.get(PORTAL_COOKIE if request.in_portal else SESSION_COOKIE, "")
+
+
 def _caller(request: Request) -> api_keys.Caller | None:
     token = bearer_token(request)
     return api_keys.authenticate(request.store, token) if token else None
 
 
 def _operator(request: Request) -> Visitor | None:
-    token = request.cookies.get(SESSION_COOKIE, "")
+    token = presented_token(request)
     with request.store.read() as tx:
         if operator := sessions.operator_for(tx, token):
             request.visitor = Visitor(Actor("console", operator.name), None, operator.read_only, token)
@@ -113,7 +118,7 @@ def _operator(request: Request) -> Visitor | None:
 def _customer(request: Request) -> Visitor | None:
     link = presented_link(request)
     if link and link.expires_at > request.store.clock():
-        token = request.cookies[PORTAL_COOKIE]
+        token = presented_token(request)
         request.visitor = Visitor(Actor("portal", link.id), link.tenant, link.read_only, token, link.expires_at)
     return request.visitor
 
@@ -121,5 +126,5 @@ def _customer(request: Request) -> Visitor | None:
 def presented_link(request: Request) -> PortalLink | None:
     """Expired or not. The cookie of one link does not open the pages of another."""
     with request.store.read() as tx:
-        link = portal_links.link_for(tx, request.cookies.get(PORTAL_COOKIE, ""))
+        link = portal_links.link_for(tx, presented_token(request))
     return link if link and request.link_id in (None, link.id) else None

@@ -25,6 +25,7 @@ def file(tmp_path):
     first_release.make_database(f"sqlite:///{tmp_path}/webhooks.db")
     (tmp_path / "secret_key").write_text(first_release.SECRET_KEY)
     migrated(settings_with(data_dir=tmp_path, secret_key=None))
+    change(tmp_path / "webhooks.db", "INSERT INTO form_records VALUES ('key', x'00ff', 1)")
     return tmp_path / "webhooks.db"
 
 

@@ -1,5 +1,6 @@
 """Whatever is typed, pasted or stored: no 500, and text stays text."""
 
+import io
 import json
 from urllib.parse import quote_from_bytes
 
@@ -78,7 +79,7 @@ def test_odd_input_in_any_field_of_any_form_is_no_fault_of_ours(site, admin):
             if page.status_code == 200 and page.content_type == "text/html"
             else set()
         )
-        for name in sorted(names - {"csrf_token", "password", "current"}):
+        for name in sorted(names - {"csrf_token", "form_id", "password", "password_again", "current"}):
             tried.add(name)
             for value in odd_values(name):
                 answer = admin.post(path, encoded({**valid, **token, name: value}), content_type=FORM, status="*")
@@ -95,6 +96,8 @@ def test_odd_ids_cookies_and_logins_are_no_fault_of_ours(site, admin):
             # Without WebTest, whose cookie jar cannot read such a path.
             request = Request.blank("/" + path.format(escaped), cookies=admin.cookies)
             assert request.get_response(site.app).status_code in (400, 404)
+        for visitor, fields in ((admin, {"csrf_token": admin.csrf_token.encode()}), (admin, {}), (site.stranger(), {})):
+            not_a_fault(visitor.post("/keys/new", encoded({**fields, "form_id": value}), content_type=FORM, status="*"))
         cookie = "".join(f"\\{byte:03o}" for byte in value[:100])
         for name in ("session", "notice", "login", "portal"):
             for path in ("/", "/login", "/portal/endpoints"):
@@ -127,6 +130,21 @@ def test_a_body_that_no_form_of_ours_sends_is_refused(site, admin):
 
     assert [answer.status_code // 100 for answer in answers] == [4] * len(answers)
     assert site.everything_stored() == before
+
+
+@pytest.mark.parametrize("path", ["/endpoints/new", "/login", "/portal/endpoints/new"])
+def test_a_post_that_breaks_off_changes_nothing_and_logs_nothing(site, admin, caplog, path):
+    body = f"csrf_token={admin.csrf_token}&tenant=acme&url=http://127.0.0.1/".encode()
+    request = Request.blank(path, method="POST", content_type=FORM, cookies=admin.cookies)
+    request.environ |= {
+        "wsgi.input": io.BytesIO(body),
+        "CONTENT_LENGTH": str(len(body) + 9),
+        "webob.is_body_seekable": False,
+    }
+    before = site.everything_stored()
+
+    assert request.get_response(site.app).status_code in (403, 422)
+    assert (site.everything_stored(), caplog.text) == (before, "")
 
 
 def test_stored_and_typed_text_stays_text_on_every_page(site, engine, admin):

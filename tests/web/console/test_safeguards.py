@@ -2,6 +2,8 @@
 
 from urllib.parse import parse_qs, urlsplit
 
+from pyramid.exceptions import BadCSRFToken
+from pyramid.httpexceptions import HTTPForbidden
 from pyramid.security import NO_PERMISSION_REQUIRED
 
 from tests.support.console import PUBLIC_ROUTES, areas_of, words
@@ -15,7 +17,7 @@ def test_every_view_is_public_only_where_these_tests_expect_it(site):
     introspector = site.app.registry.introspector
     public = introspector.related(introspector.get("permissions", NO_PERMISSION_REQUIRED))
 
-    names = {view["route_name"] for view in public} - {None}
+    names = {view["route_name"] for view in public if view["context"] not in (BadCSRFToken, HTTPForbidden)} - {None}
 
     assert {name for name in names if areas_of(site.app.routes_mapper.get_route(name))} == PUBLIC_ROUTES
     assert {name for name in names if name.startswith("api:")} == {"api:/openapi.json", "api:/docs"}

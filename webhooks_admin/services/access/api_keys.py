@@ -1,6 +1,6 @@
 """API keys. They are random, so a fast hash protects them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from hashlib import sha256
 from secrets import token_hex
 
@@ -13,7 +13,9 @@ from ...storage.models import ApiKey
 from ...storage.store import Actor, Store, Transaction
 from . import audit
 
-_LIVE = select(ApiKey.name, ApiKey.tenant).where(ApiKey.token_hash == bindparam("hash"), ApiKey.revoked_at.is_(None))
+_LIVE = select(ApiKey.name, ApiKey.tenant, ApiKey.id).where(
+    ApiKey.token_hash == bindparam("hash"), ApiKey.revoked_at.is_(None)
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,10 +24,11 @@ class Caller:
 
     name: str
     tenant: str | None
+    key_id: str | None = field(default=None, compare=False)
 
     @property
     def actor(self) -> Actor:
-        return Actor("api", self.name)
+        return audit.KeyActor("api", self.name, self.key_id)
 
 
 def hash_token(token: str) -> str:
@@ -52,7 +55,7 @@ def create_key(tx: Transaction, name: str, tenant: str | None = None) -> tuple[A
         created_at=tx.now,
     )
     tx.session.add(key)
-    audit.record(tx, "api_key.created", name, tenant=key.tenant)
+    audit.record(tx, "api_key.created", f"{name} ({key.id})", tenant=key.tenant)
     return key, token
 
 
@@ -74,7 +77,7 @@ def revoke_key(tx: Transaction, which: str) -> ApiKey:
         )
     keys[0].revoked_at = tx.now
     tx.store.cache.forget()
-    audit.record(tx, "api_key.revoked", keys[0].name, tenant=keys[0].tenant)
+    audit.record(tx, "api_key.revoked", f"{keys[0].name} ({keys[0].id})", tenant=keys[0].tenant)
     return keys[0]
 
 

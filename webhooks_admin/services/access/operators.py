@@ -8,7 +8,7 @@ from argon2.exceptions import VerificationError
 from sqlalchemy import delete, select
 
 from ...errors import Invalid, NotFound, quoted
-from ...rules.ids import new_id
+from ...rules.ids import clean_id, new_id
 from ...storage.models import Operator, OperatorSession
 from ...storage.store import Transaction
 from . import audit
@@ -42,6 +42,12 @@ def operator_named(tx: Transaction, name: str) -> Operator | None:
     return tx.session.scalar(select(Operator).where(Operator.name == name)) if _NAME.fullmatch(name) else None
 
 
+def find_operator(tx: Transaction, operator_id: str, *, lock: bool = False) -> Operator:
+    if operator := tx.session.get(Operator, clean_id(operator_id), with_for_update=lock):
+        return operator
+    raise NotFound(f"There is no operator {quoted(operator_id)}.")
+
+
 def list_operators(tx: Transaction) -> list[Operator]:
     return list(tx.session.scalars(select(Operator).order_by(Operator.name)))
 
@@ -61,7 +67,7 @@ def create_operator(tx: Transaction, name: str, password_hash: str, *, read_only
         id=new_id("op", tx.now), name=name, password_hash=password_hash, read_only=read_only, created_at=tx.now
     )
     tx.session.add(operator)
-    audit.record(tx, "operator.created", f"{name} ({'read-only' if read_only else 'admin'})")
+    audit.record(tx, "operator.created", _with_role(operator))
     return operator
 
 
@@ -71,6 +77,15 @@ def set_password(tx: Transaction, name: str, password_hash: str) -> Operator:
     operator.password_hash = password_hash
     tx.execute(delete(OperatorSession).where(OperatorSession.operator_id == operator.id))
     audit.record(tx, "operator.password_changed", operator.name)
+    return operator
+
+
+def set_role(tx: Transaction, name: str, *, read_only: bool) -> Operator:
+    """It counts from the operator's next request."""
+    operator = _existing(tx, name)
+    if operator.read_only != read_only:
+        operator.read_only = read_only
+        audit.record(tx, "operator.role_changed", _with_role(operator))
     return operator
 
 
@@ -86,6 +101,10 @@ def _existing(tx: Transaction, name: str) -> Operator:
     if operator := operator_named(tx, name):
         return operator
     raise NotFound(f"There is no operator {quoted(name)}.", hint="`webhooks-admin operator list` shows them.")
+
+
+def _with_role(operator: Operator) -> str:
+    return f"{operator.name} ({'read-only' if operator.read_only else 'admin'})"
 
 
 def _plain(name: str) -> str:

@@ -1,4 +1,4 @@
-from .access import ApiKey, AuditEntry, LoginFailure, Operator, OperatorSession, PortalLink
+from .access import ApiKey, AuditEntry, FormRecord, LoginFailure, Operator, OperatorSession, PortalLink
 from .base import Base
 from .deliveries import (
     ANY_WAITING,
@@ -39,6 +39,7 @@ __all__ = [
     "Delivery",
     "Endpoint",
     "EventType",
+    "FormRecord",
     "Installation",
     "LoginFailure",
     "Message",

@@ -56,6 +56,16 @@ class PortalLink(Base):
     expires_at: Mapped[datetime]
 
 
+class FormRecord(Base):
+    """A console form's answer or draft, which only the browser that sent the form can find and decrypt."""
+
+    __tablename__ = "form_records"
+
+    key: Mapped[Key] = mapped_column(primary_key=True)
+    content: Mapped[bytes]
+    expires_at: Mapped[datetime]
+
+
 class AuditEntry(Base):
     __tablename__ = "audit_entries"
 
@@ -63,6 +73,7 @@ class AuditEntry(Base):
     created_at: Mapped[datetime]
     channel: Mapped[str]
     actor: Mapped[str]
+    key_id: Mapped[str | None]  # if the actor is an API key
     action: Mapped[str]
     tenant: Mapped[Key | None]
     endpoint_id: Mapped[Key | None]

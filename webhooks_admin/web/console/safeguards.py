@@ -1,7 +1,6 @@
-"""What every view of the console gets without asking: the CSRF check, a limit on its form, and strict headers."""
+"""What every view of the console gets unasked: the CSRF check, a bounded form that acts once, strict headers."""
 
 import hmac
-import re
 from collections.abc import Callable
 from secrets import token_hex
 from typing import Any
@@ -11,16 +10,16 @@ from pyramid.exceptions import BadCSRFToken
 from pyramid.response import Response
 from pyramid.viewderivers import INGRESS
 
-from ...errors import TooLarge
 from ..request import Request
 from ..security import cookie_headers
+from .forms.posted import posted_fields
+from .forms.repeats import act_once
 
 View = Callable[[object, Request], Response]
 
 LOGIN_COOKIE = "webhooks_login"
 
 _LARGEST_STRANGERS_FORM = 64 * 1024
-_FORM = re.compile(r"application/x-www-form-urlencoded(;\s*charset=utf-8)?", re.IGNORECASE)
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; font-src 'self'; "
@@ -38,6 +37,7 @@ def includeme(config: Configurator) -> None:
     config.set_default_csrf_options(require_csrf=True, header=None, check_origin=False)
     config.add_view_deriver(strict_headers, under=INGRESS, over="secured_view")
     config.add_view_deriver(bounded_form, under="secured_view", over="csrf_view")
+    config.add_view_deriver(acting_once, under="csrf_view", over="owrapped_view")
 
 
 class CookieBoundCsrf:
@@ -54,8 +54,7 @@ class CookieBoundCsrf:
         if request.visitor:
             return _token_for(request, request.visitor.token)
         request.cookies[LOGIN_COOKIE] = cookie = token_hex(24)
-        headers = cookie_headers(request, LOGIN_COOKIE, cookie)
-        request.add_response_callback(lambda request, response: response.headerlist.extend(headers))
+        request.add_headers(cookie_headers(request, LOGIN_COOKIE, cookie))
         return _token_for(request, cookie)
 
     def check_csrf_token(self, request: Request, supplied_token: str) -> bool:
@@ -86,17 +85,21 @@ def strict_headers(view: View, info: Any) -> View:
 
 
 def bounded_form(view: View, info: Any) -> View:
-    """Only a body that our own forms could have sent is parsed at all."""
+    """Comes before the CSRF check, which would parse any body."""
 
     def checked(context: object, request: Request) -> Response:
-        if request.method == "POST":
-            # A form can hold a payload and a schema, and percent-encoding triples their size.
-            largest = 3 * (request.store.settings.max_payload_bytes + (1 << 20))
-            limit = largest if request.visitor else _LARGEST_STRANGERS_FORM
-            if (request.content_length or 0) > limit:
-                raise TooLarge("form", f"may hold {limit:,} bytes at most; go back and shorten it.")
-            if not (request.content_length and _FORM.fullmatch(request.headers.get("Content-Type", ""))):
-                raise BadCSRFToken
+        limit = None if request.visitor else _LARGEST_STRANGERS_FORM
+        if request.method == "POST" and not posted_fields(request, limit):
+            raise BadCSRFToken
         return view(context, request)
 
     return checked if is_console_view(info) and not info.exception_only else view
+
+
+def acting_once(view: View, info: Any) -> View:
+    def once(context: object, request: Request) -> Response:
+        if request.method == "POST" and request.visitor:
+            return act_once(request, lambda: view(context, request))
+        return view(context, request)
+
+    return once if is_console_view(info) and not info.exception_only else view

@@ -42,6 +42,33 @@ def test_the_log_is_filtered_by_tenant_or_endpoint_and_paged(site, engine, admin
     assert len(entries(admin.get("/audit", {"endpoint_id": quiet}))) == 1
 
 
+@on_both_databases
+def test_the_log_tells_two_keys_of_one_name_apart_and_is_filtered_by_who_action_and_time(site, engine, admin, clock):
+    path, keys = f"/endpoints/{engine.add_endpoint()}", [site.do(api_keys.create_key, "billing") for _ in range(2)]
+    for (_, token), action in zip(keys, ("pause", "resume"), strict=True):
+        clock.advance(hours=1)
+        admin.post(f"/api/v1/tenants/acme{path}/{action}", headers={"Authorization": f"Bearer {token}"})
+    clock.advance(hours=1)
+    press(admin.get(path), "Reveal secret")
+    first, second = (f"key_…{key.id[-6:]}" for key, _ in keys)
+
+    def found(**query):
+        return [entry.split()[1] for entry in entries(admin.get("/audit", query))]
+
+    resumed, paused = entries(admin.get("/audit", {"who": "BILLING"}))
+    assert (first in paused, second in resumed) == (True, True)
+    assert found(who=first) == found(who=keys[0][0].id) == ["paused"]
+    assert entries(press(admin.get("/keys"), second)) == [resumed]
+    assert (
+        found(action="Secret  Revealed")
+        == found(action="secret.revealed")
+        == found(who="admin", since="30m")
+        == ["revealed"]
+    )
+    assert found(since="150m", until="30m") == ["resumed", "paused"]
+    assert found(who="%") == []
+
+
 def test_a_bad_filter_is_marked_and_kept(admin):
     for field in ("tenant", "endpoint_id"):
         page = admin.get("/audit", {field: "a b"}, status=422)

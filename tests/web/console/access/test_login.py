@@ -1,6 +1,7 @@
 import pytest
 
-from tests.support.console import PASSWORD, fill, marked, on_both_databases, press, words
+from tests.support.console import PASSWORD, cheap_hash, fill, marked, on_both_databases, press, twice, words
+from webhooks_admin.services.access import operators, sessions
 
 
 def test_logging_in_leads_to_the_page_that_was_wanted(site, admin):
@@ -84,11 +85,34 @@ def test_changing_ones_password_ends_every_other_session(site, read_only):
     here, elsewhere = site.operator("ops", read_only), site.stranger()
     elsewhere.log_in("ops")
 
-    wrong = fill(here.get("/password"), status=422, current="a guess", password="a new password")
+    wrong = fill(here.get("/password"), status=422, current="a guess", **twice("a new password"))
     assert list(marked(wrong)) == ["current"]
-    fill(wrong, current=PASSWORD, password="a new password")
+    fill(wrong, current=PASSWORD, **twice("a new password"))
 
     assert here.is_logged_in()
     assert not elsewhere.is_logged_in()
     elsewhere.log_in("ops", status=422)
     elsewhere.log_in("ops", "a new password")
+
+
+@pytest.mark.parametrize("logged_in_again", [True, False])
+def test_logging_out_from_the_page_of_an_earlier_session_logs_out(admin, logged_in_again):
+    old_page = admin.get("/")
+    press(admin.get("/"), "Log out")
+    if logged_in_again:
+        admin.log_in("admin")
+
+    assert "You are logged out" in press(old_page, "Log out")
+    assert not admin.is_logged_in()
+
+
+def test_a_cookie_from_before_public_url_had_a_path_neither_hinders_a_login_nor_outlives_a_logout(make_site):
+    site = make_site(public_url="http://localhost/admin")
+    operator = site.do(operators.create_operator, "admin", cheap_hash())
+
+    for old_token in ("ended", site.do(sessions.start, operator)):
+        browser = site.stranger()
+        browser.set_cookie("webhooks_session", old_token)
+        overview = browser.log_in("admin", path="/admin/login").follow(status=200)
+        press(overview, "Log out")
+        browser.get("/admin/keys", status=303)

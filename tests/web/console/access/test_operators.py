@@ -2,13 +2,13 @@
 
 import pytest
 
-from tests.support.console import fill, marked, on_both_databases, press, words
+from tests.support.console import PASSWORD, fill, marked, on_both_databases, press, twice, words
 from tests.support.waiting import wait_for
 
 
-def test_a_new_operator_can_log_in_with_the_chosen_role(site, admin):
+def test_a_new_operator_can_log_in_and_is_read_only_unless_another_role_is_chosen(site, admin):
     form = press(admin.get("/operators"), "Add operator")
-    listing = fill(form, name=" Support ", password="eight chars", role="read-only").follow()
+    listing = fill(form, name=" Support ", **twice("eight chars")).follow()
 
     assert "support Read-only" in words(listing, "tbody")
     support = site.stranger()
@@ -21,14 +21,14 @@ def test_a_new_operator_can_log_in_with_the_chosen_role(site, admin):
     [("support", "short", "password"), ("ADMIN", "long enough", "name")],
 )
 def test_a_refused_operator_keeps_the_name_but_not_the_password(admin, name, password, field):
-    page = fill(admin.get("/operators/new"), status=422, name=name, password=password, role="read-only")
+    page = fill(admin.get("/operators/new"), status=422, name=name, role="read-only", **twice(password))
 
     assert list(marked(page)) == [field]
     assert [page.forms["form"][typed].value for typed in ("name", "password", "role")] == [name, "", "read-only"]
 
 
 @on_both_databases
-@pytest.mark.parametrize(("action", "typed"), [("Remove", {}), ("Set password", {"password": "a new password"})])
+@pytest.mark.parametrize(("action", "typed"), [("Remove", {}), ("Set password", twice("a new password"))])
 def test_removal_and_a_new_password_end_the_operators_sessions(site, admin, action, typed):
     colleague = site.operator("colleague")
     question = press(admin.get("/operators"), action)
@@ -48,8 +48,48 @@ def test_an_admin_cannot_remove_themselves_or_skip_their_current_password(admin)
     assert admin.is_logged_in()
 
 
+def test_every_new_password_is_typed_twice(site, admin):
+    forms = {
+        "/operators/new": {"name": "support"},
+        f"/operators/{site.operator('colleague').operator.id}/password": {},
+        "/password": {"current": PASSWORD},
+    }
+    before = site.everything_stored("login_failures")
+
+    for path, others in forms.items():
+        page = fill(admin.get(path), status=422, password="a new password", password_again="a new passwrod", **others)
+        assert list(marked(page)) == ["password_again"]
+    assert site.everything_stored("login_failures") == before
+
+
+@on_both_databases
+def test_a_changed_role_counts_at_once_and_nobody_changes_their_own(site, admin):
+    colleague = site.operator("colleague")
+
+    listing = fill(press(admin.get("/operators"), "Change role"), role="read-only").follow()
+
+    assert "colleague Read-only" in words(listing, "tbody")
+    colleague.get("/operators/new", status=403)
+    assert "Operator role changed colleague (read-only)" in words(admin.get("/audit"))
+    admin.post(f"/operators/{admin.operator.id}/role", {"csrf_token": admin.csrf_token}, status=422)
+
+
+@pytest.mark.parametrize(("path", "others"), [("/keys/new", {"name": "billing"}), ("/tenants/portal-link", {})])
+def test_a_mistyped_tenant_is_questioned_and_a_new_one_has_to_be_called_new(site, admin, path, others):
+    site.publish("acme-corp")
+    before = site.everything_stored()
+
+    for typo in ("acme-crop", "Acme-Corp", "cme-corp"):
+        assert "Did you mean acme-corp?" in marked(fill(admin.get(path), status=422, tenant=typo, **others))["tenant"]
+    questioned = fill(admin.get(path), status=422, tenant="globex", **others)
+
+    assert site.everything_stored() == before
+    assert words(fill(questioned, status=200, new_tenant=True), "#value")
+    assert words(fill(admin.get(path), status=200, tenant="acme-corp", **others), "#value")
+
+
 def test_an_api_key_is_shown_once_and_works_until_it_is_revoked(admin, clock):
-    shown = fill(press(admin.get("/keys"), "Create key"), status=200, name="billing", tenant=" acme ")
+    shown = fill(press(admin.get("/keys"), "Create key"), status=200, name="billing", tenant=" acme ", new_tenant=True)
     key = words(shown, "#value")
     bearer = {"Authorization": f"Bearer {key}"}
 

@@ -242,7 +242,7 @@ def test_the_console_makes_read_only_links_and_none_for_the_alerts_tenant(site, 
     form, customer = admin.get("/tenants/portal-link"), site.stranger()
 
     assert list(marked(fill(form, status=422, tenant="_system"))) == ["tenant"]
-    customer.get(words(fill(form, status=200, tenant="acme", read_only=True), "#value"), status=303)
+    customer.get(words(fill(form, status=200, tenant="acme", new_tenant=True, read_only=True), "#value"), status=303)
     assert "You have read-only access" in customer.get("/portal/endpoints/new", status=403)
 
 

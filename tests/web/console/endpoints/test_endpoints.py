@@ -135,6 +135,23 @@ def test_rotating_gives_a_new_secret_and_tells_when_the_old_one_ends(engine, adm
     assert words(press(rotated, "Reveal secret"), "#value") not in ("", SECRET)
 
 
+def test_a_rotation_cuts_a_running_grace_short_only_after_a_warning(site, engine, admin, clock):
+    endpoint_id = engine.add_endpoint()
+    path = f"/endpoints/{endpoint_id}/rotate-secret"
+    other_tab = admin.get(path)
+    fill(admin.get(path), grace="2h")
+    rotated_once = secrets_of(site, endpoint_id)
+
+    warned = fill(other_tab, status=409)
+    assert "runs for another 2 h" in words(warned)
+    assert list(marked(fill(warned, status=422))) == ["cut_short"]
+    assert secrets_of(site, endpoint_id) == rotated_once
+    fill(warned, grace="1h", cut_short=True)
+    assert secrets_of(site, endpoint_id).previous_key == rotated_once.key
+    clock.advance(hours=1)
+    assert "runs for another" not in admin.get(path)
+
+
 def test_an_ed25519_endpoint_reveals_only_its_public_key(engine, admin):
     page = press(admin.get(f"/endpoints/{engine.add_endpoint(signing='ed25519')}"), "Reveal secret")
 

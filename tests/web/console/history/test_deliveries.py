@@ -77,11 +77,11 @@ def test_the_timeline_keeps_earlier_series_after_a_redelivery(engine, admin):
     assert words(page, ".timeline pre") == "reply 200 reply 500"
 
 
-def test_a_button_pressed_twice_explains_itself_and_leads_back(engine, admin):
+def test_a_button_pressed_in_two_tabs_explains_itself_and_leads_back(engine, admin):
     engine.add_endpoint()
     [delivery_id] = engine.fail_many(1)
     stale = admin.get(f"/deliveries/{delivery_id}")
-    press(stale, "Redeliver")
+    press(admin.get(f"/deliveries/{delivery_id}"), "Redeliver")
 
     refusal = press(stale, "Redeliver", status=409)
 

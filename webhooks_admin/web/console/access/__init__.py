@@ -12,6 +12,7 @@ def includeme(config: Configurator) -> None:
     config.add_route("operators", "/operators")
     config.add_route("operator_new", "/operators/new")
     config.add_route("operator_password", "/operators/{id}/password")
+    config.add_route("operator_role", "/operators/{id}/role")
     config.add_route("operator_remove", "/operators/{id}/remove")
     config.add_route("api_keys", "/keys")
     config.add_route("api_key_new", "/keys/new")

@@ -8,20 +8,23 @@ from ....rules.names import clean_name
 from ....services.access import api_keys
 from ....storage.models import ApiKey
 from ...request import Request
-from ..forms import Form, Schema, Values, nodes
+from ..forms import Form, Values, nodes
 from ..layout.answers import Answer, Context, question, redirect, shown_once
+from .tenant_choice import ForATenant
 
 
-class NewKey(Schema):
+class NewKey(ForATenant):
     name = nodes.Text(
         description="Who will use it, such as billing-service.",
         missing=nodes.REQUIRED,
         validator=lambda node, name: api_keys.clean_key_name(name),
+        insert_before="new_tenant",
     )
     tenant = nodes.Text(
         description="The key will see no other tenant. Leave blank for all.",
         missing=None,
         validator=nodes.checked_by(clean_name),
+        insert_before="new_tenant",
     )
 
 

@@ -2,21 +2,35 @@
 
 from pyramid.view import view_config
 
+from ....rules.names import clean_text
 from ....services.access import audit
 from ....services.endpoints import listing
-from ....services.reports.history import Filters
 from ...request import Request
-from ..forms import Form
-from ..history.filters import filtered
+from ..forms import Form, Values, nodes
+from ..history.filters import HistoryFilters
 from ..layout.answers import Context
+
+_FILTERS = ("who", "action", "tenant", "endpoint_id", "since", "until")
+
+
+class AuditFilters(HistoryFilters):
+    who = nodes.Text(
+        validator=nodes.checked_by(clean_text, 200), attributes={"placeholder": "name or id"}, insert_before="tenant"
+    )
+    action = nodes.Text(
+        validator=nodes.checked_by(clean_text, 200), attributes={"placeholder": "revealed"}, insert_before="tenant"
+    )
 
 
 @view_config(route_name="audit", request_method="GET", permission="view", renderer="audit.jinja2")
 def log(request: Request) -> Context:
-    def show(form: Form, filters: Filters) -> Context:
+    form = Form(AuditFilters(), request, names=_FILTERS)
+
+    def show(values: Values) -> Context:
+        given: Values = {"tenant": None, **{name: value for name, value in values.items() if value}}
         with request.store.read() as tx:
-            page = audit.list_entries(tx, filters.tenant, filters.endpoint_id, request.query("cursor"))
+            page = audit.list_entries(tx, cursor=request.query("cursor"), **given)
             endpoints = listing.endpoints_by_id(tx, [entry.endpoint_id for entry in page.items if entry.endpoint_id])
         return {"form": form, "page": page, "endpoints": endpoints}
 
-    return filtered(request, "tenant endpoint_id", show)
+    return form.read(request.GET.items(), show) or {"form": form, "page": None}

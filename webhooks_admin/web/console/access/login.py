@@ -3,15 +3,19 @@
 import re
 from math import ceil
 
-from pyramid.httpexceptions import HTTPSeeOther
+from pyramid.exceptions import BadCSRFToken
+from pyramid.httpexceptions import HTTPForbidden, HTTPSeeOther
 from pyramid.response import Response
 from pyramid.security import NO_PERMISSION_REQUIRED, forget, remember
-from pyramid.view import view_config
+from pyramid.view import exception_view_config, view_config
 
 from ....services.access import sessions
 from ...request import Request
+from ...security import SESSION_COOKIE
 from ..forms import Form, Schema, Values, nodes
+from ..forms.form_ids import posted_owner
 from ..layout.answers import Answer, redirect
+from ..layout.error_pages import forbidden, stale_form
 from ..layout.formatting import duration
 
 # A path on this site: browsers take //host and /\host for another.
@@ -50,11 +54,22 @@ def log_in(request: Request) -> Answer:
 
 @view_config(route_name="logout", request_method="POST", permission="own_account")
 def log_out(request: Request) -> Response:
-    with request.write() as tx:
-        sessions.end(tx, request.identity.token)
-    response = redirect(request, request.path_to("login"), "You are logged out.")
-    response.headerlist.extend(forget(request))
-    return response
+    with request.store.write() as tx:
+        # There are two if `public_url` has gained a path, and the older would log the browser in again.
+        for name, token in request.all_cookies():
+            if name == SESSION_COOKIE:
+                sessions.end(tx, token)
+    request.add_headers(forget(request))
+    return redirect(request, request.path_to("login"), "You are logged out.")
+
+
+@exception_view_config(BadCSRFToken, route_name="logout", renderer="error.jinja2")
+@exception_view_config(HTTPForbidden, route_name="logout", renderer="error.jinja2")
+def log_out_from_an_old_page(error: Exception, request: Request) -> Answer:
+    """The page's own session is over, but the browser may have another by now."""
+    if posted_owner(request):
+        return log_out(request)
+    return stale_form(error, request) if request.visitor else forbidden(error, request)
 
 
 def too_many(refusal: sessions.TooManyFailures) -> str:

@@ -1,26 +1,22 @@
 """Operators, and one's own password."""
 
+from collections.abc import Iterator
+
 from pyramid.httpexceptions import HTTPSeeOther
 from pyramid.response import Response
 from pyramid.security import remember
 from pyramid.view import view_config
 
-from ....errors import Invalid, NotFound, quoted
+from ....errors import Invalid
 from ....services.access import operators, sessions
 from ....storage.models import Operator
+from ....storage.store import Transaction
 from ...request import Request
-from ..forms import Form, Schema, Values, nodes
+from ..forms import EditForm, Form, Schema, Stored, Values, nodes
 from ..layout.answers import Answer, Context, question, redirect
 from .login import too_many
 
-_ROLES = {"admin": "Admin: may change everything", "read-only": "Read-only: sees no secret and changes nothing"}
-
-
-class NewPassword(nodes.Password):
-    description = f"At least {operators.MIN_PASSWORD} characters."
-
-    def validator(self, node: nodes.Node, password: str) -> None:
-        operators.check_password(password)
+_ROLES = {"read-only": "Read-only: sees no secret and changes nothing", "admin": "Admin: may change everything"}
 
 
 def _check_new_name(node: nodes.Text, name: str) -> None:
@@ -38,21 +34,34 @@ def _check_current_password(node: nodes.Password, password: str) -> None:
         raise Invalid(node.name, too_many(refusal)) from None
 
 
-class NewOperator(Schema):
-    name = nodes.Text(missing=nodes.REQUIRED, validator=_check_new_name)
-    password = NewPassword()
-    role = nodes.Choice(options=_ROLES)
-
-
-class AnothersPassword(Schema):
-    password = NewPassword(title="New password")
-
-
-class OwnPassword(Schema):
-    current = nodes.Password(
-        title="Current password", validator=_check_current_password, attributes={"autocomplete": "current-password"}
+class NewPassword(Schema):
+    password = nodes.Password(
+        title="New password",
+        description=f"At least {operators.MIN_PASSWORD} characters.",
+        validator=lambda node, password: operators.check_password(password),
     )
-    password = NewPassword(title="New password")
+    password_again = nodes.Password(title="The same again")
+
+    def refusals(self, values: Values) -> Iterator[Invalid]:
+        if len({values.get(name) for name in ("password", "password_again")} - {None}) == 2:
+            yield Invalid("password_again", "the two passwords differ; type both once more.")
+
+
+class Role(Schema):
+    role = nodes.Choice(options=_ROLES, missing="read-only")
+
+
+class NewOperator(Role, NewPassword):
+    name = nodes.Text(missing=nodes.REQUIRED, validator=_check_new_name, insert_before="password")
+
+
+class OwnPassword(NewPassword):
+    current = nodes.Password(
+        title="Current password",
+        validator=_check_current_password,
+        attributes={"autocomplete": "current-password"},
+        insert_before="password",
+    )
 
 
 @view_config(route_name="operators", request_method="GET", permission="view", renderer="operators.jinja2")
@@ -81,7 +90,7 @@ def set_password(request: Request) -> Answer:
     operator = _operator(request)
     if operator.name == request.identity.name:
         return HTTPSeeOther(request.path_to("password"))
-    form, back = Form(AnothersPassword(), request), request.path_to("operators")
+    form, back = Form(NewPassword(), request), request.path_to("operators")
 
     def save(values: Values) -> Response:
         hashed = operators.hash_password(values["password"])
@@ -93,15 +102,32 @@ def set_password(request: Request) -> Answer:
     return form.submit(save) or form.page(title, "Set password", back, "This logs them out everywhere.")
 
 
+@view_config(route_name="operator_role", request_method=("GET", "POST"), permission="change", renderer="form.jinja2")
+def change_role(request: Request) -> Answer:
+    operator, back = _another_operator(request, "change your own role"), request.path_to("operators")
+
+    def load(tx: Transaction, lock: bool) -> Stored:
+        return Stored(
+            {"role": "read-only" if operators.find_operator(tx, operator.id, lock=lock).read_only else "admin"}
+        )
+
+    form = EditForm(Role(), request, load)
+    if saved := form.save(
+        lambda tx, values: operators.set_role(tx, operator.name, read_only=values["role"] != "admin")
+    ):
+        return redirect(request, back, f"{saved.name} is {'read-only' if saved.read_only else 'an admin'}.")
+    return form.page(f"Change the role of {operator.name}", "Change role", back, "It counts from their next click.")
+
+
 @view_config(route_name="operator_remove", request_method="GET", permission="change", renderer="confirm.jinja2")
 def ask_to_remove(request: Request) -> Context:
-    title = f"Remove {_another_operator(request).name}?"
+    title = f"Remove {_another_operator(request, 'remove yourself').name}?"
     return question(title, "They are logged out at once.", "Remove operator", request.path_to("operators"))
 
 
 @view_config(route_name="operator_remove", request_method="POST", permission="change")
 def remove(request: Request) -> Response:
-    operator = _another_operator(request)
+    operator = _another_operator(request, "remove yourself")
     with request.write() as tx:
         operators.remove_operator(tx, operator.name)
     return redirect(request, request.path_to("operators"), f"{operator.name} was removed.")
@@ -125,13 +151,11 @@ def change_own_password(request: Request) -> Answer:
 
 def _operator(request: Request) -> Operator:
     with request.store.read() as tx:
-        for operator in operators.list_operators(tx):
-            if operator.id == request.matchdict["id"]:
-                return operator
-    raise NotFound(f"There is no operator {quoted(request.matchdict['id'])}.")
+        return operators.find_operator(tx, request.matchdict["id"])
 
 
-def _another_operator(request: Request) -> Operator:
+def _another_operator(request: Request, what: str) -> Operator:
+    """So that one admin is always left."""
     if (operator := _operator(request)).name == request.identity.name:
-        raise Invalid("operator", "you cannot remove yourself; another admin can.")
+        raise Invalid("operator", f"you cannot {what}; another admin can.")
     return operator

@@ -10,13 +10,18 @@ from pyramid.view import view_config
 from ....rules.times import parse_duration
 from ....services.access import portal_links
 from ...request import Request
-from ..forms import Form, Schema, Values, nodes
+from ..forms import Form, Values, nodes
 from ..layout.answers import Answer, shown_once
 from ..layout.error_pages import bad_link
+from .tenant_choice import ForATenant
 
 
-class NewLink(Schema):
-    tenant = nodes.Text(missing=nodes.REQUIRED, validator=lambda node, tenant: portal_links.clean_portal_tenant(tenant))
+class NewLink(ForATenant):
+    tenant = nodes.Text(
+        missing=nodes.REQUIRED,
+        validator=lambda node, tenant: portal_links.clean_portal_tenant(tenant),
+        insert_before="new_tenant",
+    )
     expires_in = nodes.Choice(title="Valid for", options={"1h": "1 hour", "1d": "1 day", "7d": "7 days"}, missing="1h")
     read_only = nodes.Checkbox(
         title="Read-only", description="The customer can look, but not change things or see secrets."

@@ -11,7 +11,7 @@ from ....storage.models import Endpoint
 from ....storage.store import Transaction
 from ...request import Request
 from ..event_types.visibility import offered_types
-from ..forms import Form, Values
+from ..forms import EditForm, Form, Stored, Values
 from ..layout import wording
 from ..layout.answers import Answer, redirect
 from .schema import EndpointSchema, to_fields, to_values
@@ -32,17 +32,21 @@ def edit(request: Request) -> Answer:
     with request.store.read() as tx:
         endpoint = find_endpoint(tx, request.tenant, request.matchdict["id"])
         offered = _offered(request, tx, endpoint.tenant)
-    stored = to_values(endpoint, offered)
-    form = Form(EndpointSchema(), request, stored, endpoint=endpoint, tenant=endpoint.tenant, offered=offered)
     back = request.path_to("endpoint", endpoint.id)
 
-    def save(values: Values) -> Response:
-        with request.write() as tx:
-            saved = editing.update_endpoint(tx, request.tenant, endpoint.id, **to_fields(values, endpoint))
-            _keep_alert_links(request, tx, saved)
-        return redirect(request, back, "The endpoint is saved.")
+    def load(tx: Transaction, lock: bool) -> Stored:
+        current = find_endpoint(tx, request.tenant, endpoint.id, lock=lock)
+        return Stored(to_values(current, offered), tx.vault.unseal(current.id, current.sealed))
 
-    return form.submit(save) or form.page("Edit the endpoint", "Save endpoint", back)
+    def save(tx: Transaction, values: Values) -> Endpoint:
+        saved = editing.update_endpoint(tx, request.tenant, endpoint.id, **to_fields(values, endpoint))
+        _keep_alert_links(request, tx, saved)
+        return saved
+
+    form = EditForm(EndpointSchema(), request, load, endpoint=endpoint, tenant=endpoint.tenant, offered=offered)
+    if form.save(save):
+        return redirect(request, back, "The endpoint is saved.")
+    return form.page("Edit the endpoint", "Save endpoint", back)
 
 
 def _add(request: Request, tenant: str | None, title: str, back: str) -> Answer:

@@ -1,16 +1,16 @@
 """Reveals and rotates an endpoint's signing secret."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 
 import colander
-from pyramid.response import Response
 from pyramid.view import view_config
 
 from ....errors import Invalid
 from ....services.endpoints import editing
 from ....services.lookup import find_endpoint
+from ....storage.store import Transaction
 from ...request import Request
-from ..forms import Form, Schema, Values, nodes
+from ..forms import EditForm, Schema, Stored, Values, nodes
 from ..layout.answers import Answer, Context, redirect
 from ..layout.formatting import duration
 
@@ -29,10 +29,23 @@ class Rotation(Schema):
     secret = nodes.Text(
         title="New secret", description="Leave blank to have one made.", attributes={"placeholder": "whsec_…"}
     )
+    cut_short = nodes.Checkbox(title="End the running grace now")
 
-    def refusals(self, values: Values) -> Iterable[Invalid]:
+    def after_bind(self, schema: Schema, bindings: Values) -> None:
+        ends, now = bindings["endpoint"].grace_ends_at, self.request.store.clock()
+        if ends and ends > now:
+            self["cut_short"].description = (
+                f"The grace of the last rotation runs for another {duration(ends - now)}. Rotating again drops the "
+                "secret before the current one at once, and a receiver that still has it will refuse every request."
+            )
+        else:
+            del self["cut_short"]
+
+    def refusals(self, values: Values) -> Iterator[Invalid]:
+        if values.get("cut_short") is False:
+            yield Invalid("cut_short", "tick this to rotate all the same, or wait for the grace to end.")
         with self.request.store.read() as tx:
-            return editing.refusals(tx, self.bindings["endpoint"], {"secret": values.get("secret")})
+            yield from editing.refusals(tx, self.bindings["endpoint"], {"secret": values.get("secret")})
 
 
 @view_config(route_name="endpoint_secret", request_method="GET", permission="change", renderer="secret.jinja2")
@@ -53,14 +66,17 @@ def reveal(request: Request) -> Context:
 def rotate(request: Request) -> Answer:
     with request.store.read() as tx:
         endpoint = find_endpoint(tx, request.tenant, request.matchdict["id"])
-    form = Form(Rotation(), request, endpoint=endpoint)
 
-    def save(values: Values) -> Response:
-        with request.write() as tx:
-            editing.rotate_secret(tx, request.tenant, endpoint.id, **values)
+    def load(tx: Transaction, lock: bool) -> Stored:
+        current = find_endpoint(tx, request.tenant, endpoint.id, lock=lock)
+        return Stored({}, tx.vault.unseal(current.id, current.sealed).key)
+
+    def save(tx: Transaction, values: Values) -> object:
+        return editing.rotate_secret(tx, request.tenant, endpoint.id, values["secret"], values["grace"])
+
+    form = EditForm(Rotation(), request, load, endpoint=endpoint)
+    if form.save(save):
         notice = "The secret is rotated. Reveal the new one and give it to the receiver."
         return redirect(request, request.path_to("endpoint_secret", endpoint.id), notice)
-
     lead = f"{endpoint.url} gets a new secret. The receiver must have it before the grace ends."
-    back = request.path_to("endpoint", endpoint.id)
-    return form.submit(save) or form.page("Rotate the secret", "Rotate secret", back, lead)
+    return form.page("Rotate the secret", "Rotate secret", request.path_to("endpoint", endpoint.id), lead)

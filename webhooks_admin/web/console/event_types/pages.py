@@ -1,5 +1,7 @@
 """The list of event types, and one type's page and forms."""
 
+from functools import partial
+
 from pyramid.response import Response
 from pyramid.view import view_config
 
@@ -7,8 +9,10 @@ from ....errors import Invalid, NotFound, quoted
 from ....rules.names import clean_name, clean_text
 from ....rules.schemas import check_schema
 from ....services.publishing import catalogue
+from ....storage.models import EventType
+from ....storage.store import Transaction
 from ...request import Request
-from ..forms import Form, Schema, Values, nodes
+from ..forms import EditForm, Form, Schema, Stored, Values, nodes
 from ..history.search import name_cursor, search_text
 from ..layout.answers import Answer, Context, question, redirect
 from .visibility import visible_type
@@ -66,18 +70,27 @@ def show(request: Request) -> Context:
 @view_config(route_name="event_type_edit", request_method=("GET", "POST"), permission="change", renderer="form.jinja2")
 def edit(request: Request) -> Answer:
     """Without a name in the query, it adds one."""
-    with request.store.read() as tx:
-        known = catalogue.find_event_type(tx, request.query("name")) if request.query("name") else None
-    form = Form(EventTypeSchema(), request, vars(known)) if known else Form(NewEventTypeSchema(), request)
+    name, check = request.query("name"), partial(catalogue.check_event_type, request.store.settings)
 
-    def save(values: Values) -> Response:
-        checked = catalogue.check_event_type(request.store.settings, **{"name": known and known.name, **values})
+    def load(tx: Transaction, lock: bool) -> Stored:
+        return Stored(dict(vars(catalogue.find_event_type(tx, name, lock=lock))))
+
+    def add(values: Values) -> EventType:
+        checked = check(**values)
         with request.write() as tx:
-            saved = catalogue.put_event_type(tx, checked)
-        return redirect(request, request.path_to("event_type", name=saved.name), "The event type is saved.")
+            return catalogue.put_event_type(tx, checked)
 
-    title = f"Edit {known.name}" if known else "Add an event type"
-    return form.submit(save) or form.page(title, "Save event type", request.path_to("event_types"))
+    form: Form
+    if name:
+        form = EditForm(EventTypeSchema(), request, load)
+        saved = form.save(catalogue.put_event_type, prepare=lambda values: check(name, **values))
+    else:
+        form = Form(NewEventTypeSchema(), request)
+        saved = form.submit(add)
+    if saved:
+        return redirect(request, request.path_to("event_type", name=saved.name), "The event type is saved.")
+    title = f"Edit {name}" if name else "Add an event type"
+    return form.page(title, "Save event type", request.path_to("event_types"))
 
 
 @view_config(route_name="event_type_delete", request_method="GET", permission="change", renderer="confirm.jinja2")

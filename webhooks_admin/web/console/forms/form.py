@@ -1,18 +1,20 @@
 """A deform form that is drawn with our own templates."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import groupby
 from typing import Any, TypeVar
 
 import colander
 import deform
+import peppercorn
 from markupsafe import Markup
 from pyramid_jinja2 import IJinja2Environment
 
 from ....errors import Invalid
 from ...request import Request
-from ..layout.answers import Context
+from .drafts import Controls, take_draft
 from .schema import Group, Schema, Values
 
 T = TypeVar("T")
@@ -20,6 +22,10 @@ T = TypeVar("T")
 
 class Form(deform.Form):
     """A schema bound to a request. `render()` draws every field, with the templates in `widgets/`."""
+
+    warning = ""  # stands above the fields
+    shown = ""  # see `EditForm`
+    _draft: Controls | None = None
 
     def __init__(self, schema: Schema, request: Request, values: Values | None = None, **bindings: Any) -> None:
         environment = request.registry.getUtility(IJinja2Environment, name=".jinja2")
@@ -29,18 +35,26 @@ class Form(deform.Form):
 
     def submit(self, act: Callable[[Values], T]) -> T | None:
         """What `act` makes of the posted values; None if nothing was posted or the form has faults to show."""
-        if self.request.method != "POST":
-            return None
-        # A field that was not sent keeps its value. Only a checkbox says something by being left out.
-        kept = {
-            field.name: field.cstruct for field in self if field.widget.template not in ("checkbox", "checkbox_choice")
-        }
-        return self.read([*((n, v) for n, v in kept.items() if v), *self.request.POST.items()], act)
+        if self.request.method == "POST":
+            return self.read(self.request.POST.items(), act)
+        if draft := take_draft(self.request):
+            self.restore(draft)
+        return None
+
+    def restore(self, draft: Controls) -> None:
+        self._draft = draft
+        self.fill_in(draft)
+        self.warning = "This is what you had typed. It has not been saved: check it, and send it again."
+
+    def fill_in(self, controls: Controls) -> None:
+        """Shows the values without judging them."""
+        with suppress(ValueError):
+            self.set_pstruct(peppercorn.parse(controls))
 
     def read(self, controls: Iterable[tuple[str, str]], act: Callable[[Values], T]) -> T | None:
-        """Like `submit`, for values that come another way, such as a query. `act` may still refuse one."""
+        """Like `submit`, for values that come another way, such as a query. A restored draft goes before them."""
         try:
-            return act(self.validate(controls))
+            return act(self.validate(self._draft or controls))
         except deform.ValidationFailure as failure:
             if failure.cstruct is colander.null:
                 self.refuse("The form could not be read. Reload the page and try again.")
@@ -56,7 +70,7 @@ class Form(deform.Form):
         self.error = colander.Invalid(self.schema, problem)
         self.request.response.status_code = status
 
-    def page(self, title: str, button: str, back: str, lead: str = "") -> Context:
+    def page(self, title: str, button: str, back: str, lead: str = "") -> dict[str, Any]:
         """For `form.jinja2`."""
         return {"form": self, "title": title, "button": button, "back": back, "lead": lead}
 

@@ -20,6 +20,7 @@ from ....services.recovery.missed import MOST_MISSED
 from ....services.reports.diagnosis import CAP
 from ...request import Request
 from ...security import cookie_options
+from ..forms.form_ids import new_form_id
 from . import formatting, wording
 
 
@@ -60,6 +61,7 @@ def _add_page_values(event: BeforeRender) -> None:
     if isinstance(request := event["request"], Request):
         event.update(
             visitor=request.visitor,
+            form_id=new_form_id(request),
             url=request.path_to,
             here=partial(_here, request),
             take_notices=partial(_take_notices, request),
@@ -76,10 +78,10 @@ def _here(request: Request, path: str | None = None, /, **changes: object) -> st
     )
 
 
-def _take_notices(request: Request) -> list[str]:
+def _take_notices(request: Request, queue: str = "") -> list[str]:
     # A page that refreshes itself must not take what is meant for another tab. Popping nothing would set the cookie.
-    waiting = "X-Refresh" not in request.headers and request.session.peek_flash()
-    return request.session.pop_flash() if waiting else []
+    waiting = "X-Refresh" not in request.headers and request.session.peek_flash(queue)
+    return request.session.pop_flash(queue) if waiting else []
 
 
 def _flash_session(request: Request) -> ISession:

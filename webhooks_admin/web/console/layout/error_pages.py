@@ -10,6 +10,9 @@ from pyramid.view import exception_view_config
 from ....errors import Conflict, NotFound, Refused, TooLarge, Unavailable
 from ...request import Request
 from ...security import presented_link
+from ..forms.drafts import keep_draft
+from ..forms.form_ids import owner, posted_owner
+from ..forms.repeats import earlier_redirect
 from .answers import Answer, Context
 
 log = logging.getLogger(__name__)
@@ -25,10 +28,27 @@ def forbidden(error: Exception, request: Request) -> Answer:
         return _page(request, 403, "You have read-only access", advice)
     if request.visitor:
         return _page(request, 403, "This page is not open to you", "It asks for a permission that you do not have.")
+    if posted_owner(request):
+        return _sent_too_late(request)
     if request.in_portal:
         return bad_link(request, expired=presented_link(request) is not None)
     wanted = None if request.method == "POST" or request.path_info == "/" else request.path_qs
     return HTTPSeeOther(request.path_to("login", next=wanted))
+
+
+def _sent_too_late(request: Request) -> Answer:
+    """A form of ours, whose session or link has ended."""
+    if earlier := earlier_redirect(request):
+        return earlier
+    has_page = "GET" in request.allowed_methods()
+    kept = has_page and keep_draft(request)
+    if request.in_portal:
+        page = bad_link(request, expired=presented_link(request) is not None)
+        again = " What you typed is kept for a day: open the same form with the new link, in this browser."
+        return {**page, "advice": f"Nothing was changed. {page['advice']}{again if kept else ''}"}
+    again = "Log in to get back to what you typed." if kept else "Log in and try again."
+    request.session.flash(f"Your session had ended, so nothing was changed. {again}", "warnings", allow_duplicate=False)
+    return HTTPSeeOther(request.path_to("login", next=request.path_qs if has_page else None))
 
 
 def bad_link(request: Request, *, expired: bool) -> Context:
@@ -47,7 +67,11 @@ def wrong_method(error: Exception, request: Request) -> Answer:
 
 
 @exception_view_config(BadCSRFToken, renderer=_PAGE)
-def stale_form(error: Exception, request: Request) -> Context:
+def stale_form(error: Exception, request: Request) -> Answer:
+    # As when its sender has logged in again in another tab.
+    own = request.visitor and posted_owner(request) == owner(request)
+    if own and "GET" in request.allowed_methods() and keep_draft(request):
+        return HTTPSeeOther(request.path_qs)
     advice = "Nothing was changed. Go back, reload the page and try again. Cookies must be allowed."
     return _page(request, 403, "This form is out of date", advice)
 
@@ -95,7 +119,8 @@ def failed(error: Exception, request: Request) -> Answer:
 def _is_public(request: Request) -> bool:
     introspector = request.registry.introspector
     public = introspector.related(introspector.get("permissions", NO_PERMISSION_REQUIRED))
-    return any(view["route_name"] == request.matched_route.name for view in public)
+    # Exception views are public too, and name no method.
+    return any(view["route_name"] == request.matched_route.name and view["request_methods"] for view in public)
 
 
 def _page(request: Request, status: int, title: str, advice: str) -> Context:

@@ -1,0 +1,107 @@
+"""Nobody's change is undone unseen."""
+
+import pytest
+from webtest.forms import Select, Text, Textarea
+
+from tests.support.console import fill, marked, on_both_databases, words
+from tests.support.forms import filled_in, walk
+from webhooks_admin.services.endpoints import editing
+from webhooks_admin.services.publishing import catalogue
+from webhooks_admin.storage.models import EventType
+
+
+def other_values(form):
+    for name, (field, *_) in form.fields.items():
+        if isinstance(field, Select):
+            yield from ((name, value) for value, *_ in field.options if value != field.value)
+        elif type(field) in (Text, Textarea):
+            yield from ((name, value) for value in (f"{field.value}7", f"{field.value}\nX-Other: 7"))
+
+
+def saved_change(visitor, path):
+    """A field that is changed by sending the form and is then drawn with its new value, as only an edit form's is."""
+    for name, value in other_values(filled_in(visitor.get(path))):
+        form = filled_in(visitor.get(path))
+        form[name] = value
+        if form.submit(status="*").status_code < 400:
+            again = filled_in(visitor.get(path, status="*"))
+            return (name, value) if again and again[name].value == value else None
+    return None
+
+
+@pytest.mark.parametrize(
+    ("area", "at_least"),
+    [("console", {"endpoint_edit", "event_type_edit", "operator_role"}), ("portal", {"endpoint_edit"})],
+)
+def test_every_edit_form_that_is_sent_stale_saves_nothing_and_shows_the_other_change(site, area, at_least):
+    found = set()
+    for route, visitor, path, _ in walk(site, area):
+        stale = filled_in(visitor.get(path, status="*"))
+        if stale and (change := saved_change(visitor, path)):
+            found.add(route.partition(".")[2])
+            (name, value), before = change, site.everything_stored()
+
+            answer = stale.submit(status=409)
+
+            assert site.everything_stored() == before, route
+            assert answer.forms["form"][name].value == value, route
+            assert fill(answer).status_code == 303
+            assert visitor.get(path).forms["form"][name].value == value, route
+    assert found >= at_least
+
+
+@on_both_databases
+def test_two_peoples_changes_to_different_fields_are_both_saved_once_the_second_has_seen_them(site, engine, admin):
+    endpoint_id, colleague = engine.add_endpoint(), site.operator("colleague")
+    first = admin.get(f"/endpoints/{endpoint_id}/edit")
+    fill(colleague.get(first.request.path), url="http://127.0.0.2/new", headers="X-Token: theirs")
+
+    warned = fill(first, status=409, description="Mine")
+
+    assert "while the form was open: URL, Headers" in words(warned, "#form .banner")
+    assert marked(warned) == {}
+    fill(warned)
+    endpoint = engine.endpoint(endpoint_id)
+    assert (endpoint.url, endpoint.description) == ("http://127.0.0.2/new", "Mine")
+    assert site.store.vault.unseal(endpoint_id, endpoint.sealed).headers == {"X-Token": "theirs"}
+
+
+@on_both_databases
+def test_a_field_that_both_changed_keeps_what_was_typed_and_quotes_the_other(site, admin):
+    site.do(catalogue.save_event_type, "a", "Old", b'{\r\n"id": 1}')
+    first = admin.get("/event-types/edit?name=a")
+    site.do(catalogue.save_event_type, "a", "Theirs", b'{"id": 2}', b'{"type": "object"}')
+
+    warned = fill(first, status=409, description="Mine")
+
+    assert marked(warned) == {"description": "You changed this too. Saving replaces their “Theirs”."}
+    fill(warned)
+    with site.store.read() as tx:
+        saved = tx.session.get(EventType, "a")
+    assert (saved.description, saved.example, saved.schema) == ("Mine", b'{"id": 2}', b'{"type": "object"}')
+
+
+def test_a_change_to_a_masked_value_is_noticed_too(engine, admin):
+    endpoint_id = engine.add_endpoint(headers={"X-Token": "old"})
+    first = admin.get(f"/endpoints/{endpoint_id}/edit")
+    engine.do(editing.update_endpoint, endpoint_id, headers={"X-Token": "theirs"})
+
+    warned = fill(first, status=409, headers="X-Token: mine")
+
+    assert "a secret or another hidden value" in words(warned, "#form .banner")
+    assert "theirs" not in warned
+
+
+@on_both_databases
+def test_a_change_made_while_the_form_is_being_checked_is_noticed(engine, admin, monkeypatch):
+    endpoint_id, check = engine.add_endpoint(), editing.refusals
+    form = admin.get(f"/endpoints/{endpoint_id}/edit")
+
+    def check_during_a_change(*arguments):
+        engine.do(editing.update_endpoint, endpoint_id, description="Theirs")
+        return check(*arguments)
+
+    monkeypatch.setattr(editing, "refusals", check_during_a_change)
+
+    assert fill(form, status=409, key_id="mine").forms["form"]["description"].value == "Theirs"
+    assert engine.endpoint(endpoint_id).key_id is None

@@ -1,0 +1,119 @@
+"""Makes every form act once. A double click, a reload or a resent request gets the answer that the first one got.
+
+The first request reserves a record before its view runs, so of two that race only one acts, and then stores its answer
+there. A refused form gives the record up, since it changed nothing.
+"""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+import msgspec
+from pyramid.httpexceptions import HTTPClientError
+from pyramid.response import Response
+
+from ....errors import Conflict, Refused, Unavailable
+from ....services.access import form_records, portal_links, sessions
+from ...request import Request
+from ...security import presented_token
+from .drafts import keep_draft
+
+WAIT_SECONDS = 20.0
+# A page can show a secret, and a notice goes out of date.
+SAME_ANSWER_FOR = timedelta(minutes=10)
+
+_AGAIN = "That form had been sent already, so nothing was done again."
+_UNKNOWN = (
+    "This form was sent already, and it is not known whether it took effect, so it was not acted on again. "
+    "Check that before you send it from a fresh page."
+)
+
+
+class Record(msgspec.Struct):
+    """A form that was sent, and its answer once there is one."""
+
+    sent_at: datetime
+    under_way: bool = False
+    status: int | None = None
+    headers: list[tuple[str, str]] = []
+    body: bytes = b""
+    notices: list[str] = []
+
+
+def act_once(request: Request, act: Callable[[], Response]) -> Response:
+    if not request.POST.get("form_id"):  # drawn by the first release
+        return act()
+    secret, deadline = _secret(request), time.monotonic() + WAIT_SECONDS
+    while True:
+        if (record := _read(request, secret)) is None:
+            with request.store.write() as tx:
+                reserved = form_records.reserve(tx, secret, *_stored(Record(tx.now, under_way=True)))
+            if reserved:
+                return _act_first(request, secret, act)
+        elif not record.under_way or time.monotonic() > deadline:
+            return _answer_again(request, record)
+        time.sleep(0.05)
+
+
+def earlier_redirect(request: Request) -> Response | None:
+    """For a form that ended its own session, as a new password does. Its repeat still comes with the old cookie."""
+    secret, deadline = _secret(request), time.monotonic() + WAIT_SECONDS
+    while (record := _read(request, secret)) and record.under_way and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return _answer_again(request, record) if record and record.status == 303 else None
+
+
+def _act_first(request: Request, secret: bytes, act: Callable[[], Response]) -> Response:
+    try:
+        response = act()
+    except Exception as error:
+        # Any other fault may have come after a commit.
+        refused = isinstance(error, Refused | HTTPClientError) and not isinstance(error, Unavailable)
+        _settle(request, secret, None if refused else Record(request.store.clock()))
+        if not refused:
+            with suppress(Unavailable):
+                keep_draft(request)
+        raise
+    notices, answer = request.session.peek_flash(), (response.status_code, response.headerlist, response.body)
+    _settle(
+        request, secret, Record(request.store.clock(), False, *answer, notices) if response.status_code < 400 else None
+    )
+    return response
+
+
+def _settle(request: Request, secret: bytes, record: Record | None) -> None:
+    # If this fails the record stays under way, and a repeat is told that the result is not known.
+    with suppress(Unavailable), request.store.write() as tx:
+        if record:
+            form_records.save(tx, secret, *_stored(record))
+        else:
+            form_records.remove(tx, secret)
+
+
+def _answer_again(request: Request, record: Record) -> Response:
+    if record.status is None:
+        raise Conflict("sent_already", _UNKNOWN)
+    recent = request.store.clock() - record.sent_at < SAME_ANSWER_FOR
+    if not recent and record.status != 303:
+        raise Conflict("sent_already", f"{_AGAIN} Its answer cannot be shown any more.")
+    for notice in record.notices if recent else [_AGAIN]:
+        request.session.flash(notice, allow_duplicate=False)
+    headers = [(name, value) for name, value in record.headers if recent or name != "Set-Cookie"]
+    return Response(record.body, record.status, headers)
+
+
+def _secret(request: Request) -> bytes:
+    """The body counts, so a form that is changed and sent again is a new request."""
+    return b"\n".join((presented_token(request).encode(), request.path_qs.encode(), request.body))
+
+
+def _read(request: Request, secret: bytes) -> Record | None:
+    with request.store.read() as tx:
+        content = form_records.read(tx, secret)
+    return None if content is None else msgspec.msgpack.decode(content, type=Record)
+
+
+def _stored(record: Record) -> tuple[bytes, datetime]:
+    # No session or link lasts longer, and without it the form is refused anyway.
+    return msgspec.msgpack.encode(record), record.sent_at + max(sessions.LIFETIME, portal_links.MAX_LIFETIME)

@@ -7,7 +7,9 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.support.engine import Engine
+from tests.support.fixtures import or_skip
 from tests.support.processes import free_port
+from tests.support.servers import Redis
 from tests.support.waiting import wait_for
 from webhooks_admin.rules.jobs import ContinueRedelivery, Deliver
 from webhooks_admin.rules.times import EPOCH
@@ -98,3 +100,13 @@ def test_the_sweep_a_bulk_redelivery_and_pruning_go_on_without_the_queue(engine,
         wait_for(lambda: engine.get(Redelivery, run.id).status == "finished", "the redelivery that the sweep resumes")
         wait_for(lambda: len(engine.rows(Message)) == len(failed), "pruning")
     assert [row.status for row in engine.rows(Delivery)] == ["pending"] * len(failed)
+
+
+def test_a_queue_that_refuses_jobs_for_being_full_is_still_emptied(make_store):
+    with or_skip(Redis) as redis, contextlib.closing(Worker(make_store(queue_url=redis.url()))) as worker:
+        worker.queue.enqueue([Deliver(("a",)), Deliver(("later",), EPOCH)])
+        redis.command("CONFIG", "SET", "maxmemory", 1)
+        worker.queue.enqueue([Deliver(("refused",))])
+        assert worker.queue.is_down
+        worker.take_jobs()
+        assert (worker.tokens, worker.huey.read_schedule(), worker.huey.scheduled_count()) == (["a"], [], 0)

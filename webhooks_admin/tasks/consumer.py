@@ -23,7 +23,7 @@ from .watch import QueueWatch
 log = logging.getLogger(__name__)
 
 POLL_INTERVAL = 0.01  # on SQLite; the other storages block
-_OUTAGE_POLL = 0.1
+_PAUSE_AFTER_ERROR = 0.5
 
 
 class _Scheduler(Scheduler):
@@ -78,23 +78,22 @@ class WorkerHuey(PlainHuey):
     def dequeue(self) -> Any:
         if self._consumer_pid not in (os.getpid(), os.getppid()):
             self._stop_flag.set()  # a process worker whose parent was killed, and that nobody else would stop
-        if self.queue.is_down:
-            time.sleep(_OUTAGE_POLL)
-            return None
-        try:
+        try:  # during an outage too: a queue that is full recovers only if it is emptied
             data, _ = self.storage.reserve()
         except Exception as error:
             self.queue.report(error)
-            time.sleep(_OUTAGE_POLL)
+            time.sleep(_PAUSE_AFTER_ERROR)
             return None
         return None if data is None else self.deserialize_task(data)
 
     def read_schedule(self, timestamp: Any = None) -> list[Any]:
         try:
-            return [] if self.queue.is_down else list(super().read_schedule(timestamp))
+            due = super().read_schedule(timestamp)
         except Exception as error:
             self.queue.report(error)
             return []
+        # They could not be queued, and need not be: during an outage the sender looks in the database.
+        return [] if self.queue.is_down else due
 
     def execute(self, task: Task, timestamp: datetime | None = None) -> None:
         if task.name == WAKE_UP:

@@ -2,7 +2,7 @@ from functools import partial
 
 import pytest
 
-from tests.support.engine import Engine, at_once
+from tests.support.engine import Engine, at_once, ids
 from webhooks_admin.errors import Conflict, Invalid
 from webhooks_admin.services.endpoints import lifecycle
 from webhooks_admin.services.publishing import catalogue, fanout, publisher
@@ -114,3 +114,12 @@ def test_a_batch_that_takes_several_statements_is_stored_whole_or_not_at_all(eng
     accepted = publish(store, *large)
     with store.read() as tx:
         assert [payload_of(tx, "acme", message.id) for message in accepted] == [message.payload for message in large]
+
+
+@pytest.mark.parametrize("per_statement", [1, 2, 3, 4])
+def test_deliveries_that_take_several_statements_are_each_made_and_sent_once(engine, store, monkeypatch, per_statement):
+    monkeypatch.setattr(fanout, "_DELIVERIES_PER_STATEMENT", per_statement)
+    endpoints = [engine.add_endpoint() for _ in range(3)]
+    messages = publish(store, keyed(None), keyed(None, tenant="globex"), keyed(None))
+    assert [[row.endpoint_id for row in message.deliveries] for message in messages] == [endpoints, [], endpoints]
+    assert sorted(ids(engine.run())) == sorted(row.id for message in messages for row in message.deliveries)

@@ -1,7 +1,7 @@
 """Works out which endpoints want a message, and gives each a delivery."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from operator import attrgetter
@@ -19,6 +19,7 @@ from ...storage.sql import Keys
 from ...storage.store import Transaction
 
 MAX_DELIVERIES_PER_CALL = 200_000
+_DELIVERIES_PER_STATEMENT = 5000  # which keeps each well within its deadline, and little in memory
 
 
 class DeliverySummary(NamedTuple):
@@ -85,5 +86,20 @@ def add_deliveries(
         for message, size, recipients in messages
     )
     summaries = {message.id: message for message, _, _ in messages}
-    for added in transitions.add(tx, fanouts, priority):
-        summaries[added.message_id].deliveries.append(DeliverySummary(added.id, added.endpoint_id, added.status))
+    for part in _parts(fanouts):
+        for added in transitions.add(tx, part, priority):
+            summaries[added.message_id].deliveries.append(DeliverySummary(added.id, added.endpoint_id, added.status))
+
+
+def _parts(fanouts: Iterable[Fanout]) -> Iterator[list[Fanout]]:
+    """In order, with at most a statement's worth of deliveries in each."""
+    part: list[Fanout] = []
+    room = _DELIVERIES_PER_STATEMENT
+    for fanout in fanouts:
+        while len(fanout.recipients) > room:
+            yield [*part, fanout._replace(recipients=fanout.recipients[:room])]
+            fanout = fanout._replace(recipients=fanout.recipients[room:])
+            part, room = [], _DELIVERIES_PER_STATEMENT
+        part.append(fanout)
+        room -= len(fanout.recipients)
+    yield part

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from webhooks_admin.rules.ids import clean_id, id_floor, new_id
+from webhooks_admin.rules.ids import clean_id, id_floor, new_id, new_ids
 from webhooks_admin.rules.times import EPOCH, MICROSECOND
 
 NOW = datetime(2026, 11, 7, 12, tzinfo=UTC)
@@ -20,6 +20,13 @@ def test_ids_sort_as_their_times_do_against_any_bound(made, bound):
 
 def test_ids_of_one_instant_differ():
     assert len({new_id("msg", NOW) for _ in range(1000)}) == 1000
+
+
+@pytest.mark.parametrize("count", [0, 1, 1000])
+def test_ids_that_are_made_together_are_like_any_others_and_in_order(count):
+    made = new_ids("dlv", NOW, count)
+    assert (len(made), made) == (count, sorted(set(map(clean_id, made))))
+    assert all(id_floor("dlv", NOW) <= made_id < id_floor("dlv", NOW + MICROSECOND) for made_id in made)
 
 
 def test_a_pasted_id_is_found():

@@ -17,6 +17,12 @@ def new_id(prefix: str, at: datetime) -> str:
     return f"{prefix}_{to_micros(at):013x}{token_hex(10)[1:]}"
 
 
+def new_ids(prefix: str, at: datetime, count: int) -> list[str]:
+    """Far quicker than one by one, and in order, which indexes take more quickly too."""
+    start, digits = f"{prefix}_{to_micros(at):013x}", token_hex(10 * count)
+    return sorted([start + digits[index : index + 19] for index in range(0, len(digits), 20)])
+
+
 def id_floor(prefix: str, at: datetime) -> str:
     """Sorts before every id made at or after `at`, and after every earlier one."""
     return f"{prefix}_{min(max(to_micros(at), 0), _LAST_MICROSECOND):013x}"

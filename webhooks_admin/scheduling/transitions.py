@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Row, bindparam, case, delete, func, insert, select, tuple_, update
 
-from ..rules.ids import new_id
+from ..rules.ids import new_ids
 from ..rules.statuses import FINAL, CancelReason, Priority, Status
 from ..rules.times import to_micros
 from ..storage.models import STILL_WAITING, UNTRIED_IN_A_RUN, Delivery, Endpoint, Redelivery
@@ -69,13 +69,14 @@ def add(tx: Transaction, fanouts: Iterable[Fanout], priority: Priority) -> list[
     now, token, rows = to_micros(tx.now), None, []
     for fanout in fanouts:
         created_at = to_micros(fanout.created_at)
-        for recipient in fanout.recipients:
+        ids = new_ids("dlv", fanout.created_at, len(fanout.recipients))
+        for delivery_id, recipient in zip(ids, fanout.recipients, strict=True):
             reason = None if priority == Priority.TEST else recipient.cancel_reason
             needs_job = not (reason or recipient.paused)
             if needs_job and not token:
                 token = wakeups.new_job(tx)
             row = NewDelivery(
-                id=new_id("dlv", fanout.created_at),
+                id=delivery_id,
                 message_id=fanout.message_id,
                 endpoint_id=recipient.id,
                 tenant=fanout.tenant,

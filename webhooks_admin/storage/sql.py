@@ -1,5 +1,7 @@
 """The few constructs that SQLite and PostgreSQL spell differently, so that every query is written once."""
 
+import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any, Self, get_args
@@ -45,6 +47,20 @@ _spell(_OneOf, on_sqlite="({} IN {})", on_postgresql="({} = ANY(ARRAY{}))")
 def one_of(column: Any, values: Select[Any]) -> ColumnElement[bool]:
     """`column IN (values)`, where `values` is run first and each result is then looked up by index."""
     return _OneOf(column, values.scalar_subquery())
+
+
+def has_text(column: Any, text: str) -> ColumnElement[bool]:
+    """Whether `text` stands in the column, in any letter case, and with its accents composed or not."""
+    if text.isascii():
+        return column.icontains(text, autoescape=True)
+    # SQLite folds the case of ASCII alone, as does PostgreSQL in the C locale, so each letter's cases are spelled out.
+    spellings = (unicodedata.normalize(form, text) for form in ("NFC", "NFD"))
+    return column.regexp_match("|".join("".join(map(_either_case, spelling)) for spelling in spellings))
+
+
+def _either_case(letter: str) -> str:
+    cases = {letter, letter.lower(), letter.upper(), letter.casefold()}
+    return f"(?:{'|'.join(map(re.escape, sorted(cases)))})"
 
 
 class Record(msgspec.Struct, array_like=True, gc=False):

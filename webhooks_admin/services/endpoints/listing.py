@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import case, func, or_, select
 
 from ...storage.models import Endpoint
-from ...storage.sql import Keys
+from ...storage.sql import Keys, has_text
 from ...storage.store import Transaction
 from ..paging import PAGE_SIZE, NewestId, Page, fetch_page
 from ..reports.backlog import count
@@ -29,7 +29,7 @@ def find_endpoints(
         query = query.where(Endpoint.tenant == tenant)
     if text:
         columns = (Endpoint.url, Endpoint.description, Endpoint.tenant, Endpoint.id)
-        query = query.where(or_(*(column.icontains(text, autoescape=True) for column in columns)))
+        query = query.where(or_(*(has_text(column, text) for column in columns)))
     return fetch_page(tx, query, NewestId(Endpoint.id), cursor, limit)
 
 

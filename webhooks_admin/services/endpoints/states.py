@@ -4,7 +4,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import ColumnElement, and_, not_, or_
+from sqlalchemy import ColumnElement, and_, not_, or_, true
 
 from ...rules.signing import schemes, signing_problem
 from ...storage.models import MAYBE_TROUBLED, Endpoint
@@ -52,7 +52,7 @@ def in_state(*states: State) -> ColumnElement[bool]:
     for state in State:
         applies = [] if state is State.HEALTHY else [_applies(state)]
         if state in states:
-            conditions.append(and_(*applies, *map(not_, earlier)))
+            conditions.append(and_(true(), *applies, *map(not_, earlier)))
         else:
             earlier += applies
     # Repeats the condition of an index, so that a few such endpoints are found without reading all the others.

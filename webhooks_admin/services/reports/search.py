@@ -1,46 +1,77 @@
 """One search for any id, an idempotency key, a tenant or part of a URL."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from sqlalchemy import select
+
 from ...errors import NotFound
 from ...storage.models import Attempt, Delivery, Endpoint, Message, Redelivery
+from ...storage.sql import one_of
 from ...storage.store import Transaction
 from ..endpoints import listing
+from ..endpoints.states import State
 from ..endpoints.tenants import TenantSummary, find_tenants
 from ..lookup import find
 from ..paging import Page
 from . import history
 from .history import Filters
 
-_MODELS: dict[str, Any] = {"ep": Endpoint, "msg": Message, "dlv": Delivery, "att": Attempt, "rdl": Redelivery}
+Record = Attempt | Delivery | Message | Redelivery | Endpoint
+
+# The most specific first: a log line names an endpoint, a message and a delivery, and is about the delivery.
+_MODELS: dict[str, Any] = {"att": Attempt, "dlv": Delivery, "msg": Message, "rdl": Redelivery, "ep": Endpoint}
 # Anywhere in the text, since ids are pasted with their quotes, their header's name or their whole log line.
-_ID = re.compile(rf"({'|'.join(_MODELS)})_[0-9a-f]{{32}}")
+_ID = re.compile(
+    rf"(?P<prefix>{'|'.join(_MODELS)})_(?:[0-9a-f]{{32}}|(?P<head>[0-9a-f]*)(?:…|\.\.\.)(?P<tail>[0-9a-f]{{6,}}))"
+)
+_ONLY_A_TAIL = re.compile(r"(?:…|\.\.\.)?([0-9a-f]{6})")
 _SHOWN = 20
+_MOST_IDS_READ = 100_000  # for one short id
 
 
 @dataclass(frozen=True)
 class Results:
-    messages: list[Message]
+    only: Record | None  # what the text names beyond doubt, in which case nothing else was looked for
+    named: list[Record]  # by an id in the text
+    messages: list[Message]  # by their idempotency key
     tenants: Page[TenantSummary]
     endpoints: Page[Endpoint]
 
 
-def by_id(
-    tx: Transaction, tenant: str | None, text: str
-) -> Endpoint | Message | Delivery | Attempt | Redelivery | None:
-    if match := _ID.search(text.lower()):
-        try:
-            return find(tx, _MODELS[match[1]], tenant, match[0])
-        except NotFound:
-            return None
-    return None
-
-
-def by_text(tx: Transaction, tenant: str | None, text: str) -> Results:
+def search(tx: Transaction, tenant: str | None, text: str) -> Results:
+    nothing: Page[Any] = Page([])
+    messages = history.scan(tx, Message, Filters(tenant=tenant, idempotency_key=text), limit=_SHOWN).items
+    ids = sorted(_ID.finditer(text.lower()), key=lambda match: list(_MODELS).index(match["prefix"]))
+    by_id = [_by_id(tx, tenant, match) for match in ids[:_SHOWN]]
+    if by_id and len(by_id[0]) == 1 and not messages:
+        return Results(by_id[0][0], by_id[0], [], nothing, nothing)
+    if tail := _ONLY_A_TAIL.fullmatch(text.lower()):
+        by_id = [_by_short_id(tx, tenant, prefix, "", tail[1]) for prefix in ("dlv", "msg")]
     return Results(
-        messages=history.scan(tx, Message, Filters(tenant=tenant, idempotency_key=text), limit=_SHOWN).items,
-        tenants=find_tenants(tx, text, limit=_SHOWN) if tenant is None else Page([], None),
-        endpoints=listing.find_endpoints(tx, tenant, text, limit=_SHOWN),
+        only=None,
+        named=list(dict.fromkeys(record for records in by_id for record in records)),
+        messages=messages,
+        tenants=find_tenants(tx, text, limit=_SHOWN) if tenant is None else nothing,
+        endpoints=listing.find_endpoints(tx, tenant, text, list(State), limit=_SHOWN),
     )
+
+
+def _by_id(tx: Transaction, tenant: str | None, match: re.Match[str]) -> list[Record]:
+    if match["tail"]:
+        return _by_short_id(tx, tenant, match["prefix"], match["head"], match["tail"])
+    with suppress(NotFound):
+        return [find(tx, _MODELS[match["prefix"]], tenant, match[0])]
+    return []
+
+
+def _by_short_id(tx: Transaction, tenant: str | None, prefix: str, head: str, tail: str) -> list[Record]:
+    """An id begins with its time, so the head narrows the search to a few seconds. Without one, the newest are read."""
+    model, start = _MODELS[prefix], f"{prefix}_{head}"
+    own = [] if tenant is None else [model.tenant == tenant]
+    ids = select(model.id).where(*own, model.id >= start, model.id < f"{start}g")
+    window = ids.order_by(model.id.desc()).limit(_MOST_IDS_READ).subquery().c
+    matching = select(window.id).where(window.id.endswith(tail)).limit(_SHOWN)
+    return list(tx.session.scalars(select(model).where(one_of(model.id, matching)).order_by(model.id.desc())))

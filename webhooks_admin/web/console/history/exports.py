@@ -1,5 +1,6 @@
 """A filtered list as streamed CSV."""
 
+import codecs
 import csv
 import io
 import re
@@ -24,7 +25,7 @@ Rows = Callable[[Transaction, list[Any]], list[dict[str, Any]]]
 
 def export(request: Request, model: Any, filters: Filters, columns: Sequence[str], rows: Rows) -> Response:
     def chunks() -> Iterator[bytes]:
-        yield _encode([columns])
+        yield codecs.BOM_UTF8 + _encode([columns])  # without the mark, Excel reads a legacy code page
         cursor = None
         while True:
             # A transaction for each chunk, so that a slow download holds nothing.

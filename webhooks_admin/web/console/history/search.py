@@ -17,14 +17,18 @@ def find(request: Request) -> Answer:
     if not text:
         return {"text": text, "results": None}
     with request.store.read() as tx:
-        found = search.by_id(tx, request.tenant, text)
-        if isinstance(found, Attempt):
-            return HTTPSeeOther(f"{request.path_to('delivery', found.delivery_id)}#{found.id}")
-        if found:
-            return HTTPSeeOther(request.path_to(type(found).__name__.lower(), found.id))
-        results = search.by_text(tx, request.tenant, text)
+        results = search.search(tx, request.tenant, text)
+        if results.only:
+            return HTTPSeeOther(_path_of(request, results.only))
         tallies = charts.day_tallies(tx, [endpoint.id for endpoint in results.endpoints.items])
-    return {"text": text, "results": results, "tallies": tallies}
+    named = [(type(record).__name__, record.id, _path_of(request, record)) for record in results.named]
+    return {"text": text, "results": results, "named": named, "tallies": tallies}
+
+
+def _path_of(request: Request, record: search.Record) -> str:
+    if isinstance(record, Attempt):
+        return f"{request.path_to('delivery', record.delivery_id)}#{record.id}"
+    return request.path_to(type(record).__name__.lower(), record.id)
 
 
 def search_text(request: Request) -> str:

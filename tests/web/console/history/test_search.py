@@ -1,0 +1,109 @@
+"""The search box."""
+
+import logging
+import unicodedata
+
+import pytest
+
+from tests.support.console import listed, on_both_databases, words
+from tests.support.engine import OK
+from webhooks_admin.logs import JsonFormatter, TextFormatter
+from webhooks_admin.services.endpoints import lifecycle
+from webhooks_admin.services.reports import search as searching
+
+
+@pytest.fixture
+def search(admin):
+    return lambda text: admin.get("/search", {"q": text})
+
+
+@on_both_databases
+def test_search_takes_any_id_a_key_a_tenant_or_part_of_a_url(site, search):
+    things = site.furnish("acme")
+    site.furnish("globex")
+
+    for kind in ("endpoints", "messages", "deliveries", "redeliveries"):
+        wanted = getattr(things, kind)
+        assert search(f' webhook-id: "{wanted.upper()}" ').location == f"http://localhost/{kind}/{wanted}"
+    assert search(things.attempts).location.endswith(f"/deliveries/{things.deliveries}#{things.attempts}")
+    assert things.messages in words(search("acme-key"))
+    assert listed(search("0.1/ACM"), "ep") == [things.endpoints]
+    assert words(search("cme"), "main h2") == "Tenants Endpoints"
+    for nothing in ("%", "a_me", "msg_" + "0" * 32):
+        assert "Nothing was found" in search(nothing)
+
+
+def test_a_key_that_holds_an_id_finds_its_own_message_first(site, engine, search):
+    endpoint_id = engine.add_endpoint()
+    first = site.publish()
+
+    for named in (first.id, endpoint_id):
+        keyed = site.publish(key=f"follow-up:{named}")
+
+        links = [link["href"].rpartition("/")[2] for link in search(f"follow-up:{named}").html.select(".rows a")]
+        assert links == [keyed.id, named]
+
+
+def test_a_line_of_our_own_log_opens_its_delivery(engine, search, caplog):
+    engine.add_endpoint()
+    delivery_id = engine.publish()
+    with caplog.at_level(logging.INFO):
+        engine.run(OK)
+    [record] = [record for record in caplog.records if record.msg == "attempt"]
+
+    for formatter in (TextFormatter(), JsonFormatter()):
+        assert search(formatter.format(record)).location.endswith(f"/deliveries/{delivery_id}")
+
+
+def test_a_line_whose_delivery_is_gone_offers_what_else_it_names(engine, search):
+    endpoint_id = engine.add_endpoint()
+
+    page = search(f"endpoint_id={endpoint_id} delivery_id=dlv_{'0' * 32}")
+
+    assert words(page, ".rows") == f"Endpoint {endpoint_id}"
+
+
+@on_both_databases
+def test_a_short_id_is_found_however_it_is_typed_and_only_in_its_own_tenant(site, engine, admin, search):
+    engine.add_endpoint()
+    message = site.publish()
+
+    for name, wanted in (("messages", message.id), ("deliveries", message.deliveries[0].id)):
+        shown = words(admin.get(f"/{name}"), "td.name .sub code")
+        for typed in (shown, shown.replace("…", "...").upper(), f"{wanted[:4]}…{wanted[-6:]}"):
+            assert search(typed).location.endswith(f"/{name}/{wanted}")
+        assert wanted in words(search(wanted[-6:]), ".rows")
+    stranger = site.customer("globex")
+    assert "Nothing was found" in stranger.get(stranger.home.replace("endpoints/new", "search"), {"q": shown})
+
+
+def test_the_short_id_of_a_list_is_found_behind_any_amount_of_newer_history(engine, admin, search, clock, monkeypatch):
+    monkeypatch.setattr(searching, "_MOST_IDS_READ", 3)
+    engine.add_endpoint()
+    old = engine.publish()
+    shown = words(admin.get("/deliveries"), "td.name .sub code")
+    clock.advance(20)
+    engine.publish_many(5)
+
+    assert search(shown).location.endswith(old)
+
+
+def test_a_deleted_endpoint_is_found_by_its_url(engine, search):
+    endpoint_id = engine.add_endpoint(url="http://127.0.0.1/retired")
+    engine.do(lifecycle.delete, endpoint_id)
+
+    page = search("http://127.0.0.1/retired")
+
+    assert listed(page, "ep") == [endpoint_id]
+    assert "Deleted" in words(page, "tbody")
+
+
+@on_both_databases
+def test_letter_case_makes_no_difference_beyond_ascii_either(engine, admin, search):
+    wanted = engine.add_endpoint(description="MÜLLER (GROSSHANDEL) Ωμέγα")
+    engine.add_endpoint(description="Muller")
+
+    for typed in ("müller", unicodedata.normalize("NFD", "Müller"), "ller (großhandel)", "ωΜΈΓΑ"):
+        assert listed(search(typed), "ep") == listed(admin.get("/endpoints", {"q": typed}), "ep") == [wanted]
+    for nothing in ("mü.ler", "ü[", "ü\\", "ü*"):
+        assert "Nothing was found" in search(nothing)

@@ -20,11 +20,15 @@ SCENARIOS = {
     "fanout": POSTGRESQL,
     "steady": POSTGRESQL,
     "hanging": POSTGRESQL,
+    "neighbours": BOTH,
+    "sharing": BOTH,
     "idle": BOTH,
     "publish": BOTH,
     "backlog": POSTGRESQL,
     "history": POSTGRESQL,
+    "endpoints": BOTH,
     "redelivery": POSTGRESQL,
+    "recovery": POSTGRESQL,
 }
 
 
@@ -42,7 +46,8 @@ SCENARIOS = {
 def main(names: tuple[str, ...], repeat: int | None, backends: tuple[Backend, ...], quick: bool) -> None:
     """Run the scenarios, or those named, and print the figures as Markdown.
 
-    NAME is one of drain, peers, fanout, steady, hanging, idle, publish, backlog, history and redelivery.
+    NAME is one of drain, peers, fanout, steady, hanging, neighbours, sharing, idle, publish, backlog, history,
+    endpoints, redelivery and recovery.
     The exit status is 1 if a scenario could not finish its work. A missed target is only reported.
     """
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped then too

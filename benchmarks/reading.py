@@ -72,7 +72,7 @@ def pages(paths: Iterable[str], *sites: Site) -> dict[str, Read]:
     names = {site: _names(site) for site in sites}
 
     def get(path: str, site: Site) -> None:
-        headers = site.authorization if path.startswith("/api/") else {}
+        headers = site.authorization if path.startswith(("/api/", "/metrics")) else {}
         if (status := site.http.get(path.format(**names[site]), headers=headers).status_code) != 200:
             raise InvalidRun(f"{path} answered {status}.")
 

@@ -6,6 +6,7 @@ It listens on a port per endpoint, so that endpoints share no connection, as tho
 import asyncio
 import contextlib
 import multiprocessing
+import resource
 import signal
 import ssl
 import time
@@ -21,9 +22,9 @@ import uvloop
 from .errors import InvalidRun
 from .workload import ENDPOINTS, number_in
 
-Behaviour = Literal["instant", "slow", "hanging"]
+Behaviour = Literal["instant", "slow", "slower", "hanging"]
 
-SLOW_SECONDS = 0.1
+DELAYS = {"slow": 0.1, "slower": 0.2}
 _REPLY = b"HTTP/1.1 200 OK\r\ncontent-type: text/plain\r\ncontent-length: 2\r\n\r\nok"
 
 
@@ -129,8 +130,8 @@ class _Handler(asyncio.Protocol):
             self._log.hanging.add(self)
             return
         self._log.arrivals.append((number_in(body), int(endpoint), time.monotonic()))
-        if behaviour == b"slow":
-            asyncio.get_running_loop().call_later(SLOW_SECONDS, self._reply)
+        if delay := DELAYS.get(behaviour.decode()):
+            asyncio.get_running_loop().call_later(delay, self._reply)
         else:
             self._reply()
 
@@ -141,6 +142,8 @@ class _Handler(asyncio.Protocol):
 
 def _run(pipe: Connection, certificate: Path) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then stops it
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 16_384), most_files))
     uvloop.run(_serve(pipe, certificate))
 
 

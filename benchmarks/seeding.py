@@ -1,17 +1,23 @@
-"""Writes a week of finished deliveries straight into the database, far faster than sending them would."""
+"""Fills a database with endpoints, a backlog or a week of finished deliveries, far faster than the API would."""
 
 import random
 from bisect import bisect_left
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
+from itertools import islice
 from typing import Any
 
 from sqlalchemy import LargeBinary, false, insert, literal
 
+from webhooks_admin.rules.ids import new_id
 from webhooks_admin.rules.times import to_micros
-from webhooks_admin.storage.models import Attempt, Delivery, Message, Rollup
+from webhooks_admin.services.endpoints.tenants import ensure_tenants
+from webhooks_admin.services.publishing import publisher
+from webhooks_admin.storage.models import Attempt, Delivery, Endpoint, Message, Rollup
 from webhooks_admin.storage.models.operations import DURATION_BUCKETS_MS, EVERY_ENDPOINT
 from webhooks_admin.storage.sql import Record, Rows
+from webhooks_admin.storage.vault import EndpointSecrets
 
 from .product import Site
 from .workload import EVENT_TYPE, PAYLOAD_BYTES, payload, tenant
@@ -95,7 +101,32 @@ _INSERTS = (
 )
 
 
-def seed_history(site: Site, count: int, failing: float) -> None:
+def seed_endpoints(site: Site, tenants_and_urls: Sequence[tuple[str, str]]) -> list[str]:
+    with site.store.write() as tx:
+        ensure_tenants(tx, {name for name, _ in tenants_and_urls})
+    added = []
+    for first in range(0, len(tenants_and_urls), _CHUNK):
+        with site.store.write() as tx:
+            rows = []
+            for name, url in tenants_and_urls[first : first + _CHUNK]:
+                added.append(endpoint_id := new_id("ep", tx.now))
+                sealed = tx.vault.seal(endpoint_id, EndpointSecrets(key=bytes(32)))
+                about = {"id": endpoint_id, "tenant": name, "url": url, "created_at": tx.now}
+                rows.append({**about, "signing": "standard", "sealed": sealed})
+            tx.execute(insert(Endpoint), rows)
+    site.endpoint_ids += added
+    return added
+
+
+def seed_waiting(site: Site, tenants: Iterable[str], messages: int) -> None:
+    """So many tiny messages for each tenant, whose jobs are held back."""
+    remaining = (publisher.NewMessage(name, EVENT_TYPE, b"1") for name in tenants for _ in range(messages))
+    while batch := list(islice(remaining, publisher.MAX_BATCH)):
+        with site.store.write() as tx:
+            publisher.publish_batch(tx, batch)
+
+
+def seed_history(site: Site, count: int, failing: float, first_endpoint: int = 0) -> None:
     """`count` deliveries, dealt out to the site's endpoints, of which the share `failing` failed."""
     chance = random.Random(0)
     start, step = to_micros(site.store.clock() - SPAN), SPAN // timedelta(microseconds=count)
@@ -103,7 +134,7 @@ def seed_history(site: Site, count: int, failing: float) -> None:
     for first in range(0, count, _CHUNK):
         rows = []
         for number in range(first, min(first + _CHUNK, count)):
-            index, at = number % len(site.endpoint_ids), start + number * step
+            index, at = first_endpoint + number % (len(site.endpoint_ids) - first_endpoint), start + number * step
             error, code = chance.choice(_FAILURES) if chance.random() < failing else (None, 200)
             duration = int(chance.lognormvariate(4.5, 0.6))
             about = (site.endpoint_ids[index], tenant(index), chance.choice(EVENT_TYPES), at)

@@ -21,7 +21,7 @@ RATE_LIMIT = 6000
 LIVE_EVERY = 0.05
 
 
-class Outcome(NamedTuple):
+class Redelivered(NamedTuple):
     cost: Cost
     longest_live_ms: float
 
@@ -30,7 +30,7 @@ def run(lab: Lab) -> Findings:
     count = lab.size(10_000, 500)
     few, many = f"queueing {count:,}", f"queueing {10 * count:,}"
     rounds = lab.interleave({few: partial(_redeliver, lab, count), many: partial(_redeliver, lab, 10 * count)})
-    costs = {name: [outcome.cost for outcome in outcomes] for name, outcomes in rounds.items()}
+    costs = {name: each(results, "cost") for name, results in rounds.items()}
     live = each(rounds[many], "longest_live_ms")
     comparisons = [
         compare(f"Bulk redelivery, {many}", "seconds", costs, many, few, at_most(12)),
@@ -40,7 +40,7 @@ def run(lab: Lab) -> Findings:
     return Findings(comparisons, costs)
 
 
-def _redeliver(lab: Lab, count: int) -> Outcome:
+def _redeliver(lab: Lab, count: int) -> Redelivered:
     with open_site(lab, [lab.receiver.url(0)], rate_limit_per_minute=RATE_LIMIT) as site:
         seed_history(site, count, failing=1)
         site.start_serving()
@@ -63,4 +63,4 @@ def _redeliver(lab: Lab, count: int) -> Outcome:
         live = (Delivery.series == 1, Delivery.status == "succeeded")
         wait_for(lambda: site.count(Delivery, *live) == len(published_at) + len(WARM_UP), "the live messages")
         arrivals = lab.receiver.collect(dealt(range(len(published_at)), 1), ignoring=OLD_MESSAGE)
-        return Outcome(cost, 1000 * max(arrival.at - published_at[arrival.message] for arrival in arrivals))
+        return Redelivered(cost, 1000 * max(arrival.at - published_at[arrival.message] for arrival in arrivals))

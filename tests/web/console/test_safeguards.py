@@ -7,6 +7,7 @@ from pyramid.httpexceptions import HTTPForbidden
 from pyramid.security import NO_PERMISSION_REQUIRED
 
 from tests.support.console import PUBLIC_ROUTES, areas_of, words
+from webhooks_admin.errors import Unavailable
 from webhooks_admin.services.access import api_keys
 from webhooks_admin.services.endpoints import editing
 
@@ -115,3 +116,14 @@ def test_links_and_cookies_follow_a_public_url_with_a_prefix(make_site):
     assert {"Path=/admin", "secure", "HttpOnly", "SameSite=lax"} < set(page.headers["Set-Cookie"].split("; "))
     assert all(link["href"].startswith("/admin/static/") for link in page.html.select("link"))
     assert site.stranger().get("/admin/keys").location == "https://hooks.example.com/admin/login?next=%2Fadmin%2Fkeys"
+
+
+def test_every_request_is_told_when_the_database_is_down(site, admin, monkeypatch):
+    def down(**_):
+        raise Unavailable("The database at db.internal cannot be reached.")
+
+    monkeypatch.setattr(site.store.database, "transaction", down)
+
+    for answer in (admin.get("/", status=503), admin.put("/", status=503), admin.get("/portal/endpoints", status=503)):
+        assert words(answer, "h1") == "The database cannot be reached"
+        assert "db.internal" not in answer

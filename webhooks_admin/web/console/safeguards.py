@@ -10,6 +10,7 @@ from pyramid.exceptions import BadCSRFToken
 from pyramid.response import Response
 from pyramid.viewderivers import INGRESS
 
+from ...errors import Unavailable
 from ..request import Request
 from ..security import cookie_headers
 from .forms.posted import posted_fields
@@ -36,6 +37,7 @@ def includeme(config: Configurator) -> None:
     # Under `Referrer-Policy: no-referrer`, browsers send `Origin: null` with our own forms too.
     config.set_default_csrf_options(require_csrf=True, header=None, check_origin=False)
     config.add_view_deriver(strict_headers, under=INGRESS, over="secured_view")
+    config.add_view_deriver(surviving_an_outage, under="strict_headers", over="secured_view")
     config.add_view_deriver(bounded_form, under="secured_view", over="csrf_view")
     config.add_view_deriver(acting_once, under="csrf_view", over="owrapped_view")
 
@@ -82,6 +84,18 @@ def strict_headers(view: View, info: Any) -> View:
         return response
 
     return with_headers if is_console_view(info) else view
+
+
+def surviving_an_outage(view: View, info: Any) -> View:
+    """Some error pages need the database, and Pyramid looks for no view for what an exception view raises."""
+
+    def or_unavailable(context: object, request: Request) -> Response:
+        try:
+            return view(context, request)
+        except Unavailable:
+            return request.invoke_exception_view()
+
+    return or_unavailable if is_console_view(info) and info.exception_only else view
 
 
 def bounded_form(view: View, info: Any) -> View:

@@ -136,5 +136,7 @@ def test_a_form_whose_result_is_not_known_is_not_acted_on_again_and_keeps_what_w
 
     assert "it is not known whether it took effect" in words(fill(form, status=409))
     assert not engine.rows(Endpoint)
-    fill(admin.get("/endpoints/new?tenant=acme"))
+    restored = admin.get("/endpoints/new?tenant=acme")
+    assert "It may have been saved" in words(restored)
+    fill(restored)
     assert [endpoint.url for endpoint in engine.rows(Endpoint)] == ["http://127.0.0.1/typed"]

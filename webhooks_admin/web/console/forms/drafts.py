@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 from hashlib import sha256
+from typing import NamedTuple
 
 import msgspec
 
@@ -15,7 +16,13 @@ LIFETIME = timedelta(days=1)
 Controls = list[tuple[str, str]]
 
 
-def keep_draft(request: Request) -> bool:
+class Draft(NamedTuple):
+    page: str  # stands for the form and its owner, and names the cookie
+    typed: Controls
+    maybe_saved: bool  # the server failed while it acted on it
+
+
+def keep_draft(request: Request, *, maybe_saved: bool = False) -> bool:
     """Whether the request was a form of ours with something in it. A cookie holds the key to the draft."""
     if (drawn_for := posted_owner(request)) is None:
         return False
@@ -23,23 +30,24 @@ def keep_draft(request: Request) -> bool:
     if typed:
         name, form_id = _cookie_name(request, drawn_for), request.POST["form_id"]
         with request.store.write() as tx:
-            form_records.save(tx, form_id.encode(), msgspec.json.encode([name, typed]), tx.now + LIFETIME)
+            form_records.save(
+                tx, form_id.encode(), msgspec.json.encode(Draft(name, typed, maybe_saved)), tx.now + LIFETIME
+            )
         request.add_headers(cookie_headers(request, name, form_id, LIFETIME, _cookie_path(request)))
     return bool(typed)
 
 
-def take_draft(request: Request) -> Controls | None:
+def take_draft(request: Request) -> Draft | None:
     """That of this visitor for this page. It is handed out once."""
     if request.visitor is None or not (form_id := request.cookies.get(name := _cookie_name(request, owner(request)))):
         return None
     with request.store.write() as tx:
-        draft = form_records.read(tx, form_id.encode())
-        kept_as, typed = msgspec.json.decode(draft, type=tuple[str, Controls]) if draft else (None, None)
-        if kept_as != name:
+        content = form_records.read(tx, form_id.encode())
+        if content is None or (draft := msgspec.json.decode(content, type=Draft)).page != name:
             return None
         form_records.remove(tx, form_id.encode())
     request.add_headers(cookie_headers(request, name, None, path=_cookie_path(request)))
-    return typed
+    return draft
 
 
 def _cookie_name(request: Request, drawn_for: str) -> str:

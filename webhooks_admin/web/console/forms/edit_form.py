@@ -10,7 +10,7 @@ from pyramid.exceptions import BadCSRFToken
 
 from ....storage.store import Transaction
 from ...request import Request
-from .drafts import Controls
+from .drafts import Controls, Draft
 from .form import Form
 from .schema import Schema, Values
 
@@ -59,9 +59,9 @@ class EditForm(Form):
         seen = _parse(self.request.POST.get("shown")) or self._fingerprints
         return None if self._is_stale(posted, seen) else self.read(self._completed(posted), act_if_current)
 
-    def restore(self, draft: Controls) -> None:
-        super().restore(self._completed(draft))
-        self.shown = dict(draft).get("shown", self.shown)
+    def restore(self, draft: Draft) -> None:
+        super().restore(draft._replace(typed=self._completed(draft.typed)))
+        self.shown = dict(draft.typed).get("shown", self.shown)
 
     def _take(self, stored: Stored) -> None:
         self._stored, self._cstruct_stored = stored, self.schema.serialize(stored.values)

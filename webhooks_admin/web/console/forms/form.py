@@ -14,7 +14,7 @@ from pyramid_jinja2 import IJinja2Environment
 
 from ....errors import Invalid
 from ...request import Request
-from .drafts import Controls, take_draft
+from .drafts import Controls, Draft, take_draft
 from .schema import Group, Schema, Values
 
 T = TypeVar("T")
@@ -41,10 +41,15 @@ class Form(deform.Form):
             self.restore(draft)
         return None
 
-    def restore(self, draft: Controls) -> None:
-        self._draft = draft
-        self.fill_in(draft)
-        self.warning = "This is what you had typed. It has not been saved: check it, and send it again."
+    def restore(self, draft: Draft) -> None:
+        self._draft = draft.typed
+        self.fill_in(draft.typed)
+        fate = (
+            "It may have been saved: find out before you"
+            if draft.maybe_saved
+            else "It has not been saved: check it, and"
+        )
+        self.warning = f"This is what you had typed. {fate} send it again."
 
     def fill_in(self, controls: Controls) -> None:
         """Shows the values without judging them."""

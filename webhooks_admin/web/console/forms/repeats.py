@@ -42,7 +42,7 @@ class Record(msgspec.Struct):
 
 
 def act_once(request: Request, act: Callable[[], Response]) -> Response:
-    if not request.POST.get("form_id"):  # drawn by the first release
+    if not request.POST.get("form_id"):  # its page was drawn by release 0.1.0
         return act()
     secret, deadline = _secret(request), time.monotonic() + WAIT_SECONDS
     while True:
@@ -73,12 +73,16 @@ def _act_first(request: Request, secret: bytes, act: Callable[[], Response]) -> 
         _settle(request, secret, None if refused else Record(request.store.clock()))
         if not refused:
             with suppress(Unavailable):
-                keep_draft(request)
+                keep_draft(request, maybe_saved=True)
         raise
-    notices, answer = request.session.peek_flash(), (response.status_code, response.headerlist, response.body)
-    _settle(
-        request, secret, Record(request.store.clock(), False, *answer, notices) if response.status_code < 400 else None
+    record = Record(
+        request.store.clock(),
+        status=response.status_code,
+        headers=response.headerlist,
+        body=response.body,
+        notices=request.session.peek_flash(),
     )
+    _settle(request, secret, record if response.status_code < 400 else None)
     return response
 
 

@@ -5,7 +5,7 @@ import pytest
 from tests.support.engine import Engine
 from webhooks_admin.services.endpoints import lifecycle
 from webhooks_admin.services.lookup import find
-from webhooks_admin.services.recovery import bulk_redelivery
+from webhooks_admin.services.recovery import bulk_redelivery, selection
 from webhooks_admin.storage.models import Delivery
 
 on_sqlite = pytest.mark.parametrize("backend", ["sqlite"])
@@ -118,3 +118,24 @@ def test_half_of_either_form_is_wrong_usage(command, arguments):
 
 def test_an_endpoints_id_alone_points_to_the_bulk_form(command):
     assert "--endpoint ENDPOINT --since WHEN" in command("redeliver", "ep_1", status=1).stderr
+
+
+@on_sqlite
+def test_a_dry_run_says_when_it_stopped_counting(cli, engine, monkeypatch):
+    dry_run = ("redeliver", "--endpoint", engine.add_endpoint(), "--since", "1d", "--dry-run")
+    engine.fail_many(3)
+    monkeypatch.setattr(selection, "MOST_COUNTED", 2)
+    assert cli(*dry_run).stdout.startswith("Dry run: at least 2 would be queued")
+    assert json.loads(cli(*dry_run, "--json").stdout) == {"queued": 2, "skipped_pruned": 0, "capped": True}
+
+
+@on_sqlite
+def test_a_replay_counts_what_the_endpoint_never_had_and_successes_only_if_asked(cli, engine):
+    engine.publish_many(2)
+    replay = ("replay", "--endpoint", engine.add_endpoint(), "--since")
+    engine.publish()
+    engine.run()
+    assert json.loads(cli(*replay, "1d", "--dry-run", "--json").stdout) == {"queued": 2, "skipped_pruned": 0}
+    assert "3 would be queued" in cli(*replay, "1d", "--dry-run", "--succeeded").stdout
+    assert "in the future" in cli(*replay, "2999-01-01", status=1).stderr
+    assert runs(engine) == []

@@ -34,6 +34,7 @@ def real_ids(installation, receiver):
                 "messages": message,
                 "deliveries": delivery,
                 "redeliveries": redelivery,
+                "recoveries": api.call("POST", "/recoveries", {"since": "1d"}),
             }.items()
         ),
     ]

@@ -2,7 +2,7 @@
 
 import click
 
-from . import access, database, demo, doctor, endpoints, listen, periodic, redeliver, run, serve
+from . import access, database, demo, doctor, endpoints, listen, periodic, recover, redeliver, run, serve
 from .common import Group
 
 __all__ = ["main"]
@@ -20,6 +20,8 @@ for command in (
     doctor.doctor,
     listen.listen,
     redeliver.redeliver,
+    redeliver.replay,
+    recover.recover,
     serve.serve,
     access.api_key,
     access.operator,

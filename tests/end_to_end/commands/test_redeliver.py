@@ -37,7 +37,8 @@ def test_it_waits_for_a_worker_can_be_stopped_and_reports_in_plain_lines(missed,
     installation.start_worker()
     assert waiting.wait() == 0
     run = json.loads(waiting.log.splitlines()[-1])
-    assert run == installation.api.call("GET", f"/tenants/acme/redeliveries/{run['id']}")
+    later = installation.api.call("GET", f"/tenants/acme/redeliveries/{run['id']}")
+    assert run == {**later, "arrived": run["arrived"], "waiting": 600 - run["arrived"]}
     assert (run["status"], run["queued"]) == ("finished", 600)
     assert " of 600: " in waiting.log
     assert "\x1b" not in waiting.log

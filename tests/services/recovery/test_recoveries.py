@@ -110,6 +110,15 @@ def test_it_can_be_narrowed_by_tenant_range_and_error_code(engine):
     assert counts(progress(engine, recovery)) == {"endpoints": 1, "retried": 1, "queued": 1}
 
 
+@pytest.mark.parametrize("open_ended", [True, False])
+def test_an_open_range_takes_what_an_endpoint_misses_until_the_recovery_enables_it(engine, open_ended):
+    missed = outage(engine, ["acme"])
+    start(engine, Scope(EPOCH, None if open_ended else engine.clock()))
+    engine.clock.advance(minutes=1)
+    meanwhile = engine.publish_many(2)
+    assert sorted(ids(engine.run())) == missed + (meanwhile if open_ended else [])
+
+
 def test_it_closes_an_open_breaker(make_store):
     engine = Engine(make_store(retry_jitter=0))
     engine.add_endpoint()
@@ -216,6 +225,7 @@ def test_bad_input_is_refused_by_name_and_changes_nothing(engine):
         (Scope(now + hour), "since: .* in the future"),
         (Scope(EPOCH, tenant="acne"), "tenant: there is no tenant 'acne'"),
         (Scope(EPOCH, error_codes=["timeout", "503"]), "error_codes: '503' is not one of http_status"),
+        (Scope(EPOCH, error_codes=[" "]), "error_codes: is blank"),
     ]:
         for call in (preview, start):
             with pytest.raises(Invalid, match=why):

@@ -3,7 +3,7 @@ import pytest
 from webhooks_admin.web.api import RESOURCES
 
 OPERATIONS = [operation for resource in RESOURCES for operation in resource.operations]
-BODIES = {"redeliver_failed": {"since": "1d"}}
+BODIES = {"redeliver_failed": {"since": "1d"}, "replay": {"since": "1d"}}
 
 
 def test_every_operation_needs_a_key(api):

@@ -4,7 +4,7 @@ It first visits the endpoints in id order, and gives each a run with its first c
 not finished in turn, so that one large backlog delays no other endpoint's. Its counts are the sums of its runs'.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlalchemy import ColumnElement, func, or_, select
 
@@ -22,6 +22,9 @@ from ..publishing.alerts import Alert, raise_alerts
 from . import bulk_redelivery
 from .bulk_redelivery import CHUNK
 from .scope import Affected, Scope, affected_endpoints, is_left_alone
+
+# What its preview, its dry run and its alert count.
+COUNTS = ("endpoints", "enabled", "skipped_endpoints", "retried", "queued", "skipped_pruned")
 
 _ENDPOINTS_PER_JOB = 8
 _SUMMED = ("queued", "skipped_pruned", "arrived", "waiting", "missed_again", "taken_back")
@@ -138,11 +141,15 @@ def _take_endpoints(tx: Transaction, recovery: Recovery, affected: Affected, chu
             recovery.skipped_endpoints += 1
             continue
         recovery.endpoints += 1
+        selection = _scope(recovery).selection
         if not endpoint.enabled:
             lifecycle.enable(tx, None, endpoint.id, detail=recovery.id)
             recovery.enabled += 1
+            if recovery.until > recovery.created_at:
+                # The range was left open, and the endpoint went on missing messages until its turn came.
+                selection = replace(selection, until=None)
         retried = lifecycle.hurry(tx, endpoint)
-        run = bulk_redelivery.plan(tx, endpoint, _scope(recovery).selection, recovery)
+        run = bulk_redelivery.plan(tx, endpoint, selection, recovery)
         bulk_redelivery.queue_chunk(tx, endpoint, run, chunk)
         tx.session.add(run)
         recovery.retried += retried
@@ -164,8 +171,7 @@ def _continue_a_run(tx: Transaction, recovery: Recovery, chunk: int) -> None:
         return
     recovery.status, recovery.ended_at = RedeliveryStatus.FINISHED, tx.now
     done = progress(tx, recovery)
-    counts = ("endpoints", "enabled", "skipped_endpoints", "retried", "queued", "skipped_pruned")
-    data = {"recovery_id": recovery.id, "tenant": recovery.tenant, **{name: getattr(done, name) for name in counts}}
+    data = {"recovery_id": recovery.id, "tenant": recovery.tenant, **{name: getattr(done, name) for name in COUNTS}}
     raise_alerts(tx, Alert.RECOVERY_FINISHED, [data])
 
 

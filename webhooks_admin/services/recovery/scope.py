@@ -1,6 +1,6 @@
 """Which endpoints a recovery takes, and the preview of what it would do."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
@@ -129,8 +129,11 @@ def _count(tx: Transaction, scope: Scope, endpoints: dict[str, Any], counts: Pre
     counts.capped = max(counts.queued + counts.skipped_pruned, counts.retried) >= most
 
 
-def _clean_codes(typed: Iterable[str]) -> list[str]:
-    codes = list(dict.fromkeys(filter(None, (code.strip().lower() for code in typed))))
+def _clean_codes(typed: Sequence[str]) -> list[str]:
+    codes = list(dict.fromkeys(" ".join(typed).replace(",", " ").lower().split()))
+    if typed and not codes:
+        # A script's empty variable must not widen the recovery to every endpoint.
+        raise Invalid("error_codes", "is blank; name a code, or leave it out to take every endpoint.")
     for code in codes:
         if code not in set(ErrorCode):
             raise Invalid("error_codes", f"{quoted(code)} is not one of {', '.join(ErrorCode)}.")

@@ -11,7 +11,7 @@ from ...errors import Invalid
 from ...rules.ids import id_floor
 from ...rules.names import wants
 from ...rules.statuses import Priority, RedeliveryStatus, Status
-from ...rules.times import MICROSECOND, check_range, rfc3339
+from ...rules.times import MICROSECOND, check_past, check_range, rfc3339
 from ...scheduling.transitions import Fanout, Recipient
 from ...storage.models import FAILED_OR_CANCELLED, Delivery, Endpoint, Message, Recovery, Redelivery
 from ...storage.sql import Keys
@@ -51,8 +51,7 @@ class Selection:
             return
         if self.since == self.until:
             raise Invalid("until", f"the range is empty: it ends when it starts ({rfc3339(self.since)}).")
-        if self.since > now:
-            raise Invalid("since", f"{rfc3339(self.since)} is in the future; it is {rfc3339(now)} now.")
+        check_past(self.since, "since", now)
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,14 @@ from pyramid.security import NO_PERMISSION_REQUIRED
 from pyramid.tweens import EXCVIEW
 
 from ...services.publishing.group_commit import GroupCommit
-from . import deliveries, endpoints, event_types, messages, redeliveries, tenants
+from . import deliveries, endpoints, event_types, messages, recoveries, redeliveries, tenants
 from .operations import BASE
 from .reference import Reference
 
 # Routes are tried in order, so publishing comes first.
-RESOURCES = [module.resource for module in (messages, endpoints, deliveries, redeliveries, event_types, tenants)]
+RESOURCES = [
+    module.resource for module in (messages, endpoints, deliveries, redeliveries, recoveries, event_types, tenants)
+]
 
 
 def includeme(config: Configurator) -> None:

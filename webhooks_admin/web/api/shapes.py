@@ -24,7 +24,7 @@ Since = Annotated[
     _Time,
     Meta(
         description="Created at or after this time. A date, or an age such as `24h`, works too.",
-        examples=["2026-11-07T14:30:00Z"],
+        examples=["2026-11-06T14:30:00Z"],
     ),
 ]
 Until = Annotated[_Time, Meta(description="Created before this time.")]

@@ -46,6 +46,7 @@ setup(
         "psycopg[binary]>=3.3.11,<3.4",
         "pyramid>=2.1,<3",
         "pyramid-jinja2>=2.11,<3",
+        "python-socks>=3.2,<4",
         "redis>=8.2,<9",
         "rich>=15,<17",
         # Pyramid and deform import pkg_resources, which later releases drop.

@@ -2,6 +2,7 @@ import pytest
 
 from tests.support.engine import Engine
 from tests.support.fixtures import or_skip
+from tests.support.proxies import Microsocks, Tinyproxy
 from tests.support.servers import Redis, database_name
 from webhooks_admin.services.endpoints import lifecycle
 from webhooks_admin.services.reports import workers
@@ -77,6 +78,7 @@ def test_an_unreachable_database_is_a_problem(command, dead_port):
     ("settings", "advice"),
     [
         ({"gaurd": "false"}, "Did you mean WEBHOOKS_GUARD?"),
+        ({"proxy_resolves": "true"}, "no effect without proxy_url"),
         ({"guard": "false"}, "guard is off"),
         ({"trusted_proxies": "0.0.0.0/0"}, "List only the proxies"),
     ],
@@ -95,3 +97,22 @@ def test_a_late_backlog_a_disabled_endpoint_and_missing_keys_are_warnings(cli, s
     assert found["backlog"].startswith("2 deliveries waiting. The oldest has been due for")
     assert found["endpoints"].startswith("1 disabled")
     assert "api-key create" in found["access"]
+
+
+@on_sqlite
+@pytest.mark.parametrize("kind", [Tinyproxy, Microsocks])
+def test_the_proxy_is_tried(cli, live_worker, kind):
+    with or_skip(kind) as proxy:
+        assert "lets us in" in findings(cli("doctor", proxy_url=proxy.url()), "ok")["proxy"]
+        refused = cli("doctor", status=1, proxy_url=proxy.url("wrong-password"))
+        proxy.crash()
+        down = cli("doctor", status=1, proxy_url=proxy.url())
+    assert "credentials" in findings(refused, "problem")["proxy"]
+    assert "wrong-password" not in refused.output
+    assert "cannot be reached" in findings(down, "problem")["proxy"]
+
+
+@on_sqlite
+def test_a_proxy_whose_rules_forbid_the_trial_is_only_a_warning(cli, live_worker):
+    with or_skip(lambda: Tinyproxy("ConnectPort 443")) as proxy:
+        assert "test message" in findings(cli("doctor", proxy_url=proxy.url()), "warning")["proxy"]

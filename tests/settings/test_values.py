@@ -106,3 +106,21 @@ def test_any_text_is_either_understood_or_refused_and_spaces_around_it_change_no
         return Misconfigured
 
     assert outcome(value) == outcome(f" {value}\t")
+
+
+@pytest.mark.parametrize(
+    ("typed", "cause"),
+    [
+        ("proxy.test:3128", "must start with http:// or socks5://"),
+        ("https://me:hunter2@proxy.test", "must start with"),
+        ("http://", "must be like"),
+        ("http://me:12#hunter2@proxy.test", "percent-encode"),
+        ("http://me:hunter2@proxy.test:port", "check the port"),
+        ("socks5://hunter2@proxy.test", "a user and a password"),
+        ("socks5://me:hunter2%C3%A9@proxy.test", "ASCII"),
+    ],
+)
+def test_a_wrong_proxy_url_is_refused_without_its_password(typed, cause):
+    with pytest.raises(Misconfigured, match=cause) as refusal:
+        parsed("proxy_url", typed)
+    assert "hunter2" not in refusal.value.detail

@@ -16,7 +16,7 @@ from webhooks_admin.delivery.attempt import AttemptRunner
 from webhooks_admin.delivery.claims import Claim
 from webhooks_admin.delivery.target import Target
 from webhooks_admin.delivery.transport import PinnedTransport
-from webhooks_admin.delivery.transport.connector import system_dialer
+from webhooks_admin.delivery.transport.dialling import system_dialer
 from webhooks_admin.rules.ids import new_id, new_token
 from webhooks_admin.scheduling.locks import lock_endpoints
 from webhooks_admin.services.endpoints import editing

@@ -1,5 +1,6 @@
 """`doctor`: what is wrong with this installation, and what to do about it."""
 
+import asyncio
 import contextlib
 import dataclasses
 import os
@@ -11,7 +12,10 @@ from typing import Literal, NamedTuple
 
 import click
 
+from ..delivery.transport.guard import Guard, system_resolver
+from ..delivery.transport.proxy import Forbidden, Proxy
 from ..errors import Misconfigured, Refused, Unavailable
+from ..rules.outcomes import AttemptFailed
 from ..runtime import Runtime, open_runtime, subscribers
 from ..services.access import api_keys, operators
 from ..services.reports import metrics
@@ -34,7 +38,7 @@ class Finding(NamedTuple):
 
 @click.command(cls=Command)
 def doctor() -> None:
-    """Check the settings, the database, the queue and the workers.
+    """Check the settings, the proxy, the database, the queue and the workers.
 
     A problem ends with status 1; a warning does not.
     """
@@ -54,6 +58,7 @@ def _examine() -> Iterator[Finding]:
         yield Finding("problem", "settings", refusal.detail)
         return
     yield from _settings(settings)
+    yield from _proxy(settings)
     try:
         with contextlib.closing(open_runtime(settings)) as runtime:
             yield from _subscribers(runtime)
@@ -84,6 +89,28 @@ def _settings(settings: Settings) -> Iterator[Finding]:
     if settings.database.startswith("postgresql") and settings.queue.startswith("sqlite"):
         advice = "The queue is a file on this machine, which workers elsewhere cannot see. Set queue_url."
         yield Finding("warning", "settings", advice)
+
+
+def _proxy(settings: Settings) -> Iterator[Finding]:
+    if not settings.proxy_url:
+        if settings.proxy_resolves:
+            yield Finding("warning", "settings", "proxy_resolves has no effect without proxy_url.")
+        return
+    proxy = Proxy(settings.proxy_url, Guard(settings.address_policy, system_resolver))
+    try:
+        asyncio.run(proxy.check(settings.connect_timeout.total_seconds()))
+    except Forbidden:
+        advice = "answers, but its rules forbid a trial tunnel to itself. Send a test message to see if it lets us out."
+        yield Finding("warning", "proxy", f"{proxy.name} {advice}")
+    except AttemptFailed as failure:
+        yield Finding("problem", "proxy", failure.message)
+    else:
+        yield Finding("ok", "proxy", f"{proxy.name} lets us in.")
+    if settings.proxy_resolves:
+        advice = (
+            "With proxy_resolves, only the proxy keeps host names from leading into your own network. Check its rules."
+        )
+        yield Finding("warning", "proxy", advice)
 
 
 def _subscribers(runtime: Runtime) -> Iterator[Finding]:

@@ -1,6 +1,5 @@
 """Builds an endpoint's signed requests."""
 
-from base64 import b64encode
 from datetime import datetime
 from urllib.parse import quote
 
@@ -9,7 +8,7 @@ import httpx
 from ..rules.headers import can_carry_a_signature
 from ..rules.outcomes import AttemptFailed, ErrorCode
 from ..rules.signing import RESERVED_SCHEMES, CannotSign, SignedRequest, schemes, signing_problem
-from ..rules.urls import Url, basic_credentials, parse_url
+from ..rules.urls import Url, basic_authorization, parse_url
 from ..settings import Settings
 from ..storage.vault import Vault
 from .claims import Claim
@@ -39,7 +38,7 @@ class Destination:
         own = dict(secrets.headers)
         names = set(map(str.lower, own))
         if secrets.userinfo and "authorization" not in names:
-            own["Authorization"] = f"Basic {b64encode(basic_credentials(secrets.userinfo)).decode()}"
+            own["Authorization"] = basic_authorization(secrets.userinfo)
         self._own = {name: value for name, value in self._common.items() if name.lower() not in names} | own
         self._own_type = next(value for name, value in self._own.items() if name.lower() == "content-type")
 

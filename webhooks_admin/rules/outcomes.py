@@ -20,12 +20,13 @@ class ErrorCode(StrEnum):
     BLOCKED = "blocked"
     CANNOT_PIN = "cannot_pin"
     SIGNING = "signing"
+    PROXY = "proxy"
     WORKER_LOST = "worker_lost"
     UNEXPECTED = "unexpected"
 
 
 NOT_RETRIED = frozenset({ErrorCode.BLOCKED, ErrorCode.CANNOT_PIN, ErrorCode.SIGNING})
-OUR_FAULT = frozenset({ErrorCode.WORKER_LOST, ErrorCode.UNEXPECTED})
+OUR_FAULT = frozenset({ErrorCode.PROXY, ErrorCode.WORKER_LOST, ErrorCode.UNEXPECTED})
 
 
 class AttemptFailed(Exception):

@@ -1,6 +1,7 @@
 """An endpoint's URL, taken apart once for saving and for sending."""
 
 import re
+from base64 import b64encode
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address
 from socket import inet_aton
@@ -145,6 +146,7 @@ def _has_cut_credentials(url: Url) -> bool:
     return bool(like_a_user and url.origin.host != "localhost" and _REST_OF_CREDENTIALS.match(rest))
 
 
-def basic_credentials(userinfo: str) -> bytes:
+def basic_authorization(userinfo: str) -> str:
+    """The header value for a URL's percent-encoded `user:password`."""
     user, _, password = userinfo.partition(":")
-    return unquote_to_bytes(user) + b":" + unquote_to_bytes(password)
+    return "Basic " + b64encode(unquote_to_bytes(user) + b":" + unquote_to_bytes(password)).decode()

@@ -45,6 +45,8 @@ class Settings:
     blocked_networks: tuple[Network, ...] = _setting(values.list_of(values.network), blank=())
     allow_http: bool = _setting(values.flag, "false")
     ca_bundle: Path | None = _setting(values.pem_file)
+    proxy_url: str | None = _setting(values.proxy, secret=True)
+    proxy_resolves: bool = _setting(values.flag, "false")
 
     max_attempts: int = _setting(values.whole(1, 10_000), "8")
     retry_base: timedelta = _setting(parse_duration, "60")

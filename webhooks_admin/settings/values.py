@@ -8,7 +8,7 @@ from datetime import timedelta
 from ipaddress import ip_network
 from pathlib import Path
 from typing import TypeVar
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from ..errors import Invalid, quoted
 from ..rules.addresses import Network
@@ -149,4 +149,20 @@ def site(value: str, name: str) -> str:
     parts = urlsplit(address)
     if not parts.hostname or parts.query or parts.fragment or parts.username:
         raise Invalid(name, "must be an address such as https://webhooks.example.com.")
+    return address
+
+
+def proxy(value: str, name: str) -> str:
+    address = url("http", "socks5")(value, name)
+    parts = urlsplit(address)
+    if (
+        not re.fullmatch(r"[\w.:-]+", parts.hostname or "", re.ASCII)
+        or parts.path.strip("/")
+        or parts.query
+        or parts.fragment
+    ):
+        raise Invalid(name, "must be like http://proxy.example:3128; percent-encode / ? # @ in a password.")
+    credentials = (unquote(part or "") for part in (parts.username, parts.password))
+    if parts.scheme == "socks5" and parts.username and not all(re.fullmatch(r"[ -~]{1,255}", c) for c in credentials):
+        raise Invalid(name, "needs a user and a password of 1 to 255 ASCII characters each for SOCKS5, or neither.")
     return address

@@ -9,7 +9,7 @@ import pytest
 from tests.support.receiver import Receiver
 from tests.support.waiting import wait_for
 from webhooks_admin.delivery.transport import PinnedTransport, guard
-from webhooks_admin.delivery.transport.connector import system_dialer
+from webhooks_admin.delivery.transport.dialling import system_dialer
 
 pytest_plugins = ["tests.support.wire"]
 pytestmark = pytest.mark.parametrize("backend", ["sqlite"])

@@ -18,9 +18,9 @@ _SMALL_BODY = 16 << 10  # a receiver reads a request body of this size along wit
 
 # The head is read here, leniently, because its status must decide the outcome even where a strict parser would
 # reject some header. llhttp then gets the framing headers alone, and finds the body's end.
-_STATUS_LINE = re.compile(rb"HTTP/1\.([01]) +([1-9][0-9][0-9])(?![0-9]) *([^\r\n]*)")
+STATUS_LINE = re.compile(rb"HTTP/1\.([01]) +([1-9][0-9][0-9])(?![0-9]) *([^\r\n]*)")
 _BLANK_LINES = re.compile(rb"[\r\n]+")
-_END_OF_HEAD = re.compile(rb"\n\r?\n")
+END_OF_HEAD = re.compile(rb"\n\r?\n")
 _FOLD = re.compile(rb"\n[ \t]+")  # a header that goes on in the next line
 _FRAMING = re.compile(rb"\n(?:content-length|transfer-encoding|connection):[^\r\n]*")
 _HEADER = re.compile(rb"\n([!#$%&'*+.^_`|~0-9A-Za-z-]+):[ \t]*+([^\r\n]*[^\r\n \t]|)")
@@ -36,9 +36,9 @@ class ClosedUnanswered(Exception):
 class Connection(asyncio.Protocol):
     """Carries one request at a time. Once a reply has ended cleanly and its reader has closed it, calls `on_free`."""
 
-    def __init__(self, origin: Origin, address: str, on_free: Callable[["Connection"], None]) -> None:
+    def __init__(self, origin: Origin, address: str | None, on_free: Callable[["Connection"], None]) -> None:
         self.origin = origin
-        self.address = address
+        self.address = address  # None if the proxy chose it
         self.closed = False
         self._on_free = on_free
         self._loop = asyncio.get_running_loop()
@@ -116,9 +116,9 @@ class Connection(asyncio.Protocol):
                 start = blank.end()
             if self._skipped + start > MAX_HEAD:
                 return self._fail(response, failures.endless_head())
-            if not (end := _END_OF_HEAD.search(buffer, max(start, searched), start + MAX_HEAD)):
+            if not (end := END_OF_HEAD.search(buffer, max(start, searched), start + MAX_HEAD)):
                 break
-            if not (line := _STATUS_LINE.match(buffer, start)):
+            if not (line := STATUS_LINE.match(buffer, start)):
                 return self._fail(response, failures.not_http())
             if int(line[2]) >= 200:
                 self._buffer = b""

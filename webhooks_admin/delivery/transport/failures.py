@@ -32,6 +32,7 @@ _DOING = {
     Phase.UNKNOWN: "calling {host} on port {port}. Check that it is up, and that it answers before it does its work.",
     Phase.RESOLVING: "looking up {host}. Check its DNS records and this machine's resolver.",
     Phase.CONNECTING: "connecting to {host} on port {port}. Check that it is up and no firewall drops our packets.",
+    Phase.TUNNELLING: "connecting to {host} on port {port} through the proxy. Check its firewall, and that it is up.",
     Phase.SECURING: "connecting to {host}, in the TLS handshake. Check that port {port} serves https.",
     Phase.WAITING: "waiting for the reply from {host}. It should answer first and do its work afterwards.",
 }
@@ -43,6 +44,14 @@ class ConnectError(AttemptFailed, httpx.ConnectError):
 
 class Unreachable(ConnectError):
     """There is no route to the address."""
+
+
+class OutOfSockets(ConnectError):
+    pass
+
+
+class ProxyError(AttemptFailed, httpx.ProxyError):
+    pass
 
 
 class ConnectTimeout(AttemptFailed, httpx.ConnectTimeout):
@@ -65,6 +74,8 @@ def explain(error: httpx.TransportError, origin: Origin) -> AttemptFailed:
     """Our words for what any httpx transport raised."""
     if isinstance(error, AttemptFailed):
         return error
+    if isinstance(error, httpx.ProxyError):
+        return AttemptFailed(ErrorCode.PROXY, "The proxy made no tunnel. Check its rules and its credentials.")
     if isinstance(error, httpx.TimeoutException):
         phase = Phase.CONNECTING if isinstance(error, httpx.ConnectTimeout) else Phase.UNKNOWN
         return AttemptFailed(ErrorCode.TIMEOUT, f"Timed out while {_doing(phase, origin)}")
@@ -79,6 +90,9 @@ def explain(error: httpx.TransportError, origin: Origin) -> AttemptFailed:
 
 
 def out_of_time(phase: Phase, origin: Origin, seconds: float) -> AttemptFailed:
+    if phase is Phase.REACHING_PROXY:
+        message = f"Timed out after {seconds:g} s while connecting to the proxy. Check that it is up, and proxy_url."
+        return ProxyError(ErrorCode.PROXY, message)
     kind = ReadTimeout if phase in (Phase.WAITING, Phase.UNKNOWN) else ConnectTimeout
     return kind(ErrorCode.TIMEOUT, f"Timed out after {seconds:g} s while {_doing(phase, origin)}")
 
@@ -103,7 +117,7 @@ def is_our_shortage(error: OSError, address: str = "") -> bool:
 
 def out_of_sockets() -> AttemptFailed:
     message = "This worker ran out of sockets; the receiver is not at fault. Raise its open-file limit."
-    return ConnectError(ErrorCode.UNEXPECTED, message)
+    return OutOfSockets(ErrorCode.UNEXPECTED, message)
 
 
 def unresolved(host: str) -> AttemptFailed:
@@ -131,8 +145,17 @@ def cannot_pin(vetted: str, actual: str) -> AttemptFailed:
     return ConnectError(ErrorCode.CANNOT_PIN, f"{message} Check the host's address and this machine's routing.")
 
 
+def beyond_the_proxy(origin: Origin, address: str) -> AttemptFailed:
+    what = f"cannot be reached on port {origin.port} through the proxy. Check that it is running, and its firewall."
+    return ConnectError(ErrorCode.CONNECTION, f"{_where(origin, address)} {what}")
+
+
+def _where(origin: Origin, address: str) -> str:
+    return origin.host if origin.host == address else f"{origin.host} ({address})"
+
+
 def cannot_connect(origin: Origin, address: str, error: Exception) -> AttemptFailed:
-    where = origin.host if origin.host == address else f"{origin.host} ({address})"
+    where = _where(origin, address)
     if isinstance(error, ConnectionRefusedError):
         advice = "Check that it is running and the port is right."
         return ConnectError(ErrorCode.CONNECTION, f"{where} refused the connection on port {origin.port}. {advice}")

@@ -13,10 +13,12 @@ from ...settings import Settings
 from ..capacity import socket_budget
 from . import failures
 from .connection import ClosedUnanswered, Connection
-from .connector import Connector, Dialer, system_dialer
+from .connector import Connector
+from .dialling import Dialer, Direct, system_dialer
 from .guard import Guard, Resolver, system_resolver
 from .pool import Pool
 from .progress import Phase, Progress
+from .proxy import Proxy
 from .request import WireRequest
 
 _TIDY_EVERY = 5.0
@@ -37,7 +39,10 @@ class PinnedTransport(httpx.AsyncBaseTransport):
         self._timeouts = {"connect": settings.connect_timeout.total_seconds()}
         self._guard = Guard(settings.address_policy, resolver)
         self._pool = Pool(socket_budget(settings))
-        self._connector = Connector(settings, self._guard, self._pool, dialer)
+        self._way_out: Direct | Proxy = Direct(self._guard, dialer)
+        if settings.proxy_url:
+            self._way_out = Proxy(settings.proxy_url, self._guard, resolver, dialer, resolves=settings.proxy_resolves)
+        self._connector = Connector(settings, self._way_out, self._pool)
         self._tidying: asyncio.TimerHandle | None = None
 
     async def __aenter__(self) -> Self:
@@ -59,7 +64,7 @@ class PinnedTransport(httpx.AsyncBaseTransport):
         progress: Progress = extensions.get("progress") or Progress()
 
         progress.phase, progress.address = Phase.RESOLVING, None
-        addresses = await self._guard.addresses(origin.host)
+        addresses = await self._way_out.addresses(origin.host)
         if idle := self._pool.take(origin, addresses):
             # The receiver may have given it up while it was idle, which must not cost an attempt.
             sent_at = time.monotonic()

@@ -25,7 +25,7 @@ class Pool:
             del self._idle_since[connection]
             if not idle:
                 del self._by_origin[origin]
-            if not connection.closed and connection.address in vetted:
+            if not connection.closed and (connection.address or origin.host) in vetted:
                 return connection
             connection.close()
         return None

@@ -8,6 +8,8 @@ class Phase(Enum):
     UNKNOWN = auto()  # under a transport that does not report
     RESOLVING = auto()
     CONNECTING = auto()
+    REACHING_PROXY = auto()
+    TUNNELLING = auto()
     SECURING = auto()
     WAITING = auto()
 

@@ -81,6 +81,10 @@ _ERRORS: dict[str, tuple[str, str]] = {
         "Cannot sign",
         "The request could not be signed, so nothing was sent. Check the endpoint's signing scheme and key id.",
     ),
+    ErrorCode.PROXY: (
+        "Proxy failed",
+        "The sender's own proxy was down or made no tunnel, so nothing was sent. The receiver is not at fault.",
+    ),
     ErrorCode.WORKER_LOST: (
         "Worker lost",
         "The sender stopped during the attempt. The receiver is not at fault, and may have got the request.",

@@ -15,8 +15,8 @@ x-app: &app
     WEBHOOKS_LOG_FORMAT: json
   init: true
   restart: unless-stopped
-  # Attempts in flight get total_timeout + 20 s to be recorded.
-  stop_grace_period: 45s
+  # Attempts in flight get max_endpoint_timeout (or total_timeout, if longer) + 20 s to be recorded.
+  stop_grace_period: 95s
   depends_on:
     migrate:
       condition: service_completed_successfully

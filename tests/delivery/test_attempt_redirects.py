@@ -34,6 +34,12 @@ def test_each_hop_keeps_the_method_the_body_and_the_id(make_wire, receiver):
     assert len({(r.method, r.body, r.headers["webhook-id"]) for r in receiver.requests}) == 1
 
 
+def test_a_failure_beyond_a_redirect_says_where(make_wire, receiver):
+    receiver.script("/new", respond(404))
+    outcome = make_wire(max_redirects=1).send(receiver.script("/", redirect("/new?token=hunter2")))
+    assert outcome.error_message.endswith(f"after a redirect to {receiver.url('/new')}")
+
+
 def test_a_loop_ends_at_max_redirects(make_wire, receiver):
     outcome = make_wire(max_redirects=2).send(receiver.script("/", redirect("/")))
     assert (outcome.error_code, len(receiver.requests)) == ("too_many_redirects", 3)

@@ -10,7 +10,7 @@ import webencodings
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.receiver import drip, raw, respond
+from tests.support.receiver import after, drip, hang, raw, respond
 from webhooks_admin.delivery.excerpt import Excerpt
 
 pytest_plugins = ["tests.support.wire"]
@@ -41,6 +41,24 @@ def test_the_status_decides_and_is_explained(wire, receiver):
         outcome = wire.send(receiver.script("/", respond(status)))
         assert (outcome.status_code, outcome.error_code, outcome.address) == (status, code, "127.0.0.1")
         assert explanation in (outcome.error_message or "")
+
+
+def test_an_accepted_status_is_a_success_and_the_advice_names_the_field(make_wire, receiver):
+    wire = make_wire(max_redirects=1)
+    for status, code in [(302, None), (307, None), (409, None), (303, "redirect_not_followed"), (404, "http_status")]:
+        url = receiver.script("/", respond(status, headers={"Location": "/done"}))
+        outcome = wire.send(url, accepted_statuses=[409, 302, 307])
+        assert (outcome.status_code, outcome.error_code) == (status, code)
+    assert receiver.received("/done") == []
+    outcome = wire.send(receiver.script("/", respond(302, headers={"Location": "/done"})))
+    assert "add 302 to the endpoint's accepted_statuses" in outcome.error_message
+
+
+def test_an_endpoints_own_timeout_replaces_the_usual_one_within_the_limit_in_force(make_wire, receiver):
+    assert make_wire(total_timeout=0.1).send(receiver.script("/slow", after(0.3)), timeout=50).accepted
+    hanging = make_wire().save(receiver.script("/", hang), timeout=0.2)
+    assert "after 0.2 s" in make_wire().deliver(hanging).error_message
+    assert "after 0.1 s" in make_wire(max_endpoint_timeout=0.1).deliver(hanging).error_message
 
 
 def test_retry_after_is_kept_from_any_failed_reply(wire, receiver):

@@ -15,6 +15,7 @@ from standardwebhooks import WebhookVerificationError
 from stripe import SignatureVerificationError
 from svix.webhooks import WebhookVerificationError as SvixVerificationError
 
+from tests.support.engine import Engine
 from tests.support.receiver import respond
 from webhooks_admin.rules.signing import ENTRY_POINT_GROUP, schemes
 from webhooks_admin.services.endpoints import editing
@@ -99,6 +100,15 @@ def test_svix_verifies_from_its_own_headers_alone_and_they_replace_the_endpoints
     assert verifier("svix", endpoint, None)(wire.key(endpoint), dict(own), b"{}") == {}
 
 
+@pytest.mark.parametrize(("name", "usual"), [("github", "x-hub-signature-256"), ("stripe", "stripe-signature")])
+def test_the_signature_can_go_under_another_name_with_a_secret_used_as_it_is(wire, receiver, name, usual):
+    secret = " whsec_an old sécret "
+    wire.send(receiver.url(), signing=name, secret=secret, signature_header="Signature", headers={"X-Key": "k"})
+    headers = receiver.requests[0].headers
+    assert usual not in headers
+    assert verifier(name, None, None)(secret, {usual: headers["signature"]}, b"{}") == {}
+
+
 def test_rfc9421_signs_each_hop_for_its_own_url_and_content_type(make_wire, receiver):
     wire = make_wire(max_redirects=1)
     urls = [receiver.url(), receiver.url("/new", "localhost")]
@@ -147,6 +157,18 @@ def test_the_manuals_scheme_signs_until_it_is_uninstalled(make_wire, receiver, i
     outcome = make_wire().deliver(endpoint)
     assert (outcome.error_code, len(receiver.requests)) == ("signing", 1)
     assert "hex is not installed" in outcome.error_message
+
+
+def test_a_scheme_that_the_worker_lacks_disables_nothing_but_a_missing_key_id_does(make_wire, install_schemes):
+    install_schemes(example("class HexDigest"), {"hex": "acme_signing:HexDigest"})
+    wire = make_wire(disable_after=1)
+    engine = Engine(wire.store)
+    endpoints = [engine.add_endpoint(signing=signing) for signing in ("hex", "rfc9421")]
+    install_schemes("", {})
+    engine.publish_many(1)
+    engine.run(lambda claim: wire.run(wire.attempt(claim)))
+    assert engine.statuses() == {"failed": 2}
+    assert [engine.endpoint(endpoint).enabled for endpoint in endpoints] == [True, False]
 
 
 def test_an_installed_scheme_keeps_a_name_that_a_built_in_one_has_too(wire, receiver, install_schemes):

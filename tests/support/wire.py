@@ -101,12 +101,15 @@ class Wire:
             size=len(payload),
             target=target,
             token=new_token(),
-            expires_at=now + self.store.settings.claim_lifetime + timedelta(minutes=1),
+            expires_at=now + self.store.settings.claim_lifetime(target.timeout) + timedelta(minutes=1),
             payload=payload,
         )
 
+    async def result_of(self, claim):
+        return await self._attempt_runner.attempt(claim)
+
     async def attempt(self, claim):
-        return (await self._attempt_runner.attempt(claim)).outcome
+        return (await self.result_of(claim)).outcome
 
     def deliver(self, endpoint_id, payload=b"{}"):
         return self.run(self.attempt(self.claim(endpoint_id, payload)))

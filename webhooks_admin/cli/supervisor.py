@@ -58,7 +58,7 @@ def supervise(
         with contextlib.suppress(OSError):  # the terminal may be gone
             note("Stopping; attempts in flight are finished first.")
     finally:
-        _stop(list(children.values()), settings.claim_lifetime.total_seconds() + _MARGIN)
+        _stop(list(children.values()), settings.longest_claim.total_seconds() + _MARGIN)
 
 
 def _spawn(environ: Mapping[str, str], module: str, *arguments: str, fd: int | None = None) -> subprocess.Popen[bytes]:

@@ -1,8 +1,9 @@
-"""One attempt: sign, send, follow redirects and read the reply, all within one deadline."""
+"""One attempt: get a token if it needs one, sign, send, follow redirects and read the reply, within one deadline."""
 
 import asyncio
 import logging
 import time
+from datetime import datetime
 from functools import lru_cache
 from typing import cast
 from urllib.parse import urljoin
@@ -18,10 +19,17 @@ from .claims import Claim
 from .destination import Destination
 from .excerpt import Excerpt
 from .results import Result, worker_lost
+from .target import Target
+from .tokens import TokenSource
 from .transport import Progress
 from .transport.failures import explain, out_of_time
 
 log = logging.getLogger(__name__)
+
+_TOKEN_REFUSED = (
+    "The token server gave a token, and the receiver refused it with 401 Unauthorized. The retry gets a new one. "
+    "If that fails too, check the endpoint's scope and audience, and that the receiver has the current secret."
+)
 
 
 class AttemptRunner:
@@ -31,23 +39,23 @@ class AttemptRunner:
     """
 
     def __init__(self, store: Store, transport: httpx.AsyncBaseTransport) -> None:
-        self._settings = settings = store.settings
+        self._settings = store.settings
+        self._vault = store.vault
         self._clock = store.clock
         self._transport = transport
-        self._deadline = settings.total_timeout.total_seconds()
-        self._destination = lru_cache(20_000)(lambda target: Destination(target, store.vault, settings))
+        self._prepared = lru_cache(20_000)(self._prepare)
 
     async def attempt(self, claim: Claim) -> Result:
         """Never raises: whatever happens is an outcome."""
         started_at, began = self._clock(), time.monotonic()
-        if started_at + self._settings.total_timeout > claim.expires_at:
+        if started_at + self._settings.attempt_timeout(claim.target.timeout) > claim.expires_at:
             # The process stood still after claiming, and by now another may be sending this delivery.
             return Result(claim, worker_lost(), started_at, 0)
         progress = Progress()
         try:
-            outcome = await self._exchange(claim, progress)
+            outcome = await self._exchange(claim, started_at, progress)
         except AttemptFailed as failure:
-            outcome = Outcome(failure.code, failure.message)
+            outcome = failure.outcome()
         except Exception:
             log.exception("An attempt of %s failed unexpectedly.", claim.delivery_id)
             advice = "This is a fault in the sender, not the receiver; the worker's log has the details."
@@ -56,18 +64,26 @@ class AttemptRunner:
         claim.payload = None  # so that it is not held while the result waits to be recorded
         return Result(claim, outcome, started_at, round((time.monotonic() - began) * 1000))
 
-    async def _exchange(self, claim: Claim, progress: Progress) -> Outcome:
-        destination = self._destination(claim.target)
-        url, at_home, hops = destination.url, True, 0
+    def _prepare(self, target: Target) -> tuple[Destination, TokenSource | None]:
+        destination = Destination(target, self._vault, self._settings)
+        oauth = destination.oauth
+        return destination, TokenSource(oauth, destination, self._transport, self._clock) if oauth else None
+
+    async def _exchange(self, claim: Claim, now: datetime, progress: Progress) -> Outcome:
+        destination, tokens = self._prepared(claim.target)
+        destination.check_signable()
+        url, at_home, hops, token = destination.url, True, 0, None
         outcome: Outcome | None = None
         try:
-            async with asyncio.timeout(self._deadline):
+            async with asyncio.timeout(destination.timeout):
+                if tokens:
+                    token = await tokens.token()
                 while outcome is None:
-                    request = destination.request(claim, url, self._clock(), progress, at_home=at_home)
+                    request = destination.request(claim, url, now, token, progress, at_home=at_home)
                     response = await self._transport.handle_async_request(request)
                     body = cast(httpx.AsyncByteStream, response.stream)
                     try:
-                        verdict = self._judge(response, url, hops)
+                        verdict = self._judge(response, claim.target, url, hops)
                         if isinstance(verdict, Url):
                             url, at_home, hops = verdict, at_home and verdict.origin == url.origin, hops + 1
                         else:
@@ -75,19 +91,26 @@ class AttemptRunner:
                             await excerpt.read(body)
                     finally:
                         await body.aclose()
-        except TimeoutError:
+        except (TimeoutError, httpx.TransportError) as error:
+            if tokens and not token:
+                raise tokens.out_of_time() from None
             # Once the status is in, it decides; a slow body only shortens the excerpt.
             if outcome is None:
-                raise out_of_time(progress.phase, url.origin, self._deadline) from None
-        except httpx.TransportError as error:
-            if outcome is None:
-                raise explain(error, url.origin) from None
-        outcome.excerpt, outcome.truncated = excerpt.text()
+                late = out_of_time(progress.phase, url.origin, destination.timeout)
+                outcome = (late if isinstance(error, TimeoutError) else explain(error, url.origin)).outcome()
+        if outcome.status_code:
+            outcome.excerpt, outcome.truncated = excerpt.text()
+        if tokens and token and at_home and outcome.status_code == 401:
+            tokens.refused(token)
+            outcome.error_message = outcome.error_message and _TOKEN_REFUSED
+        if hops and outcome.error_message:
+            outcome.error_message += f" This was after a redirect to {_without_query(url)}"
         return outcome
 
-    def _judge(self, response: httpx.Response, url: Url, hops: int) -> Outcome | Url:
+    def _judge(self, response: httpx.Response, target: Target, url: Url, hops: int) -> Outcome | Url:
+        """The outcome, or the URL to follow."""
         status = response.status_code
-        if 200 <= status < 300:
+        if 200 <= status < 300 or status in target.accepted_statuses:
             return Outcome(status_code=status)
         try:
             if 300 <= status < 400:
@@ -100,21 +123,26 @@ class AttemptRunner:
 
     def _next_hop(self, response: httpx.Response, url: Url, hops: int) -> Url:
         status, limit = response.status_code, self._settings.max_redirects
+        if_done = f"If it answers so after doing its work, add {status} to the endpoint's accepted_statuses."
         try:
             location = next(filter(None, response.headers.get_list("location")))
             target = parse_url(urljoin(url.absolute, location))
         except (StopIteration, ValueError, Invalid):
             message = f"The receiver answered {status} with no usable Location. Check the endpoint's URL."
-            raise AttemptFailed(ErrorCode.REDIRECT_NOT_FOLLOWED, message) from None
-        # Without the query, which may hold a token.
-        redirect = f"The receiver answered {status} and points to {target.absolute.partition('?')[0][:200]}"
+            raise AttemptFailed(ErrorCode.REDIRECT_NOT_FOLLOWED, f"{message} {if_done}") from None
+        redirect = f"The receiver answered {status} and points to {_without_query(target)}"
         remedy = "Set the endpoint's URL to the final address."
         if not limit or status not in (307, 308):
             why = "only 307 and 308 are followed" if limit else "redirects are not followed"
-            raise AttemptFailed(ErrorCode.REDIRECT_NOT_FOLLOWED, f"{redirect}, but {why}. {remedy}")
+            raise AttemptFailed(ErrorCode.REDIRECT_NOT_FOLLOWED, f"{redirect}, but {why}. {remedy} {if_done}")
         if (url.origin.scheme, target.origin.scheme) == ("https", "http"):
             message = f"{redirect}, which is not encrypted. Check the receiver's proxy settings."
             raise AttemptFailed(ErrorCode.REDIRECT_DOWNGRADE, message)
         if hops >= limit:
             raise AttemptFailed(ErrorCode.TOO_MANY_REDIRECTS, f"{redirect}, past max_redirects ({limit}). {remedy}")
         return target
+
+
+def _without_query(url: Url) -> str:
+    """For a message. The query may hold a token."""
+    return url.absolute.partition("?")[0][:200]

@@ -137,12 +137,10 @@ def claim(tx: Transaction, wanted: Mapping[str, int], capacity: Capacity) -> Cla
     for lane in lanes.values():
         _come_back_to(lane, claimed, tx.now)
     if chosen:
-        token, expires_at = new_token(), tx.now + tx.settings.claim_lifetime
-        marked = {
-            row.id: row for row in transitions.claim(tx, [each.delivery_id for each, _ in chosen], token, expires_at)
-        }
+        marked = _mark(tx, lanes, chosen)
         for candidate, slot in chosen:
-            claim = Claim.of(marked[candidate.delivery_id], lanes[slot.endpoint_id].target, token, expires_at)
+            row, token, expires_at = marked[candidate.delivery_id]
+            claim = Claim.of(row, lanes[slot.endpoint_id].target, token, expires_at)
             claim.slot = slot
             if exemption := candidate.exemption:
                 claim.exemption, claim.scheduled_at = exemption.why, exemption.held_since
@@ -210,6 +208,20 @@ def _come_back_to(lane: _Lane, claimed: Claimed, now: datetime) -> None:
         claimed.parked[lane.endpoint.id] = min(lane.gate.probe_at, lane.next_exemption_at or lane.gate.probe_at)
     elif lane.gate.breaker_open and lane.started:
         claimed.more.append(lane.endpoint)  # a probe is due, and all that was seen went for other reasons
+
+
+def _mark(
+    tx: Transaction, lanes: Mapping[str, _Lane], chosen: list[tuple[_Candidate, Slot]]
+) -> dict[str, tuple[transitions.ClaimedRow, str, datetime]]:
+    """By delivery id, each row with its claim's token and expiry. One statement serves all with the same timeout."""
+    by_timeout = defaultdict(list)
+    for candidate, slot in chosen:
+        by_timeout[lanes[slot.endpoint_id].target.timeout].append(candidate.delivery_id)
+    marked: dict[str, tuple[transitions.ClaimedRow, str, datetime]] = {}
+    for timeout, delivery_ids in by_timeout.items():
+        token, expires_at = new_token(), tx.now + tx.settings.claim_lifetime(timeout)
+        marked |= {row.id: (row, token, expires_at) for row in transitions.claim(tx, delivery_ids, token, expires_at)}
+    return marked
 
 
 def _attach_payloads(tx: Transaction, claims: list[Claim], in_memory: dict[Payload, bytes]) -> None:

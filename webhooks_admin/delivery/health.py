@@ -6,7 +6,6 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 from sqlalchemy import update
 
-from ..rules.outcomes import OUR_FAULT
 from ..rules.statuses import DisabledReason, Priority, Status
 from ..rules.times import from_micros, rfc3339, to_micros
 from ..scheduling import backlog_changes, breaker
@@ -74,7 +73,7 @@ class _Breaker:
     def note(self, result: Result, health: _Health, settings: Settings) -> None:
         if result.outcome.accepted:
             self._succeeded, self._opens = True, False
-        elif settings.breaker_after and health.failing_since and result.outcome.error_code not in OUR_FAULT:
+        elif settings.breaker_after and health.failing_since and not result.outcome.is_our_fault:
             since = from_micros(health.failing_since)
             self._opens |= (
                 result.ended_at - max(since, self._endpoint.breaker_closed_at or since) >= settings.breaker_after
@@ -107,7 +106,7 @@ def _after(health: _Health, endpoint: EndpointRow, result: Result, settings: Set
         if health.failing_since is None and not health.consecutive_failures:
             return health
         return replace(health, consecutive_failures=0, failing_since=None, error_code=None, status_code=None)
-    if outcome.error_code in OUR_FAULT:
+    if outcome.is_our_fault:
         return health
     held_until = health.held_until
     if outcome.asks_for_quiet and result.claim.target.url == endpoint.url:

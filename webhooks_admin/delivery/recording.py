@@ -7,7 +7,7 @@ from sqlalchemy import insert
 
 from ..events import DeliveryFailed, DeliverySucceeded, Event
 from ..rules.ids import new_id
-from ..rules.outcomes import OUR_FAULT, Fail, Retry, Succeed, next_step
+from ..rules.outcomes import Fail, Retry, Succeed, next_step
 from ..rules.statuses import Priority, Status
 from ..rules.times import to_micros
 from ..scheduling import transitions
@@ -36,6 +36,7 @@ class _NewAttempt(Record, kw_only=True):
     duration_ms: int
     status_code: int | None
     retry_after: int | None
+    revision: int
     address: str | None
     error_code: str | None
     error_message: str | None
@@ -73,7 +74,7 @@ def record(tx: Transaction, endpoints: Mapping[str, EndpointRow], results: Seque
 def _decide(tx: Transaction, result: Result, endpoint: EndpointRow, jobs: RetryJobs) -> transitions.Finished:
     claim, outcome = result.claim, result.outcome
     last = claim.priority == Priority.TEST or result.found_gone(endpoint.url, tx.settings)
-    last |= claim.exemption is Why.HELD_LONG_ENOUGH and outcome.error_code not in OUR_FAULT
+    last |= claim.exemption is Why.HELD_LONG_ENOUGH and not outcome.is_our_fault
     reason = due_at = scheduled_at = None
     match next_step(outcome, claim.number, tx.settings.retry_policy, last=last):
         case Succeed():
@@ -123,6 +124,7 @@ def _attempt(result: Result) -> _NewAttempt:
         duration_ms=result.duration_ms,
         status_code=outcome.status_code,
         retry_after=outcome.retry_after,
+        revision=claim.target.revision,
         address=outcome.address,
         error_code=outcome.error_code,
         error_message=outcome.error_message,

@@ -38,7 +38,8 @@ class Result:
         return self.outcome.accepted and self.duration_ms <= _PROMPT_MS
 
     def found_gone(self, current_url: str, settings: Settings) -> bool:
-        return self.outcome.status_code == 410 and settings.disable_on_gone and self.claim.target.url == current_url
+        gone = self.outcome.status_code == 410 and not self.outcome.accepted
+        return gone and settings.disable_on_gone and self.claim.target.url == current_url
 
     def facts(self) -> dict[str, Any]:
         """For events, alerts and the log: ids and codes, and nothing that a user or a receiver wrote freely."""

@@ -13,6 +13,7 @@ from functools import partial
 from math import inf
 from typing import TypeVar
 
+import httpx
 import uvloop
 
 from ..errors import Unavailable
@@ -47,7 +48,7 @@ class Sender:
         on_death: Callable[[], None],
         *,
         should_stop: Callable[[], bool] = lambda: False,
-        transport: PinnedTransport | None = None,
+        transport: httpx.AsyncBaseTransport | None = None,
     ) -> None:
         self._store = store
         self._on_death = on_death
@@ -107,8 +108,10 @@ class Sender:
         give_up_at = inf
         while not self._stopping or (self._claimer.capacity.in_flight and time.monotonic() < give_up_at):
             if self._stopping:
-                # After that the claims have expired, and there is nothing left to record.
-                give_up_at = min(give_up_at, time.monotonic() + self._store.settings.claim_lifetime.total_seconds())
+                # Requests get as long as any endpoint's may take; after the last, the database gets the usual time.
+                settings, sending = self._store.settings, self._attempts or self._unstarted
+                wait = settings.longest_claim if sending else settings.claim_lifetime(None)
+                give_up_at = min(give_up_at, time.monotonic() + wait.total_seconds())
             self._nudge.clear()
             try:
                 pause = self._step()

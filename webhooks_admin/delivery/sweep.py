@@ -96,22 +96,19 @@ def _record_as_lost(store: Store, rows: Sequence[transitions.ClaimedRow], *, wai
     """Locked endpoints are waited for afterwards and one at a time, so that no other's lock is held meanwhile."""
     with store.write() as tx:
         endpoints = lock_endpoints(tx, {row.endpoint_id for row in rows}, wait=wait)
-        lifetime = tx.settings.claim_lifetime
         results = [
-            Result(
-                Claim.of(row, Target.of(endpoints[row.endpoint_id]), row.token, row.claim_expires_at),
-                worker_lost(),
-                started_at=row.claim_expires_at - lifetime,
-                duration_ms=lifetime // timedelta(milliseconds=1),
-            )
-            for row in rows
-            if row.endpoint_id in endpoints
+            _lost(tx, row, Target.of(endpoints[row.endpoint_id])) for row in rows if row.endpoint_id in endpoints
         ]
         results = record(tx, endpoints, results)
     log_attempts(results)
     locked = {row.endpoint_id for row in rows} - endpoints.keys()
     left = ([row for row in rows if row.endpoint_id == endpoint_id] for endpoint_id in locked)
     return len(results) + (0 if wait else sum(_record_as_lost(store, own, wait=True) for own in left))
+
+
+def _lost(tx: Transaction, row: transitions.ClaimedRow, target: Target) -> Result:
+    claim, lifetime = Claim.of(row, target, row.token, row.claim_expires_at), tx.settings.claim_lifetime(target.timeout)
+    return Result(claim, worker_lost(), claim.expires_at - lifetime, lifetime // timedelta(milliseconds=1))
 
 
 def _tokens_to_queue(tx: Transaction, endpoint_ids: Sequence[str], copied: set[str], swept: Swept) -> list[str]:

@@ -12,8 +12,12 @@ class Target(NamedTuple):
 
     id: str
     tenant: str
+    revision: int
     url: str
+    timeout: float | None
+    accepted_statuses: tuple[int, ...]
     signing: str
+    signature_header: str | None
     key_id: str | None
     sealed: bytes
     grace_ends_at: datetime | None

@@ -1,7 +1,8 @@
-"""An endpoint's own request headers."""
+"""A request's headers, and which of them an endpoint may set."""
 
 import re
 from collections.abc import Mapping
+from urllib.parse import quote
 
 from ..errors import Invalid, quoted
 
@@ -22,6 +23,21 @@ _FRAMING = {
 _SIGNING = ("webhook-", "signature")
 
 
+def default_headers(user_agent: str | None, app_name: str) -> dict[str, str]:
+    return {
+        "Content-Type": "application/json",
+        "Accept": "*/*",
+        "Accept-Encoding": "identity",
+        "User-Agent": user_agent or f"{quote(app_name, safe=bytes(range(0x20, 0x7F)))} Webhooks",
+    }
+
+
+def overridden(headers: Mapping[str, str], by: Mapping[str, str]) -> dict[str, str]:
+    """Both together. Where they share a name, in any letter case, `by` wins."""
+    replaced = set(map(str.lower, by))
+    return {name: value for name, value in headers.items() if name.lower() not in replaced} | dict(by)
+
+
 def can_be_sent(value: str) -> bool:
     return _VALUE.fullmatch(value) is not None
 
@@ -29,6 +45,16 @@ def can_be_sent(value: str) -> bool:
 def can_carry_a_signature(name: str, value: str) -> bool:
     name = name.lower()
     return bool(_NAME.fullmatch(name)) and can_be_sent(value) and (name not in _FRAMING or name == "content-digest")
+
+
+def clean_signature_header(given: str | None) -> str | None:
+    if not (name := (given or "").strip()):
+        return None
+    if not _NAME.fullmatch(name) or len(name) > 255:
+        raise Invalid("signature_header", "is not a header name; use letters, digits and hyphens, with no colon.")
+    if name.lower() in _FRAMING or name.lower().startswith("webhook-"):
+        raise Invalid("signature_header", f"{quoted(name)} frames the request or starts with webhook-; choose another.")
+    return name
 
 
 def clean_headers(headers: Mapping[str, str]) -> dict[str, str]:

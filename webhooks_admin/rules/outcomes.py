@@ -1,10 +1,12 @@
 """How an attempt ended, and what follows from it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import timedelta
 from enum import StrEnum
 from http import HTTPStatus
 
+from ..errors import Invalid
 from .retry import RetryPolicy
 
 
@@ -20,6 +22,7 @@ class ErrorCode(StrEnum):
     BLOCKED = "blocked"
     CANNOT_PIN = "cannot_pin"
     SIGNING = "signing"
+    OAUTH = "oauth"
     PROXY = "proxy"
     WORKER_LOST = "worker_lost"
     UNEXPECTED = "unexpected"
@@ -27,6 +30,8 @@ class ErrorCode(StrEnum):
 
 NOT_RETRIED = frozenset({ErrorCode.BLOCKED, ErrorCode.CANNOT_PIN, ErrorCode.SIGNING})
 OUR_FAULT = frozenset({ErrorCode.PROXY, ErrorCode.WORKER_LOST, ErrorCode.UNEXPECTED})
+# A message that opens so says nothing of our own network, and a customer may read it.
+TOKEN_SERVER_ANSWERED = "The token server answered"
 
 
 class AttemptFailed(Exception):
@@ -37,9 +42,18 @@ class AttemptFailed(Exception):
         self.code = code
         self.message = message
 
+    def outcome(self) -> "Outcome":
+        return Outcome(self.code, self.message, scheme_missing=isinstance(self, SchemeMissing))
+
+
+class SchemeMissing(AttemptFailed):
+    """This worker lacks the endpoint's signing scheme."""
+
 
 @dataclass(slots=True)
 class Outcome:
+    """How one attempt ended. Without an `error_code`, the receiver accepted it."""
+
     error_code: ErrorCode | None = None
     error_message: str | None = None
     status_code: int | None = None
@@ -47,6 +61,11 @@ class Outcome:
     truncated: bool = False
     retry_after: int | None = None
     address: str | None = None
+    scheme_missing: bool = False
+
+    @property
+    def is_our_fault(self) -> bool:
+        return self.scheme_missing or self.error_code in OUR_FAULT
 
     @property
     def accepted(self) -> bool:
@@ -88,6 +107,7 @@ _ADVICE = {
     403: "Check the receiver's secret, its firewall and any list of allowed senders.",
     404: "Check the path in the endpoint's URL.",
     405: "Check that the URL accepts POST.",
+    409: "If it answers so for a message that it has already, add 409 to the endpoint's accepted statuses.",
     410: "It says that this URL is gone for good; ask its owner for the new one.",
     413: "The payload is larger than it accepts.",
     415: "Check that it accepts application/json.",
@@ -98,6 +118,20 @@ _ADVICE = {
 }
 
 
+def clean_accepted_statuses(given: Iterable[int] | None) -> tuple[int, ...]:
+    statuses = sorted(set(given or ()))
+    for status in statuses:
+        if not 300 <= status < 500:
+            raise Invalid(
+                "accepted_statuses", f"may hold only 300 to 499, not {status}; any 2xx is a success as it is."
+            )
+    return tuple(statuses)
+
+
+def status_phrase(status: int) -> str:
+    return _PHRASES.get(status, str(status))
+
+
 def describe_status(status: int) -> str:
     advice = _ADVICE.get(status, "Its reply and its own logs should say why.")
-    return f"The receiver answered {_PHRASES.get(status, status)}. {advice}"
+    return f"The receiver answered {status_phrase(status)}. {advice}"

@@ -198,6 +198,16 @@ def share_a_secret(one: str, other: str) -> bool:
     return all(type(schemes().get(name)) in (Standard, Svix, Rfc9421) for name in (one, other))
 
 
+def signature_headers(name: str, renamed: str | None) -> list[str]:
+    """The names of the headers that a built-in scheme adds. An installed one's are not known before it signs."""
+    scheme = schemes().get(name)
+    if isinstance(scheme, TextSecretScheme):
+        return [renamed or scheme.header]
+    if scheme is None or scheme is not (RESERVED_SCHEMES | _REPLACEABLE_SCHEMES).get(name):
+        return []
+    return list(scheme.sign(SignedRequest("", None, "", 0, "", "", b""), [bytes(32)]))
+
+
 def signing_problem(name: str, key_id: str | None) -> str | None:
     if name not in schemes():
         return (

@@ -16,7 +16,7 @@ from ..storage.store import Transaction
 # An endpoint's columns under the names that `Endpoint` has for them, without the cost of an ORM object.
 EndpointRow = Row[*tuple[Any, ...]]
 
-_NOT_FOR_SENDING = {"description", "event_types", "header_names", "created_at"}
+_NOT_FOR_SENDING = {"description", "event_types", "header_names", "tls", "oauth", "created_at"}
 _IDS = Keys("ids")
 _ROWS = select(
     *(column.label(name) for name, column in Endpoint.__table__.c.items() if name not in _NOT_FOR_SENDING)

@@ -12,7 +12,7 @@ from ..rules.times import parse_duration
 from . import values
 
 MAX_RATE_LIMIT = 10_000_000
-# The time beyond `total_timeout` that a worker has to record an attempt.
+# The time beyond an attempt's deadline that a worker has to record it.
 _CLAIM_MARGIN = timedelta(seconds=20)
 
 
@@ -38,6 +38,7 @@ class Settings:
     user_agent: str | None = _setting(values.header_value)
     connect_timeout: timedelta = _setting(values.positive_duration, "5")
     total_timeout: timedelta = _setting(values.positive_duration, "10")
+    max_endpoint_timeout: timedelta = _setting(values.positive_duration, "60")
     max_response_bytes: int = _setting(values.whole(0, 1 << 20), "4096")
     max_redirects: int = _setting(values.whole(0, 20), "0")
     guard: bool = _setting(values.flag, "true")
@@ -83,8 +84,8 @@ class Settings:
         return self.queue_url or f"sqlite:///{self.data_dir / 'queue.db'}"
 
     @cached_property
-    def claim_lifetime(self) -> timedelta:
-        return self.total_timeout + _CLAIM_MARGIN
+    def longest_claim(self) -> timedelta:
+        return max(self.total_timeout, self.max_endpoint_timeout) + _CLAIM_MARGIN
 
     @cached_property
     def address_policy(self) -> AddressPolicy:
@@ -100,6 +101,15 @@ class Settings:
             jitter=self.retry_jitter,
             schedule=self.retry_schedule,
         )
+
+    def attempt_timeout(self, own_seconds: float | None) -> timedelta:
+        """The timeout in force for an endpoint."""
+        if own_seconds is None:
+            return self.total_timeout
+        return min(timedelta(seconds=own_seconds), self.max_endpoint_timeout)
+
+    def claim_lifetime(self, own_timeout: float | None) -> timedelta:
+        return self.attempt_timeout(own_timeout) + _CLAIM_MARGIN
 
     def rate_limit(self, own_limit: int | None) -> int:
         """The limit in force for an endpoint."""

@@ -16,6 +16,8 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from ..errors import Misconfigured
+from ..rules.certificates import Tls
+from ..rules.oauth import OAuth
 from ..settings import Settings
 from ..settings.values import SHORTEST_SECRET
 from .files import sync
@@ -27,17 +29,23 @@ _WRAPPED_BYTES = _NONCE_BYTES + 32 + 16  # the nonce, the data key and the tag
 _DATA_KEY = "data key"
 
 
-class EndpointSecrets(msgspec.Struct):
+class EndpointSecrets(msgspec.Struct, omit_defaults=True):
+    """What an endpoint's `sealed` column holds. Its `tls` and `oauth` columns repeat the parts that may be shown."""
+
     key: bytes
     previous_key: bytes | None = None
     userinfo: str = ""
     headers: dict[str, str] = {}
+    tls: Tls | None = None
+    oauth: OAuth | None = None
 
     def __repr__(self) -> str:
         return "EndpointSecrets(…)"
 
 
 class Vault:
+    """Seals and unseals with one installation's data key."""
+
     def __init__(self, secret_key: str, wrapped_key: bytes | None = None) -> None:
         """Without `wrapped_key`, a vault with a new data key."""
         self._secret_key = secret_key

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from webhooks_admin.delivery.transport.connection import MAX_HEAD, ClosedUnanswered, Connection
+from webhooks_admin.delivery.transport.connection import MAX_HEAD, ClosedUnanswered, Connection, Route
 from webhooks_admin.delivery.transport.request import WireRequest
 from webhooks_admin.rules.outcomes import AttemptFailed
 from webhooks_admin.rules.urls import Origin
@@ -38,7 +38,7 @@ def read(*reads):
     """(status, body, whether that is all of it) or the failure's message, once the receiver has closed."""
 
     async def exchange():
-        socket, connection = Socket(), Connection(Origin("http", "a.test", 80), "127.0.0.1", lambda _: None)
+        socket, connection = Socket(), Connection(Route(Origin("http", "a.test", 80)), "127.0.0.1", lambda _: None)
         connection.connection_made(socket)
         reply = connection.send(WireRequest(b"", b""))
         for data in reads:

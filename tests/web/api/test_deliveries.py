@@ -79,3 +79,12 @@ def test_a_delivery_can_be_cancelled_unless_it_is_being_sent(api, engine):
     assert api.post(f"deliveries/{sending}/cancel", status=409)["code"] == "delivery_in_progress"
     engine.finish(claims, fault("blocked"))
     assert api.post(f"deliveries/{sending}/cancel")["status"] == "failed"
+
+
+def test_an_attempt_has_the_url_that_it_called(api, engine):
+    endpoint_id = api.add_endpoint(url="http://me:hunter2@127.0.0.1/old")["id"]
+    path = f"deliveries/{engine.publish()}/attempts"
+    engine.run(reply(500))
+    api.call("PATCH", f"endpoints/{endpoint_id}", {"url": "http://127.0.0.1/new"})
+    engine.run_for(minutes=2)
+    assert [attempt["url"] for attempt in api.get(path)["data"]] == ["http://127.0.0.1/new", "http://***@127.0.0.1/old"]

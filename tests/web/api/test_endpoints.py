@@ -1,5 +1,6 @@
 from base64 import b64encode
 
+from tests.support.certificates import ca_of, identity
 from tests.support.engine import reply
 from webhooks_admin.services.access import audit
 
@@ -18,7 +19,12 @@ def test_secrets_are_shown_at_creation_and_masked_ever_after(api):
         "headers": {"X-Token": "***"},
         "signing": "standard",
         "key_id": None,
+        "signature_header": None,
         "rate_limit_per_minute": None,
+        "timeout": None,
+        "accepted_statuses": [],
+        "tls": None,
+        "oauth": None,
         "enabled": True,
         "paused": False,
         "disabled_reason": None,
@@ -151,3 +157,23 @@ def test_a_test_message_has_the_given_payload_or_else_the_types_example(api):
     assert sent(b"")["type"] == "webhook.test"
     assert sent({"event_type": "invoice.paid"}) == {"id": 42}
     assert sent({"event_type": "invoice.paid", "payload": None}) is None
+
+
+def test_the_options_for_demanding_receivers_come_back_without_their_secrets_and_can_be_sent_again(api, authority):
+    tls = {**identity(authority), "ca": ca_of(authority)}
+    oauth = {"token_url": "https://login.example/token", "client_id": "shop"}
+    given = {"signing": "github", "signature_header": "X-Shop", "timeout": 2.5, "accepted_statuses": [409, 302, 409]}
+    path = f"endpoints/{api.add_endpoint(**given, tls=tls, oauth={**oauth, 'client_secret': 'hunter2'})['id']}"
+    before = api.get(path)
+    options = {name: before[name] for name in ("signature_header", "timeout", "accepted_statuses", "tls", "oauth")}
+    assert options == {
+        "signature_header": "X-Shop",
+        "timeout": 2.5,
+        "accepted_statuses": [302, 409],
+        "tls": {"certificate": tls["certificate"], "ca": tls["ca"]},
+        "oauth": {**oauth, "scope": None, "audience": None, "auth_method": "basic"},
+    }
+    assert api.call("PATCH", path, options) == before
+    for empty in (dict.fromkeys(options), {"accepted_statuses": [], "tls": {}, "oauth": {}}):
+        emptied = api.call("PATCH", path, empty)
+        assert [emptied[name] for name in options] == [None, None, [], None, None]

@@ -3,11 +3,12 @@
 import asyncio
 import re
 from collections.abc import Callable
-from typing import cast
+from typing import NamedTuple, cast
 
 import httptools
 import httpx
 
+from ...rules.certificates import Tls
 from ...rules.urls import Origin
 from . import failures
 from .body import ReplyBody
@@ -26,6 +27,13 @@ _FRAMING = re.compile(rb"\n(?:content-length|transfer-encoding|connection):[^\r\
 _HEADER = re.compile(rb"\n([!#$%&'*+.^_`|~0-9A-Za-z-]+):[ \t]*+([^\r\n]*[^\r\n \t]|)")
 
 
+class Route(NamedTuple):
+    """What requests must have in common to share a connection."""
+
+    origin: Origin
+    tls: Tls | None = None
+
+
 class ClosedUnanswered(Exception):
     """The connection was closed before one byte of a reply had come."""
 
@@ -36,8 +44,8 @@ class ClosedUnanswered(Exception):
 class Connection(asyncio.Protocol):
     """Carries one request at a time. Once a reply has ended cleanly and its reader has closed it, calls `on_free`."""
 
-    def __init__(self, origin: Origin, address: str | None, on_free: Callable[["Connection"], None]) -> None:
-        self.origin = origin
+    def __init__(self, route: Route, address: str | None, on_free: Callable[["Connection"], None]) -> None:
+        self.route = route
         self.address = address  # None if the proxy chose it
         self.closed = False
         self._on_free = on_free

@@ -4,16 +4,16 @@ import asyncio
 import ssl
 from functools import partial
 
-from ...rules.urls import Origin, is_address
+from ...rules.urls import is_address
 from ...settings import Settings
 from . import failures
-from .connection import Connection
+from .connection import Connection, Route
 from .dialling import Direct
 from .pool import Pool
 from .progress import Phase, Progress
 from .proxy import Proxy
 from .race import Dialled, first_to_answer
-from .tls import new_context
+from .tls import Contexts
 
 
 class Connector:
@@ -22,14 +22,14 @@ class Connector:
     def __init__(self, settings: Settings, way_out: Direct | Proxy, pool: Pool) -> None:
         self._way_out = way_out
         self._pool = pool
-        # Made now: it takes a while, and needs files that a busy worker may not be able to open.
-        self._context = new_context(settings.ca_bundle)
+        self._contexts = Contexts(settings.ca_bundle)
 
     async def connect(
-        self, origin: Origin, addresses: list[str], timeout: float | None, progress: Progress
+        self, route: Route, addresses: list[str], timeout: float | None, progress: Progress
     ) -> Connection:
         """Each address has `timeout` seconds, from its dialling to the end of its handshake."""
-        context = self._context if origin.scheme == "https" else None
+        origin, progress.phase = route.origin, Phase.CONNECTING
+        context = await self._contexts.get(route.tls) if origin.scheme == "https" else None
         dial = partial(self._way_out.dial, origin, timeout=timeout, progress=progress)
         while True:
             progress.phase, progress.address = Phase.CONNECTING, None
@@ -41,7 +41,7 @@ class Connector:
             progress.phase = Phase.SECURING if context else Phase.CONNECTING
             progress.address = dialled.address if is_address(dialled.address) else None
             try:
-                return await self._set_up(origin, dialled, context, progress.address)
+                return await self._set_up(route, dialled, context, progress.address)
             except TimeoutError:
                 if not (addresses := [address for address in addresses if address != dialled.address]):
                     raise failures.out_of_time(progress.phase, origin, timeout or 0) from None
@@ -49,13 +49,13 @@ class Connector:
                 raise (failures.tls_failed(origin, error) if context else failures.hung_up(error)) from None
 
     async def _set_up(
-        self, origin: Origin, dialled: Dialled, context: ssl.SSLContext | None, address: str | None
+        self, route: Route, dialled: Dialled, context: ssl.SSLContext | None, address: str | None
     ) -> Connection:
         async with asyncio.timeout_at(dialled.deadline):
             _, connection = await asyncio.get_running_loop().create_connection(
-                lambda: Connection(origin, address, self._pool.put),
+                lambda: Connection(route, address, self._pool.put),
                 sock=dialled.socket,
                 ssl=context,
-                server_hostname=origin.host.removesuffix(".") if context else None,
+                server_hostname=route.origin.host.removesuffix(".") if context else None,
             )
         return connection

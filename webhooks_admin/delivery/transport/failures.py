@@ -19,7 +19,10 @@ from .progress import Phase
 T = TypeVar("T")
 
 _OUR_SHORTAGE = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
-_UNTRUSTED = "comes from an untrusted issuer. Check that it sends its whole chain, or add its issuer to ca_bundle."
+_UNTRUSTED = (
+    "comes from an untrusted issuer. Check that it sends its whole chain, or add its issuer to "
+    "the endpoint's tls.ca or to ca_bundle."
+)
 _WRONG_NAME = "is for another name. Check the endpoint's host name against the certificate."
 # By OpenSSL's X509_V_ERR numbers.
 _CERTIFICATE = {

@@ -8,11 +8,12 @@ from typing import Self
 import httpx
 
 from ...errors import Invalid
-from ...rules.urls import Origin, parse_url
+from ...rules.certificates import Tls
+from ...rules.urls import parse_url
 from ...settings import Settings
 from ..capacity import socket_budget
 from . import failures
-from .connection import ClosedUnanswered, Connection
+from .connection import ClosedUnanswered, Connection, Route
 from .connector import Connector
 from .dialling import Dialer, Direct, system_dialer
 from .guard import Guard, Resolver, system_resolver
@@ -29,7 +30,7 @@ _AT_ONCE = 0.5
 class PinnedTransport(httpx.AsyncBaseTransport):
     """An httpx transport for HTTP/1.1 whose connections are pinned to the addresses that the guard has vetted.
 
-    Beside `progress`, it reads two of httpx's own request extensions: `target`, and `timeout` (`connect` and `read`).
+    It reads httpx's request extensions `target` and `timeout` (`connect` and `read`), and our own `tls` and `progress`.
     A request's body is read whole before it is sent; a reply's is streamed.
     """
 
@@ -57,15 +58,15 @@ class PinnedTransport(httpx.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         url, extensions = request.url, request.extensions
-        origin = _origin(url.scheme, url.raw_host, url.port)
+        route = _route(url.scheme, url.raw_host, url.port, extensions.get("tls"))
         timeouts = extensions.get("timeout", self._timeouts)
         body = request.read() if isinstance(request.stream, httpx.ByteStream) else await request.aread()
         outgoing = WireRequest.of(request, body, timeouts.get("read"))
         progress: Progress = extensions.get("progress") or Progress()
 
         progress.phase, progress.address = Phase.RESOLVING, None
-        addresses = await self._way_out.addresses(origin.host)
-        if idle := self._pool.take(origin, addresses):
+        addresses = await self._way_out.addresses(route.origin.host)
+        if idle := self._pool.take(route, addresses):
             # The receiver may have given it up while it was idle, which must not cost an attempt.
             sent_at = time.monotonic()
             try:
@@ -77,11 +78,11 @@ class PinnedTransport(httpx.AsyncBaseTransport):
                 if response.status_code != 408 or time.monotonic() - sent_at > _AT_ONCE:
                     return response
                 idle.close()
-        connection = await self._connector.connect(origin, addresses, timeouts.get("connect"), progress)
+        connection = await self._connector.connect(route, addresses, timeouts.get("connect"), progress)
         try:
             return await _exchange(connection, outgoing, progress)
         except ClosedUnanswered as closed:
-            raise failures.unanswered(origin, closed.cause) from None
+            raise failures.unanswered(route.origin, closed.cause) from None
 
     def _tidy(self) -> None:
         self._pool.close_idle()
@@ -100,12 +101,12 @@ async def _exchange(connection: Connection, outgoing: WireRequest, progress: Pro
 
 
 @lru_cache(20_000)
-def _origin(scheme: str, host: bytes, port: int | None) -> Origin:
+def _route(scheme: str, host: bytes, port: int | None, tls: Tls | None) -> Route:
     """Through our own parser, which reads a host such as 0x7f.1 as the address that it is."""
     if scheme not in ("http", "https"):
         raise httpx.UnsupportedProtocol("The URL must start with http:// or https://.")
     name = f"[{host.decode()}]" if b":" in host else host.decode()
     try:
-        return parse_url(f"{scheme}://{name}:{'' if port is None else port}").origin
+        return Route(parse_url(f"{scheme}://{name}:{'' if port is None else port}").origin, tls)
     except Invalid as refusal:
         raise httpx.ConnectError(f"The URL {refusal.problem}") from None

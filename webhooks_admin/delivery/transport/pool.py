@@ -1,11 +1,10 @@
-"""Idle connections, by origin: one is never used for another host name than its certificate was checked for."""
+"""Idle connections. Each serves only the host name and the `Tls` that it was opened with."""
 
 import time
 from collections import OrderedDict
 from collections.abc import Container
 
-from ...rules.urls import Origin
-from .connection import Connection
+from .connection import Connection, Route
 
 _IDLE_LIFETIME = 30.0
 
@@ -15,23 +14,23 @@ class Pool:
 
     def __init__(self, size: int) -> None:
         self._size = size
-        self._by_origin: dict[Origin, dict[Connection, None]] = {}
+        self._by_route: dict[Route, dict[Connection, None]] = {}
         self._idle_since: OrderedDict[Connection, float] = OrderedDict()
 
-    def take(self, origin: Origin, vetted: Container[str]) -> Connection | None:
+    def take(self, route: Route, vetted: Container[str]) -> Connection | None:
         """The one used last, so that the surplus after a burst grows old and is closed."""
-        while idle := self._by_origin.get(origin):
+        while idle := self._by_route.get(route):
             connection, _ = idle.popitem()
             del self._idle_since[connection]
             if not idle:
-                del self._by_origin[origin]
-            if not connection.closed and (connection.address or origin.host) in vetted:
+                del self._by_route[route]
+            if not connection.closed and (connection.address or route.origin.host) in vetted:
                 return connection
             connection.close()
         return None
 
     def put(self, connection: Connection) -> None:
-        self._by_origin.setdefault(connection.origin, {})[connection] = None
+        self._by_route.setdefault(connection.route, {})[connection] = None
         self._idle_since[connection] = time.monotonic()
         if len(self._idle_since) > self._size:
             self._close_oldest()
@@ -43,8 +42,8 @@ class Pool:
 
     def _close_oldest(self) -> None:
         connection, _ = self._idle_since.popitem(last=False)
-        idle = self._by_origin[connection.origin]
+        idle = self._by_route[connection.route]
         del idle[connection]
         if not idle:
-            del self._by_origin[connection.origin]
+            del self._by_route[connection.route]
         connection.close()

@@ -1,9 +1,16 @@
-"""What a TLS connection trusts."""
+"""What a TLS connection trusts, and which certificate it presents."""
 
+import asyncio
 import ssl
+from collections import OrderedDict
 from pathlib import Path
 
 import certifi
+
+from ...rules.certificates import Tls, load_identity
+from . import failures
+
+_KEPT = 256  # each holds the usual roots, which take about a megabyte
 
 
 class _Handshake(ssl.SSLObject):
@@ -17,11 +24,43 @@ class _Handshake(ssl.SSLObject):
             raise
 
 
-def new_context(ca_bundle: Path | None) -> ssl.SSLContext:
+class Contexts:
+    """One `SSLContext` for each `Tls` in use, and one for the endpoints that have none."""
+
+    def __init__(self, ca_bundle: Path | None) -> None:
+        self._ca_bundle = ca_bundle
+        # Made now: it takes a while, and needs files that a busy worker may not be able to open.
+        self._usual = _new_context(ca_bundle, Tls())
+        self._own: OrderedDict[Tls, asyncio.Future[ssl.SSLContext]] = OrderedDict()
+
+    async def get(self, tls: Tls | None) -> ssl.SSLContext:
+        if tls is None:
+            return self._usual
+        if tls not in self._own:
+            # On a thread, since reading the roots would hold up every other request.
+            self._own[tls] = asyncio.get_running_loop().run_in_executor(None, _new_context, self._ca_bundle, tls)
+            if len(self._own) > _KEPT:
+                self._own.popitem(last=False)
+        self._own.move_to_end(tls)
+        try:
+            return await asyncio.shield(self._own[tls])
+        except OSError as error:
+            self._own.pop(tls, None)
+            if failures.is_our_shortage(error):
+                raise failures.out_of_sockets() from None
+            raise
+
+
+def _new_context(ca_bundle: Path | None, tls: Tls) -> ssl.SSLContext:
     context = ssl.create_default_context(cafile=certifi.where())
     context.load_default_certs()
     if ca_bundle:
         context.load_verify_locations(ca_bundle)
+    if tls.ca:
+        context.load_verify_locations(cadata=tls.ca)
+    if tls.certificate and tls.key:
+        load_identity(context, tls.certificate, tls.key)
+        context.post_handshake_auth = True  # for a server that asks only once it has seen the path
     # Set outright, because the default depends on the Python: 3.13 refuses an authority from `openssl req -x509`.
     context.verify_flags = ssl.VERIFY_X509_TRUSTED_FIRST | ssl.VERIFY_X509_PARTIAL_CHAIN
     context.sslobject_class = _Handshake

@@ -7,10 +7,13 @@ from typing import Any, TypedDict, Unpack
 from sqlalchemy import func, inspect, select
 
 from ...errors import Conflict, Invalid, quoted
-from ...rules.headers import can_be_sent, clean_headers
+from ...rules.certificates import clean_tls
+from ...rules.headers import can_be_sent, clean_headers, clean_signature_header
 from ...rules.ids import new_id
 from ...rules.names import clean_name, clean_patterns, clean_text
-from ...rules.signing import Scheme, schemes, signing_problem
+from ...rules.oauth import clean_oauth
+from ...rules.outcomes import clean_accepted_statuses
+from ...rules.signing import Scheme, TextSecretScheme, schemes, share_a_secret, signing_problem
 from ...rules.urls import MASK, check_destination, parse_url
 from ...scheduling import breaker, wakeups
 from ...scheduling.gate import is_paused
@@ -21,17 +24,20 @@ from ...storage.store import Transaction
 from ...storage.vault import EndpointSecrets
 from ..access import audit
 from ..lookup import find_endpoint
+from . import revisions
 from .tenants import ensure_tenants
 
 MAX_DESCRIPTION = 2000
 MAX_KEY_ID = 255
+MIN_TIMEOUT = 0.1
 MAX_GRACE = timedelta(days=365)
 
 
 class Fields(TypedDict, total=False):
     """What a person or a program may set on an endpoint.
 
-    A field that is left out stays as it is. So do a header value and URL credentials that are given as `MASK`.
+    A field that is left out stays as it is. So do a header value and URL credentials that are given as `MASK`,
+    and the secret part of `tls` or `oauth` if it is masked or left out.
     """
 
     url: str
@@ -41,7 +47,12 @@ class Fields(TypedDict, total=False):
     signing: str
     secret: str | None
     key_id: str | None
+    signature_header: str | None
     rate_limit_per_minute: int | None
+    timeout: float | None
+    accepted_statuses: Sequence[int] | None
+    tls: Mapping[str, str | None] | None
+    oauth: Mapping[str, str | None] | None
 
 
 def create_endpoint(tx: Transaction, tenant: str, **fields: Unpack[Fields]) -> Endpoint:
@@ -61,11 +72,12 @@ def create_endpoint(tx: Transaction, tenant: str, **fields: Unpack[Fields]) -> E
 
 
 def update_endpoint(tx: Transaction, tenant: str | None, endpoint_id: str, **fields: Unpack[Fields]) -> Endpoint:
-    """Another `signing` scheme gets a new key at once, and so does a `secret`; `rotate_secret` gives a grace."""
+    """A `secret`, or a `signing` scheme that needs another key, replaces it at once; `rotate_secret` gives a grace."""
     endpoint = find_endpoint(tx, tenant, endpoint_id, lock=True)
     secrets = tx.vault.unseal(endpoint.id, endpoint.sealed)
-    before = _state(endpoint, secrets)
+    before, outline = _state(endpoint, secrets), revisions.outline_of(endpoint, tx.settings)
     _apply(tx, endpoint, secrets, fields)
+    revisions.keep_if_changed(tx, endpoint, outline)
     changed = [name for name, value in _state(endpoint, secrets).items() if value != before[name]]
     if "url" in changed:
         endpoint.held_until = None  # asked for by the receiver that was there before
@@ -89,7 +101,10 @@ def refusals(tx: Transaction, current: Endpoint | None, fields: Fields) -> list[
 
 def masked_fields(endpoint: Endpoint) -> dict[str, Any]:
     """The fields as they may be shown. Saving them again changes nothing."""
-    plain = {name: getattr(endpoint, name) for name in ("url", "signing", *_PLAIN)}
+    plain = {
+        name: getattr(endpoint, name)
+        for name in ("url", "signing", "signature_header", "timeout", "tls", "oauth", *_PLAIN)
+    }
     return {**plain, "headers": dict.fromkeys(endpoint.header_names, MASK)}
 
 
@@ -130,7 +145,7 @@ def check_grace(grace: timedelta) -> None:
 
 def _state(endpoint: Endpoint, secrets: EndpointSecrets) -> dict[str, object]:
     sealed = {"url": (endpoint.url, secrets.userinfo), "headers": secrets.headers, "secret": secrets.key}
-    return {**masked_fields(endpoint), **sealed}
+    return {**masked_fields(endpoint), **sealed, "tls": secrets.tls, "oauth": secrets.oauth}
 
 
 def _apply(tx: Transaction, endpoint: Endpoint, secrets: EndpointSecrets, fields: Fields) -> None:
@@ -143,11 +158,14 @@ def _try_each(
     tx: Transaction, endpoint: Endpoint, secrets: EndpointSecrets, fields: Mapping[str, Any]
 ) -> Iterator[Invalid]:
     """Applies the fields in the order in which `Fields` declares them, and yields the refusal of each bad one."""
+    # What is stored of these may not suit a new URL or scheme, so they are applied again with it.
+    implied = [*(("tls", "oauth") if "url" in fields else ()), *(("signature_header",) if "signing" in fields else ())]
+    fields, moved = {**{name: getattr(endpoint, name) for name in implied}, **fields}, False
     for name in sorted(fields, key=list(Fields.__annotations__).index):
         try:
             match name:
                 case "url":
-                    _apply_url(tx, endpoint, secrets, fields[name])
+                    moved = _apply_url(tx, endpoint, secrets, fields[name])
                 case "headers":
                     secrets.headers = _unmasked(clean_headers(fields[name]), secrets.headers)
                     endpoint.header_names = list(secrets.headers)
@@ -155,6 +173,17 @@ def _try_each(
                     _apply_signing(endpoint, secrets, fields[name], fields.get("secret"))
                 case "secret":
                     _apply_secret(endpoint, secrets, fields[name])
+                case "signature_header":
+                    _apply_signature_header(endpoint, fields[name])
+                case "timeout":
+                    _apply_timeout(tx.settings, endpoint, fields[name])
+                case "tls":
+                    secrets.tls = clean_tls(fields[name], secrets.tls, tx.now, moved=moved)
+                    endpoint.tls = secrets.tls.shown() if secrets.tls else None
+                case "oauth":
+                    policy, allow_http = tx.settings.address_policy, tx.settings.allow_http
+                    secrets.oauth = clean_oauth(fields[name], secrets.oauth, policy, allow_http, moved=moved)
+                    endpoint.oauth = secrets.oauth.shown() if secrets.oauth else None
                 case _:
                     setattr(endpoint, name, _PLAIN[name](fields[name], tx.settings))
         except Invalid as refusal:
@@ -180,19 +209,40 @@ _PLAIN: dict[str, Callable[[Any, Settings], Any]] = {
     "event_types": lambda entries, _: clean_patterns(entries),
     "key_id": _clean_key_id,
     "rate_limit_per_minute": _clean_rate_limit,
+    "accepted_statuses": lambda statuses, _: clean_accepted_statuses(statuses),
 }
 
 
 def _apply_signing(endpoint: Endpoint, secrets: EndpointSecrets, given: str | None, secret: str | None) -> None:
     if (signing := _scheme_name(given, endpoint.signing)) != endpoint.signing:
+        keeps_key = share_a_secret(endpoint.signing, signing)
         endpoint.signing = signing
-        if not (secret or "").strip():
+        if not (keeps_key or (secret or "").strip()):
             _replace_key(endpoint, secrets, _scheme_of(endpoint).new_key())
 
 
 def _apply_secret(endpoint: Endpoint, secrets: EndpointSecrets, given: str | None) -> None:
-    if secret := (given or "").strip():
-        _replace_key(endpoint, secrets, _scheme_of(endpoint).import_key(secret))
+    if (given or "").strip():
+        _replace_key(endpoint, secrets, _key(_scheme_of(endpoint), given))
+
+
+def _apply_signature_header(endpoint: Endpoint, given: str | None) -> None:
+    """A change to a scheme whose headers cannot be renamed drops the stored name."""
+    name = clean_signature_header(given)
+    if name and not isinstance(schemes().get(endpoint.signing), TextSecretScheme):
+        if name != endpoint.signature_header:
+            raise Invalid("signature_header", "is only for the schemes github and stripe.")
+        name = None
+    endpoint.signature_header = name
+
+
+def _apply_timeout(settings: Settings, endpoint: Endpoint, seconds: float | None) -> None:
+    most = settings.max_endpoint_timeout.total_seconds()
+    # One that was saved under a higher limit blocks no other edit. The limit in force caps it at sending.
+    if seconds is not None and seconds != endpoint.timeout and not MIN_TIMEOUT <= seconds <= most:
+        problem = f"must be from {MIN_TIMEOUT:g} to {most:g} seconds."
+        raise Invalid("timeout", problem, hint="The limit is the setting max_endpoint_timeout.")
+    endpoint.timeout = seconds
 
 
 def _replace_key(endpoint: Endpoint, secrets: EndpointSecrets, key: bytes) -> None:
@@ -200,15 +250,18 @@ def _replace_key(endpoint: Endpoint, secrets: EndpointSecrets, key: bytes) -> No
         secrets.key, secrets.previous_key, endpoint.grace_ends_at = key, None, None
 
 
-def _apply_url(tx: Transaction, endpoint: Endpoint, secrets: EndpointSecrets, text: str) -> None:
+def _apply_url(tx: Transaction, endpoint: Endpoint, secrets: EndpointSecrets, text: str) -> bool:
+    """Returns whether the endpoint has moved to another origin."""
     url = parse_url(text)
+    moved = bool(endpoint.url) and url.origin != parse_url(endpoint.url).origin
     if url.masked != endpoint.url:
         check_destination(url, tx.settings.address_policy, tx.settings.allow_http)
     if url.userinfo != MASK:
         secrets.userinfo = url.userinfo
-    elif not secrets.userinfo or url.origin != parse_url(endpoint.url).origin:
+    elif not secrets.userinfo or moved:
         raise Invalid("url", f"has {MASK} for its credentials; for a new host, type them again.")
     endpoint.url = url.masked
+    return moved
 
 
 def _unmasked(headers: dict[str, str], stored: Mapping[str, str]) -> dict[str, str]:
@@ -236,4 +289,6 @@ def _scheme_of(endpoint: Endpoint) -> Scheme:
 
 
 def _key(scheme: Scheme, secret: str | None) -> bytes:
-    return scheme.import_key(secret) if secret and secret.strip() else scheme.new_key()
+    if not (secret and secret.strip()):
+        return scheme.new_key()
+    return scheme.import_key(secret if isinstance(scheme, TextSecretScheme) else secret.strip())

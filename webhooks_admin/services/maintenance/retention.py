@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from datetime import timedelta
 from typing import Any
 
-from sqlalchemy import delete, exists, select, tuple_, update
+from sqlalchemy import delete, exists, func, select, tuple_, update
 
 from ...rules.ids import id_floor
 from ...rules.statuses import RedeliveryStatus
@@ -15,6 +15,7 @@ from ...storage.models import (
     Attempt,
     AuditEntry,
     Delivery,
+    EndpointRevision,
     LoginFailure,
     Message,
     OperatorSession,
@@ -86,11 +87,15 @@ def _remove_payloads(tx: Transaction, ids: list[str]) -> None:
 def _other_rows(store: Store) -> Iterator[Counter[str]]:
     now = store.clock()
     horizon, yesterday = now - store.settings.history_retention, now - timedelta(days=1)
+    oldest_attempt = select(Attempt.revision).where(Attempt.endpoint_id == EndpointRevision.endpoint_id)
+    in_use_from = oldest_attempt.order_by(Attempt.id).limit(1).scalar_subquery()
+    unused = func.coalesce(in_use_from > EndpointRevision.revision, True)
     expired: list[tuple[Any, Any]] = [
         (AuditEntry, AuditEntry.id < id_floor("aud", horizon)),
         (Redelivery, (Redelivery.status != RedeliveryStatus.RUNNING) & (Redelivery.ended_at < horizon)),
         (Recovery, (Recovery.status != RedeliveryStatus.RUNNING) & (Recovery.ended_at < horizon)),
         (Rollup, (Rollup.hour > EPOCH) & (Rollup.hour < horizon - timedelta(hours=1))),
+        (EndpointRevision, (EndpointRevision.replaced_at < min(horizon, yesterday)) & unused),
         (OperatorSession, OperatorSession.expires_at < now),
         (LoginFailure, LoginFailure.last_at < yesterday),
         # Kept for a while, so that a link can still say that it has expired.

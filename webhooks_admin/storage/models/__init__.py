@@ -14,7 +14,7 @@ from .deliveries import (
     Delivery,
     Message,
 )
-from .endpoints import CHANGING_BACKLOG, MAYBE_TROUBLED, Endpoint, EventType, Tenant
+from .endpoints import CHANGING_BACKLOG, MAYBE_TROUBLED, Endpoint, EndpointRevision, EventType, Tenant
 from .operations import DURATION_BUCKETS_MS, EVERY_ENDPOINT, Installation, Rollup, Worker
 from .runs import Recovery, Redelivery
 
@@ -38,6 +38,7 @@ __all__ = [
     "Base",
     "Delivery",
     "Endpoint",
+    "EndpointRevision",
     "EventType",
     "FormRecord",
     "Installation",

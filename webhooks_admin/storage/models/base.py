@@ -22,6 +22,19 @@ class Instant(TypeDecorator[datetime]):
         return None if value is None else from_micros(value)
 
 
+class Numbers(TypeDecorator[tuple[int, ...]]):
+    """A few whole numbers, as text. Unlike JSON they are read as a tuple, which can be hashed."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: tuple[int, ...] | None, dialect: Dialect) -> str:
+        return " ".join(map(str, value or ()))
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> tuple[int, ...]:
+        return tuple(map(int, value.split())) if value else ()
+
+
 # Text that is indexed: it sorts byte by byte on PostgreSQL too, whatever the locale.
 Key = Annotated[str, Text]
 Count = Annotated[int, BigInteger]

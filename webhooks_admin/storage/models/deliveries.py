@@ -134,6 +134,7 @@ class Attempt(Base):
     duration_ms: Mapped[Count]
     status_code: Mapped[int | None]
     retry_after: Mapped[Count | None]
+    revision: Mapped[int] = mapped_column(server_default="0")  # of the endpoint, which says what URL was called
     address: Mapped[str | None]
     error_code: Mapped[Key | None]
     error_message: Mapped[str | None]

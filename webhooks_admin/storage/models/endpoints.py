@@ -2,10 +2,10 @@
 
 from datetime import datetime
 
-from sqlalchemy import ForeignKey, Index, text
+from sqlalchemy import JSON, Double, ForeignKey, Index, text
 from sqlalchemy.orm import Mapped, mapped_column
 
-from .base import Base, Count, Key, partial_index
+from .base import Base, Count, Key, Numbers, partial_index
 
 _MAYBE_TROUBLED = "coalesce(disabled_at, paused_at, failing_since) IS NOT NULL OR signing <> 'standard'"
 _CHANGING_BACKLOG = "cancelling_before IS NOT NULL OR retry_cursor IS NOT NULL"
@@ -38,6 +38,13 @@ class Endpoint(Base):
     header_names: Mapped[list[str]] = mapped_column(default=list)
     signing: Mapped[str]
     key_id: Mapped[str | None]
+    signature_header: Mapped[str | None]
+    timeout: Mapped[float | None] = mapped_column(Double)  # seconds
+    accepted_statuses: Mapped[tuple[int, ...]] = mapped_column(Numbers, default=(), server_default="")
+    # What may be shown of these two. All of each is in `sealed`.
+    tls: Mapped[dict[str, str | None] | None] = mapped_column(JSON(none_as_null=True))
+    oauth: Mapped[dict[str, str | None] | None] = mapped_column(JSON(none_as_null=True))
+    revision: Mapped[int] = mapped_column(default=0, server_default="0")  # see `EndpointRevision`
     sealed: Mapped[bytes]  # an encrypted `EndpointSecrets`
     grace_ends_at: Mapped[datetime | None]
 
@@ -86,6 +93,18 @@ class Endpoint(Base):
     @property
     def deleted(self) -> bool:
         return self.deleted_at is not None
+
+
+class EndpointRevision(Base):
+    """An endpoint's URL and masked headers as they were before an edit, for the attempts that were made with them."""
+
+    __tablename__ = "endpoint_revisions"
+
+    endpoint_id: Mapped[Key] = mapped_column(ForeignKey("endpoints.id", ondelete="CASCADE"), primary_key=True)
+    revision: Mapped[int] = mapped_column(primary_key=True)
+    replaced_at: Mapped[datetime]
+    url: Mapped[str]
+    headers: Mapped[dict[str, str]] = mapped_column(JSON)
 
 
 class EventType(Base):

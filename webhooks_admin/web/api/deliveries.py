@@ -11,6 +11,7 @@ from ...rules.ids import clean_id
 from ...rules.names import clean_name
 from ...rules.outcomes import ErrorCode
 from ...rules.statuses import CancelReason, Status
+from ...services.endpoints import revisions
 from ...services.lookup import find
 from ...services.recovery import redelivery
 from ...services.reports import history
@@ -63,6 +64,7 @@ class Attempt(Struct):
     response_excerpt: Annotated[str | None, Meta(description="The start of the reply's body.")]
     response_truncated: bool
     retry_after: Annotated[int | None, Meta(description="The reply's Retry-After, in seconds.")]
+    url: Annotated[str, Meta(description="The URL that was called, with its credentials masked.")]
     address: Annotated[str | None, Meta(description="The IP address that was connected to.")]
     error_code: Annotated[ErrorCode | None, Meta(description="Null for a success.")]
     error_message: Annotated[str | None, Meta(description="What went wrong and what to check.")]
@@ -109,7 +111,9 @@ def list_attempts(call: Call, query: Paging) -> AttemptPage:
     with call.read() as tx:
         filters = Filters(delivery_id=find(tx, models.Delivery, call.tenant, call.id).id)
         page = history.list_rows(tx, models.Attempt, filters, query.cursor, query.limit)
-    return AttemptPage(shown(page.items, list[Attempt]), page.next_cursor)
+        outlines = revisions.outlines(tx, page.items)
+    attempts = [{**vars(attempt), "manual": attempt.manual, "url": outlines[attempt.id].url} for attempt in page.items]
+    return AttemptPage(shown(attempts, list[Attempt]), page.next_cursor)
 
 
 @resource.operation("POST", DELIVERY + "/cancel", conflicts=["delivery_in_progress"])

@@ -36,12 +36,56 @@ EventTypes = Annotated[
 Headers = Annotated[
     dict[str, str], Meta(description=f"Added to each request. Values are shown as `{MASK}`, which keeps them if sent.")
 ]
-Signing = Annotated[str, Meta(description="`standard` (the default), `ed25519`, `rfc9421` or an installed scheme.")]
+Signing = Annotated[
+    str,
+    Meta(description="`standard` (the default), `ed25519`, `rfc9421`, `svix`, `github`, `stripe` or an installed one."),
+]
 OwnSecret = Annotated[
-    str | None, Meta(description="`whsec_` and the base64 of 16 to 64 bytes. Without it, one is generated.")
+    str | None,
+    Meta(
+        description="`whsec_` and the base64 of 16 to 64 bytes; for `github` and `stripe`, any text of 8 to 256 "
+        "characters. Without it, one is generated."
+    ),
 ]
 KeyId = Annotated[str | None, Meta(description="The `keyid` of `rfc9421` signatures.")]
 RateLimit = Annotated[int | None, Meta(description="0 is no limit; null leaves it to the installation's setting.")]
+SignatureHeader = Annotated[str | None, Meta(description="Another name for the header of `github` and `stripe`.")]
+Timeout = Annotated[
+    float | None,
+    Meta(description="Seconds for one attempt, up to `max_endpoint_timeout`; null leaves it to `total_timeout`."),
+]
+AcceptedStatuses = Annotated[
+    list[int], Meta(description="3xx and 4xx statuses that count as success.", examples=[[409]])
+]
+Certificate = Annotated[str | None, Meta(description="A client certificate in PEM, with its chain.")]
+Authority = Annotated[str | None, Meta(description="Authorities in PEM that are trusted for this endpoint alone.")]
+TokenUrl = Annotated[str, Meta(description="Checked like the endpoint's URL.", examples=["https://example.com/token"])]
+AuthMethod = Annotated[
+    str, Meta(description="Where the client's id and secret go: `basic` (the default) in a header, `post` in the form.")
+]
+
+
+class TlsInput(Input):
+    """Replaces the endpoint's `tls` as a whole, but for a `key` that is left out."""
+
+    certificate: Certificate = None
+    key: Annotated[
+        str | None, Meta(description="Its unencrypted key in PEM. A `url` at a new origin needs it again.")
+    ] = None
+    ca: Authority = None
+
+
+class OAuthInput(Input):
+    """The client credentials grant. Replaces the endpoint's `oauth` as a whole, but for a secret that is left out."""
+
+    token_url: TokenUrl | None = None
+    client_id: str | None = None
+    client_secret: Annotated[str | None, Meta(description="A `url` or `token_url` at a new origin needs it again.")] = (
+        None
+    )
+    scope: str | None = None
+    audience: str | None = None
+    auth_method: AuthMethod | None = None
 
 
 class _Options(Input, kw_only=True):
@@ -51,7 +95,12 @@ class _Options(Input, kw_only=True):
     signing: Signing | UnsetType | None = UNSET
     secret: OwnSecret | UnsetType = UNSET
     key_id: KeyId | UnsetType = UNSET
+    signature_header: SignatureHeader | UnsetType = UNSET
     rate_limit_per_minute: RateLimit | UnsetType = UNSET
+    timeout: Timeout | UnsetType = UNSET
+    accepted_statuses: AcceptedStatuses | UnsetType | None = UNSET
+    tls: TlsInput | UnsetType | None = UNSET
+    oauth: OAuthInput | UnsetType | None = UNSET
 
 
 class NewEndpoint(_Options):
@@ -82,6 +131,19 @@ class TestMessage(Input):
     payload: Payload = field(default_factory=Raw)
 
 
+class Tls(Struct):
+    certificate: Certificate
+    ca: Authority
+
+
+class OAuth(Struct):
+    token_url: TokenUrl
+    client_id: str
+    scope: str | None
+    audience: str | None
+    auth_method: AuthMethod
+
+
 class Endpoint(Struct):
     id: str
     tenant: str
@@ -91,7 +153,12 @@ class Endpoint(Struct):
     headers: Headers
     signing: Signing
     key_id: KeyId
+    signature_header: SignatureHeader
     rate_limit_per_minute: RateLimit
+    timeout: Timeout
+    accepted_statuses: AcceptedStatuses
+    tls: Tls | None
+    oauth: OAuth | None
     enabled: bool
     paused: bool
     disabled_reason: DisabledReason | None
@@ -150,7 +217,8 @@ def get_endpoint(call: Call) -> Endpoint:
 def update_endpoint(call: Call, body: EndpointChanges) -> Endpoint:
     """Change an endpoint
 
-    A field that is left out stays as it is. A new `secret` or `signing` replaces the key at once, with no grace.
+    A field that is left out stays as it is. A new `secret` or `signing` replaces the key at once, with no grace;
+    only a change among `standard`, `svix` and `rfc9421` keeps it.
     """
     with call.write() as tx:
         return Endpoint(**_attributes(editing.update_endpoint(tx, call.tenant, call.id, **_fields(body))))
@@ -245,8 +313,8 @@ def _switch(call: Call, switch: Callable[[Transaction, str, str], models.Endpoin
 def _fields(body: _Options) -> dict[str, Any]:
     """Null empties a field. `signing` cannot be empty, so there it counts as left out."""
     empty = {"description": "", "event_types": [], "headers": {}}
-    sent = {name: empty.get(name) if value is None else value for name, value in msgspec.structs.asdict(body).items()}
-    return {name: value for name, value in sent.items() if value is not UNSET and (value or name != "signing")}
+    sent = {name: empty.get(name) if value is None else value for name, value in msgspec.to_builtins(body).items()}
+    return {name: value for name, value in sent.items() if value or name != "signing"}
 
 
 def _attributes(endpoint: models.Endpoint) -> dict[str, Any]:

@@ -1,10 +1,13 @@
 """An endpoint's field is declared where it is stored, checked and offered. Forgetting one place fails here."""
 
+from webhooks_admin.rules.certificates import Tls
+from webhooks_admin.rules.oauth import OAuth
 from webhooks_admin.services.endpoints import editing
 from webhooks_admin.web.api.endpoints import Endpoint, EndpointChanges, NewEndpoint
 from webhooks_admin.web.console.endpoints.schema import EndpointSchema
 
 FIELDS = set(editing.Fields.__annotations__)
+PARTS = {"tls": Tls, "oauth": OAuth}
 NEVER_SHOWN = {"secret"}
 
 
@@ -13,8 +16,11 @@ def test_the_api_takes_every_field_and_no_other():
 
 
 def test_the_form_offers_every_field_and_no_other(admin):
-    assert {node.name for node in EndpointSchema()} - {"tenant", "listed_types"} == FIELDS
-    assert set(admin.get("/endpoints/new").forms["form"].fields) > FIELDS
+    offered = FIELDS - set(PARTS) | {
+        f"{name}_{part}" for name, kind in PARTS.items() for part in kind.__struct_fields__
+    }
+    assert {node.name for node in EndpointSchema()} - {"tenant", "listed_types"} == offered
+    assert set(admin.get("/endpoints/new").forms["form"].fields) > offered
 
 
 def test_every_field_is_stored_and_shown_again(engine):

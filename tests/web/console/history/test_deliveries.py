@@ -74,7 +74,7 @@ def test_the_timeline_keeps_earlier_series_after_a_redelivery(engine, admin):
 
     steps = [step.text for step in page.html.select(".timeline strong")]
     assert steps == ["HTTP 200 OK", "Redelivered", "HTTP 500 Internal Server Error", "Published"]
-    assert words(page, ".timeline pre") == "reply 200 reply 500"
+    assert words(page, ".timeline [aria-label=Reply]") == "reply 200 reply 500"
 
 
 def test_a_button_pressed_in_two_tabs_explains_itself_and_leads_back(engine, admin):

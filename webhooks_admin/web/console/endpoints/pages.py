@@ -3,6 +3,7 @@
 from pyramid.view import view_config
 
 from ....errors import NotFound
+from ....rules.certificates import Summary, summarize
 from ....rules.names import clean_name, clean_text
 from ....rules.urls import MAX_URL_LENGTH
 from ....services.access import audit
@@ -66,7 +67,14 @@ def show_endpoint(request: Request) -> Context:
             "changes": audit.list_entries(tx, None, endpoint.id, limit=6).items,
             "runs": bulk_redelivery.list_redeliveries(tx, None, endpoint.id, limit=3).items,
         }
-    return {"endpoint": endpoint, "deliveries": recent, "test": test, **values}
+    return {"endpoint": endpoint, "deliveries": recent, "test": test, "certificates": _certificates(endpoint), **values}
+
+
+def _certificates(endpoint: Endpoint) -> dict[str, Summary]:
+    """Its own certificate without the chain, and the authority that lasts longest."""
+    own, authorities = (summarize((endpoint.tls or {}).get(part)) for part in ("certificate", "ca"))
+    found = {"Client certificate": own[:1], "Authority": sorted(authorities, key=lambda one: one.expires_at)[-1:]}
+    return {title: certificate for title, chosen in found.items() for certificate in chosen}
 
 
 def _test_named_in_query(request: Request, tx: Transaction, endpoint: Endpoint) -> Delivery | None:

@@ -1,4 +1,7 @@
-"""The endpoint form's fields. Each is named as in `editing.Fields`, whose rules check it."""
+"""The endpoint form's fields.
+
+Each is named as in `editing.Fields`, whose rules check it; `tls.ca` is `tls_ca`.
+"""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,20 +10,30 @@ from typing import cast
 
 import colander
 
-from ....errors import Invalid
+from ....errors import Invalid, quoted
 from ....rules.names import clean_name
 from ....rules.signing import schemes
+from ....rules.times import parse_duration
 from ....rules.urls import MASK, parse_url
 from ....services.endpoints import editing
 from ....storage.models import Endpoint
 from ..forms import Group, Schema, Values, nodes
 
 SENDING, SIGNING = Group("Sending"), Group("Signing")
+REPLIES = Group("Timeout and accepted replies", on_demand=True)
+TLS = Group("Client certificate and private authority", on_demand=True)
+OAUTH = Group("OAuth 2.0 token", on_demand=True)
+
+# The fields that have parts, each with the part that is stored and never shown.
+NESTED = {"tls": "key", "oauth": "client_secret"}
 
 _SCHEMES = {
     "standard": "Standard Webhooks (shared secret)",
     "ed25519": "Standard Webhooks, Ed25519 (public key)",
     "rfc9421": "HTTP Message Signatures, RFC 9421",
+    "svix": "As Svix signs",
+    "github": "As GitHub signs",
+    "stripe": "As Stripe signs",
 }
 
 
@@ -51,6 +64,47 @@ class Headers(nodes.TextArea):
 
     def format(self, value: Mapping[str, str]) -> str:
         return "\n".join(f"{name}: {text}" for name, text in value.items())
+
+
+class Seconds(nodes.Text):
+    missing = None
+
+    def parse(self, text: str) -> float:
+        return parse_duration(text, self.name).total_seconds()
+
+    def format(self, value: float) -> str:
+        return str(value).removesuffix(".0")
+
+
+class Statuses(nodes.Text):
+    missing = ()
+
+    def parse(self, text: str) -> list[int]:
+        if not re.fullmatch(r"[\s,;]*(?:[0-9]{3}(?:[\s,;]+|$))*", text):
+            raise Invalid(self.name, f"{quoted(text)} is not a list of status codes such as 302, 409.")
+        return [int(status) for status in re.findall("[0-9]+", text)]
+
+    def format(self, value: Sequence[int]) -> str:
+        return ", ".join(map(str, value))
+
+
+class Pem(nodes.TextArea):
+    group = TLS
+    attributes: Mapping[str, str] = {"rows": "4", "spellcheck": "false", "autocomplete": "off"}
+
+
+@colander.deferred
+def _about_timeout(node: nodes.Node, bindings: Values) -> str:
+    default = bindings["request"].store.settings.total_timeout.total_seconds()
+    return f"Seconds for one attempt, up to {_longest_timeout(bindings):g}. Blank means {default:g}."
+
+
+def _longest_timeout(bindings: Values) -> float:
+    """A hanging request takes up room that others share, so only an operator can grant a customer more time."""
+    settings, endpoint = bindings["request"].store.settings, bindings["endpoint"]
+    most = settings.max_endpoint_timeout.total_seconds()
+    granted = max(settings.total_timeout.total_seconds(), (endpoint and endpoint.timeout) or 0)
+    return min(most, granted) if bindings["request"].in_portal else most
 
 
 @colander.deferred
@@ -94,8 +148,42 @@ class EndpointSchema(Schema):
     rate_limit_per_minute = nodes.WholeNumber(group=SENDING, title="Rate limit", description=_about_rate_limit)
     signing = nodes.Choice(group=SIGNING, title="Signing scheme", options=_schemes, missing="standard")
     key_id = nodes.Text(group=SIGNING, title="Key id", description="Needed for RFC 9421 only.")
+    signature_header = nodes.Text(
+        group=SIGNING, title="Signature header", description="Another name for the header, for GitHub and Stripe only."
+    )
     secret = nodes.Text(
-        group=SIGNING, description="Leave blank to have one made.", attributes={"placeholder": "whsec_…"}
+        group=SIGNING,
+        description="Leave blank to have one made. For GitHub and Stripe it may be any text.",
+        attributes={"placeholder": "whsec_…"},
+    )
+    timeout = Seconds(group=REPLIES, description=_about_timeout)
+    accepted_statuses = Statuses(
+        group=REPLIES,
+        title="Accepted statuses",
+        description="3xx and 4xx replies that count as success, such as 302, 409.",
+    )
+    tls_certificate = Pem(title="Client certificate", description="In PEM, with its chain. Empty it to use none.")
+    tls_key = Pem(
+        title="Private key", description=f"In PEM, without a passphrase. It is never shown again; {MASK} keeps it."
+    )
+    tls_ca = Pem(title="Authority", description="In PEM, if the receiver's own certificate comes from a private one.")
+    oauth_token_url = nodes.Text(
+        group=OAUTH,
+        title="Token URL",
+        description="A token is fetched here by the client credentials grant. Empty all these fields to use none.",
+        attributes={"inputmode": "url"},
+    )
+    oauth_client_id = nodes.Text(group=OAUTH, title="Client id")
+    oauth_client_secret = nodes.Text(
+        group=OAUTH, title="Client secret", description=f"It is never shown again; {MASK} keeps it."
+    )
+    oauth_scope = nodes.Text(group=OAUTH, title="Scope", description="Optional. Separate several with spaces.")
+    oauth_audience = nodes.Text(group=OAUTH, title="Audience", description="Optional.")
+    oauth_auth_method = nodes.Choice(
+        group=OAUTH,
+        title="Send the id and secret",
+        options={"basic": "In a Basic header", "post": "In the form"},
+        default="basic",
     )
 
     def after_bind(self, schema: Schema, bindings: Values) -> None:
@@ -105,13 +193,18 @@ class EndpointSchema(Schema):
             self["event_types"].title = "Event types"
         if endpoint := bindings["endpoint"]:
             del self["secret"]  # a rotation changes it, with a grace
-            self["signing"].description = "Changing it replaces the key at once."
+            self["signing"].description = "The key is replaced at once, except among standard, svix and rfc9421."
             self["signing"].missing = endpoint.signing
 
     def refusals(self, values: Values) -> Iterator[Invalid]:
         current = self.bindings["endpoint"]
         with self.request.store.read() as tx:
-            yield from editing.refusals(tx, current, to_fields(values, current))
+            fields = to_fields(values, current)
+            timeout, longest = fields.get("timeout"), _longest_timeout(self.bindings)
+            if self.request.in_portal and timeout and timeout > longest and timeout != (current and current.timeout):
+                del fields["timeout"]  # or it would be refused a second time, naming the operator's limit
+                yield Invalid("timeout", f"can be {longest:g} s at most here.")
+            yield from editing.refusals(tx, current, fields)
         if current and _leads_elsewhere(values.get("url"), current) and MASK in values.get("headers", {}).values():
             # Whoever may edit an endpoint could otherwise have the hidden values sent to themselves.
             yield Invalid("headers", f"a value is still {MASK}; for a new host, type it again or remove its line.")
@@ -120,6 +213,11 @@ class EndpointSchema(Schema):
             ceiling = in_force(current.rate_limit_per_minute if current else None) or inf
             if (in_force(values["rate_limit_per_minute"]) or inf) > ceiling:
                 yield Invalid("rate_limit_per_minute", f"must be from 1 to {ceiling:,}; it cannot be raised here.")
+
+    def add_refusal(self, error: colander.Invalid, refusal: Invalid) -> None:
+        if refusal.root.partition(".")[0] in NESTED:
+            refusal = Invalid(refusal.root.replace(".", "_"), refusal.problem, hint=refusal.hint)
+        super().add_refusal(error, refusal)
 
 
 def _leads_elsewhere(url: str | None, current: Endpoint) -> bool:
@@ -130,8 +228,14 @@ def _leads_elsewhere(url: str | None, current: Endpoint) -> bool:
 
 
 def to_values(endpoint: Endpoint, offered: Mapping[str, str]) -> Values:
+    fields = editing.masked_fields(endpoint)
+    for name, hidden in NESTED.items():
+        parts = fields.pop(name) or {}
+        fields |= {f"{name}_{part}": value for part, value in parts.items()}
+        if parts.get("certificate") or parts.get("client_id"):
+            fields[f"{name}_{hidden}"] = MASK
     return {
-        **editing.masked_fields(endpoint),
+        **fields,
         "listed_types": {name for name in endpoint.event_types if name in offered},
         "event_types": [name for name in endpoint.event_types if name not in offered],
     }
@@ -139,6 +243,9 @@ def to_values(endpoint: Endpoint, offered: Mapping[str, str]) -> Values:
 
 def to_fields(values: Values, current: Endpoint | None) -> editing.Fields:
     fields = {name: value for name, value in values.items() if name not in ("tenant", "listed_types")}
+    for name in NESTED:
+        parts = [field for field in fields if field.startswith(f"{name}_")]
+        fields[name] = {part.removeprefix(f"{name}_"): fields.pop(part) for part in parts}
     patterns = [*sorted(values.get("listed_types", ())), *values.get("event_types", ())]
     # In their stored order if they are the same, so that the audit log reports no change.
     fields["event_types"] = current.event_types if current and set(patterns) == set(current.event_types) else patterns

@@ -2,7 +2,7 @@
 
 from pyramid.view import view_config
 
-from ....services.endpoints import listing
+from ....services.endpoints import listing, revisions
 from ....services.reports import history
 from ....services.reports.history import Filters
 from ....storage.models import Attempt
@@ -27,7 +27,8 @@ def list_attempts(request: Request) -> Context:
         with request.store.read() as tx:
             page = history.scan(tx, Attempt, filters, request.query("cursor"))
             endpoints = listing.endpoints_by_id(tx, [attempt.endpoint_id for attempt in page.items])
-        return {"form": form, "page": page, "endpoints": endpoints}
+            outlines = revisions.outlines(tx, page.items)
+        return {"form": form, "page": page, "endpoints": endpoints, "outlines": outlines}
 
     return filtered(request, _FILTERS, show)
 
@@ -35,11 +36,11 @@ def list_attempts(request: Request) -> Context:
 @view_config(route_name="attempts_csv", request_method="GET", permission="view", renderer="attempts.jinja2")
 def export_attempts(request: Request) -> Answer:
     def rows(tx: Transaction, attempts: list[Attempt]) -> list[Values]:
-        endpoints = listing.endpoints_by_id(tx, [attempt.endpoint_id for attempt in attempts])
+        outlines = revisions.outlines(tx, attempts)
         return [
             {
                 **vars(attempt),
-                "url": endpoints[attempt.endpoint_id].url,
+                "url": outlines[attempt.id].url,
                 **wording.particulars(attempt, request.in_portal),
             }
             for attempt in attempts

@@ -5,7 +5,7 @@ from pyramid.view import view_config
 
 from ....rules.statuses import Status
 from ....scheduling.gate import Gate
-from ....services.endpoints import listing
+from ....services.endpoints import listing, revisions
 from ....services.lookup import find
 from ....services.recovery import redelivery
 from ....services.reports import diagnosis, history, workers
@@ -51,6 +51,7 @@ def show_delivery(request: Request) -> Context:
         values = {
             "payload": message.payload,
             "attempts": attempts[:_MOST_ATTEMPTS],
+            "requests": revisions.requests_of(tx, attempts, message.id),
             "more_attempts": len(attempts) > _MOST_ATTEMPTS,
             "ahead": diagnosis.ahead_of(tx, delivery),
             "throttle": Gate(endpoint, tx.settings).throttle,

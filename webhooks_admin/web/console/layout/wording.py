@@ -6,7 +6,7 @@ from ipaddress import ip_address
 from typing import NamedTuple
 
 from ....rules.addresses import AddressPolicy
-from ....rules.outcomes import NOT_RETRIED, OUR_FAULT, ErrorCode, describe_status
+from ....rules.outcomes import NOT_RETRIED, OUR_FAULT, TOKEN_SERVER_ANSWERED, ErrorCode, describe_status
 from ....rules.signing import signing_problem
 from ....services.endpoints import states
 from ....services.endpoints.states import State
@@ -45,7 +45,8 @@ ALERTS = {
 _ERRORS: dict[str, tuple[str, str]] = {
     ErrorCode.REDIRECT_NOT_FOLLOWED: (
         "Redirect not followed",
-        "The receiver answered with a redirect. Set the endpoint's URL to the address that it redirects to.",
+        "The receiver answered with a redirect. Set the endpoint's URL to the address that it redirects to. "
+        "If it redirects after doing its work, add the status to the endpoint's accepted statuses.",
     ),
     ErrorCode.TOO_MANY_REDIRECTS: (
         "Too many redirects",
@@ -66,7 +67,8 @@ _ERRORS: dict[str, tuple[str, str]] = {
     ),
     ErrorCode.TLS: (
         "TLS failed",
-        "No secure connection could be made. Check the certificate's dates, its host name and its chain.",
+        "No secure connection could be made. Check the certificate's dates, its host name and its chain, "
+        "the ciphers on offer, and whether the receiver wants a client certificate.",
     ),
     ErrorCode.UNRESOLVED: ("Host not found", "The host name has no address. Check its spelling and its DNS records."),
     ErrorCode.BLOCKED: (
@@ -80,6 +82,10 @@ _ERRORS: dict[str, tuple[str, str]] = {
     ErrorCode.SIGNING: (
         "Cannot sign",
         "The request could not be signed, so nothing was sent. Check the endpoint's signing scheme and key id.",
+    ),
+    ErrorCode.OAUTH: (
+        "No OAuth token",
+        "The token server gave no token, so the receiver was not called. Check the endpoint's OAuth settings.",
     ),
     ErrorCode.PROXY: (
         "Proxy failed",
@@ -122,8 +128,10 @@ def particulars(attempt: Attempt, for_customer: bool) -> dict[str, str | None]:
     if not for_customer:
         return {"error_message": attempt.error_message, "address": attempt.address}
     public = attempt.address and not AddressPolicy().refusal(ip_address(attempt.address))
+    meaning = attempt.error_code and error_meaning(attempt.error_code, attempt.status_code)
+    harmless = (attempt.error_message or "").startswith(TOKEN_SERVER_ANSWERED)
     return {
-        "error_message": attempt.error_code and error_meaning(attempt.error_code, attempt.status_code),
+        "error_message": attempt.error_message if harmless else meaning,
         "address": attempt.address if public and attempt.error_code not in NOT_RETRIED else None,
     }
 

@@ -1,3 +1,5 @@
+import socket
+
 import pytest
 
 from tests.support.engine import Engine
@@ -65,6 +67,13 @@ def test_a_redis_replica_is_a_problem(cli, live_worker, dead_port):
     with or_skip(Redis) as redis:
         redis.command("REPLICAOF", "127.0.0.1", dead_port)
         assert "read only replica" in findings(cli("doctor", status=1, queue_url=redis.url()), "problem")["queue"]
+
+
+def test_a_database_that_never_answers_is_a_problem(command):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"postgresql://127.0.0.1:{silent.getsockname()[1]}/x?connect_timeout=2"
+        result = command("doctor", status=1, database_url=url, secret_key="k" * 32)
+    assert "timeout" in findings(result, "problem")["database"]
 
 
 def test_an_unreachable_database_is_a_problem(command, dead_port):

@@ -1,7 +1,10 @@
+import socket
+
 import pytest
 import webtest
 from sqlalchemy import text
 
+from tests.support.relay import Relay
 from tests.support.servers import database_name
 from webhooks_admin.web import make_app
 
@@ -44,3 +47,16 @@ def test_a_read_only_database_is_not_ready_until_new_connections_can_write(make_
     app.get("/readyz", status=503)
     postgres.query(f"ALTER DATABASE {name} RESET default_transaction_read_only")
     app.get("/readyz", status=200)
+
+
+@pytest.mark.parametrize("backend", ["postgresql"])
+def test_a_database_that_has_fallen_silent_is_not_ready(make_runtime, store, postgres, monkeypatch):
+    with Relay(postgres.port) as relay, socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"{relay.in_front_of(store.settings.database)}?connect_timeout=2"
+        app = webtest.TestApp(make_app(make_runtime(database_url=url)))
+        app.get("/readyz", status=200)
+        for deadline in ("STATEMENT_DEADLINE", "_PING_DEADLINE"):
+            monkeypatch.setattr(f"webhooks_admin.storage.database.{deadline}", 0.2)
+        relay.target_port = silent.getsockname()[1]
+        relay.silence_open_connections()
+        app.get("/readyz", status=503)

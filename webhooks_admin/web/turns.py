@@ -1,35 +1,18 @@
 """Limits how many requests a web process works on at once. Waiting for a client uses no turn."""
 
 import io
-import queue
 import socket
 import sys
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
+from threading import Semaphore
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from ..process import give_back_memory
 
 _PIECE = 64 << 10  # what a client must send or read within each deadline
 _LARGE = 4 << 20  # a body or an answer
-
-
-class _Lane:
-    """A semaphore. That of `threading` is written in Python, and costs a publish several times as much."""
-
-    def __init__(self, turns: int) -> None:
-        self._free: queue.SimpleQueue[None] = queue.SimpleQueue()
-        for _ in range(turns):
-            self.release()
-
-    def acquire(self) -> None:
-        self._free.get()
-
-    def release(self, *_: object) -> None:
-        self._free.put(None)
-
-    __enter__, __exit__ = acquire, release
 
 
 class Turns:
@@ -41,10 +24,10 @@ class Turns:
     def __init__(self, app: WSGIApplication, waiting_since: dict[socket.socket, float]) -> None:
         self._app = app
         self._waiting_since = waiting_since
-        self._requests = _Lane(8)
-        self._batches = _Lane(3)
-        self._large_bodies = _Lane(1)  # each is in memory several times over
-        self._streams = _Lane(1)  # for one chunk of an export
+        self._requests = Semaphore(8)
+        self._batches = Semaphore(3)
+        self._large_bodies = Semaphore(1)  # each is in memory several times over
+        self._streams = Semaphore(1)  # for one chunk of an export
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         path, client = environ["PATH_INFO"], environ["gunicorn.socket"]
@@ -109,8 +92,8 @@ class _LongBody(io.BufferedIOBase):
         source: io.BufferedIOBase,
         client: socket.socket,
         waiting_since: dict[socket.socket, float],
-        lane: _Lane,
-        large_bodies: _Lane,
+        lane: Semaphore,
+        large_bodies: Semaphore,
     ) -> None:
         self._source, self._client, self._waiting_since = source, client, waiting_since
         self._lane, self._large_bodies = lane, large_bodies

@@ -3,10 +3,12 @@
 
 const clock = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
 const day = { month: "short", day: "numeric" };
+// With its offset, a time means the same when it is pasted into a filter.
+const exact = { ...day, ...clock, second: "2-digit", timeZoneName: "shortOffset" };
 const formats = Object.fromEntries(
   Object.entries({
-    "": { ...day, ...clock, second: "2-digit" },
-    year: { year: "numeric", ...day, ...clock, second: "2-digit" },
+    "": exact,
+    year: { year: "numeric", ...exact },
     day,
     hour: clock,
   }).map(([name, options]) => [name, new Intl.DateTimeFormat("en", options)]),

@@ -135,6 +135,22 @@ def test_rotating_gives_a_new_secret_and_tells_when_the_old_one_ends(engine, adm
     assert words(press(rotated, "Reveal secret"), "#value") not in ("", SECRET)
 
 
+@pytest.mark.parametrize(
+    ("signing", "grace", "advice"),
+    [
+        ("standard", "2h", "give it to the receiver"),
+        ("rfc9421", "2h", "Only the old one signs for another 2 h. Have the receiver accept both"),
+        ("github", "2h", "Only the old one signs"),
+        ("rfc9421", "0", "give it to the receiver"),
+    ],
+)
+def test_the_receiver_is_not_to_get_a_secret_that_does_not_sign_yet(engine, admin, signing, grace, advice):
+    form = admin.get(f"/endpoints/{engine.add_endpoint(signing=signing)}/rotate-secret")
+
+    assert ("carries one signature" in words(form)) == (signing != "standard")
+    assert advice in words(fill(form, grace=grace).follow(), ".notice")
+
+
 def test_a_rotation_cuts_a_running_grace_short_only_after_a_warning(site, engine, admin, clock):
     endpoint_id = engine.add_endpoint()
     path = f"/endpoints/{endpoint_id}/rotate-secret"

@@ -1,18 +1,23 @@
 """Reveals and rotates an endpoint's signing secret."""
 
 from collections.abc import Iterator
+from datetime import datetime
 
 import colander
 from pyramid.view import view_config
 
 from ....errors import Invalid
+from ....rules.signing import GitHub, Rfc9421, schemes
 from ....services.endpoints import editing
 from ....services.lookup import find_endpoint
+from ....storage.models import Endpoint
 from ....storage.store import Transaction
 from ...request import Request
 from ..forms import EditForm, Schema, Stored, Values, nodes
 from ..layout.answers import Answer, Context, redirect
 from ..layout.formatting import duration
+
+_BOTH = "Have the receiver accept both, or change over just when the grace ends."
 
 
 @colander.deferred
@@ -76,7 +81,22 @@ def rotate(request: Request) -> Answer:
 
     form = EditForm(Rotation(), request, load, endpoint=endpoint)
     if form.save(save):
-        notice = "The secret is rotated. Reveal the new one and give it to the receiver."
-        return redirect(request, request.path_to("endpoint_secret", endpoint.id), notice)
-    lead = f"{endpoint.url} gets a new secret. The receiver must have it before the grace ends."
+        with request.store.read() as tx:
+            advice = _advice(find_endpoint(tx, request.tenant, endpoint.id), tx.now)
+        return redirect(request, request.path_to("endpoint_secret", endpoint.id), f"The secret is rotated. {advice}")
+    lead = f"{endpoint.url} gets a new secret. " + (
+        f"A request carries one signature: the old secret's until the grace ends, then the new one's. {_BOTH}"
+        if _signs_once(endpoint)
+        else "The receiver must have it before the grace ends."
+    )
     return form.page("Rotate the secret", "Rotate secret", request.path_to("endpoint", endpoint.id), lead)
+
+
+def _signs_once(endpoint: Endpoint) -> bool:
+    return isinstance(schemes().get(endpoint.signing), Rfc9421 | GitHub)
+
+
+def _advice(endpoint: Endpoint, now: datetime) -> str:
+    if _signs_once(endpoint) and endpoint.grace_ends_at and endpoint.grace_ends_at > now:
+        return f"Only the old one signs for another {duration(endpoint.grace_ends_at - now)}. {_BOTH}"
+    return "Reveal the new one and give it to the receiver."

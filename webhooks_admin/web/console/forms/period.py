@@ -33,6 +33,6 @@ class Period(Schema):
 
     def deserialize(self, cstruct: Any = colander.null) -> Values:
         values = super().deserialize(cstruct)
-        if values["until"] and values["until"] == values["since"]:
+        if values.get("until") and values["until"] == values.get("since"):
             values["until"] += precision_of(cstruct["until"])
         return values

@@ -25,7 +25,8 @@ from . import formatting, wording
 
 
 def includeme(config: Configurator) -> None:
-    config.add_settings({"jinja2.undefined": "strict", "jinja2.trim_blocks": True, "jinja2.lstrip_blocks": True})
+    # Not `trim_blocks`, which would join a line that ends in a tag to the next without a space.
+    config.add_settings({"jinja2.undefined": "strict", "jinja2.lstrip_blocks": True})
     config.include("pyramid_jinja2")
     # By the second, a template that replaces `base.jinja2` can extend ours as `console/base.jinja2`.
     for templates in (folder("templates") / "console", folder("templates")):

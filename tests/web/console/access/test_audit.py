@@ -50,7 +50,7 @@ def test_the_log_tells_two_keys_of_one_name_apart_and_is_filtered_by_who_action_
         admin.post(f"/api/v1/tenants/acme{path}/{action}", headers={"Authorization": f"Bearer {token}"})
     clock.advance(hours=1)
     press(admin.get(path), "Reveal secret")
-    first, second = (f"key_…{key.id[-6:]}" for key, _ in keys)
+    first, second = (f"{key.id[:11]}…{key.id[-6:]}" for key, _ in keys)
 
     def found(**query):
         return [entry.split()[1] for entry in entries(admin.get("/audit", query))]

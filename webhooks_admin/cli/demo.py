@@ -11,17 +11,19 @@ from ..runtime.listening import DEFAULT_LISTEN, open_listener, origin_of
 from ..settings import parse_settings
 from .common import Command, actor, opened_runtime
 from .database import bring_up_to_date
-from .demo_customers import OUTAGE_MINUTES, Scene
+from .demo_customers import OUTAGE_MINUTES, RESTART_SECONDS, Scene
 from .local_receiver import receiving
 from .run import first_credentials
 from .supervisor import stop_requests, supervise
 
-# Hurried, so that retries, failures and a disabled endpoint all appear within the first minute.
+# Hurried, so that retries, an open breaker and a disabled endpoint all appear within the first minute.
 _SETTINGS = {
     "WEBHOOKS_ALLOW_HTTP": "true",
     "WEBHOOKS_ALLOWED_NETWORKS": "127.0.0.1",
-    "WEBHOOKS_MAX_ATTEMPTS": "4",
-    "WEBHOOKS_RETRY_SCHEDULE": "2s, 4s, 8s",
+    "WEBHOOKS_MAX_ATTEMPTS": "5",
+    "WEBHOOKS_RETRY_SCHEDULE": "2s, 4s, 8s, 25s",  # outlasts a restart of the healing receiver
+    "WEBHOOKS_BREAKER_AFTER": "5s",
+    "WEBHOOKS_PROBE_INTERVAL": "2s",
     "WEBHOOKS_TOTAL_TIMEOUT": "3s",
     "WEBHOOKS_RATE_LIMIT_PER_MINUTE": "600",
     "WEBHOOKS_LOG_LEVEL": "error",
@@ -54,7 +56,9 @@ def demo(listen: str) -> None:
             scene.create_endpoints(tx, origin_of(receivers))
         click.echo(
             f"\n  Console   {origin_of(listener)}/\n{credentials}\n\n"
-            "Four receivers on this machine get traffic: a healthy, a flaky, a slow and one that is down.\n"
+            "Five receivers on this machine get traffic: a healthy, a flaky, a slow, a healing and one that is down.\n"
+            f"The healing one is away for {RESTART_SECONDS} seconds now and then: its circuit breaker opens, "
+            "and its backlog goes out by itself when it is back.\n"
             f"The last is disabled within a minute and comes back after {OUTAGE_MINUTES} minutes: "
             "then test it, enable it and redeliver what it missed.\n"
             "Ctrl-C ends the demo and removes its data."

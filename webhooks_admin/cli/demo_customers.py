@@ -5,6 +5,7 @@ import time
 
 import msgspec
 
+from ..rules.names import SYSTEM_TENANT
 from ..rules.times import rfc3339
 from ..services.endpoints import editing
 from ..services.publishing import publisher
@@ -12,18 +13,20 @@ from ..storage.store import Store, Transaction
 from .local_receiver import Incoming, Reply
 
 OUTAGE_MINUTES = 2
+RESTART_SECONDS, _RESTART_EVERY = 18, 75
 
 # Tenant, receiver, description.
 _ENDPOINTS = (
     ("bookshop", "healthy", "Order system (healthy)"),
     ("bookshop", "slow", "Accounting export (slow)"),
     ("bike-rental", "flaky", "Booking app (flaky)"),
+    ("flower-shop", "healing", "Order sync (restarts, and heals by itself)"),
     ("coffee-roaster", "down", "Shop backend (down at first)"),
 )
 _TENANTS = sorted({tenant for tenant, _, _ in _ENDPOINTS})
 _EVENT_TYPES = ("invoice.created", "invoice.paid", "invoice.payment_failed", "order.placed", "order.shipped")
-_OPENING_BURST = 45
-_PER_SECOND = 3
+_OPENING_BURST = 60
+_PER_SECOND = 4
 
 _OK = Reply(200, '{"received": true}', {"Content-Type": "application/json"})
 _HICCUPS = (
@@ -37,11 +40,15 @@ class Scene:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._began = time.monotonic()
+        self._first_request: float | None = None
         self._published = 0
 
     def create_endpoints(self, tx: Transaction, origin: str) -> None:
         for tenant, receiver, description in _ENDPOINTS:
             editing.create_endpoint(tx, tenant, url=f"{origin}/{receiver}", description=description)
+        editing.create_endpoint(
+            tx, SYSTEM_TENANT, url=f"{origin}/pager", description="Pager", event_types=["endpoint.*"]
+        )
 
     def answer(self, incoming: Incoming) -> Reply:
         match incoming.target:
@@ -49,9 +56,16 @@ class Scene:
                 return random.choice(_HICCUPS)
             case "/slow":
                 time.sleep(random.uniform(0.8, 3.3))  # now and then past the timeout
+            case "/healing" if self._is_restarting():
+                return Reply(503, "Service Unavailable: restarting")
             case "/down" if time.monotonic() < self._began + OUTAGE_MINUTES * 60:
                 return Reply(503, "Service Unavailable: no healthy upstream")
         return _OK
+
+    def _is_restarting(self) -> bool:
+        # From its first request, so that a slow start does not use up the first restart.
+        self._first_request = self._first_request or time.monotonic()
+        return (time.monotonic() - self._first_request) % _RESTART_EVERY < RESTART_SECONDS
 
     def publish_now_and_then(self) -> None:
         """However often it is called, the traffic keeps its pace."""

@@ -5,6 +5,13 @@ from tests.support.api import Api
 from tests.support.waiting import wait_for
 
 
+def alerts_about(api, tenant):
+    """Their types, oldest first."""
+    messages = reversed(api.every("/tenants/_system/messages"))
+    alerts = [api.call("GET", f"/tenants/_system/messages/{message['id']}/payload") for message in messages]
+    return [alert["type"] for alert in alerts if alert["data"]["tenant"] == tenant]
+
+
 def test_the_demo_comes_alive_apart_from_the_users_data_and_leaves_nothing(install, tmp_path):
     scratch, users_database = tmp_path / "scratch", tmp_path / "real.db"
     scratch.mkdir()
@@ -18,9 +25,14 @@ def test_the_demo_comes_alive_apart_from_the_users_data_and_leaves_nothing(insta
         wait_for(lambda: api.deliveries("coffee-roaster", error_code="http_status"), "the outage")
         opening = len(api.deliveries("bike-rental"))
         wait_for(lambda: len(api.deliveries("bike-rental")) > opening, "more traffic")
-        tenants = ("bookshop", "bike-rental", "coffee-roaster")
+        wait_for(lambda: "endpoint.recovered" in alerts_about(api, "flower-shop"), "the healing", every=1)
+        assert alerts_about(api, "flower-shop")[:2] == ["endpoint.failing", "endpoint.recovered"]
+        held = api.deliveries("flower-shop")[-1]["id"]
+        api.wait_for_status(held, "succeeded", "flower-shop")
+        tenants = ("bookshop", "bike-rental", "flower-shop", "coffee-roaster")
         urls = [endpoint["url"] for tenant in tenants for endpoint in api.every(f"/tenants/{tenant}/endpoints")]
-    assert {re.sub(r"^http://127\.0\.0\.1:\d+/", "", url) for url in urls} == {"healthy", "flaky", "slow", "down"}
+    receivers = {re.sub(r"^http://127\.0\.0\.1:\d+/", "", url) for url in urls}
+    assert receivers == {"healthy", "flaky", "slow", "healing", "down"}
 
     demo.signal_family(signal.SIGINT)
     assert demo.wait() == 0

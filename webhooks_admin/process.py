@@ -1,7 +1,8 @@
-"""What a long-running process asks of the operating system."""
+"""What a long-running process asks of the operating system and of Python."""
 
 import contextlib
 import ctypes
+import gc
 import resource
 
 
@@ -16,3 +17,13 @@ def give_back_memory() -> None:
     """glibc keeps what each thread has freed, so a process would stay as large as it has ever been."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
+
+
+def shorten_collector_pauses() -> None:
+    """Call it once everything is imported.
+
+    A full garbage collection stops every thread for as long as it takes to visit every object. This leaves out those
+    that live for ever, and spaces collections so that a busy moment does not set off several.
+    """
+    gc.freeze()
+    gc.set_threshold(10_000)

@@ -2,6 +2,7 @@
 
 from .errors import Refused
 from .logs import configure_logging
+from .process import shorten_collector_pauses
 from .runtime import subscribers
 from .settings import load_settings
 from .storage.store import Store
@@ -20,6 +21,7 @@ def _make_huey() -> WorkerHuey:
     if store.announce:
         store.announce = background = subscribers.InBackground(store.announce)
         instance.on_shutdown("subscribers")(background.finish)
+    shorten_collector_pauses()
     return instance
 
 

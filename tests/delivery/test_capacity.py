@@ -244,10 +244,18 @@ def test_endpoints_that_wait_for_room_cost_the_database_nothing(make_store):
     assert statements_for_a_live_message(10) == statements_for_a_live_message(600)
 
 
-def test_once_many_slow_requests_are_open_more_start_a_few_at_a_time(make_store):
+def test_once_many_slow_requests_are_open_more_start_a_few_at_a_time_or_in_place_of_successes(make_store):
     engine = Engine(make_store())
     engine.add_endpoints(["acme"] * 40)
     engine.publish_many(32)
-    assert 480 < len(engine.claim()) <= 528
+    claims = engine.claim()
+    assert 480 < len(claims) <= 528
     engine.clock.now = engine.workers[0].next_alarm()
     assert len(engine.claim()) == 16
+    for _ in range(10):
+        engine.clock.now = engine.workers[0].next_alarm()
+        engine.claim()
+    engine.finish(claims[:50], fault("timeout"))
+    assert engine.claim() == []
+    engine.finish(claims[50:100], duration_ms=3000)
+    assert 40 <= len(engine.claim()) <= 50

@@ -85,13 +85,15 @@ class Claimer:
         locked = self._commit(results)
         left = {result.claim.target.id for result in locked}
         ended: dict[str, DueEndpoint] = {}
+        slow_successes = 0
         for result in results:
             target = result.claim.target
             if target.id not in left and result.claim.slot:
                 self.capacity.release(result.claim.slot)
+                slow_successes += result.outcome.accepted and not result.was_prompt
                 ended[target.id] = DueEndpoint(target.id, target.tenant, result.was_prompt)
         if ended:
-            self.lanes.requests_ended(ended.values())
+            self.lanes.requests_ended(ended.values(), slow_successes)
         return locked
 
     def hand_over(self) -> None:

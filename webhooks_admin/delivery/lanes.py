@@ -13,8 +13,9 @@ from .turns import Turns
 # One round of claiming is one transaction, and every other endpoint waits for it to end.
 _PROMPT_PER_ROUND, _SLOW_PER_ROUND, _DELIVERIES_PER_ROUND = 500, 100, 2000
 # Requests that start together time out together, and recording and replacing thousands at once would hold up prompt
-# endpoints. So once this many slow requests are open, more start only a few at a time.
-_SLOW_AT_ONCE, _SLOW_PER_STEP, _STEP = 512, 16, timedelta(milliseconds=40)
+# endpoints. So once this many slow requests are open, more start only a few at a time, or in place of one that
+# succeeded.
+_SLOW_AT_ONCE, _SLOW_PER_STEP, _STEP = 512, 16, timedelta(milliseconds=80)
 
 
 class Lanes:
@@ -33,6 +34,7 @@ class Lanes:
         self._did_not_fit: dict[str, Payload] = {}  # so that the database is not asked again before it would
         self._out_of_room: set[Turns] = set()  # until a request ends or a lane joins
         self._next_slow_step: datetime | None = None
+        self._slow_successes = 0  # that are yet to be replaced
 
     def __contains__(self, endpoint_id: str) -> bool:
         return endpoint_id in self._open
@@ -80,7 +82,9 @@ class Lanes:
             starts, waiting = min(starts, capacity.shared_room(slow=True)), len(self._slow)
             # Shared among all that wait, so that none gets a second request while another has none.
             wanted |= dict.fromkeys(self._take(self._slow, min(_SLOW_PER_ROUND, starts)), max(1, starts // waiting))
-            self._next_slow_step = now + _STEP
+            self._slow_successes = max(0, self._slow_successes - starts)
+            if self._next_slow_step is None or self._next_slow_step <= now:
+                self._next_slow_step = now + _STEP
         return wanted
 
     def settle(self, wanted: Iterable[DueEndpoint], claimed: Claimed) -> None:
@@ -96,9 +100,10 @@ class Lanes:
         """Whether due deliveries wait for room that requests to these endpoints take up, slow lanes' turns aside."""
         return self._prompt in self._out_of_room or not self._full.isdisjoint(endpoint_ids)
 
-    def requests_ended(self, endpoints: Iterable[DueEndpoint]) -> None:
+    def requests_ended(self, endpoints: Iterable[DueEndpoint], slow_successes: int) -> None:
         """Each with how prompt it has just shown itself to be."""
         self._out_of_room.clear()
+        self._slow_successes = self._slow_successes + slow_successes if self._slow else 0
         self.open([each for each in endpoints if each.id in self._open and each.id not in self._parked])
 
     def _is_ready(self, turns: Turns) -> bool:
@@ -107,7 +112,7 @@ class Lanes:
     def _slow_starts(self, now: datetime) -> int:
         step = _SLOW_PER_STEP if self._next_slow_step is None or self._next_slow_step <= now else 0
         at_once = _SLOW_AT_ONCE - self._capacity.slow_in_flight
-        return max(step, at_once if at_once >= _SLOW_PER_STEP else 0)
+        return max(step + self._slow_successes, at_once if at_once >= _SLOW_PER_STEP else 0)
 
     def _take(self, turns: Turns, most: int) -> list[DueEndpoint]:
         if not self._is_ready(turns):

@@ -1,5 +1,6 @@
 import re
 import sys
+from datetime import timedelta
 
 import pytest
 
@@ -33,3 +34,11 @@ def test_the_manuals_subscriber_works_as_printed(make_store, tmp_path, monkeypat
 def test_the_manual_lists_every_error_code():
     table = MANUAL.partition("## Error codes")[2].partition("## Retries")[0]
     assert re.findall(r"^\| `(\w+)`", table, re.MULTILINE) == list(ErrorCode)
+
+
+def test_the_settings_for_standard_webhooks_give_its_example_schedule(tmp_path):
+    (ini, *_) = re.findall(r"(?s)```ini\n(.*?)```", MANUAL.partition("### Standard Webhooks")[2])
+    (tmp_path / "site.ini").write_text(f"[app:main]\nwebhooks.retry_jitter = 0\n{ini}")
+    policy = load_settings(tmp_path / "site.ini", {}).retry_policy
+    waits = [policy.wait(attempt, None) for attempt in range(1, policy.max_attempts)]
+    assert sum(waits, timedelta()) == timedelta(hours=75, minutes=35, seconds=5)

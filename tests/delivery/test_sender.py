@@ -1,15 +1,17 @@
 import contextlib
+from datetime import timedelta
 
 import pytest
 from standardwebhooks import Webhook
 
-from tests.support.receiver import respond
+from tests.support.receiver import after, respond
 from tests.support.waiting import wait_for
 from webhooks_admin.delivery.sender import Sender
 from webhooks_admin.services.endpoints import editing
 from webhooks_admin.services.publishing import publisher
 from webhooks_admin.services.reports import history
 from webhooks_admin.services.reports.history import Filters
+from webhooks_admin.settings import schema
 from webhooks_admin.storage import models
 
 
@@ -43,3 +45,16 @@ def test_messages_arrive_signed_and_a_failure_is_retried(make_store, receiver, c
     assert {Webhook(secret).verify(r.body, r.headers)[0] for r in receiver.requests} == set(range(count))
     failed = [(a.number, a.status_code, a.response_excerpt) for a in attempts(store) if a.error_code]
     assert failed == [(1, 500, "no")]
+
+
+@pytest.mark.parametrize("backend", ["sqlite"])
+def test_stopping_waits_for_an_endpoint_whose_own_timeout_is_longer(make_store, receiver, monkeypatch):
+    store = make_store(clock=None, total_timeout=0.1)
+    with sending(store):
+        with store.write() as tx:
+            editing.create_endpoint(tx, "acme", url=receiver.script("/", after(1)), timeout=60)
+            publisher.publish_batch(tx, [publisher.NewMessage("acme", "a", b"{}")])
+        receiver.wait_for(1)
+        # As if the usual claim, and the time to record it, had long run out.
+        monkeypatch.setattr(schema, "_CLAIM_MARGIN", timedelta(seconds=0.3))
+    assert [attempt.status_code for attempt in attempts(store)] == [200]

@@ -9,8 +9,9 @@ from tests.support import first_release as old
 from tests.support.store import migrated, settings_with
 from webhooks_admin.runtime import open_runtime
 from webhooks_admin.services.access import operators, portal_links
+from webhooks_admin.services.endpoints import editing, revisions
 from webhooks_admin.services.recovery import bulk_redelivery
-from webhooks_admin.storage.models import Base, Delivery, Redelivery
+from webhooks_admin.storage.models import Attempt, Base, Delivery, Endpoint, Redelivery
 from webhooks_admin.storage.store import Store
 
 
@@ -75,3 +76,13 @@ def test_a_run_of_the_first_release_knows_its_deliveries_and_can_be_cancelled(em
         restored = select(Delivery.status, Delivery.series, Delivery.attempts).order_by(Delivery.event_type)
         states = tx.execute(restored.where(Delivery.event_type.in_(["case.later", "case.queued"]))).all()
     assert states == [("failed", 1, 1), ("cancelled", 1, 0)]
+
+
+def test_its_attempts_keep_the_url_of_the_upgrade_through_an_edit(upgraded):
+    store = upgraded[0].store
+    with store.write() as tx:
+        url = tx.session.get(Endpoint, old.LIVE).url
+        editing.update_endpoint(tx, None, old.LIVE, url="https://new.example/")
+    with store.read() as tx:
+        attempts = tx.session.scalars(select(Attempt).where(Attempt.endpoint_id == old.LIVE)).all()
+        assert {outline.url for outline in revisions.outlines(tx, attempts).values()} == {url}

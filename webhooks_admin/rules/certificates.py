@@ -6,6 +6,7 @@ import ssl
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
@@ -13,6 +14,7 @@ from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
+from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 
 from ..errors import Invalid
 from .names import clean_text
@@ -61,13 +63,8 @@ def clean_tls(given: Mapping[str, str | None] | None, stored: Tls | None, now: d
 
     What is unchanged is not checked again, so a certificate that has expired meanwhile blocks no other edit.
     """
-    given, stored = given or {}, stored or Tls()
-    certificate, key, ca = (
-        clean_text(given.get(name) or "", f"tls.{name}", _MAX_AUTHORITY) for name in Tls.__struct_fields__
-    )
-    if key in ("", MASK):
-        # One file often holds both.
-        key = certificate if "PRIVATE KEY-----" in certificate else ""
+    stored = stored or Tls()
+    certificate, key, ca = _parts(given or {})
     if key and not certificate:
         raise Invalid("tls.certificate", "is required with a key.")
     if certificate and not key and not stored.key:
@@ -87,6 +84,12 @@ def clean_tls(given: Mapping[str, str | None] | None, stored: Tls | None, now: d
     return Tls(*identity, _pem(authorities) or None) if chain or authorities else None
 
 
+def check_key(given: Mapping[str, str | None]) -> None:
+    """The slow part of `clean_tls`, which then need not repeat it. Call it before the transaction."""
+    if key := _parts(given)[1]:
+        _load_key(key)
+
+
 def load_identity(context: ssl.SSLContext, certificate: str, key: str) -> None:
     """`ssl` reads these only from paths. It is given those of pipes, so that the key is never in a file."""
     with _piped(certificate) as certificate_path, _piped(key) as key_path:
@@ -103,9 +106,17 @@ def _piped(text: str) -> Iterator[str]:
         yield f"/dev/fd/{reading}"
 
 
-def _identity(chain: list[x509.Certificate], key_text: str, now: datetime) -> tuple[str, str]:
-    if len(_pem(chain)) > _MAX_IDENTITY:
-        raise Invalid("tls.certificate", f"is longer than {_MAX_IDENTITY:,} characters with its chain.")
+def _parts(given: Mapping[str, str | None]) -> tuple[str, str, str]:
+    certificate, key, ca = (
+        clean_text(given.get(name) or "", f"tls.{name}", _MAX_AUTHORITY) for name in Tls.__struct_fields__
+    )
+    if key in ("", MASK):
+        key = certificate if "PRIVATE KEY-----" in certificate else ""  # one file often holds both
+    return certificate, key, ca
+
+
+@lru_cache(16)
+def _load_key(key_text: str) -> PrivateKeyTypes:
     if re.search("ENCRYPTED PRIVATE KEY|Proc-Type: 4,ENCRYPTED", key_text):
         raise Invalid("tls.key", "is encrypted. Remove its passphrase with `openssl pkey -in FILE`.")
     try:
@@ -114,11 +125,17 @@ def _identity(chain: list[x509.Certificate], key_text: str, now: datetime) -> tu
         public = serialization.load_pem_private_key(block, None, unsafe_skip_rsa_key_validation=True).public_key()
         if isinstance(public, RSAPublicKey) and not 2048 <= public.key_size <= _MAX_RSA_BITS:
             raise Invalid("tls.key", f"is an RSA key of {public.key_size:,} bits; it must have 2,048 to 4,096.")
-        key = serialization.load_pem_private_key(block, None)
+        return serialization.load_pem_private_key(block, None)
     except (ValueError, TypeError, UnsupportedAlgorithm):
         raise Invalid("tls.key", "is not one whole private key in PEM, from -----BEGIN to -----END.") from None
+
+
+def _identity(chain: list[x509.Certificate], key_text: str, now: datetime) -> tuple[str, str]:
+    if len(_pem(chain)) > _MAX_IDENTITY:
+        raise Invalid("tls.certificate", f"is longer than {_MAX_IDENTITY:,} characters with its chain.")
+    key = _load_key(key_text)
     with _unreadable("tls.certificate"):
-        own = next((one for one in chain if one.public_key() == public), None)
+        own = next((one for one in chain if one.public_key() == key.public_key()), None)
     if own is None:
         raise Invalid("tls.key", "does not fit the certificate. Give the key that the certificate was made for.")
     _refuse_expired(own, "tls.certificate", now)

@@ -14,6 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.support.installation import CHECKOUT, Installation
 from tests.support.nginx import edited, start_nginx
 from tests.support.processes import free_port
+from webhooks_admin.settings import parse_settings
 
 
 def command_of(unit):
@@ -114,3 +115,13 @@ def test_the_alert_rules_and_the_manual_name_the_real_metrics(site):
     assert wanted <= real
     listed = re.findall(r"^\| `(webhooks_\w+?)(?:_total)?` \|", manual, re.MULTILINE)
     assert sorted(listed) == sorted(family.name for family in scrape())
+
+
+def test_a_stopping_worker_is_given_longer_than_the_longest_claim():
+    for file, setting in [
+        ("deploy/webhooks-admin-worker.service", "TimeoutStopSec="),
+        ("deploy/compose.yaml", "stop_grace_period: "),
+        ("docs/operations.md", "--stop-timeout "),
+    ]:
+        (seconds,) = re.findall(rf"{setting}(\d+)", (CHECKOUT / file).read_text())
+        assert int(seconds) > parse_settings({}, {}).longest_claim.total_seconds(), file

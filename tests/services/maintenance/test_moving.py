@@ -1,17 +1,22 @@
 import sqlite3
 import tracemalloc
 from contextlib import closing
+from datetime import timedelta
 
 import pytest
+import trustme
 from sqlalchemy import func, select, text
 
 from tests.support import first_release
+from tests.support.certificates import identity
 from tests.support.store import migrated, settings_with
 from webhooks_admin.delivery.sweep import sweep
 from webhooks_admin.errors import Misconfigured, Refused
 from webhooks_admin.rules.jobs import ContinueRedelivery, Deliver
 from webhooks_admin.services.endpoints import editing
 from webhooks_admin.services.maintenance.moving import TABLES, move
+from webhooks_admin.services.recovery import recoveries
+from webhooks_admin.services.recovery.scope import Scope
 from webhooks_admin.services.reports import workers
 from webhooks_admin.storage.models import Base, Installation, Message
 from webhooks_admin.storage.store import SYSTEM, Store
@@ -26,6 +31,11 @@ def file(tmp_path):
     (tmp_path / "secret_key").write_text(first_release.SECRET_KEY)
     migrated(settings_with(data_dir=tmp_path, secret_key=None))
     change(tmp_path / "webhooks.db", "INSERT INTO form_records VALUES ('key', x'00ff', 1)")
+    with open_source(tmp_path / "webhooks.db") as source, source.write() as tx:
+        oauth = {"token_url": "https://login.example/", "client_id": "a", "client_secret": "b"}
+        options = {"timeout": 0.3, "accepted_statuses": [302, 409], "tls": identity(trustme.CA()), "oauth": oauth}
+        editing.update_endpoint(tx, None, first_release.DISABLED, **options)
+        recoveries.start(tx, Scope(since=tx.now - timedelta(days=1))).status = "finished"
     return tmp_path / "webhooks.db"
 
 

@@ -77,6 +77,8 @@ def explain(error: httpx.TransportError, origin: Origin) -> AttemptFailed:
     """Our words for what any httpx transport raised."""
     if isinstance(error, AttemptFailed):
         return error
+    if isinstance(error, httpx.LocalProtocolError):
+        raise error  # we made a request that cannot be sent, which is no failure of the network
     if isinstance(error, httpx.ProxyError):
         return AttemptFailed(ErrorCode.PROXY, "The proxy made no tunnel. Check its rules and its credentials.")
     if isinstance(error, httpx.TimeoutException):

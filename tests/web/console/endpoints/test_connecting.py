@@ -47,14 +47,14 @@ def secrets_of(engine, endpoint_id):
 def test_the_options_are_folded_away_until_they_are_used_and_their_secrets_are_never_shown(engine, area):
     visitor, root = area
     form = visitor.get(f"{root}/endpoints/new?tenant=acme")
-    assert open_headings(form) == (0, 3)
+    assert open_headings(form) == (0, 4)
     page = fill(form, url="https://a.example/", **TYPED).follow()
 
     [endpoint] = engine.rows(Endpoint)
     for fact in ("2.5 s", "2xx, 302, 409", "X-Shop", "CN=\\<b\\>shop", "Valid until 3000-01-01", OAUTH["token_url"]):
         assert fact in words(page)
     form = visitor.get(f"{root}/endpoints/{endpoint.id}/edit")
-    assert open_headings(form) == (3, 3)
+    assert open_headings(form) == (4, 4)
     assert not any(secret in shown for secret in ("PRIVATE KEY", "hunter2") for shown in (page, form))
 
     before = secrets_of(engine, endpoint.id)
@@ -136,7 +136,9 @@ def test_a_customer_sees_what_their_token_server_answered_but_not_our_network(si
     ]:
         delivery_id = engine.publish()
         engine.run(Outcome(ErrorCode.OAUTH, message))
-        assert (message in words(customer.get(f"{root}/deliveries/{delivery_id}"))) is shown
+        page = customer.get(f"{root}/deliveries/{delivery_id}")
+        assert (message in words(page)) is shown
+        assert not page.html.select("[aria-label=Request]")
 
 
 def test_the_overview_counts_the_proxys_failures_as_ours(site, engine, admin):

@@ -19,7 +19,8 @@ from ....services.endpoints import editing
 from ....storage.models import Endpoint
 from ..forms import Group, Schema, Values, nodes
 
-SENDING, SIGNING = Group("Sending"), Group("Signing")
+SENDING = Group("Sending")
+SIGNING = Group("Signing scheme and secret", on_demand=True)
 REPLIES = Group("Timeout and accepted replies", on_demand=True)
 TLS = Group("Client certificate and private authority", on_demand=True)
 OAUTH = Group("OAuth 2.0 token", on_demand=True)
@@ -146,7 +147,9 @@ class EndpointSchema(Schema):
         attributes={"spellcheck": "false"},
     )
     rate_limit_per_minute = nodes.WholeNumber(group=SENDING, title="Rate limit", description=_about_rate_limit)
-    signing = nodes.Choice(group=SIGNING, title="Signing scheme", options=_schemes, missing="standard")
+    signing = nodes.Choice(
+        group=SIGNING, title="Signing scheme", options=_schemes, default="standard", missing="standard"
+    )
     key_id = nodes.Text(group=SIGNING, title="Key id", description="Needed for RFC 9421 only.")
     signature_header = nodes.Text(
         group=SIGNING, title="Signature header", description="Another name for the header, for GitHub and Stripe only."

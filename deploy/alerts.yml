@@ -25,7 +25,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A delivery has been due for {{ $value | humanizeDuration }}.
-          description: An endpoint gets more than its rate limit lets through, or the workers cannot keep up.
+          description: A rate limit or a circuit breaker holds an endpoint's backlog, or the workers cannot keep up.
 
       - alert: WebhooksOwnFaults
         expr: max by (outcome) (increase(webhooks_attempts_total{outcome=~"unexpected|worker_lost"}[15m])) > 0
@@ -43,6 +43,14 @@ groups:
         annotations:
           summary: More attempts fail than succeed.
           description: If many endpoints fail alike, check the workers' DNS, firewall and root certificates.
+
+      - alert: WebhooksBreakerOpen
+        expr: max(webhooks_breakers_open) > 0
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: The circuit breaker holds the deliveries of {{ $value }} endpoints.
+          description: Each gets its backlog once a probe succeeds. If many opened together, see the console's overview.
 
       - alert: WebhooksEndpointDisabled
         expr: max(delta(webhooks_endpoints{state="disabled"}[15m])) > 0

@@ -1,3 +1,4 @@
+import os
 import socket
 
 import pytest
@@ -8,6 +9,7 @@ from tests.support.proxies import Microsocks, Tinyproxy
 from tests.support.servers import Redis, database_name
 from webhooks_admin.services.endpoints import lifecycle
 from webhooks_admin.services.reports import workers
+from webhooks_admin.web import make_app
 
 on_sqlite = pytest.mark.parametrize("backend", ["sqlite"])
 
@@ -29,6 +31,17 @@ def test_a_sound_installation_passes(cli, live_worker):
     found = findings(cli("doctor"), "ok")
     assert list(found) == ["settings", "database", "queue", "workers", "backlog"]
     assert found["workers"] == "1 alive, with 3 requests in flight."
+
+
+@on_sqlite
+def test_a_worker_that_differs_from_the_web_process_is_named_with_the_webs_line(cli, live_worker, make_runtime):
+    make_app(make_runtime(max_attempts=3), ini_file="/etc/webhooks/web.ini")
+
+    warning = findings(cli("doctor"), "warning")["workers"]
+
+    assert warning.startswith(f"Process {os.getpid()} on ")
+    assert "max_attempts is 8 (the web process has 3)" in warning
+    assert "WEBHOOKS_CONFIG=/etc/webhooks/web.ini " in warning
 
 
 def test_a_dead_queue_and_a_silent_worker_are_both_reported(cli, store, dead_port):

@@ -86,3 +86,16 @@ def test_a_worker_counts_until_it_falls_silent(scrape, store):
         store.clock.advance(60 if worker == "silent" else 1)
     figures = scrape()
     assert (figures["workers"], figures["in_flight"]) == (2, 5)
+
+
+def test_a_breaker_counts_from_its_opening_until_a_success_or_a_disabling(scrape, engine):
+    healing, disabled = engine.add_endpoints(["acme"] * 2)
+    counts = []
+    for answer in (reply(500), reply(500), lambda claim: OK if claim.target.id == healing else reply(500)):
+        engine.publish_many(1)
+        engine.run(answer)
+        counts.append(scrape()["breakers_open"])
+        engine.clock.advance(minutes=6)
+    engine.do(lifecycle.disable, disabled)
+
+    assert [*counts, scrape()["breakers_open"]] == [0, 2, 1, 0]

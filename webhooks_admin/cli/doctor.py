@@ -18,12 +18,12 @@ from ..errors import Misconfigured, Refused, Unavailable
 from ..rules.outcomes import AttemptFailed
 from ..runtime import Runtime, open_runtime, subscribers
 from ..services.access import api_keys, operators
-from ..services.reports import metrics
+from ..services.reports import metrics, workers
 from ..settings import Settings
 from ..storage.database import Sqlite
 from ..storage.store import Transaction
 from .common import Command, config_file, counted, current_settings, printable
-from .endpoints import NO_WORKER
+from .endpoints import no_worker, worker_line
 
 _LATE = timedelta(minutes=5)
 _LOW_DISK = 1 << 30
@@ -144,7 +144,8 @@ def _work(tx: Transaction) -> Iterator[Finding]:
         alive = f"{figures.workers:,} alive, with {counted(figures.in_flight, 'request')} in flight."
         yield Finding("ok", "workers", alive)
     else:
-        yield Finding("problem", "workers", NO_WORKER)
+        yield Finding("problem", "workers", no_worker(tx))
+    yield from _differing_workers(tx)
     waiting = f"{counted(figures.backlog, 'delivery', 'deliveries')} waiting."
     if figures.oldest_due_age < _LATE:
         yield Finding("ok", "backlog", waiting)
@@ -157,6 +158,16 @@ def _work(tx: Transaction) -> Iterator[Finding]:
     for state in ("disabled", "paused"):
         if count := figures.endpoints_by_state[state]:
             yield Finding("warning", "endpoints", f"{count:,} {state}. The console lists them.")
+
+
+def _differing_workers(tx: Transaction) -> Iterator[Finding]:
+    for worker, differences in workers.read_fleet(tx).differing.items():
+        state = "was given no settings, and sends nothing" if worker.standing_by else "differs from the web process"
+        advice = (
+            f"Process {worker.pid} on {worker.host} {state}: {'; '.join(map(str, differences))}. "
+            f"This starts one like the web process: {worker_line(tx)}"
+        )
+        yield Finding("problem" if worker.standing_by else "warning", "workers", advice)
 
 
 def _access(tx: Transaction) -> Iterator[Finding]:

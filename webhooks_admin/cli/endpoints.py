@@ -5,12 +5,11 @@ import click
 from ..services.endpoints import lifecycle
 from ..services.lookup import find
 from ..services.recovery.missed import outage_start
-from ..services.reports.workers import live_workers
+from ..services.reports.workers import live_workers, web_process
+from ..settings.worker_command import worker_command
 from ..storage.models import Endpoint
 from ..storage.store import Transaction
-from .common import Command, counted, in_utc, note, writing
-
-NO_WORKER = "No worker is alive, so nothing is sent until you start one: huey_consumer webhooks_admin.worker.huey"
+from .common import Command, config_file, counted, in_utc, note, writing
 
 _endpoint = click.argument("endpoint_id", metavar="ENDPOINT")
 
@@ -56,12 +55,12 @@ def resume(endpoint_id: str) -> None:
     """Send what waited while an endpoint was paused."""
     with writing() as tx:
         endpoint = lifecycle.resume(tx, None, endpoint_id)
-        workers = live_workers(tx)
+        hindrance = why_nothing_is_sent(tx, endpoint.id)
     click.echo(f"The endpoint {endpoint.id} is resumed.")
     if not endpoint.enabled:
         note(f"It is still disabled; `webhooks-admin enable {endpoint.id}` lets it receive.")
-    elif not workers:
-        note(NO_WORKER)
+    elif hindrance:
+        note(hindrance)
 
 
 @click.command("retry-now", cls=Command)
@@ -76,10 +75,19 @@ def retry_now(endpoint_id: str) -> None:
         note(hindrance)
 
 
+def no_worker(tx: Transaction) -> str:
+    return f"No worker is alive, so nothing is sent until you start one: {worker_line(tx)}"
+
+
+def worker_line(tx: Transaction) -> str:
+    """With the web's settings, since this command may have found the database without them."""
+    return web_process(tx).worker_command or worker_command(tx.settings, config_file())
+
+
 def why_nothing_is_sent(tx: Transaction, endpoint_id: str) -> str | None:
     """What keeps the due deliveries of an enabled endpoint from going out, if anything."""
     if not live_workers(tx):
-        return NO_WORKER
+        return no_worker(tx)
     endpoint = find(tx, Endpoint, None, endpoint_id)
     return _still_paused(endpoint.id) if endpoint.paused else None
 

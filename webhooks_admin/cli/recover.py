@@ -15,7 +15,7 @@ from ..storage.models import Recovery
 from ..storage.store import Transaction
 from . import bulk
 from .common import Command, actor, counted, note, opened_runtime
-from .endpoints import NO_WORKER
+from .endpoints import no_worker
 
 _CANCELLED = (
     "The recovery was cancelled. What has had no attempt is taken back, and the endpoints that it enabled stay "
@@ -56,7 +56,9 @@ def recover(
         def look(tx: Transaction) -> bulk.Standing:
             progress = recoveries.progress(tx, find(tx, Recovery, None, started.id))
             why = _CANCELLED if progress.status == RedeliveryStatus.STOPPED else None
-            return bulk.Standing(asdict(progress), _in_words(progress), None if live_workers(tx) else NO_WORKER, why)
+            return bulk.Standing(
+                asdict(progress), _in_words(progress), None if live_workers(tx) else no_worker(tx), why
+            )
 
         greeting = f"Started {started.id}. Ctrl-C cancels it, and takes back what has had no attempt."
         bulk.follow(runtime, greeting, expected, look, lambda tx: recoveries.cancel(tx, None, started.id), as_json)

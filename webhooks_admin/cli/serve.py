@@ -6,7 +6,7 @@ import click
 
 from ..runtime import open_runtime
 from ..runtime.listening import DEFAULT_LISTEN, listen_address, open_listener
-from .common import Command, current_settings, ini_section
+from .common import Command, config_file, current_settings, ini_section
 
 listen_option = click.option(
     "--listen", metavar="HOST:PORT", help=f"[default: `listen` under [server:main], or {DEFAULT_LISTEN}]"
@@ -30,7 +30,7 @@ def serve(listen: str | None, workers: int | None, inherited_socket: int | None)
     """Run the web process alone: the API and the console."""
     from ..web import make_app, server
 
-    app = make_app(open_runtime(current_settings()), ini_section("app:main"))
+    app = make_app(open_runtime(current_settings()), ini_section("app:main"), config_file())
     workers = workers or server.process_count(ini_section("server:main"))
     listener = open_web_listener(listen) if inherited_socket is None else socket.socket(fileno=inherited_socket)
     server.serve(app, listener, workers)

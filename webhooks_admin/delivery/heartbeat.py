@@ -6,6 +6,7 @@ from ..rules.ids import new_id
 from ..services.reports import workers
 from ..storage.store import Store
 from .claimer import Claimer
+from .standby import Standby
 
 _LOOK_EVERY = 0.5
 _MOST_SHARED = 2000
@@ -21,6 +22,7 @@ class Heartbeat:
         self._store = store
         self._claimer = claimer
         self._id = new_id("wrk", store.clock())
+        self.standby = Standby(store.settings)
         self._shared: list[str] = []
         self._beat_at = 0.0
         self.due_at = 0.0  # by `time.monotonic`
@@ -29,13 +31,19 @@ class Heartbeat:
         self._beat_at = self.due_at = 0.0
 
     def step(self) -> None:
+        stood_by = self.standby.on
         with self._store.read() as tx:
             others = workers.backlogs_of_others(tx, self._id)
+            self.standby.check(tx)
+        if self.standby.on and not stood_by:
+            self._claimer.hand_over()
+        if self.standby.on != stood_by:
+            self.hurry()
         self._claimer.look_at(set().union(*others))
-        backlogged = sorted(self._claimer.lanes.backlogged(_MOST_SHARED))
+        backlogged = [] if self.standby.on else sorted(self._claimer.lanes.backlogged(_MOST_SHARED))
         if time.monotonic() >= self._beat_at or (others and backlogged != self._shared):
             with self._store.write() as tx:
-                workers.beat(tx, self._id, self._claimer.capacity.in_flight, backlogged)
+                workers.beat(tx, self._id, self._claimer.capacity.in_flight, backlogged, standing_by=self.standby.on)
             self._shared, self._beat_at = backlogged, time.monotonic() + workers.HEARTBEAT.total_seconds()
         self.due_at = time.monotonic() + _LOOK_EVERY
 

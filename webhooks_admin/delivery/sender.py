@@ -74,6 +74,10 @@ class Sender:
             for name, work in (("sender-database", self._claim_and_record), ("sender-network", self._serve))
         ]
 
+    @property
+    def standing_by(self) -> bool:
+        return self._heartbeat.standby.on
+
     def start(self) -> None:
         for thread in self._threads:
             thread.start()
@@ -136,7 +140,7 @@ class Sender:
         claimer.accept(_drain(self._tokens))
         # Before claiming, so that a receiver's 429 or 410 holds back the very next request.
         self._record_when_due()
-        claiming = not (self._stopping or self._should_stop())
+        claiming = not (self._stopping or self._should_stop() or self.standing_by)
         if claiming and self._look_in_database:
             self._look_in_database = False
             claimer.look_in_database()

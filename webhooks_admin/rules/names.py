@@ -39,11 +39,13 @@ def clean_patterns(entries: Iterable[str]) -> list[str]:
     if len(patterns) > MAX_EVENT_TYPES:
         raise Invalid("event_types", f"has more than {MAX_EVENT_TYPES:,} entries; use a pattern such as invoice.*")
     for pattern in patterns:
-        if pattern != "*" and not is_name(pattern.removesuffix(".*")):
-            raise Invalid(
-                "event_types", f"{quoted(pattern)} must be one event type (invoice.paid), a prefix (invoice.*) or *."
-            )
+        check_pattern(pattern, "event_types")
     return patterns
+
+
+def check_pattern(pattern: str, field: str) -> None:
+    if pattern != "*" and not is_name(pattern.removesuffix(".*")):
+        raise Invalid(field, f"{quoted(pattern)} must be one event type (invoice.paid), a prefix (invoice.*) or *.")
 
 
 def patterns_matching(event_type: str) -> set[str]:

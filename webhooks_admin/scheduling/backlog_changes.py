@@ -5,6 +5,7 @@ the backlog. The endpoint's row says what is left to do, so the sweep can finish
 """
 
 import time
+from collections.abc import Callable
 from functools import partial
 
 from sqlalchemy import BigInteger, and_, func, select, type_coerce
@@ -25,7 +26,7 @@ def cancel_all(tx: Transaction, endpoint: Endpoint, *, wait: bool = False) -> No
     if not _step(tx, endpoint):
         return
     if wait:
-        tx.follow_ups.append(partial(_finish, tx.store, endpoint.id))
+        tx.follow_ups.append(partial(_finish, tx.store, partial(_cancel_more, endpoint.id)))
     else:
         wakeups.continue_backlog_change(tx, endpoint.id)
 
@@ -40,6 +41,19 @@ def release_retries(tx: Transaction, endpoint: Endpoint) -> None:
     """Make its retries due, but none before its Retry-After, and no last attempt before the schedule has it."""
     if endpoint.retry_cursor is None:
         _bring_forward(tx, endpoint, every_one=False)
+
+
+def dismiss_missed(tx: Transaction, endpoint_id: str | None) -> bool:
+    """Of one endpoint or of all; returns whether there were any. What a crash leaves is still listed, to do again."""
+    before = tx.now
+    dismissed = transitions.dismiss_some(tx, endpoint_id, before, CHUNK)
+
+    def more(later: Transaction) -> bool:
+        return transitions.dismiss_some(later, endpoint_id, before, CHUNK) == CHUNK
+
+    if dismissed == CHUNK:
+        tx.follow_ups.append(partial(_finish, tx.store, more))
+    return dismissed > 0
 
 
 def advance(tx: Transaction, endpoint_id: str) -> None:
@@ -72,15 +86,19 @@ def _bring_forward(tx: Transaction, endpoint: Endpoint, *, every_one: bool) -> N
         wakeups.continue_backlog_change(tx, endpoint.id)
 
 
-def _finish(store: Store, endpoint_id: str) -> None:
+def _finish(store: Store, chunk: Callable[[Transaction], bool]) -> None:
     more, took = True, 0.0
     while more:
         time.sleep(took / 2)  # SQLite's one writer would otherwise be taken again before anybody else got it
         with store.write() as tx:
             began = time.monotonic()
-            endpoint = _locked(tx, endpoint_id)
-            more = bool(endpoint.cancelling_before) and cancel_chunk(tx, endpoint)
+            more = chunk(tx)
         took = time.monotonic() - began
+
+
+def _cancel_more(endpoint_id: str, tx: Transaction) -> bool:
+    endpoint = _locked(tx, endpoint_id)
+    return bool(endpoint.cancelling_before) and cancel_chunk(tx, endpoint)
 
 
 def _locked(tx: Transaction, endpoint_id: str) -> Endpoint:

@@ -11,7 +11,7 @@ from typing import Any
 from sqlalchemy import func, select
 
 from ..storage.models import ANY_WAITING, DUE_AT_OF_ANY, JOBLESS, Delivery, Endpoint
-from ..storage.sql import Keys
+from ..storage.sql import Keys, distinct_values
 from ..storage.store import Store, Transaction
 from .due import WAITING, LineHeads
 from .gate import IS_PAUSED
@@ -26,13 +26,16 @@ _UNPAUSED = select(Endpoint.id).where(_IDS.contains(Endpoint.id), ~IS_PAUSED)
 Overdue = dict[str, datetime]  # by endpoint, when its oldest delivery fell due; the longest wait first
 
 
-def most_overdue(tx: Transaction, before: datetime, most: int) -> Overdue:
-    """For pages, at a bounded cost: with thousands of endpoints behind a large backlog, some are passed over."""
+def most_overdue(tx: Transaction, before: datetime, most: int, *, thorough: bool = True) -> Overdue:
+    """For pages, at a bounded cost: with thousands of endpoints behind a large backlog, some are passed over.
+
+    If `thorough`, it goes on for as long as it has found none at all.
+    """
     found, complete = _window(tx, before, most=most)
     if not complete and len(found) < most:
         for number, page in enumerate(_pages(lambda cursor: _page(tx, before, cursor)), 1):
             found |= page
-            if found and number * _PAGE >= WINDOW:
+            if (found or not thorough) and number * _PAGE >= WINDOW:
                 break
     return dict(_longest_first(found)[:most])
 
@@ -74,12 +77,8 @@ def _pages(read_page: Callable[[str], tuple[Overdue, str | None]]) -> Iterator[O
 
 
 def _page(tx: Transaction, before: datetime, cursor: str) -> tuple[Overdue, str | None]:
-    # Hops along the index from one endpoint to the next, however many rows each has.
-    first = select(Delivery.endpoint_id).where(WAITING).order_by(Delivery.endpoint_id).limit(1)
-    hops = select(first.where(Delivery.endpoint_id > cursor).scalar_subquery().label("id")).cte(recursive=True)
-    following = first.where(Delivery.endpoint_id > hops.c.id).scalar_subquery()
-    hops = hops.union_all(select(following).where(hops.c.id.is_not(None)))
-    endpoint_ids = tx.execute(select(hops.c.id).where(hops.c.id.is_not(None)).limit(_PAGE)).scalars().all()
+    waiting = distinct_values(Delivery.endpoint_id, WAITING, after=cursor)
+    endpoint_ids = tx.execute(waiting.limit(_PAGE)).scalars().all()
     found: Overdue = {}
     for head in _HEADS.read(tx, tx.execute(_UNPAUSED, _IDS.of(endpoint_ids)).scalars().all()):
         if head.due_at <= before:

@@ -12,7 +12,7 @@ from sqlalchemy import Row, bindparam, case, delete, func, insert, select, tuple
 from ..rules.ids import new_ids
 from ..rules.statuses import FINAL, CancelReason, Priority, Status
 from ..rules.times import to_micros
-from ..storage.models import STILL_WAITING, UNTRIED_IN_A_RUN, Delivery, Endpoint, Redelivery
+from ..storage.models import NOT_RESENT, STILL_WAITING, UNTRIED_IN_A_RUN, Delivery, Endpoint, Redelivery
 from ..storage.sql import Keys, Record, Rows, one_of
 from ..storage.store import Transaction
 from . import wakeups
@@ -209,7 +209,9 @@ def cancel_some(
 
 
 def _cancel(tx: Transaction, reason: CancelReason, *which: Any) -> int:
-    cancelled = update(Delivery).values(status=Status.CANCELLED, cancel_reason=reason, due_at=None, token=None)
+    cancelled = update(Delivery).values(
+        status=Status.CANCELLED, cancel_reason=reason, cancelled_at=tx.now, due_at=None, token=None
+    )
     rows = tx.execute(cancelled.where(*which).returning(Delivery.status, Delivery.redelivery_id)).all()
     _count_for_runs(tx, rows)
     return len(rows)
@@ -291,3 +293,23 @@ def take_back(tx: Transaction, redelivery_id: str, most: int) -> int:
     )
     tx.execute(as_before.where(_IDS.contains(Delivery.id)), ids)
     return len(found)
+
+
+_DISMISS = update(Delivery).values(dismissed_series=Delivery.series)
+
+
+def dismiss_some(tx: Transaction, endpoint_id: str | None, before: datetime, most: int) -> int:
+    """Missed deliveries keep their status, but stop counting as not resent. It needs no endpoint's lock."""
+    own = [Delivery.endpoint_id == endpoint_id] if endpoint_id else []
+    missed = select(Delivery.id).where(NOT_RESENT, *own, Delivery.created_at <= before)
+    # A locked one is being redelivered or pruned, which has the same effect.
+    chunk = missed.order_by(Delivery.endpoint_id, Delivery.id).limit(most).with_for_update(skip_locked=True)
+    return tx.execute(_DISMISS.where(_IDS.contains(Delivery.id)), _IDS.of(tx.execute(chunk).scalars())).rowcount
+
+
+def dismiss_of_messages(tx: Transaction, message_ids: Collection[str]) -> None:
+    """For messages that lose their payloads. The caller has locked them."""
+    theirs = select(Delivery.id).where(_IDS.contains(Delivery.message_id)).correlate(None)
+    # Not worded as `NOT_RESENT`, whose index holds every endpoint's.
+    missed = func.coalesce(Delivery.status, "").in_([Status.FAILED, Status.CANCELLED])
+    tx.execute(_DISMISS.where(one_of(Delivery.id, theirs), missed), _IDS.of(message_ids))

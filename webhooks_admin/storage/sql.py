@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any, Self, get_args
 
 import msgspec
-from sqlalchemy import BigInteger, Boolean, ColumnElement, Select, Text, bindparam, cast, literal_column
+from sqlalchemy import BigInteger, Boolean, ColumnElement, Select, Text, bindparam, cast, literal_column, select
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
@@ -47,6 +47,15 @@ _spell(_OneOf, on_sqlite="({} IN {})", on_postgresql="({} = ANY(ARRAY{}))")
 def one_of(column: Any, values: Select[Any]) -> ColumnElement[bool]:
     """`column IN (values)`, where `values` is run first and each result is then looked up by index."""
     return _OneOf(column, values.scalar_subquery())
+
+
+def distinct_values(column: Any, *index: Any, after: str = "") -> Select[Any]:
+    """In order. It hops along an index that begins with `column`, so each costs the same however many rows have it."""
+    first = select(column).where(*index).order_by(column).limit(1)
+    hops = select(first.where(column > after).scalar_subquery().label("value")).cte(recursive=True)
+    following = first.where(column > hops.c.value).scalar_subquery()
+    hops = hops.union_all(select(following).where(hops.c.value.is_not(None)))
+    return select(hops.c.value).where(hops.c.value.is_not(None))
 
 
 def has_text(column: Any, text: str) -> ColumnElement[bool]:

@@ -78,6 +78,9 @@ class WorkerHuey(PlainHuey):
     def dequeue(self) -> Any:
         if self._consumer_pid not in (os.getpid(), os.getppid()):
             self._stop_flag.set()  # a process worker whose parent was killed, and that nobody else would stop
+        if self._sender and self._sender.standing_by:  # the jobs are left to workers that can do them
+            time.sleep(_PAUSE_AFTER_ERROR)
+            return None
         try:  # during an outage too: a queue that is full recovers only if it is emptied
             data, _ = self.storage.reserve()
         except Exception as error:

@@ -57,3 +57,6 @@ class _Collector:
         for state, count in now.endpoints_by_state.items():
             endpoints.add_metric([state], count)
         yield endpoints
+        yield GaugeMetricFamily(
+            "webhooks_breakers_open", "Enabled endpoints whose circuit breaker is open.", now.breakers_open
+        )

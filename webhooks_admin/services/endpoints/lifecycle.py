@@ -69,6 +69,7 @@ def delete(tx: Transaction, tenant: str | None, endpoint_id: str) -> Endpoint:
     endpoint.sealed = tx.vault.seal(endpoint.id, EndpointSecrets(key=b""))
     _stop_runs(tx, endpoint, CancelReason.ENDPOINT_DELETED)
     backlog_changes.cancel_all(tx, endpoint, wait=True)
+    backlog_changes.dismiss_missed(tx, endpoint.id)
     audit.record(tx, "endpoint.deleted", endpoint=endpoint)
     return endpoint
 

@@ -3,14 +3,14 @@
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from sqlalchemy import case, func, or_, select
+from sqlalchemy import or_, select
 
 from ...storage.models import Endpoint
 from ...storage.sql import Keys, has_text
 from ...storage.store import Transaction
 from ..paging import PAGE_SIZE, NewestId, Page, fetch_page
 from ..reports.backlog import count
-from .states import NEEDING_ATTENTION, State, in_state
+from .states import State, in_state
 
 _IDS = Keys("ids")
 
@@ -35,14 +35,6 @@ def find_endpoints(
 
 def count_endpoints(tx: Transaction, states: Collection[State] = (), *, cap: int | None = None) -> int:
     return count(tx, _among(states), cap=cap)
-
-
-def most_troubled(tx: Transaction, limit: int) -> list[Endpoint]:
-    """Those that lose messages come first, then the latest trouble."""
-    since = func.coalesce(Endpoint.disabled_at, Endpoint.failing_since, Endpoint.paused_at, Endpoint.created_at)
-    urgency = case((Endpoint.disabled_reason == "manual", 2), (Endpoint.disabled_at.is_not(None), 0), else_=1)
-    query = select(Endpoint).where(in_state(*NEEDING_ATTENTION)).order_by(urgency, since.desc())
-    return list(tx.session.scalars(query.limit(limit)))
 
 
 def endpoints_by_id(tx: Transaction, ids: Iterable[str]) -> dict[str, Endpoint]:

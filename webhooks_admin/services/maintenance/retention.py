@@ -10,6 +10,7 @@ from sqlalchemy import delete, exists, func, select, tuple_, update
 from ...rules.ids import id_floor
 from ...rules.statuses import RedeliveryStatus
 from ...rules.times import EPOCH
+from ...scheduling import transitions
 from ...storage.models import (
     STILL_UNFINISHED,
     Attempt,
@@ -79,6 +80,7 @@ def _remove_messages(tx: Transaction, ids: list[str]) -> None:
 
 def _remove_payloads(tx: Transaction, ids: list[str]) -> None:
     tx.execute(update(Message).where(_IDS.contains(Message.id)).values(payload=None, payload_pruned=True), _IDS.of(ids))
+    transitions.dismiss_of_messages(tx, ids)
     of_messages = one_of(Attempt.delivery_id, select(Delivery.id).where(_IDS.contains(Delivery.message_id)))
     excerpts = update(Attempt).where(of_messages, Attempt.response_excerpt.is_not(None))
     tx.execute(excerpts.values(response_excerpt=None), _IDS.of(ids))

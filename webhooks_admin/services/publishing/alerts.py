@@ -50,6 +50,7 @@ def raise_alerts(tx: Transaction, alert: Alert, subjects: Sequence[Mapping[str, 
     publish_to(tx, messages, recipients, Priority.LIVE)
 
 
-def remember_console_url(tx: Transaction, url: str) -> None:
+def remember_console_url(tx: Transaction, url: str, *, replace: bool = True) -> None:
     """Workers see no request, so without `public_url` their links use the origin at which alerts were set up."""
-    tx.execute(update(Installation).values(console_url=url))
+    only = [] if replace else [Installation.console_url.is_(None)]
+    tx.execute(update(Installation).where(*only).values(console_url=url))

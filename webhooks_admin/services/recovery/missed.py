@@ -6,7 +6,7 @@ from sqlalchemy import ColumnElement, and_, or_, select
 
 from ...rules.ids import id_floor
 from ...rules.statuses import CancelReason, Priority, Status
-from ...storage.models import FAILED_OR_CANCELLED, Delivery
+from ...storage.models import FAILED_OR_CANCELLED, Delivery, Message
 from ...storage.store import Transaction
 from ..reports.backlog import count
 
@@ -22,7 +22,11 @@ def is_missed(*, include_cancelled: bool = True) -> ColumnElement[bool]:
 
 
 def count_missed(tx: Transaction, endpoint_id: str, cap: int = MOST_MISSED) -> int:
-    return count(tx, Delivery.endpoint_id == endpoint_id, is_missed(), cap=cap)
+    """Those that still have their payload. Pruning takes the oldest, so only the newest are looked at."""
+    missed = select(Delivery.message_id).where(Delivery.endpoint_id == endpoint_id, is_missed())
+    newest = missed.order_by(Delivery.id.desc()).limit(MOST_MISSED).subquery().c
+    pruned = select(Message.payload_pruned).where(Message.id == newest.message_id).scalar_subquery()
+    return count(tx, newest.message_id.is_not(None), ~pruned, cap=cap)
 
 
 def outage_start(tx: Transaction, endpoint_id: str) -> datetime | None:

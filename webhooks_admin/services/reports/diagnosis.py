@@ -1,4 +1,4 @@
-"""The facts behind "is it us or them?", "why did this not arrive?" and "has everything been resent?"."""
+"""The facts behind "why did this not arrive?" and "has everything been resent?"."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -6,47 +6,19 @@ from typing import NamedTuple
 
 from sqlalchemy import func, select, tuple_
 
+from ...rules.outcomes import NOT_RETRIED
 from ...rules.statuses import Priority
 from ...rules.throttle import Throttle
 from ...scheduling.due import WAITING
 from ...scheduling.gate import Gate, Hold, HoldReason
-from ...scheduling.overdue import most_overdue
-from ...storage.models import Attempt, Delivery, Endpoint, Message, Redelivery, Worker
+from ...storage.models import Attempt, Delivery, Endpoint, Message, Redelivery
 from ...storage.store import Transaction
-from ..endpoints.listing import endpoints_by_id
-from ..publishing.publisher import TEST_EVENT_TYPE
 from ..recovery.missed import count_missed
-from .backlog import backlog, count, oldest_due
-from .workers import live_workers
+from .backlog import backlog, count
 
 # Counting stops here, so that a page is as quick during a large outage as during a small one.
 CAP = 10_000
-# A long wait is ended by the sweep, which runs once a minute.
-_LATE = timedelta(minutes=2)
-_MOST_LATE = 200
 _BETWEEN_ATTEMPTS = timedelta(seconds=5)
-
-
-class Late(NamedTuple):
-    endpoint: Endpoint
-    since: datetime
-    hold: Hold | None
-
-
-@dataclass(frozen=True)
-class SystemHealth:
-    """Whether the workers are alive and keeping up."""
-
-    workers: list[Worker]
-    backlog: int
-    oldest_due: datetime | None
-    late: list[Late]  # the longest wait first
-    ever_published: bool  # tests apart
-
-    @property
-    def behind(self) -> bool:
-        """Whether deliveries are late with no excuse on the receiver's side."""
-        return any(not late.hold and not late.endpoint.failing_since for late in self.late)
 
 
 @dataclass(frozen=True)
@@ -58,6 +30,7 @@ class Outstanding:
     missed: int
     throttle: Throttle
     hold: Hold | None
+    test_hold: Hold | None  # what a test would wait for
     time_to_send: timedelta | None
 
 
@@ -67,6 +40,11 @@ class RunProgress(NamedTuple):
     arrived: int | None
     under_way: int
     missed_again: int
+
+
+class Cancel(NamedTuple):
+    reason: str
+    at: datetime | None  # unknown if it was never waiting, or an attempt was under way
 
 
 def why_waiting(tx: Transaction, endpoint: Endpoint, *, test: bool = False) -> Hold | None:
@@ -80,19 +58,6 @@ def why_waiting(tx: Transaction, endpoint: Endpoint, *, test: bool = False) -> H
     return gate.hold(tx.now - _BETWEEN_ATTEMPTS, exempt=test) or probing
 
 
-def system_health(tx: Transaction) -> SystemHealth:
-    overdue = most_overdue(tx, tx.now - _LATE, _MOST_LATE)
-    endpoints = endpoints_by_id(tx, overdue)
-    return SystemHealth(
-        workers=live_workers(tx),
-        backlog=backlog(tx, CAP),
-        oldest_due=min(overdue.values(), default=None) or oldest_due(tx),
-        late=[Late(endpoints[key], since, why_waiting(tx, endpoints[key])) for key, since in overdue.items()],
-        ever_published=tx.execute(select(Message.id).where(Message.event_type != TEST_EVENT_TYPE).limit(1)).first()
-        is not None,
-    )
-
-
 def outstanding(tx: Transaction, endpoint: Endpoint) -> Outstanding:
     own, gate = Delivery.endpoint_id == endpoint.id, Gate(endpoint, tx.settings)
     due = count(tx, own, Delivery.priority.in_(Priority), Delivery.due_at <= tx.now, cap=CAP)
@@ -102,7 +67,8 @@ def outstanding(tx: Transaction, endpoint: Endpoint) -> Outstanding:
         due=due,
         missed=count_missed(tx, endpoint.id),
         throttle=gate.throttle,
-        hold=why_waiting(tx, endpoint) if due or held or endpoint.paused or gate.breaker_open else None,
+        hold=why_waiting(tx, endpoint) if due or held or endpoint.paused or gate.is_selective else None,
+        test_hold=gate.hold(tx.now, exempt=True),
         time_to_send=held + gate.throttle.interval * due if gate.throttle.limit and due else None,
     )
 
@@ -120,6 +86,25 @@ def ahead_of(tx: Transaction, delivery: Delivery) -> int:
 
 def progress_of(tx: Transaction, run: Redelivery) -> RunProgress:
     return RunProgress(run.arrived, run.waiting, run.missed_again)
+
+
+def cancels_of(delivery: Delivery) -> dict[int, Cancel]:
+    """By the series that each ended: the present one, and the one before. Older ones are not kept."""
+    at, began = delivery.cancelled_at, delivery.redelivered_at
+    in_this_series = bool(at and (not began or at >= began))
+    in_the_one_before = bool(at and not in_this_series and at >= (delivery.earlier_redelivered_at or at))
+    cancels = {}
+    if delivery.cancel_reason:
+        cancels[delivery.series] = Cancel(delivery.cancel_reason, at if in_this_series else None)
+    # Taking a redelivery back leaves the `earlier_` columns describing the series that it returns to.
+    if delivery.earlier_cancel_reason and delivery.earlier_redelivered_at != began:
+        cancels[delivery.series - 1] = Cancel(delivery.earlier_cancel_reason, at if in_the_one_before else None)
+    return cancels
+
+
+def is_never_retried(tx: Transaction, delivery: Delivery) -> bool:
+    """Whether its last failure is of a kind that ends a delivery at once."""
+    return delivery.error_code in NOT_RETRIED or (delivery.status_code == 410 and tx.settings.disable_on_gone)
 
 
 def latest_attempts(tx: Transaction, delivery_id: str, limit: int) -> list[Attempt]:

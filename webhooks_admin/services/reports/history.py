@@ -9,13 +9,21 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, TypeVar
 
-from sqlalchemy import Select, Text, literal, select
+from sqlalchemy import Select, Text, func, literal, select
 
 from ...rules.ids import clean_id, id_floor
-from ...rules.outcomes import ErrorCode
 from ...rules.statuses import Status
 from ...rules.times import check_range, from_micros
-from ...storage.models import FAILED_OR_CANCELLED, NOT_SUCCEEDED, Attempt, Delivery, Message
+from ...storage.models import (
+    FAILED_OR_CANCELLED,
+    NOT_2XX,
+    NOT_SUCCEEDED,
+    OUTCOME,
+    STATUS_CLASS,
+    Attempt,
+    Delivery,
+    Message,
+)
 from ...storage.sql import one_of
 from ...storage.store import Transaction
 from ..paging import PAGE_SIZE, NewestId, Page, clean_cursor, fetch_page
@@ -42,9 +50,9 @@ class Filters:
     message_id: str | None = None
     delivery_id: str | None = None
     status: Status | None = None
-    event_type: str | None = None
+    event_type: str | None = None  # or a prefix, as in invoice.*
     error_code: str | None = None
-    status_code: int | None = None
+    status_code: int | range | None = None
     idempotency_key: str | None = None
     since: datetime | None = None
     until: datetime | None = None
@@ -96,7 +104,7 @@ def scan(
         if value is not None and hasattr(model, name)
     }
     bounds = list(_bounds(model, filters, cursor))
-    index, floor = _best_index(tx, model, wanted, bounds)
+    index, floor = _best_index(tx, list(_indexes(model, wanted, filters.status)) or [_Index(model)], bounds)
 
     columns = {"id", *wanted, *(["error_code"] if model is Attempt else [])}
     within = index.follow(select(*(getattr(model, name) for name in sorted(columns))).where(*bounds))
@@ -104,7 +112,7 @@ def scan(
         within = within.where(model.id >= floor)
     # The limit keeps the planner from trying the other filters' indexes; it leaves room for rows that just arrived.
     window = within.limit(2 * WINDOW).subquery().c
-    matching = select(window.id).where(*(window[name] == value for name, value in wanted.items()))
+    matching = select(window.id).where(*(_matches(window[name], value) for name, value in wanted.items()))
     if model is Attempt and filters.status:
         matching = matching.where(window.error_code.is_(None) == (filters.status == Status.SUCCEEDED))
     found = select(model).where(one_of(model.id, matching.order_by(window.id.desc()).limit(limit + 1)))
@@ -112,6 +120,14 @@ def scan(
     if page.next_cursor or floor is None:
         return page
     return Page(page.items, floor, stopped_at=from_micros(int(floor.partition("_")[2][:13], 16)))
+
+
+def _matches(column: Any, value: Any) -> Any:
+    if isinstance(value, range):
+        return column.between(value[0], value[-1])
+    if column.name == "event_type" and value.endswith("*"):
+        return func.substr(column, 1, len(value) - 1) == value[:-1]  # SQLite's LIKE would ignore letter case
+    return column == value
 
 
 def _bounds(model: Any, filters: Filters, cursor: str | None) -> Iterator[Any]:
@@ -124,11 +140,11 @@ def _bounds(model: Any, filters: Filters, cursor: str | None) -> Iterator[Any]:
         yield model.id < end
 
 
-def _best_index(tx: Transaction, model: Any, wanted: dict[str, Any], bounds: list[Any]) -> tuple[_Index, str | None]:
+def _best_index(tx: Transaction, indexes: list[_Index], bounds: list[Any]) -> tuple[_Index, str | None]:
     """An index, and the last id of its window; None if the window holds all that there is."""
     reaches = []
-    for index in list(_indexes(model, wanted)) or [_Index(model)]:
-        ids = index.follow(select(model.id).where(*bounds))
+    for index in indexes:
+        ids = index.follow(select(index.model.id).where(*bounds))
         floor = tx.execute(ids.offset(WINDOW - 1).limit(1)).scalar()
         if floor is None:
             return index, None
@@ -136,12 +152,17 @@ def _best_index(tx: Transaction, model: Any, wanted: dict[str, Any], bounds: lis
     return min(reaches, key=lambda reach: reach[1])
 
 
-def _indexes(model: Any, wanted: dict[str, Any]) -> Iterator[_Index]:
+def _indexes(model: Any, wanted: dict[str, Any], outcome: Status | None) -> Iterator[_Index]:
     status = wanted.get("status")
+    if model is Attempt and outcome not in (None, Status.SUCCEEDED):
+        yield _Index(model, OUTCOME, Status.FAILED)
     if status in (Status.FAILED, Status.CANCELLED) and "endpoint_id" in wanted:
         yield _Index(model, model.endpoint_id, wanted["endpoint_id"], FAILED_OR_CANCELLED)
     if status not in (None, Status.SUCCEEDED):
         yield _Index(model, model.status, status, NOT_SUCCEEDED)
-    if wanted.get("status_code", 0) >= 400:
-        yield _Index(model, model.error_code, ErrorCode.HTTP_STATUS)
-    yield from (_Index(model, getattr(model, name), wanted[name]) for name in _INDEXED[model] if name in wanted)
+    code = wanted.get("status_code", 0)
+    if (status_class := (code[0] if isinstance(code, range) else code) // 100) >= 3:
+        yield _Index(model, STATUS_CLASS, status_class, NOT_2XX)
+    for name in _INDEXED[model]:
+        if name in wanted and not (name == "event_type" and wanted[name].endswith("*")):
+            yield _Index(model, getattr(model, name), wanted[name])

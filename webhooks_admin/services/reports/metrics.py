@@ -8,11 +8,11 @@ from sqlalchemy import select
 
 from ...rules.outcomes import ErrorCode
 from ...rules.times import EPOCH
-from ...storage.models import DURATION_BUCKETS_MS, EVERY_ENDPOINT, Rollup
+from ...storage.models import DURATION_BUCKETS_MS, EVERY_ENDPOINT, Endpoint, Rollup
 from ...storage.store import Transaction
 from ..endpoints.listing import count_endpoints
-from ..endpoints.states import State
-from .backlog import backlog, oldest_due
+from ..endpoints.states import State, in_state
+from .backlog import backlog, count, oldest_due
 from .workers import live_workers
 
 SUCCESS = "success"
@@ -28,6 +28,7 @@ class Metrics:
     workers: int
     in_flight: int
     endpoints_by_state: Counter[str]
+    breakers_open: int
 
 
 def read_metrics(tx: Transaction) -> Metrics:
@@ -49,9 +50,15 @@ def read_metrics(tx: Transaction) -> Metrics:
         workers=len(workers),
         in_flight=sum(worker.in_flight for worker in workers),
         endpoints_by_state=_endpoints_by_state(tx),
+        breakers_open=_breakers_open(tx),
     )
 
 
 def _endpoints_by_state(tx: Transaction) -> Counter[str]:
     off = Counter({state.value: count_endpoints(tx, [state]) for state in (State.PAUSED, State.DISABLED)})
     return Counter({"active": count_endpoints(tx) - off.total(), **off})
+
+
+def _breakers_open(tx: Transaction) -> int:
+    is_open = (in_state(State.PAUSED, State.CANNOT_SIGN, State.FAILING), Endpoint.breaker_opened_at.is_not(None))
+    return count(tx, *is_open, cap=None) if tx.settings.breaker_after else 0

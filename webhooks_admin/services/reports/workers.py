@@ -1,13 +1,15 @@
-"""Which workers are alive."""
+"""Which workers are alive, and whether they have the settings of the web process."""
 
 import os
 import socket
 from collections.abc import Sequence
 from datetime import timedelta
+from typing import NamedTuple
 
-from sqlalchemy import bindparam, delete, select
+from sqlalchemy import bindparam, delete, select, update
 
-from ...storage.models import Worker
+from ...settings.sending import Difference, Profile, differences, profile_of
+from ...storage.models import Installation, Worker
 from ...storage.sql import upsert
 from ...storage.store import Transaction
 
@@ -16,8 +18,42 @@ _SILENCE = HEARTBEAT * 4
 _OTHERS = select(Worker.backlogged).where(Worker.seen_at > bindparam("since"), Worker.id != bindparam("own"))
 
 
+class WebProcess(NamedTuple):
+    """As the one that started last described itself. Both are empty before any has."""
+
+    profile: Profile
+    worker_command: str
+
+
+class Fleet(NamedTuple):
+    alive: list[Worker]
+    differing: dict[Worker, list[Difference]]
+    command: str  # that starts one like the web process
+
+    @property
+    def sending(self) -> list[Worker]:
+        return [worker for worker in self.alive if not worker.standing_by]
+
+
+def read_fleet(tx: Transaction) -> Fleet:
+    alive = list(tx.session.scalars(select(Worker).where(Worker.seen_at > tx.now - _SILENCE).order_by(Worker.id)))
+    web = web_process(tx)
+    differing = {worker: found for worker in alive if (found := differences(worker.profile or {}, web.profile))}
+    return Fleet(alive, differing, web.worker_command)
+
+
 def live_workers(tx: Transaction) -> list[Worker]:
-    return list(tx.session.scalars(select(Worker).where(Worker.seen_at > tx.now - _SILENCE).order_by(Worker.id)))
+    """Those that send."""
+    return read_fleet(tx).sending
+
+
+def web_process(tx: Transaction) -> WebProcess:
+    profile, command = tx.execute(select(Installation.web_profile, Installation.worker_command)).one()
+    return WebProcess(profile or {}, command or "")
+
+
+def note_web_process(tx: Transaction, web: WebProcess) -> None:
+    tx.execute(update(Installation).values(web_profile=web.profile, worker_command=web.worker_command))
 
 
 def backlogs_of_others(tx: Transaction, worker_id: str) -> list[list[str]]:
@@ -25,10 +61,13 @@ def backlogs_of_others(tx: Transaction, worker_id: str) -> list[list[str]]:
     return [ids or [] for ids in tx.execute(_OTHERS, {"since": tx.now - _SILENCE, "own": worker_id}).scalars()]
 
 
-def beat(tx: Transaction, worker_id: str, in_flight: int, backlogged: Sequence[str] = ()) -> None:
-    state = {"seen_at": tx.now, "in_flight": in_flight, "backlogged": list(backlogged)}
-    first = {"id": worker_id, "host": socket.gethostname(), "pid": os.getpid(), "started_at": tx.now, **state}
-    tx.execute(upsert(tx.dialect, Worker).values(first).on_conflict_do_update(index_elements=["id"], set_=state))
+def beat(
+    tx: Transaction, worker_id: str, in_flight: int, backlogged: Sequence[str] = (), *, standing_by: bool = False
+) -> None:
+    state = {"seen_at": tx.now, "in_flight": in_flight, "backlogged": list(backlogged), "standing_by": standing_by}
+    who = {"id": worker_id, "host": socket.gethostname(), "pid": os.getpid(), "profile": profile_of(tx.settings)}
+    first = upsert(tx.dialect, Worker).values({**who, "started_at": tx.now, **state})
+    tx.execute(first.on_conflict_do_update(index_elements=["id"], set_=state))
 
 
 def sign_off(tx: Transaction, worker_id: str) -> None:

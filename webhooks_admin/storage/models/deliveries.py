@@ -6,7 +6,7 @@ key's share lock would make every publish contend for the endpoint's busy row.
 
 from datetime import datetime
 
-from sqlalchemy import CheckConstraint, ForeignKey, Index, SmallInteger, literal_column, text
+from sqlalchemy import CheckConstraint, ForeignKey, Index, SmallInteger, Text, literal_column, text
 from sqlalchemy.orm import Mapped, mapped_column
 
 from .base import Base, Count, Instant, Key, partial_index
@@ -24,6 +24,16 @@ RETRYING = text("coalesce(deliveries.status, '') = 'retrying'")
 UNTRIED_IN_A_RUN = text("deliveries.redelivery_id IS NOT NULL AND coalesce(deliveries.status, '') = 'pending'")
 DUE_AT_OF_ANY = literal_column("coalesce(deliveries.due_at, 0)", Instant)
 ANY_WAITING = text("coalesce(deliveries.due_at, 0) > 0")
+# Missed (failed, or cancelled by a disabling; never a test), and neither resent nor dismissed.
+_NOT_RESENT = (
+    "coalesce({0}cancel_reason, {0}status) IN ('failed', 'endpoint_disabled') AND {0}priority > 0"
+    " AND coalesce({0}dismissed_series, 0) <> {0}series"
+)
+NOT_RESENT = text(_NOT_RESENT.format("deliveries."))
+# For the history's filters. Successes are left out, so that recording one does not write to these indexes.
+STATUS_CLASS = literal_column("CAST(status_code / 100 AS TEXT)", Text)
+NOT_2XX = text("coalesce(status_code, 0) >= 300")
+OUTCOME = literal_column("(CASE WHEN error_code IS NOT NULL THEN 'failed' END)", Text)
 JOBLESS = text("deliveries.token IS NULL AND coalesce(deliveries.due_at, -2) > 0")
 
 
@@ -70,6 +80,8 @@ class Delivery(Base):
     error_code: Mapped[Key | None]  # of the last attempt
     status_code: Mapped[int | None]
     cancel_reason: Mapped[str | None]
+    cancelled_at: Mapped[datetime | None]  # when it was last cancelled while it waited
+    dismissed_series: Mapped[int | None]  # the one whose miss needs no more attention, or can no longer be made good
 
     due_at: Mapped[datetime | None]
     scheduled_at: Mapped[datetime | None]  # a retry's `due_at` if the breaker had neither held nor hurried it
@@ -109,6 +121,8 @@ class Delivery(Base):
         ),
         partial_index("ix_deliveries_claimed", "claim_expires_at", where="claim_expires_at IS NOT NULL"),
         partial_index("ix_deliveries_missed", "endpoint_id", "id", where="status IN ('failed', 'cancelled')"),
+        partial_index("ix_deliveries_not_resent", "endpoint_id", "id", where=_NOT_RESENT.format("")),
+        partial_index("ix_deliveries_status_class", text(str(STATUS_CLASS)), "id", where=NOT_2XX.text),
         partial_index("ix_deliveries_status", "status", "id", where="status <> 'succeeded'"),
         partial_index("ix_deliveries_error", "error_code", "id", where="error_code IS NOT NULL"),
         Index("ix_deliveries_message", "message_id"),
@@ -145,6 +159,8 @@ class Attempt(Base):
         Index("ix_attempts_delivery", "delivery_id", "series", "number", unique=True),
         Index("ix_attempts_endpoint", "endpoint_id", "id"),
         Index("ix_attempts_tenant", "tenant", "id"),
+        partial_index("ix_attempts_outcome", text(str(OUTCOME)), "id", where=f"{OUTCOME} IS NOT NULL"),
+        partial_index("ix_attempts_status_class", text(str(STATUS_CLASS)), "id", where=NOT_2XX.text),
         partial_index("ix_attempts_error", "error_code", "id", where="error_code IS NOT NULL"),
     )
 

@@ -2,15 +2,22 @@
 
 from datetime import datetime
 
-from sqlalchemy import JSON, Double, ForeignKey, Index, text
+from sqlalchemy import JSON, Double, ForeignKey, Index, Integer, literal_column, text
 from sqlalchemy.orm import Mapped, mapped_column
 
-from .base import Base, Count, Key, Numbers, partial_index
+from .base import Base, Count, Instant, Key, Numbers, partial_index
 
 _MAYBE_TROUBLED = "coalesce(disabled_at, paused_at, failing_since) IS NOT NULL OR signing <> 'standard'"
 _CHANGING_BACKLOG = "cancelling_before IS NOT NULL OR retry_cursor IS NOT NULL"
 CHANGING_BACKLOG = text(f"({_CHANGING_BACKLOG})")
 MAYBE_TROUBLED = text(f"({_MAYBE_TROUBLED})")
+# The conditions and the order of the two indexes that the overview reads.
+TROUBLE_SINCE = literal_column("coalesce(disabled_at, failing_since, paused_at)", Instant)
+URGENCY = literal_column(
+    "(CASE WHEN disabled_reason = 'manual' THEN 0 WHEN disabled_at IS NULL THEN 1 ELSE 2 END)", Integer
+)
+IN_TROUBLE = text(f"coalesce(deleted_at, 0) = 0 AND {TROUBLE_SINCE} IS NOT NULL")
+OTHERWISE_WELL = text("signing <> 'standard' AND coalesce(deleted_at, disabled_at, failing_since, paused_at) IS NULL")
 
 
 class Tenant(Base):
@@ -77,6 +84,8 @@ class Endpoint(Base):
     __table_args__ = (
         Index("ix_endpoints_tenant", "tenant", "id"),
         partial_index("ix_endpoints_failing", "failing_since", where="failing_since IS NOT NULL"),
+        partial_index("ix_endpoints_urgency", text(str(URGENCY)), text(str(TROUBLE_SINCE)), where=IN_TROUBLE.text),
+        partial_index("ix_endpoints_signing", "signing", "key_id", where=OTHERWISE_WELL.text),
         partial_index("ix_endpoints_troubled", "id", where=_MAYBE_TROUBLED),
         partial_index("ix_endpoints_changing", "id", where=_CHANGING_BACKLOG),
         partial_index("ix_endpoints_live", "deleted_at", where="deleted_at IS NULL"),

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from sqlalchemy import Index
+from sqlalchemy import JSON, Index
 from sqlalchemy.orm import Mapped, mapped_column
 
 from .base import Base, Count, Key
@@ -20,6 +20,9 @@ class Installation(Base):
     id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False, default=1)
     wrapped_key: Mapped[bytes]  # see `Vault`
     console_url: Mapped[str | None]  # for links in alerts while `public_url` is not set
+    # Of the web process that started last: its sending settings, and the line that gives a worker the same.
+    web_profile: Mapped[dict[str, str] | None] = mapped_column(JSON)
+    worker_command: Mapped[str | None]
 
 
 class Worker(Base):
@@ -34,6 +37,8 @@ class Worker(Base):
     seen_at: Mapped[datetime]
     in_flight: Mapped[int]
     backlogged: Mapped[list[str] | None] = mapped_column(deferred=True)  # endpoints that others may help with
+    profile: Mapped[dict[str, str] | None] = mapped_column(JSON)  # its sending settings
+    standing_by: Mapped[bool | None]  # see `Standby`
 
 
 class Rollup(Base):

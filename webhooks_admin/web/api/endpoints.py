@@ -7,11 +7,12 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType, field
 
+from ...rules.names import SYSTEM_TENANT
 from ...rules.statuses import DisabledReason
 from ...rules.urls import MASK
 from ...services.endpoints import editing, lifecycle, listing
 from ...services.lookup import find_endpoint
-from ...services.publishing import publisher
+from ...services.publishing import alerts, publisher
 from ...storage import models
 from ...storage.store import Transaction
 from .messages import Message, show_message
@@ -194,6 +195,7 @@ def create_endpoint(call: Call, body: NewEndpoint) -> CreatedEndpoint:
     """Create an endpoint"""
     with call.write() as tx:
         endpoint = editing.create_endpoint(tx, call.tenant, **_fields(body))
+        _give_alerts_a_host(call, tx)
         key: dict[str, Any] = editing.receivers_key(tx, endpoint)
         return CreatedEndpoint(**_attributes(endpoint), **key)
 
@@ -221,6 +223,7 @@ def update_endpoint(call: Call, body: EndpointChanges) -> Endpoint:
     only a change among `standard`, `svix` and `rfc9421` keeps it.
     """
     with call.write() as tx:
+        _give_alerts_a_host(call, tx)
         return Endpoint(**_attributes(editing.update_endpoint(tx, call.tenant, call.id, **_fields(body))))
 
 
@@ -303,6 +306,12 @@ def retry_now(call: Call) -> Retried:
     """
     with call.write() as tx:
         return Retried(lifecycle.retry_now(tx, call.tenant, call.id))
+
+
+def _give_alerts_a_host(call: Call, tx: Transaction) -> None:
+    # The console's address is better for a link, since the API may be called under a name that browsers cannot reach.
+    if call.tenant == SYSTEM_TENANT:
+        alerts.remember_console_url(tx, call.request.application_url, replace=False)
 
 
 def _switch(call: Call, switch: Callable[[Transaction, str, str], models.Endpoint]) -> Endpoint:

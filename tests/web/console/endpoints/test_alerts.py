@@ -1,5 +1,8 @@
 from tests.support.console import fill, listed, press, words
 from tests.support.engine import OK, reply
+from webhooks_admin.services.access import api_keys
+from webhooks_admin.services.endpoints import lifecycle
+from webhooks_admin.services.publishing.alerts import Alert
 from webhooks_admin.storage.models import Endpoint
 
 
@@ -17,3 +20,23 @@ def test_an_alert_set_up_in_the_console_links_to_the_page_that_shows_the_trouble
     assert alert["data"]["link"].startswith("http://localhost/endpoints/")
     assert "Disabled. The receiver answered 410 Gone" in words(admin.get(alert["data"]["link"]))
     assert words(press(admin.get("/alerts"), "Alerts sent"), "tbody").startswith("Succeeded endpoint.disabled")
+
+
+def test_an_alert_set_up_through_the_api_has_a_host_but_does_not_replace_that_of_the_console(site, engine, admin):
+    headers = {"Authorization": f"Bearer {site.do(api_keys.create_key, 'setup')[1]}", "Host": "internal:6543"}
+
+    def through_the_api():
+        admin.post_json("/api/v1/tenants/_system/endpoints", {"url": "http://127.0.0.1/pager"}, headers=headers)
+        engine.do(lifecycle.disable, engine.add_endpoint())
+        return engine.alerts()[-1]["data"]["link"]
+
+    assert through_the_api().startswith("http://internal:6543/endpoints/")
+    fill(press(admin.get("/alerts"), "Add alert endpoint"), url="http://127.0.0.1/pager")
+    assert through_the_api().startswith("http://localhost/endpoints/")
+
+
+def test_every_alert_is_explained_and_can_be_ticked(admin):
+    page = admin.get("/alerts")
+    boxes = press(page, "Add alert endpoint").html.select("[name=listed_types]")
+
+    assert set(words(page, ".facts dt").split()) == {box["value"] for box in boxes} == set(Alert)

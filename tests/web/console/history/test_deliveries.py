@@ -73,7 +73,7 @@ def test_the_timeline_keeps_earlier_series_after_a_redelivery(engine, admin):
     page = admin.get(path)
 
     steps = [step.text for step in page.html.select(".timeline strong")]
-    assert steps == ["HTTP 200 OK", "Redelivered", "HTTP 500 Internal Server Error", "Published"]
+    assert steps == ["HTTP 200 OK", "Redelivered", "Cancelled", "HTTP 500 Internal Server Error", "Published"]
     assert words(page, ".timeline [aria-label=Reply]") == "reply 200 reply 500"
 
 
@@ -139,3 +139,34 @@ def test_redelivering_a_message_counts_what_could_not_be_queued(site, engine, ad
 
     assert words(page, ".notice").startswith("1 delivery is queued again. 1 could not be")
     assert len(engine.run(OK)) == 1
+
+
+def test_the_timeline_says_when_and_why_it_was_cancelled(engine, admin, clock):
+    endpoint_id, waiting = engine.add_endpoint(), engine.publish()
+    clock.advance(minutes=7)
+    engine.do(lifecycle.disable, endpoint_id)
+    never_waiting = engine.publish()
+
+    def timeline(delivery_id):
+        return words(admin.get(f"/deliveries/{delivery_id}"), ".timeline")
+
+    cancel = "Cancelled Because the endpoint was disabled"
+    assert timeline(waiting) == f"{cancel} 2026-11-07 12:07:00 Published 2026-11-07 12:00:00"
+    assert timeline(never_waiting) == f"{cancel} Published 2026-11-07 12:07:00"
+    engine.do(lifecycle.enable, endpoint_id)
+    press(admin.get(f"/deliveries/{waiting}"), "Redeliver")
+    assert f"Series 2 begins 2026-11-07 12:07:00 {cancel} 2026-11-07 12:07:00 Published" in timeline(waiting)
+
+
+def test_raising_max_attempts_does_not_change_why_an_earlier_delivery_failed(make_site):
+    engine = make_site(max_attempts=1).engine
+    engine.add_endpoint()
+    used_up = engine.publish()
+    engine.run(reply(500))
+    [blocked] = engine.fail_many(1)
+
+    admin = make_site(max_attempts=8).operator()
+
+    assert "given up after 1 attempt: no more were allowed at the time" in verdict(admin, used_up)
+    assert "not retried" not in verdict(admin, used_up)
+    assert "This kind of failure is not retried" in verdict(admin, blocked)

@@ -42,6 +42,10 @@ def test_each_filter_narrows_the_list_and_its_export_alike(site, engine, admin, 
         "error_code=BLOCKED": [failed],
         "status_code=503": [retrying],
         "status_code=200": [succeeded],
+        "status_code=+5XX+": [retrying],
+        "status_code=2xx": [succeeded],
+        "status_code=4xx": [],
+        "event_type=*": [failed, retrying, succeeded],
         "event_type=a": [failed, succeeded],
         "since=15s": [failed],
         "since=2026-11-07+12:00:05&until=2026-11-07T13:00:15%2B01:00": [retrying],
@@ -58,7 +62,7 @@ def test_each_filter_narrows_the_list_and_its_export_alike(site, engine, admin, 
 
 def test_a_bad_filter_is_marked_and_kept(admin):
     form = admin.get("/deliveries")
-    for field, typed in (("since", "whenever"), ("status_code", "5xx"), ("endpoint_id", "billing"), ("tenant", "a b")):
+    for field, typed in (("since", "whenever"), ("status_code", "5x"), ("endpoint_id", "billing"), ("tenant", "a b")):
         page = fill(admin.get(form.request.path), "filters", 422, **{"event_type": "kept", field: typed})
 
         assert list(marked(page)) == [field]
@@ -152,3 +156,37 @@ def test_a_start_in_the_future_is_refused_with_the_present_time(admin):
 @pytest.mark.parametrize("name", ["deliveries", "attempts"])
 def test_an_export_begins_with_the_mark_by_which_excel_knows_utf8(admin, name):
     assert admin.get(f"/{name}.csv").body.startswith(b"\xef\xbb\xbfid,")
+
+
+@on_both_databases
+def test_an_event_type_filter_takes_a_prefix_as_a_subscription_does(site, engine, admin):
+    engine.add_endpoint()
+    names = ("in_voice.paid", "in_voice.item.added", "in_voice", "in_voices.paid", "In_voice.paid", "inXvoice.paid")
+    messages = [site.publish(event_type=name) for name in names]
+    engine.run(OK)
+
+    assert listed(admin.get("/messages?event_type=in_voice.*"), "msg") == [messages[1].id, messages[0].id]
+    for name in ("deliveries", "attempts"):
+        assert listed(admin.get(f"/{name}?event_type=in_voice.*"), "dlv") == [
+            m.deliveries[0].id for m in messages[1::-1]
+        ]
+    assert "a prefix (invoice.*)" in marked(admin.get("/messages?event_type=*.paid", status=422))["event_type"]
+
+
+@on_both_databases
+def test_failures_are_on_the_first_page_however_many_successes_are_newer(engine, admin, monkeypatch):
+    monkeypatch.setattr(history, "WINDOW", 4)
+    engine.add_endpoint()
+    made = []
+    for answer in (reply(503), fault("timeout"), Outcome(status_code=409)):
+        made.append(engine.publish())
+        engine.run(answer)
+    engine.publish_many(10)
+    engine.run(OK)
+    refused, timed_out, accepted = made
+
+    assert listed(admin.get("/attempts?outcome=failed"), "dlv") == [timed_out, refused]
+    assert listed(admin.get("/attempts?outcome=failed&tenant=acme"), "dlv") == [timed_out, refused]
+    for name in ("deliveries", "attempts"):
+        assert listed(admin.get(f"/{name}?status_code=5xx"), "dlv") == [refused]
+        assert listed(admin.get(f"/{name}?status_code=409"), "dlv") == [accepted]

@@ -3,7 +3,7 @@
 from pyramid.response import Response
 from pyramid.view import view_config
 
-from ....rules.statuses import Status
+from ....rules.statuses import Priority, Status
 from ....scheduling.gate import Gate
 from ....services.endpoints import listing, revisions
 from ....services.lookup import find
@@ -55,8 +55,10 @@ def show_delivery(request: Request) -> Context:
             "more_attempts": len(attempts) > _MOST_ATTEMPTS,
             "ahead": diagnosis.ahead_of(tx, delivery),
             "throttle": Gate(endpoint, tx.settings).throttle,
-            "hold": diagnosis.why_waiting(tx, endpoint),
-            "no_worker": not request.in_portal and not workers.live_workers(tx),
+            "hold": diagnosis.why_waiting(tx, endpoint, test=delivery.priority == Priority.TEST),
+            "no_worker": not workers.live_workers(tx),
+            "not_retried": diagnosis.is_never_retried(tx, delivery),
+            "cancels": diagnosis.cancels_of(delivery),
         }
     return {"delivery": delivery, "endpoint": endpoint, "message": message, **values}
 

@@ -1,11 +1,12 @@
 """The filters of the history lists, which live in the URL."""
 
+import re
 from collections.abc import Callable
 from typing import TypeVar
 
 from ....errors import Invalid, quoted
 from ....rules.ids import clean_id
-from ....rules.names import clean_name, clean_text
+from ....rules.names import check_pattern, clean_name, clean_text
 from ....rules.outcomes import ErrorCode
 from ....rules.statuses import Status
 from ....services.publishing.publisher import MAX_IDEMPOTENCY_KEY
@@ -28,6 +29,15 @@ class Id(nodes.Text):
         return clean_id(text)
 
 
+class StatusCode(nodes.Text):
+    """One status, or a class such as 5xx."""
+
+    def parse(self, text: str) -> int | range:
+        if not (match := re.fullmatch(r"([0-9])(?:([0-9]{2})|xx|\*\*?)", text.lower())):
+            raise Invalid(self.name, f"{quoted(text)} is not a status such as 503, or a class such as 5xx.")
+        return int(text) if match[2] else range(int(match[1]) * 100, int(match[1]) * 100 + 100)
+
+
 class HistoryFilters(Period):
     """Every filter. A list binds `names` to those that it has."""
 
@@ -38,8 +48,12 @@ class HistoryFilters(Period):
     status = nodes.Choice(options={"": "Any", **{status: status.title() for status in Status}})
     outcome = nodes.Choice(options={"": "Any", Status.SUCCEEDED: "Succeeded", Status.FAILED: "Failed"})
     error_code = nodes.Choice(title="Error code", options={"": "Any", **{code.value: code.value for code in ErrorCode}})
-    status_code = nodes.WholeNumber(title="Status code")
-    event_type = nodes.Text(title="Event type", validator=nodes.checked_by(clean_name))
+    status_code = StatusCode(title="Status code", attributes={"placeholder": "503 or 5xx"})
+    event_type = nodes.Text(
+        title="Event type",
+        validator=lambda node, pattern: check_pattern(pattern, node.name),
+        attributes={"placeholder": "invoice.*"},
+    )
     idempotency_key = nodes.Text(title="Idempotency key", validator=nodes.checked_by(clean_text, MAX_IDEMPOTENCY_KEY))
 
     def after_bind(self, schema: Schema, bindings: Values) -> None:

@@ -1,37 +1,30 @@
 """The overview."""
 
-from datetime import timedelta
-
 from pyramid.view import view_config
 
-from ....rules.outcomes import OUR_FAULT
+from ....rules.names import SYSTEM_TENANT
+from ....rules.verdict import verdict
 from ....services.endpoints import listing
-from ....services.endpoints.states import NEEDING_ATTENTION
-from ....services.reports import charts, diagnosis
-from ....storage.models import EVERY_ENDPOINT
+from ....services.reports import attention, charts
+from ....services.reports.situation import SHOWN, read_situation
 from ...request import Request
 from ..layout.answers import Context
-
-_SHOWN = 8
-_RECENT = timedelta(minutes=15)
 
 
 @view_config(route_name="overview", request_method="GET", permission="view", renderer="overview.jinja2")
 def overview(request: Request) -> Context:
+    queue = request.registry.queue_probe.state()
     with request.store.read() as tx:
-        health = diagnosis.system_health(tx)
-        activity = charts.activity(tx, EVERY_ENDPOINT, chosen_span(request))
-        troubled = listing.most_troubled(tx, _SHOWN)
-        troubled_count = listing.count_endpoints(tx, NEEDING_ATTENTION, cap=diagnosis.CAP)
-        has_endpoints = bool(listing.count_endpoints(tx, cap=1))
+        situation = read_situation(tx, chosen_span(request))
+        newest = [] if situation.routed else listing.find_endpoints(tx, None, limit=SHOWN).items
+    facts = situation.facts(queue)
     return {
-        "health": health,
-        "activity": activity,
-        "troubled": troubled,
-        "troubled_count": troubled_count,
-        "late": [late for late in health.late if late.endpoint not in troubled][:_SHOWN],
-        "our_faults": [f for f in activity.failures if f.error_code in OUR_FAULT and tx.now - f.last_at < _RECENT],
-        "has_endpoints": has_endpoints,
+        "situation": situation,
+        "facts": facts,
+        "findings": verdict(facts),
+        "late": situation.late[:SHOWN],
+        "first_tenant": next((endpoint.tenant for endpoint in newest if endpoint.tenant != SYSTEM_TENANT), None),
+        "caps": attention,
     }
 
 

@@ -1,0 +1,35 @@
+"""The line that starts a worker with the settings of this process."""
+
+import dataclasses
+import os
+import shlex
+import shutil
+import sysconfig
+from collections.abc import Mapping
+from pathlib import Path
+
+from .schema import Settings
+
+
+def worker_command(settings: Settings, config: str | Path | None, environ: Mapping[str, str] = os.environ) -> str:
+    """For a shell in any folder. A secret is not written out: the shell is told to insist on having it."""
+    config = config or environ.get("WEBHOOKS_CONFIG", "").strip()
+    words = [_assignment("WEBHOOKS_CONFIG", Path(config).absolute())] if config else []
+    for field in dataclasses.fields(Settings):
+        variable, value = f"WEBHOOKS_{field.name.upper()}", getattr(settings, field.name)
+        if variable in environ and value and not field.repr:
+            words.append(f'{variable}="${{{variable}:?}}"')
+        elif variable in environ:
+            words.append(_assignment(variable, value.absolute() if isinstance(value, Path) else environ[variable]))
+        elif field.name == "data_dir" and not config:
+            words.append(_assignment(variable, value.absolute()))
+    return " ".join([*words, shlex.quote(_consumer()), "webhooks_admin.worker.huey"])
+
+
+def _assignment(variable: str, value: object) -> str:
+    return f"{variable}={shlex.quote(str(value))}"
+
+
+def _consumer() -> str:
+    """By its full path where it is installed beside us, since this virtual environment may not be active there."""
+    return shutil.which("huey_consumer", path=sysconfig.get_path("scripts")) or "huey_consumer"

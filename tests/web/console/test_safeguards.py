@@ -127,3 +127,10 @@ def test_every_request_is_told_when_the_database_is_down(site, admin, monkeypatc
     for answer in (admin.get("/", status=503), admin.put("/", status=503), admin.get("/portal/endpoints", status=503)):
         assert words(answer, "h1") == "The database cannot be reached"
         assert "db.internal" not in answer
+
+
+def test_a_post_to_a_static_file_is_refused_unread(site):
+    stranger = site.stranger()
+    stranger.get("/static/console/console.css", status=200)
+
+    stranger.post("/static/console/console.css", b"no parts", content_type="multipart/form-data", status=404)

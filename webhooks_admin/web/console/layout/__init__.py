@@ -34,8 +34,9 @@ def includeme(config: Configurator) -> None:
     config.action(None, lambda: _equip(config.get_jinja2_environment()), order=EXTRAS_CONFIG_PHASE)
     config.add_subscriber(_add_page_values, BeforeRender)
     config.set_session_factory(_flash_session)
-    config.add_static_view("static/deform", "deform:static/css", cache_max_age=timedelta(days=1))
-    config.add_static_view("static", str(folder("static")), cache_max_age=timedelta(days=1))
+    for name, files in (("static/deform", "deform:static/css"), ("static", str(folder("static")))):
+        # GET alone, or the CSRF check would parse whatever a stranger posts here.
+        config.add_static_view(name, files, cache_max_age=timedelta(days=1), request_method="GET")
 
 
 def _equip(environment: Any) -> None:

@@ -17,6 +17,7 @@ from ...storage.models import (
     AuditEntry,
     Delivery,
     EndpointRevision,
+    FormRecord,
     LoginFailure,
     Message,
     OperatorSession,
@@ -99,6 +100,7 @@ def _other_rows(store: Store) -> Iterator[Counter[str]]:
         (Rollup, (Rollup.hour > EPOCH) & (Rollup.hour < horizon - timedelta(hours=1))),
         (EndpointRevision, (EndpointRevision.replaced_at < min(horizon, yesterday)) & unused),
         (OperatorSession, OperatorSession.expires_at < now),
+        (FormRecord, FormRecord.expires_at < now),
         (LoginFailure, LoginFailure.last_at < yesterday),
         # Kept for a while, so that a link can still say that it has expired.
         (PortalLink, PortalLink.expires_at < now - timedelta(days=30)),

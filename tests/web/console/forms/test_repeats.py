@@ -11,6 +11,7 @@ from tests.support.forms import TYPED, filled_in, hidden_fields, walk
 from webhooks_admin.errors import Unavailable
 from webhooks_admin.services.access import api_keys
 from webhooks_admin.services.endpoints import editing, lifecycle
+from webhooks_admin.services.maintenance import retention
 from webhooks_admin.storage.models import ApiKey, Endpoint
 from webhooks_admin.web.console.forms import repeats
 
@@ -105,6 +106,16 @@ def test_a_secret_is_kept_only_encrypted_and_shown_again_only_briefly(site, engi
     late = fill(form, status=409)
     assert ("sent already" in words(late), key in late) == (True, False)
     assert len(engine.rows(ApiKey)) == 1
+
+
+@on_both_databases
+def test_a_record_is_pruned_once_no_session_could_send_its_form(site, admin, clock):
+    fill(admin.get("/keys/new"), status=200, name="billing")
+
+    for days, left in ((6, 1), (2, 0)):
+        clock.advance(days=days)
+        retention.prune(site.store)
+        assert len(site.everything_stored()["form_records"]) == left
 
 
 def test_a_secret_is_not_shown_again_once_its_session_has_ended(site, admin):

@@ -21,7 +21,7 @@ def upgrade() -> None:
         "id",
         "coalesce(disabled_at, paused_at, failing_since) IS NOT NULL OR signing <> 'standard'",
     )
-    partial_index("ix_endpoints_live", "endpoints", "deleted_at", "deleted_at IS NULL")
+    partial_index("ix_endpoints_deleted", "endpoints", "id", "deleted_at IS NOT NULL")
     partial_index("ix_deliveries_oldest", "deliveries", "coalesce(due_at, 0)", "coalesce(due_at, 0) > 0")
     partial_index(
         "ix_deliveries_oldest_jobless",

@@ -1,7 +1,8 @@
 import pytest
-from sqlalchemy import text
+import sqlalchemy
+from sqlalchemy import event, text
 
-from tests.support.engine import OK
+from tests.support.engine import OK, Engine, reply
 from webhooks_admin.delivery.capacity import Capacity
 from webhooks_admin.delivery.claims import claim
 from webhooks_admin.delivery.recording import record
@@ -43,3 +44,27 @@ def test_a_backlog_that_the_statistics_know_nothing_of_is_not_read_whole(store, 
         locked = lock_endpoints(tx, [endpoint.id], wait=True)
         assert len(record(tx, locked, [Result(each, OK, tx.now, 1) for each in claims])) == 32
         assert 32 < tx.execute(ROWS_READ).scalar_one() - before < BACKLOG / 5
+
+
+@pytest.mark.parametrize("backend", ["sqlite"])
+def test_publishing_and_sending_take_no_more_steps_beside_other_tenants_endpoints_and_backlogs(store):
+    def steps_beside(endpoints):
+        engine.add_endpoints([f"other{endpoints}"] * endpoints)
+        engine.publish_many(2, f"other{endpoints}")
+        engine.queue.clear()
+        steps = []
+
+        def count_steps(connection, *_):
+            connection.connection.driver_connection.set_progress_handler(lambda: steps.append(1), 10)
+
+        event.listen(sqlalchemy.Engine, "before_cursor_execute", count_steps)
+        try:
+            engine.publish()
+            assert len(engine.run(reply(500))) == 1
+        finally:
+            event.remove(sqlalchemy.Engine, "before_cursor_execute", count_steps)
+        return len(steps)
+
+    engine = Engine(store)
+    engine.add_endpoint()
+    assert steps_beside(10) * 1.2 > steps_beside(300) > 0

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import timedelta
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 
 from ...rules.outcomes import ErrorCode
 from ...rules.times import EPOCH
@@ -56,7 +56,9 @@ def read_metrics(tx: Transaction) -> Metrics:
 
 def _endpoints_by_state(tx: Transaction) -> Counter[str]:
     off = Counter({state.value: count_endpoints(tx, [state]) for state in (State.PAUSED, State.DISABLED)})
-    return Counter({"active": count_endpoints(tx) - off.total(), **off})
+    # Counting every row reads only an index, where counting the live ones would read the table.
+    live = tx.execute(select(func.count()).select_from(Endpoint)).scalar_one() - count_endpoints(tx, [State.DELETED])
+    return Counter({"active": live - off.total(), **off})
 
 
 def _breakers_open(tx: Transaction) -> int:

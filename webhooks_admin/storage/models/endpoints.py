@@ -88,7 +88,7 @@ class Endpoint(Base):
         partial_index("ix_endpoints_signing", "signing", "key_id", where=OTHERWISE_WELL.text),
         partial_index("ix_endpoints_troubled", "id", where=_MAYBE_TROUBLED),
         partial_index("ix_endpoints_changing", "id", where=_CHANGING_BACKLOG),
-        partial_index("ix_endpoints_live", "deleted_at", where="deleted_at IS NULL"),
+        partial_index("ix_endpoints_deleted", "id", where="deleted_at IS NOT NULL"),
     )
 
     @property

@@ -28,6 +28,7 @@ def test_secrets_are_shown_at_creation_and_masked_ever_after(api):
         "enabled": True,
         "paused": False,
         "disabled_reason": None,
+        "breaker_open": False,
         "consecutive_failures": 0,
         "created_at": created["created_at"],
     }
@@ -177,3 +178,31 @@ def test_the_options_for_demanding_receivers_come_back_without_their_secrets_and
     for empty in (dict.fromkeys(options), {"accepted_statuses": [], "tls": {}, "oauth": {}}):
         emptied = api.call("PATCH", path, empty)
         assert [emptied[name] for name in options] == [None, None, [], None, None]
+
+
+def test_every_tenants_endpoints_are_listed_by_state_and_add_up_to_the_metrics(api, engine):
+    made = {name: engine.add_endpoint(name) for name in ("active", "failing", "paused", "disabled", "deleted")}
+    cannot_sign = engine.add_endpoint("failing", signing="rfc9421", event_types=["other"])
+    for name in ("failing", "paused", "disabled"):
+        engine.fail_many(1, name)
+    for name, action in (("paused", "pause"), ("disabled", "pause"), ("disabled", "disable")):
+        api.post(f"/tenants/{name}/endpoints/{made[name]}/{action}")
+    api.call("DELETE", f"/tenants/deleted/endpoints/{made.pop('deleted')}", status=204)
+
+    listed = {state: api.ids(f"/endpoints?state={state.upper()}") for state in made}
+
+    assert listed == {**{state: [one] for state, one in made.items()}, "failing": [cannot_sign, made["failing"]]}
+    assert sorted(api.ids("/endpoints")) == sorted([*made.values(), cannot_sign])
+    metrics = api.app.get("/metrics", headers={"Authorization": f"Bearer {api.key}"}).text
+    assert f'webhooks_endpoints{{state="active"}} {len(listed["active"] + listed["failing"])}.0' in metrics
+    own = api.with_key("paused")
+    assert (own.ids("/endpoints"), own.ids("/endpoints?state=failing")) == ([made["paused"]], [])
+    assert "is not one of active, failing" in api.get("/endpoints?state=broken", 422)["detail"]
+
+
+def test_an_open_breaker_shows_unless_the_breaker_is_turned_off(api, make_api, engine):
+    path = f"endpoints/{api.add_endpoint()['id']}"
+    engine.publish()
+    engine.run_for(reply(503), minutes=25)
+    assert (api.get(path)["breaker_open"], make_api(breaker_after=0).get(path)["breaker_open"]) == (True, False)
+    assert api.post(f"{path}/enable")["breaker_open"] is False

@@ -1,16 +1,19 @@
 """Endpoints, their signing keys and turning them off and on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType, field
 
+from ...errors import Invalid, quoted
 from ...rules.names import SYSTEM_TENANT
 from ...rules.statuses import DisabledReason
 from ...rules.urls import MASK
+from ...scheduling.gate import Gate
 from ...services.endpoints import editing, lifecycle, listing
+from ...services.endpoints.states import State
 from ...services.lookup import find_endpoint
 from ...services.publishing import alerts, publisher
 from ...storage import models
@@ -112,6 +115,26 @@ class EndpointChanges(_Options):
     url: Url | UnsetType = UNSET
 
 
+_STATES = {
+    "active": [State.HEALTHY],
+    "failing": [State.FAILING, State.CANNOT_SIGN],
+    "paused": [State.PAUSED],
+    "disabled": [State.DISABLED],
+}
+StateName = Annotated[
+    str,
+    Meta(
+        description="An endpoint is in the first that applies of `disabled`, `paused`, `failing` (its latest attempt "
+        "failed, or it cannot sign) and `active`.",
+        extra_json_schema={"enum": list(_STATES)},
+    ),
+]
+
+
+class StateFilter(Paging):
+    state: StateName | None = None
+
+
 class Rotation(Input):
     secret: OwnSecret = None
     grace: (
@@ -162,6 +185,7 @@ class Endpoint(Struct):
     oauth: OAuth | None
     enabled: bool
     paused: bool
+    breaker_open: Annotated[bool, Meta(description="Its deliveries are held, but for a probe now and then.")]
     disabled_reason: DisabledReason | None
     consecutive_failures: Annotated[int, Meta(description="Deliveries that have failed since the last success.")]
     created_at: datetime
@@ -197,22 +221,31 @@ def create_endpoint(call: Call, body: NewEndpoint) -> CreatedEndpoint:
         endpoint = editing.create_endpoint(tx, call.tenant, **_fields(body))
         _give_alerts_a_host(call, tx)
         key: dict[str, Any] = editing.receivers_key(tx, endpoint)
-        return CreatedEndpoint(**_attributes(endpoint), **key)
+        return CreatedEndpoint(**_attributes(call, endpoint), **key)
 
 
 @resource.operation("GET", TENANT + "/endpoints")
 def list_endpoints(call: Call, query: Paging) -> EndpointPage:
     """List endpoints"""
-    with call.read() as tx:
-        page = listing.find_endpoints(tx, call.tenant, cursor=query.cursor, limit=query.limit)
-    return EndpointPage([Endpoint(**_attributes(endpoint)) for endpoint in page.items], page.next_cursor)
+    return _page(call, call.tenant, (), query)
+
+
+@resource.operation("GET", "/endpoints")
+def list_all_endpoints(call: Call, query: StateFilter) -> EndpointPage:
+    """List the endpoints of every tenant
+
+    A key that is tied to a tenant gets that tenant's.
+    """
+    if (state := (query.state or "").lower()) and state not in _STATES:
+        raise Invalid("state", f"{quoted(state)} is not one of {', '.join(_STATES)}.")
+    return _page(call, call.caller.tenant, _STATES.get(state, ()), query)
 
 
 @resource.operation("GET", ENDPOINT)
 def get_endpoint(call: Call) -> Endpoint:
     """Get an endpoint"""
     with call.read() as tx:
-        return Endpoint(**_attributes(find_endpoint(tx, call.tenant, call.id)))
+        return Endpoint(**_attributes(call, find_endpoint(tx, call.tenant, call.id)))
 
 
 @resource.operation("PATCH", ENDPOINT, conflicts=["signing"])
@@ -224,7 +257,7 @@ def update_endpoint(call: Call, body: EndpointChanges) -> Endpoint:
     """
     with call.write() as tx:
         _give_alerts_a_host(call, tx)
-        return Endpoint(**_attributes(editing.update_endpoint(tx, call.tenant, call.id, **_fields(body))))
+        return Endpoint(**_attributes(call, editing.update_endpoint(tx, call.tenant, call.id, **_fields(body))))
 
 
 @resource.operation("DELETE", ENDPOINT, 204)
@@ -316,7 +349,7 @@ def _give_alerts_a_host(call: Call, tx: Transaction) -> None:
 
 def _switch(call: Call, switch: Callable[[Transaction, str, str], models.Endpoint]) -> Endpoint:
     with call.write() as tx:
-        return Endpoint(**_attributes(switch(tx, call.tenant, call.id)))
+        return Endpoint(**_attributes(call, switch(tx, call.tenant, call.id)))
 
 
 def _fields(body: _Options) -> dict[str, Any]:
@@ -326,6 +359,15 @@ def _fields(body: _Options) -> dict[str, Any]:
     return {name: value for name, value in sent.items() if value or name != "signing"}
 
 
-def _attributes(endpoint: models.Endpoint) -> dict[str, Any]:
-    fields = editing.masked_fields(endpoint)
+def _page(call: Call, tenant: str | None, states: Sequence[State], query: Paging) -> EndpointPage:
+    with call.read() as tx:
+        page = listing.find_endpoints(tx, tenant, states=states, cursor=query.cursor, limit=query.limit)
+    return EndpointPage([Endpoint(**_attributes(call, endpoint)) for endpoint in page.items], page.next_cursor)
+
+
+def _attributes(call: Call, endpoint: models.Endpoint) -> dict[str, Any]:
+    fields = {
+        **editing.masked_fields(endpoint),
+        "breaker_open": Gate(endpoint, call.request.store.settings).breaker_open,
+    }
     return {**{name: getattr(endpoint, name) for name in Endpoint.__struct_fields__ if name not in fields}, **fields}

@@ -90,9 +90,21 @@ document.addEventListener("keydown", (event) => {
 });
 
 // What is started must be what was previewed.
-document.getElementById("selection")?.addEventListener("input", () => {
+document.getElementById("selection")?.addEventListener("input", ({ currentTarget }) => {
   document.querySelector("#form button")?.setAttribute("disabled", "");
   document.querySelector("[data-stale]")?.removeAttribute("hidden");
+  // A button that comes back to this page keeps what has been typed.
+  const typed = new URLSearchParams(new FormData(currentTarget));
+  for (const form of document.querySelectorAll("form[action*='?next=']")) {
+    form.action = `${form.action.split("?")[0]}?${new URLSearchParams({ next: `${location.pathname}?${typed}` })}`;
+  }
+});
+
+// Without this script, the box for a whole page sends all its ids itself.
+document.getElementById("several")?.addEventListener("change", ({ currentTarget, target }) => {
+  const [all, ...boxes] = currentTarget.querySelectorAll("[name=ids]");
+  if (target === all) for (const box of boxes) box.checked = all.checked;
+  else all.checked = boxes.every((box) => box.checked);
 });
 
 // Keeps blank filters out of the address, which people share.

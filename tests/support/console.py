@@ -12,9 +12,12 @@ from sqlalchemy import select
 from webtest import TestApp
 
 from tests.support.engine import Engine, reply
+from webhooks_admin.rules.jobs import ContinueRecovery
+from webhooks_admin.rules.times import EPOCH, MILLISECOND
 from webhooks_admin.services.access import api_keys, operators, portal_links
 from webhooks_admin.services.publishing import catalogue, publisher
-from webhooks_admin.services.recovery import bulk_redelivery
+from webhooks_admin.services.recovery import bulk_redelivery, recoveries
+from webhooks_admin.services.recovery.scope import Scope
 from webhooks_admin.storage.models import Endpoint
 from webhooks_admin.web import make_app
 
@@ -164,9 +167,18 @@ class Site:
             deliveries=message.deliveries[0].id,
             attempts=self.engine.attempts(message.deliveries[0].id)[0].id,
             redeliveries=run.id,
+            recoveries=self.finished_recovery(tenant).id,
             keys=self.do(api_keys.create_key, f"{tenant}-service")[0].id,
             operators=self.do(operators.create_operator, f"{tenant}-colleague", cheap_hash()).id,
         )
+
+    def finished_recovery(self, tenant):
+        """Of a range in which nothing was published, so that it leaves the other things as they are."""
+        recovery = self.do(recoveries.start, Scope(EPOCH, EPOCH + MILLISECOND, tenant))
+        while jobs := [job for job in self.engine.queue if isinstance(job, ContinueRecovery)]:
+            self.engine.queue.remove(jobs[0])
+            self.engine.take(jobs[0])
+        return recovery
 
     def paths(self, area, things, link=None):
         """By `area.route`, for every route of the console or the portal that is not public."""

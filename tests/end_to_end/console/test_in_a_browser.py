@@ -2,10 +2,10 @@
 
 import re
 
-from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 from standardwebhooks import Webhook
 
+from tests.support.browsing import Inspector, figure
 from tests.support.receiver import respond
 from tests.support.waiting import wait_for
 
@@ -17,35 +17,6 @@ MAIN_PAGES = [
 
 def click(page, name, role="link"):
     page.get_by_role(role, name=re.compile(f"{name}$")).first.click()
-
-
-def figure(page, label):
-    return page.locator(".stat").filter(has=page.get_by_text(label, exact=True)).locator(".figure")
-
-
-class Inspector:
-    """Collects what axe-core finds serious, in light and in dark, and pages that are wider than a phone."""
-
-    def __init__(self, page):
-        self.page, self.axe, self.findings = page, Axe(), []
-
-    def look(self):
-        page, wide = self.page, self.page.viewport_size
-        page.wait_for_load_state()
-        page.evaluate(self.axe.axe_script)
-        # Only the colours differ in the dark.
-        for scheme, rules in (("dark", {"runOnly": ["color-contrast", "link-in-text-block"]}), ("light", {})):
-            page.emulate_media(color_scheme=scheme, reduced_motion="reduce")
-            violations = page.evaluate("rules => axe.run(rules).then(results => results.violations)", rules)
-            self.findings += [
-                (page.title(), scheme, violation["id"], [node["html"] for node in violation["nodes"][:3]])
-                for violation in violations
-                if violation["impact"] in ("serious", "critical")
-            ]
-        page.set_viewport_size({"width": 375, "height": 700})
-        if (width := page.evaluate("document.documentElement.scrollWidth")) > 375:
-            self.findings.append((page.title(), f"{width} px wide on a phone"))
-        page.set_viewport_size(wide)
 
 
 def test_an_operator_notices_an_outage_finds_its_cause_and_resends_everything(install, receiver, page):

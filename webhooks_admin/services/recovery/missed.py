@@ -2,15 +2,16 @@
 
 from datetime import datetime, timedelta
 
-from sqlalchemy import ColumnElement, and_, or_, select
+from sqlalchemy import ColumnElement, and_, func, or_, select
 
 from ...rules.ids import id_floor
 from ...rules.statuses import CancelReason, Priority, Status
-from ...storage.models import FAILED_OR_CANCELLED, Delivery, Message
+from ...storage.models import FAILED_OR_CANCELLED, Attempt, Delivery, Endpoint, Message
 from ...storage.store import Transaction
 from ..reports.backlog import count
 
 MOST_MISSED = 1000
+MOST_ATTEMPTS_READ = 50_000
 _SAME_OUTAGE = timedelta(days=1)
 
 
@@ -44,3 +45,29 @@ def outage_start(tx: Transaction, endpoint_id: str) -> datetime | None:
         floor = id_floor("dlv", min(success, start - _SAME_OUTAGE)) if success else ""
         earlier = tx.execute(missed.where(Delivery.id >= floor).order_by(Delivery.id)).scalar()
     return start
+
+
+def first_hit(tx: Transaction, failing_since: datetime) -> datetime:
+    """From when to recover, if many endpoints began to fail at `failing_since`.
+
+    A range goes by when deliveries were created, and the outage also hit older ones: a backlog, or retries. Lines are
+    sent oldest first, so the oldest of them has had an attempt in the outage. Endpoints that were failing before it
+    have a trouble of their own, and are not asked.
+    """
+    # An attempt that began a little earlier may have been the later to fail.
+    floor = id_floor("att", failing_since - tx.settings.total_timeout)
+    since_then = select(Attempt.delivery_id, Attempt.endpoint_id, Attempt.error_code).where(Attempt.id >= floor)
+    attempts = since_then.order_by(Attempt.id).limit(MOST_ATTEMPTS_READ).subquery().c
+    its_failing_since = select(Endpoint.failing_since).where(Endpoint.id == attempts.endpoint_id).scalar_subquery()
+    hit = and_(
+        attempts.error_code.is_not(None),
+        func.coalesce(its_failing_since >= failing_since, True),
+    )
+    read, oldest = tx.execute(select(func.count(), func.min(attempts.delivery_id).filter(hit))).one()
+    created = tx.execute(select(Delivery.created_at).where(Delivery.id == oldest)).scalar()
+    start = min(created or failing_since, failing_since)
+    if read < MOST_ATTEMPTS_READ:
+        return start
+    # Among the attempts that were not read, there may be the last retry of a delivery.
+    policy = tx.settings.retry_policy
+    return min(start, failing_since - policy.waits_ahead(0) * (1 + policy.jitter))

@@ -6,7 +6,7 @@ not finished in turn, so that one large backlog delays no other endpoint's. Its 
 
 from dataclasses import dataclass, replace
 
-from sqlalchemy import ColumnElement, func, or_, select
+from sqlalchemy import func, or_, select
 
 from ...rules.ids import new_id
 from ...rules.statuses import RedeliveryStatus
@@ -106,8 +106,16 @@ def list_runs(
     """Its progress by endpoint. `unsettled` leaves out the runs of which everything has arrived or was taken back."""
     query = select(Redelivery).where(Redelivery.recovery_id == recovery.id)
     if unsettled:
-        query = query.where(or_(_is_active(), Redelivery.missed_again > 0))
+        query = query.where(or_(Redelivery.active, Redelivery.missed_again > 0))
     return fetch_page(tx, query, NewestId(Redelivery.endpoint_id), cursor, limit)
+
+
+def has_stopped_runs(tx: Transaction, recovery: Recovery) -> bool:
+    """Whether somebody, or the disabling of an endpoint, has cut a part of it short."""
+    stopped = select(Redelivery.id).where(
+        Redelivery.recovery_id == recovery.id, Redelivery.status == RedeliveryStatus.STOPPED
+    )
+    return tx.execute(stopped.limit(1)).first() is not None
 
 
 def advance(store: Store, recovery_id: str, token: str, chunk: int = CHUNK) -> None:
@@ -145,8 +153,8 @@ def _take_endpoints(tx: Transaction, recovery: Recovery, affected: Affected, chu
         if not endpoint.enabled:
             lifecycle.enable(tx, None, endpoint.id, detail=recovery.id)
             recovery.enabled += 1
-            if recovery.until > recovery.created_at:
-                # The range was left open, and the endpoint went on missing messages until its turn came.
+            if recovery.open_ended:
+                # The endpoint went on missing messages until its turn came.
                 selection = replace(selection, until=None)
         retried = lifecycle.hurry(tx, endpoint)
         run = bulk_redelivery.plan(tx, endpoint, selection, recovery)
@@ -177,7 +185,7 @@ def _continue_a_run(tx: Transaction, recovery: Recovery, chunk: int) -> None:
 
 def _take_back(tx: Transaction, recovery: Recovery, chunk: int) -> None:
     ahead = select(Redelivery.id).where(
-        Redelivery.recovery_id == recovery.id, Redelivery.endpoint_id > recovery.cursor, _is_active()
+        Redelivery.recovery_id == recovery.id, Redelivery.endpoint_id > recovery.cursor, Redelivery.active
     )
     run_ids = tx.execute(ahead.order_by(Redelivery.endpoint_id).limit(_ENDPOINTS_PER_JOB)).scalars().all()
     for run_id in run_ids:
@@ -188,10 +196,6 @@ def _take_back(tx: Transaction, recovery: Recovery, chunk: int) -> None:
             return
         recovery.cursor = run.endpoint_id
     recovery.taking_back = bool(run_ids)
-
-
-def _is_active() -> ColumnElement[bool]:
-    return or_(Redelivery.status == RedeliveryStatus.RUNNING, Redelivery.waiting > 0)
 
 
 def _scope(recovery: Recovery) -> Scope:

@@ -1,4 +1,4 @@
-"""The facts behind "why did this not arrive?" and "has everything been resent?"."""
+"""The facts behind "why did this not arrive?"."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -11,7 +11,7 @@ from ...rules.statuses import Priority
 from ...rules.throttle import Throttle
 from ...scheduling.due import WAITING
 from ...scheduling.gate import Gate, Hold, HoldReason
-from ...storage.models import Attempt, Delivery, Endpoint, Message, Redelivery
+from ...storage.models import Attempt, Delivery, Endpoint, Message
 from ...storage.store import Transaction
 from ..recovery.missed import count_missed
 from .backlog import backlog, count
@@ -32,14 +32,6 @@ class Outstanding:
     hold: Hold | None
     test_hold: Hold | None  # what a test would wait for
     time_to_send: timedelta | None
-
-
-class RunProgress(NamedTuple):
-    """Where the deliveries that a bulk redelivery queued are now. `arrived` is None while a count is at `CAP`."""
-
-    arrived: int | None
-    under_way: int
-    missed_again: int
 
 
 class Cancel(NamedTuple):
@@ -82,10 +74,6 @@ def ahead_of(tx: Transaction, delivery: Delivery) -> int:
     more_urgent = Delivery.priority.in_([priority for priority in Priority if priority < delivery.priority])
     same = count(tx, own, WAITING, Delivery.priority == delivery.priority, before, cap=CAP)
     return min(same + count(tx, own, more_urgent, Delivery.due_at <= tx.now, cap=CAP), CAP)
-
-
-def progress_of(tx: Transaction, run: Redelivery) -> RunProgress:
-    return RunProgress(run.arrived, run.waiting, run.missed_again)
 
 
 def cancels_of(delivery: Delivery) -> dict[int, Cancel]:

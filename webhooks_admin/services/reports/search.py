@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import select
 
 from ...errors import NotFound
-from ...storage.models import Attempt, Delivery, Endpoint, Message, Redelivery
+from ...storage.models import Attempt, Delivery, Endpoint, Message, Recovery, Redelivery
 from ...storage.sql import one_of
 from ...storage.store import Transaction
 from ..endpoints import listing
@@ -19,10 +19,17 @@ from ..paging import Page
 from . import history
 from .history import Filters
 
-Record = Attempt | Delivery | Message | Redelivery | Endpoint
+Record = Attempt | Delivery | Message | Redelivery | Recovery | Endpoint
 
 # The most specific first: a log line names an endpoint, a message and a delivery, and is about the delivery.
-_MODELS: dict[str, Any] = {"att": Attempt, "dlv": Delivery, "msg": Message, "rdl": Redelivery, "ep": Endpoint}
+_MODELS: dict[str, Any] = {
+    "att": Attempt,
+    "dlv": Delivery,
+    "msg": Message,
+    "rdl": Redelivery,
+    "rcv": Recovery,
+    "ep": Endpoint,
+}
 # Anywhere in the text, since ids are pasted with their quotes, their header's name or their whole log line.
 _ID = re.compile(
     rf"(?P<prefix>{'|'.join(_MODELS)})_(?:[0-9a-f]{{32}}|(?P<head>[0-9a-f]*)(?:…|\.\.\.)(?P<tail>[0-9a-f]{{6,}}))"
@@ -45,6 +52,8 @@ def search(tx: Transaction, tenant: str | None, text: str) -> Results:
     nothing: Page[Any] = Page([])
     messages = history.scan(tx, Message, Filters(tenant=tenant, idempotency_key=text), limit=_SHOWN).items
     ids = sorted(_ID.finditer(text.lower()), key=lambda match: list(_MODELS).index(match["prefix"]))
+    if tenant is not None:  # a recovery's page is for operators
+        ids = [match for match in ids if match["prefix"] != "rcv"]
     by_id = [_by_id(tx, tenant, match) for match in ids[:_SHOWN]]
     if by_id and len(by_id[0]) == 1 and not messages:
         return Results(by_id[0][0], by_id[0], [], nothing, nothing)

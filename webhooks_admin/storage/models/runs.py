@@ -6,6 +6,7 @@ from sqlalchemy import Index, false
 from sqlalchemy.ext.hybrid import hybrid_property
 from sqlalchemy.orm import Mapped, mapped_column
 
+from ...rules.statuses import RedeliveryStatus
 from .base import Base, Count, Key, partial_index
 
 
@@ -60,6 +61,11 @@ class Redelivery(StoredJob, Base):
     def waiting(self) -> int:
         return self.queued - self.arrived - self.missed_again - self.taken_back
 
+    @hybrid_property
+    def active(self) -> bool:
+        """Whether it is still queueing, or anything that it queued is unfinished."""
+        return (self.status == RedeliveryStatus.RUNNING) | (self.waiting > 0)
+
 
 class Recovery(StoredJob, Base):
     """A run for each endpoint, of one tenant or of all, that has missed something in a range."""
@@ -74,3 +80,8 @@ class Recovery(StoredJob, Base):
     enabled: Mapped[Count] = mapped_column(default=0)
     skipped_endpoints: Mapped[Count] = mapped_column(default=0)
     retried: Mapped[Count] = mapped_column(default=0)
+
+    @property
+    def open_ended(self) -> bool:
+        """Whether its range was given no end, or one that had not come yet."""
+        return self.until > self.created_at

@@ -1,6 +1,5 @@
 """Logging in and out."""
 
-import re
 from math import ceil
 
 from pyramid.exceptions import BadCSRFToken
@@ -14,12 +13,9 @@ from ...request import Request
 from ...security import SESSION_COOKIE
 from ..forms import Form, Schema, Values, nodes
 from ..forms.form_ids import posted_owner
-from ..layout.answers import Answer, redirect
+from ..layout.answers import Answer, next_page, redirect
 from ..layout.error_pages import forbidden, stale_form
 from ..layout.formatting import duration
-
-# A path on this site: browsers take //host and /\host for another.
-_OWN_PATH = re.compile(r"/(?![/\\])[!-\[\]-~]*")
 
 
 class Credentials(Schema):
@@ -37,9 +33,8 @@ def log_in(request: Request) -> Answer:
         operator = sessions.verify(request.store, values["name"], values["password"], request.remote_addr or "")
         with request.store.write() as tx:
             token = sessions.start(tx, operator)
-        wanted = request.query("next")
         cookie = remember(request, operator.name, token=token, lifetime=sessions.LIFETIME)
-        return HTTPSeeOther(wanted if _OWN_PATH.fullmatch(wanted) else request.path_to("overview"), headers=cookie)
+        return HTTPSeeOther(next_page(request, "overview"), headers=cookie)
 
     try:
         if entered := form.submit(enter):

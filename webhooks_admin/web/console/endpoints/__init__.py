@@ -10,8 +10,9 @@ def includeme(config: Configurator) -> None:
     config.add_route("alerts", "/alerts")
     config.add_route("alert_new", "/alerts/new")
     add_shared_route(config, "endpoints", "/endpoints")
-    # Routes are tried in order, and the next would take `new` for an id.
+    # Routes are tried in order, and the next would take `new` and `switch` for ids.
     add_shared_route(config, "endpoint_new", "/endpoints/new")
+    add_shared_route(config, "endpoints_switch", "/endpoints/switch")
     add_shared_route(config, "endpoint", "/endpoints/{id}")
     add_shared_route(config, "endpoint_edit", "/endpoints/{id}/edit")
     add_shared_route(config, "endpoint_test", "/endpoints/{id}/test")

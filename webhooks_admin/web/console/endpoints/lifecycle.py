@@ -7,7 +7,7 @@ from ....services.endpoints import lifecycle
 from ....services.lookup import find_endpoint
 from ....services.recovery.missed import count_missed
 from ...request import Request
-from ..layout.answers import Context, question, redirect
+from ..layout.answers import Context, next_page, question, redirect
 from ..layout.formatting import counted
 
 
@@ -18,8 +18,8 @@ def enable(request: Request) -> Response:
         missed = count_missed(tx, endpoint.id, cap=1)
     if missed:
         notice = "The endpoint is enabled. What it missed is not resent until you redeliver it."
-        return redirect(request, request.path_to("endpoint_redeliver", endpoint.id), notice)
-    return redirect(request, request.path_to("endpoint", endpoint.id), "The endpoint is enabled.")
+        return redirect(request, next_page(request, "endpoint_redeliver", endpoint.id), notice)
+    return redirect(request, next_page(request, "endpoint", endpoint.id), "The endpoint is enabled.")
 
 
 @view_config(route_name="endpoint_disable", request_method="GET", permission="change", renderer="confirm.jinja2")
@@ -49,7 +49,7 @@ def pause(request: Request) -> Response:
 def resume(request: Request) -> Response:
     with request.write() as tx:
         endpoint = lifecycle.resume(tx, request.tenant, request.matchdict["id"])
-    return redirect(request, request.path_to("endpoint", endpoint.id), "The endpoint is resumed.")
+    return redirect(request, next_page(request, "endpoint", endpoint.id), "The endpoint is resumed.")
 
 
 @view_config(route_name="endpoint_retry_now", request_method="POST", permission="change")
@@ -57,7 +57,7 @@ def retry_now(request: Request) -> Response:
     with request.write() as tx:
         count = lifecycle.retry_now(tx, request.tenant, request.matchdict["id"])
     notice = f"{counted(count, 'delivery is', 'deliveries are')} due now." if count else "No delivery awaits a retry."
-    return redirect(request, request.path_to("endpoint", request.matchdict["id"]), notice)
+    return redirect(request, next_page(request, "endpoint", request.matchdict["id"]), notice)
 
 
 @view_config(route_name="endpoint_delete", request_method="GET", permission="change", renderer="confirm.jinja2")

@@ -1,5 +1,6 @@
 """What views return."""
 
+import re
 from typing import Any
 
 from pyramid.httpexceptions import HTTPSeeOther
@@ -10,6 +11,15 @@ from ...request import Request
 
 Context = dict[str, Any]  # for the view's renderer
 Answer = Context | Response
+
+# A path on this site: browsers take //host and /\host for another.
+_OWN_PATH = re.compile(r"/(?![/\\])[!-\[\]-~]*")
+
+
+def next_page(request: Request, route: str, id: str | None = None) -> str:
+    """The page that the query's `next` names, if it is one of ours, and otherwise that of the route."""
+    wanted = request.query("next")
+    return wanted if _OWN_PATH.fullmatch(wanted) else request.path_to(route, id)
 
 
 def redirect(request: Request, location: str, notice: str) -> Response:

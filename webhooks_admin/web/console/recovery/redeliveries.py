@@ -1,6 +1,7 @@
-"""Redeliver failed since…: the preview, the progress and past runs."""
+"""Runs to one endpoint, redeliveries and replays: the preview, the progress and past runs."""
 
-from datetime import timedelta
+from collections.abc import Callable
+from datetime import datetime
 
 from pyramid.httpexceptions import HTTPSeeOther
 from pyramid.response import Response
@@ -9,28 +10,29 @@ from pyramid.view import view_config
 from ....scheduling.gate import Gate
 from ....services.endpoints import listing
 from ....services.lookup import find, find_endpoint
-from ....services.recovery import bulk_redelivery
+from ....services.recovery import bulk_redelivery, recoveries
 from ....services.recovery.missed import outage_start
 from ....services.recovery.selection import Selection
 from ....services.reports import diagnosis
+from ....services.reports.workers import live_workers
 from ....storage.models import Endpoint, Redelivery
 from ...request import Request
-from ..forms import Form, Schema, Values, nodes
+from ..forms import Values, nodes
 from ..layout.answers import Answer, Context, redirect
-from ..layout.formatting import utc
+from .previewing import Range, preview_or_start
 
-_AGES = {"Last hour": "1h", "Last 24 hours": "24h", "Last 7 days": "7d", "Last 30 days": "30d"}
+_LATEST_RECOVERIES = 5
 
 
-class Period(Schema):
-    since = nodes.Instant(
-        title="Created since (UTC)",
-        description="A time such as 2026-11-07 14:30, or an age such as 24h.",
-        missing=nodes.REQUIRED,
-    )
-    until = nodes.Instant(title="Created before (UTC)", description="Leave blank for now.")
+class MissedRange(Range):
     include_cancelled = nodes.Checkbox(
         title="Include cancelled", description="Those that were cancelled because the endpoint was disabled."
+    )
+
+
+class ReplayRange(Range):
+    include_succeeded = nodes.Checkbox(
+        title="Include succeeded", description="For a receiver that accepted them and then lost its data."
     )
 
 
@@ -38,47 +40,54 @@ class Period(Schema):
     route_name="endpoint_redeliver", request_method=("GET", "POST"), permission="change", renderer="redeliver.jinja2"
 )
 def redeliver(request: Request) -> Answer:
-    """GET previews the selection in the query; POST starts the one that was previewed."""
+    with request.store.read() as tx:
+        outage = outage_start(tx, find_endpoint(tx, request.tenant, request.matchdict["id"]).id)
+    return _new_run(request, MissedRange(), Selection, outage, include_cancelled="true")
+
+
+@view_config(
+    route_name="endpoint_replay", request_method=("GET", "POST"), permission="change", renderer="redeliver.jinja2"
+)
+def replay(request: Request) -> Answer:
+    return _new_run(request, ReplayRange(), Selection.for_replay, None)
+
+
+def _new_run(
+    request: Request, schema: Range, select: Callable[..., Selection], outage: datetime | None, **defaults: str
+) -> Answer:
     with request.store.read() as tx:
         endpoint = find_endpoint(tx, request.tenant, request.matchdict["id"])
-        outage = outage_start(tx, endpoint.id)
         runs = bulk_redelivery.list_redeliveries(tx, None, endpoint.id, limit=10)
-    presets = {"Start of this outage": utc(outage), **_AGES} if outage else _AGES
-    form = Form(Period(), request)
+    gate = Gate(endpoint, request.store.settings)
+
+    def preview(values: Values) -> Context:
+        selection = select(**values)
+        with request.store.read() as tx:
+            counts = bulk_redelivery.preview(tx, request.tenant, endpoint.id, selection, even_if_disabled=True)
+        return {"selection": selection, "counts": counts, "takes": gate.throttle.time_to_send(counts.queued)}
 
     def start(values: Values) -> Response:
         with request.write() as tx:
-            run = bulk_redelivery.start(tx, request.tenant, endpoint.id, Selection(**values))
+            run = bulk_redelivery.start(tx, request.tenant, endpoint.id, select(**values))
         return HTTPSeeOther(request.path_to("redelivery", run.id))
 
-    def preview(values: Values) -> Values:
-        selection = Selection(**values)
-        with request.store.read() as tx:
-            counts = bulk_redelivery.preview(tx, request.tenant, endpoint.id, selection, even_if_disabled=True)
-            throttle = Gate(endpoint, tx.settings).throttle
-        takes = throttle.time_to_send(counts.queued)
-        quick = takes is not None and takes < timedelta(seconds=1)
-        return {"selection": selection, "counts": counts, "limit": throttle.limit, "takes": takes, "quick": quick}
-
-    if started := form.submit(start):
-        return started
-    first = {"since": utc(outage) if outage else "24h", "include_cancelled": "true"}
-    asked = request.GET if "since" in request.GET else first
-    shown = None if request.method == "POST" else form.read(asked.items(), preview)
-    return {"endpoint": endpoint, "form": form, "presets": presets, "preview": shown, "runs": runs}
+    page = preview_or_start(request, schema, preview, start, outage, **defaults)
+    if isinstance(page, Response):
+        return page
+    return {**page, "endpoint": endpoint, "gate": gate, "runs": runs, "replay": isinstance(schema, ReplayRange)}
 
 
 @view_config(route_name="redeliveries", request_method="GET", permission="view", renderer="redeliveries.jinja2")
 def list_redeliveries(request: Request) -> Context:
+    named, cursor = request.query("endpoint_id"), request.query("cursor")
     with request.store.read() as tx:
-        only = (
-            find(tx, Endpoint, request.tenant, request.query("endpoint_id")).id
-            if request.query("endpoint_id")
-            else None
-        )
-        page = bulk_redelivery.list_redeliveries(tx, request.tenant, only, request.query("cursor"))
+        only = find(tx, Endpoint, request.tenant, named).id if named else None
+        page = bulk_redelivery.list_redeliveries(tx, request.tenant, only, cursor)
         endpoints = listing.endpoints_by_id(tx, [run.endpoint_id for run in page.items])
-    return {"page": page, "endpoints": endpoints}
+        beside = not (request.in_portal or only or cursor)
+        latest = recoveries.list_recoveries(tx, None, limit=_LATEST_RECOVERIES).items if beside else []
+        progress = [(recovery, recoveries.progress(tx, recovery)) for recovery in latest]
+    return {"page": page, "endpoints": endpoints, "recoveries": progress}
 
 
 @view_config(route_name="redelivery", request_method="GET", permission="view", renderer="redelivery.jinja2")
@@ -86,15 +95,32 @@ def show(request: Request) -> Context:
     with request.store.read() as tx:
         run = find(tx, Redelivery, request.tenant, request.matchdict["id"])
         endpoint = find(tx, Endpoint, request.tenant, run.endpoint_id)
-        progress = diagnosis.progress_of(tx, run)
-        takes = Gate(endpoint, tx.settings).throttle.time_to_send(progress.under_way)
-    return {"run": run, "endpoint": endpoint, "progress": progress, "takes": takes}
+        return {
+            "run": run,
+            "endpoint": endpoint,
+            "hold": diagnosis.why_waiting(tx, endpoint),
+            "takes": Gate(endpoint, tx.settings).throttle.time_to_send(run.waiting),
+            "has_workers": bool(live_workers(tx)),
+        }
 
 
 @view_config(route_name="redelivery_stop", request_method="POST", permission="change")
 def stop(request: Request) -> Response:
     with request.write() as tx:
         run = bulk_redelivery.stop(tx, request.tenant, request.matchdict["id"])
-    return redirect(
-        request, request.path_to("redelivery", run.id), "Nothing more is queued. What is queued will still be sent."
-    )
+    if run.stop_reason:
+        notice = "Nothing more is queued. What is queued will still be sent."
+    else:
+        notice = "Everything had been queued already, so there was nothing to stop."
+    return redirect(request, request.path_to("redelivery", run.id), notice)
+
+
+@view_config(route_name="redelivery_cancel", request_method="POST", permission="change")
+def cancel(request: Request) -> Response:
+    with request.write() as tx:
+        _, run = bulk_redelivery.locked(tx, request.tenant, request.matchdict["id"])
+        # From a page that is out of date, it must not turn a run that went well into a stopped one.
+        if active := run.active:
+            bulk_redelivery.cancel(tx, request.tenant, run.id)
+    notice = "What has had no attempt is taken back." if active else "Nothing was waiting, so nothing was cancelled."
+    return redirect(request, request.path_to("redelivery", run.id), notice)

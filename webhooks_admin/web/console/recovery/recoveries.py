@@ -1,0 +1,108 @@
+"""Recoveries of all endpoints or of one tenant's: the preview, the progress and past ones."""
+
+from pyramid.httpexceptions import HTTPSeeOther
+from pyramid.response import Response
+from pyramid.view import view_config
+
+from ....rules.outcomes import ErrorCode
+from ....rules.statuses import RedeliveryStatus
+from ....rules.times import parse_instant, rfc3339
+from ....services.endpoints import listing
+from ....services.lookup import find
+from ....services.recovery import recoveries, scope
+from ....services.recovery.missed import first_hit
+from ....services.recovery.scope import Scope
+from ....services.reports import diagnosis
+from ....services.reports.workers import live_workers
+from ....storage.models import Recovery
+from ...request import Request
+from ..forms import Group, Values, nodes
+from ..layout import wording
+from ..layout.answers import Answer, Context, redirect
+from .previewing import Range, preview_or_start
+
+_ERRORS = {code.value: wording.error_title(code, None) for code in ErrorCode} | {"http_status": "A 4xx or 5xx answer"}
+
+
+class RecoveryRange(Range):
+    tenant = nodes.Text(description="Leave blank for all tenants.")
+    error_codes = nodes.Checkboxes(
+        title="Error codes",
+        description="Only endpoints with a delivery that last failed in one of these ways. They get all they missed.",
+        options=_ERRORS,
+        group=Group("Narrow by error code", on_demand=True),
+    )
+
+
+@view_config(route_name="recovery_new", request_method=("GET", "POST"), permission="change", renderer="recover.jinja2")
+def recover(request: Request) -> Answer:
+    """The overview's offer adds `failing_since`, the time from which many endpoints failed together."""
+    with request.store.read() as tx:
+        failing_since = request.query("failing_since")
+        outage = first_hit(tx, parse_instant(failing_since, "failing_since", tx.now)) if failing_since else None
+        latest = recoveries.list_recoveries(tx, None, limit=1).items
+
+    def preview(values: Values) -> Context:
+        with request.store.read() as tx:
+            return {"selection": _scope(values), "counts": scope.preview(tx, _scope(values))}
+
+    def start(values: Values) -> Response:
+        with request.write() as tx:
+            return HTTPSeeOther(request.path_to("recovery", recoveries.start(tx, _scope(values)).id))
+
+    page = preview_or_start(request, RecoveryRange(), preview, start, outage)
+    if isinstance(page, Response):
+        return page
+    return {**page, "running": next((one for one in latest if one.status == RedeliveryStatus.RUNNING), None)}
+
+
+@view_config(route_name="recoveries", request_method="GET", permission="view", renderer="recoveries.jinja2")
+def list_recoveries(request: Request) -> Context:
+    with request.store.read() as tx:
+        page = recoveries.list_recoveries(tx, None, request.query("cursor"), limit=20)
+        return {"page": page, "recoveries": [(one, recoveries.progress(tx, one)) for one in page.items]}
+
+
+@view_config(route_name="recovery", request_method="GET", permission="view", renderer="recovery.jinja2")
+def show(request: Request) -> Context:
+    unsettled = request.query("show") == "unsettled"
+    with request.store.read() as tx:
+        recovery = find(tx, Recovery, None, request.matchdict["id"])
+        page = recoveries.list_runs(tx, recovery, request.query("cursor"), unsettled=unsettled)
+        endpoints = listing.endpoints_by_id(tx, [run.endpoint_id for run in page.items])
+        return {
+            "recovery": recovery,
+            "progress": recoveries.progress(tx, recovery),
+            "stopped_runs": recoveries.has_stopped_runs(tx, recovery),
+            "again": _same_again(request, recovery),
+            "page": page,
+            "unsettled": unsettled,
+            "endpoints": endpoints,
+            "holds_by_endpoint": {key: diagnosis.why_waiting(tx, endpoint) for key, endpoint in endpoints.items()},
+            "has_workers": bool(live_workers(tx)),
+        }
+
+
+@view_config(route_name="recovery_cancel", request_method="POST", permission="change")
+def cancel(request: Request) -> Response:
+    with request.write() as tx:
+        recovery = find(tx, Recovery, None, request.matchdict["id"], lock=True)
+        # From a page that is out of date, it must not turn a recovery that went well into a cancelled one.
+        if active := recovery.status == RedeliveryStatus.RUNNING or recoveries.progress(tx, recovery).waiting:
+            recoveries.cancel(tx, None, recovery.id)
+    notice = "What has had no attempt is taken back." if active else "Nothing was waiting, so nothing was cancelled."
+    return redirect(request, request.path_to("recovery", recovery.id), notice)
+
+
+def _scope(values: Values) -> Scope:
+    return Scope(values["since"], values["until"], values["tenant"] or None, sorted(values["error_codes"]))
+
+
+def _same_again(request: Request, recovery: Recovery) -> str:
+    until = "" if recovery.open_ended else rfc3339(recovery.until)
+    asked = [("since", rfc3339(recovery.since)), ("until", until), ("tenant", recovery.tenant or "")]
+    codes = [("error_codes", code) for code in recovery.error_codes]
+    # The markers are how deform reads several values of one field.
+    return request.route_path(
+        "recovery_new", _query=[*asked, ("__start__", "error_codes:sequence"), *codes, ("__end__", "")]
+    )

@@ -1,6 +1,5 @@
 """One attempt: get a token if it needs one, sign, send, follow redirects and read the reply, within one deadline."""
 
-import asyncio
 import logging
 import time
 from datetime import datetime
@@ -16,6 +15,7 @@ from ..rules.retry import parse_retry_after
 from ..rules.urls import Url, parse_url
 from ..storage.store import Store
 from .claims import Claim
+from .deadline import Deadline
 from .destination import Destination
 from .excerpt import Excerpt
 from .results import Result, worker_lost
@@ -75,7 +75,7 @@ class AttemptRunner:
         url, at_home, hops, token = destination.url, True, 0, None
         outcome: Outcome | None = None
         try:
-            async with asyncio.timeout(destination.timeout):
+            with Deadline(destination.timeout):
                 if tokens:
                     token = await tokens.token()
                 while outcome is None:

@@ -56,7 +56,7 @@ class Destination:
             target.id, target.key_id, claim.message_id, timestamp, url.absolute, content_type, claim.payload
         )
         headers = {
-            "Host": url.origin.authority,
+            "Host": url.authority,
             "Content-Length": str(len(claim.payload)),
             **(self._headers if at_home else self._headers_away),
             "webhook-id": claim.message_id,
@@ -86,7 +86,8 @@ class Destination:
         except CannotSign as error:
             raise AttemptFailed(ErrorCode.SIGNING, str(error)) from None
         if target.signing in RESERVED_SCHEMES:
-            return headers | signature  # no endpoint may have a header of these names
+            headers |= signature  # no endpoint may have a header of these names
+            return headers
         if target.signature_header and isinstance(scheme, TextSecretScheme):
             signature = {target.signature_header: signature[scheme.header]}
         if not signature or not all(can_carry_a_signature(name, value) for name, value in signature.items()):

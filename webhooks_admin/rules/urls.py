@@ -3,6 +3,7 @@
 import re
 from base64 import b64encode
 from dataclasses import dataclass
+from functools import cached_property
 from ipaddress import IPv4Address, IPv6Address
 from socket import inet_aton
 from typing import NamedTuple
@@ -45,17 +46,23 @@ class Origin(NamedTuple):
         return host if self.port == _PORTS[self.scheme] else f"{host}:{self.port}"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Url:
+    """A URL that has passed `parse_url`."""
+
     origin: Origin
     target: str  # the path and query, as they go on the wire
     literal: Address | None
     userinfo: str
     masked: str  # as typed, but for the credentials
 
-    @property
+    @cached_property
+    def authority(self) -> str:
+        return self.origin.authority
+
+    @cached_property
     def absolute(self) -> str:
-        return f"{self.origin.scheme}://{self.origin.authority}{self.target}"
+        return f"{self.origin.scheme}://{self.authority}{self.target}"
 
 
 def parse_url(text: str) -> Url:

@@ -20,9 +20,9 @@ def worker_command(settings: Settings, config: str | Path | None, environ: Mappi
         if variable in environ and value and not field.repr:
             words.append(f'{variable}="${{{variable}:?}}"')
         elif variable in environ:
-            words.append(_assignment(variable, value.absolute() if isinstance(value, Path) else environ[variable]))
-        elif field.name == "data_dir" and not config:
-            words.append(_assignment(variable, value.absolute()))
+            words.append(_assignment(variable, value if isinstance(value, Path) else environ[variable]))
+        elif field.name == "data_dir" and value.is_relative_to(Path.cwd()):  # so it may have been found from here
+            words.append(_assignment(variable, value))
     return " ".join([*words, shlex.quote(_consumer()), "webhooks_admin.worker.huey"])
 
 

@@ -37,7 +37,7 @@ def test_it_is_us_once_the_last_worker_falls_silent(engine, admin, overview, clo
     page = admin.get("/")
 
     assert "no worker is running" in words(page, ".banner h2")
-    assert words(page, ".banner pre").startswith(f"WEBHOOKS_DATA_DIR={engine.store.settings.data_dir} ")
+    assert words(page, ".banner pre").endswith("/huey_consumer webhooks_admin.worker.huey")
     assert stats(page) == {"Workers alive": "0", "Oldest due delivery": "30 s", "Backlog": "3", "Success rate": "–"}
 
 

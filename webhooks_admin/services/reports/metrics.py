@@ -8,10 +8,10 @@ from sqlalchemy import func, select
 
 from ...rules.outcomes import ErrorCode
 from ...rules.times import EPOCH
-from ...storage.models import DURATION_BUCKETS_MS, EVERY_ENDPOINT, Endpoint, Rollup
+from ...storage.models import DURATION_BUCKETS_MS, EVERY_ENDPOINT, IN_TROUBLE, Endpoint, Rollup
 from ...storage.store import Transaction
 from ..endpoints.listing import count_endpoints
-from ..endpoints.states import State, in_state
+from ..endpoints.states import State
 from .backlog import backlog, count, oldest_due
 from .workers import live_workers
 
@@ -62,5 +62,5 @@ def _endpoints_by_state(tx: Transaction) -> Counter[str]:
 
 
 def _breakers_open(tx: Transaction) -> int:
-    is_open = (in_state(State.PAUSED, State.CANNOT_SIGN, State.FAILING), Endpoint.breaker_opened_at.is_not(None))
+    is_open = (IN_TROUBLE, Endpoint.disabled_at.is_(None), Endpoint.breaker_opened_at.is_not(None))
     return count(tx, *is_open, cap=None) if tx.settings.breaker_after else 0

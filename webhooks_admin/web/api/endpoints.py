@@ -8,6 +8,7 @@ import msgspec
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType, field
 
 from ...errors import Invalid, quoted
+from ...rules.certificates import check_key
 from ...rules.names import SYSTEM_TENANT
 from ...rules.statuses import DisabledReason
 from ...rules.urls import MASK
@@ -217,8 +218,9 @@ class Retried(Struct):
 @resource.operation("POST", TENANT + "/endpoints", 201)
 def create_endpoint(call: Call, body: NewEndpoint) -> CreatedEndpoint:
     """Create an endpoint"""
+    fields = _fields(body)
     with call.write() as tx:
-        endpoint = editing.create_endpoint(tx, call.tenant, **_fields(body))
+        endpoint = editing.create_endpoint(tx, call.tenant, **fields)
         _give_alerts_a_host(call, tx)
         key: dict[str, Any] = editing.receivers_key(tx, endpoint)
         return CreatedEndpoint(**_attributes(call, endpoint), **key)
@@ -255,9 +257,10 @@ def update_endpoint(call: Call, body: EndpointChanges) -> Endpoint:
     A field that is left out stays as it is. A new `secret` or `signing` replaces the key at once, with no grace;
     only a change among `standard`, `svix` and `rfc9421` keeps it.
     """
+    fields = _fields(body)
     with call.write() as tx:
         _give_alerts_a_host(call, tx)
-        return Endpoint(**_attributes(call, editing.update_endpoint(tx, call.tenant, call.id, **_fields(body))))
+        return Endpoint(**_attributes(call, editing.update_endpoint(tx, call.tenant, call.id, **fields)))
 
 
 @resource.operation("DELETE", ENDPOINT, 204)
@@ -356,6 +359,8 @@ def _fields(body: _Options) -> dict[str, Any]:
     """Null empties a field. `signing` cannot be empty, so there it counts as left out."""
     empty = {"description": "", "event_types": [], "headers": {}}
     sent = {name: empty.get(name) if value is None else value for name, value in msgspec.to_builtins(body).items()}
+    if isinstance(tls := sent.get("tls"), dict):
+        check_key(tls)
     return {name: value for name, value in sent.items() if value or name != "signing"}
 
 

@@ -1,9 +1,12 @@
+import asyncio
 from base64 import b64decode
 
+import psutil
 import pytest
 from hypothesis import example, given, reject, settings
 from hypothesis import strategies as st
 
+from tests.support.receiver import tls_context
 from webhooks_admin.errors import Invalid
 from webhooks_admin.rules.headers import clean_headers
 from webhooks_admin.rules.urls import MAX_URL_LENGTH, parse_url
@@ -130,3 +133,34 @@ def test_any_path_credentials_and_headers_that_can_be_saved_arrive(wire, receive
 
 def test_the_longest_url_with_credentials_that_can_be_saved_is_sent(wire, receiver):
     assert wire.send(receiver.url(host="user@127.0.0.1").ljust(MAX_URL_LENGTH, "x")).accepted
+
+
+def test_a_large_payload_arrives_whole_and_is_not_copied_for_receivers_that_do_not_read(
+    make_wire, tls_receiver, ca_bundle, authority
+):
+    payload, process = b'"%b"' % (b"0123456789" * (1 << 21)), psutil.Process()
+    wire = make_wire(ca_bundle=ca_bundle)
+    assert wire.send(tls_receiver.url(), payload).accepted
+    assert tls_receiver.requests[0].body == payload
+
+    async def growth_while_nobody_reads():
+        writers = []
+
+        def stop_reading(reader, writer):
+            writer.transport.pause_reading()
+            writers.append(writer)
+
+        async with await asyncio.start_server(stop_reading, "127.0.0.1", ssl=tls_context(authority)) as server:
+            endpoint_id = wire.save(f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}/")
+            before = process.memory_info().rss
+            attempts = [asyncio.create_task(wire.attempt(wire.claim(endpoint_id, payload))) for _ in range(10)]
+            while len(writers) < 10:
+                await asyncio.sleep(0.05)
+            await asyncio.sleep(0.5)
+            growth = process.memory_info().rss - before
+            for writer in writers:
+                writer.transport.abort()
+            await asyncio.gather(*attempts)
+        return growth
+
+    assert wire.run(growth_while_nobody_reads()) < 2 * len(payload)

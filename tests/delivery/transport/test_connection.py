@@ -33,6 +33,9 @@ class Socket(asyncio.Transport):
     def get_write_buffer_size(self):
         return 0
 
+    def set_write_buffer_limits(self, high):
+        pass
+
 
 def read(*reads):
     """(status, body, whether that is all of it) or the failure's message, once the receiver has closed."""

@@ -15,6 +15,7 @@ from .body import ReplyBody
 from .request import WireRequest
 
 MAX_HEAD = 64 << 10
+_PIECE = 64 << 10
 _SMALL_BODY = 16 << 10  # a receiver reads a request body of this size along with its head
 
 # The head is read here, leniently, because its status must decide the outcome even where a strict parser would
@@ -64,6 +65,8 @@ class Connection(asyncio.Protocol):
         self._asked_for_head = False
         self._read_timeout: float | None = None
         self._left_unread = False
+        self._unsent = memoryview(b"")
+        self._writing_paused = False
 
     def send(self, request: WireRequest) -> asyncio.Future[httpx.Response]:
         """Resolves when the final reply's head has arrived."""
@@ -74,9 +77,12 @@ class Connection(asyncio.Protocol):
         self._asked_for_head = head.startswith(b"HEAD ")
         if self.closed:
             self._response.set_exception(ClosedUnanswered(None))
+        elif len(body) <= _PIECE:
+            self._transport.write(head + body)
         else:
-            # A small request is encrypted and written once; a large one is not copied.
-            self._transport.writelines((head + body,) if len(body) < MAX_HEAD else (head, body))
+            self._transport.write(head)
+            self._unsent = memoryview(body)
+            self._write_more()
         return self._response
 
     def close(self) -> None:
@@ -84,12 +90,18 @@ class Connection(asyncio.Protocol):
             self.closed = True
             self._transport.abort()
 
+    def _write_more(self) -> None:
+        """No faster than the receiver reads. Under TLS, what is written is a copy that only this request holds."""
+        while self._unsent and not (self._writing_paused or self.closed or self._transport.is_closing()):
+            piece, self._unsent = self._unsent[:_PIECE], self._unsent[_PIECE:] or memoryview(b"")
+            self._transport.write(piece)
+
     def _release(self) -> None:
         if self._body and not self._body.ended:
             self._body.end(httpx.StreamClosed())
         self._body = self._response = None
         # A receiver that answered before it had read the whole request would take the rest for the next one.
-        if self._keep_alive and not self.closed and not self._transport.get_write_buffer_size():
+        if self._keep_alive and not (self.closed or self._unsent or self._transport.get_write_buffer_size()):
             self._on_free(self)
         else:
             self.close()
@@ -98,6 +110,14 @@ class Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        self._transport.set_write_buffer_limits(_PIECE)
+
+    def pause_writing(self) -> None:
+        self._writing_paused = True
+
+    def resume_writing(self) -> None:
+        self._writing_paused = False
+        self._loop.call_soon(self._write_more)  # not from inside the transport's own writing
 
     def data_received(self, data: bytes) -> None:
         if self._body:
@@ -108,7 +128,7 @@ class Connection(asyncio.Protocol):
             self.close()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self.closed = True
+        self.closed, self._unsent = True, memoryview(b"")
         if self._body:
             self._body.end(None if self._ends_by_closing and exc is None else failures.cut_short(exc))
         elif self._response and not self._response.done():

@@ -6,7 +6,8 @@ from collections import Counter, OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import NamedTuple
+
+import msgspec
 
 from ..scheduling.due import DueEndpoint
 from ..settings import Settings
@@ -26,7 +27,7 @@ def socket_budget(settings: Settings) -> int:
     return max(1, min(settings.max_in_flight, (files - _RESERVED_FILES) // 2))
 
 
-class Payload(NamedTuple):
+class Payload(msgspec.Struct, frozen=True, gc=False):
     message_id: str
     size: int
 
@@ -43,6 +44,12 @@ class Slot:
     overdue: bool = False
 
 
+@dataclass(frozen=True, slots=True)
+class _Limit:
+    requests: int
+    bytes: int
+
+
 class _Usage:
     """The requests and the bytes of some slots. A payload counts once, however many of them carry it."""
 
@@ -50,6 +57,11 @@ class _Usage:
         self.requests = 0
         self.bytes = 0
         self.carriers: dict[Payload, int] = {}
+
+    def room(self, limit: _Limit, payload: Payload | None = None) -> int:
+        if payload and payload not in self.carriers and self.bytes + payload.size > limit.bytes:
+            return 0
+        return limit.requests - self.requests
 
     def count(self, slot: Slot, change: int) -> None:
         self.requests += change
@@ -71,7 +83,9 @@ class Capacity:
         self.contended = False  # whether more than one tenant waits for room
         self.payloads: dict[Payload, bytes] = {}  # those that count, so that requests really share them
         self._per_endpoint = per_endpoint
-        self._requests = requests
+        self._whole, self._lone_tenant, self._half, self._further_slow = (
+            _Limit(int(requests * share) or 1, int(_PAYLOAD_BYTES * share)) for share in (1, 3 / 4, 1 / 2, 3 / 8)
+        )
         self._all, self._slow = _Usage(), _Usage()
         self._by_tenant: dict[str, _Usage] = {}
         self._slow_by_tenant: Counter[str] = Counter()
@@ -96,17 +110,18 @@ class Capacity:
 
     def shared_room(self, *, slow: bool) -> int:
         """How many more requests all tenants together may start."""
-        free = self._requests - self._all.requests
-        return min(free, self._part(1 / 2) - self._slow.requests) if slow else free
+        free = self._all.room(self._whole)
+        return min(free, self._slow.room(self._half)) if slow else free
 
     def tenant_room(self, endpoint: DueEndpoint, payload: Payload | None = None) -> int:
         """How many more requests its tenant may start to endpoints of its kind; 0 if `payload` does not fit."""
-        room = self._requests
-        for usage, share in self._limits(endpoint):
-            room = min(room, self._part(share) - usage.requests)
-            is_new = payload and payload.size > _SMALL_PAYLOAD and payload not in usage.carriers
-            if payload and is_new and usage.bytes + payload.size > _PAYLOAD_BYTES * share:
-                return 0
+        large = payload if payload and payload.size > _SMALL_PAYLOAD else None
+        room = self._all.room(self._whole, large)
+        if own := self._by_tenant.get(endpoint.tenant):
+            room = min(room, own.room(self._half if self.contended else self._lone_tenant, large))
+        if self.is_slow(endpoint):
+            has_some = endpoint.tenant in self._slow_by_tenant
+            room = min(room, self._slow.room(self._further_slow if has_some else self._half, large))
         return max(room, 0)
 
     def take(self, endpoint: DueEndpoint, payload: Payload, now: datetime) -> Slot | None:
@@ -143,18 +158,6 @@ class Capacity:
             self._count(slot, -1)
             slot.slow = slot.overdue = True
             self._count(slot, +1)
-
-    def _limits(self, endpoint: DueEndpoint) -> list[tuple[_Usage, float]]:
-        """Each usage that a request to the endpoint adds to, with the share of the whole that it may reach."""
-        limits = [(self._all, 1.0)]
-        if own := self._by_tenant.get(endpoint.tenant):
-            limits.append((own, 1 / 2 if self.contended else 3 / 4))
-        if self.is_slow(endpoint):
-            limits.append((self._slow, 3 / 8 if endpoint.tenant in self._slow_by_tenant else 1 / 2))
-        return limits
-
-    def _part(self, share: float) -> int:
-        return int(self._requests * share) or 1
 
     def _count(self, slot: Slot, change: int) -> None:
         self._all.count(slot, change)

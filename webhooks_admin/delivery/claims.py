@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
 from sqlalchemy import select, update
 
@@ -75,7 +75,8 @@ class Claimed:
     parked: dict[str, datetime] = field(default_factory=dict)  # at this time
 
 
-class _Candidate(NamedTuple):
+@dataclass(slots=True)
+class _Candidate:
     delivery_id: str
     payload: Payload
     exemption: Exemption | None
@@ -231,7 +232,7 @@ def _attach_payloads(tx: Transaction, claims: list[Claim], in_memory: dict[Paylo
     parts = defaultdict(list)
     for message_id, offset in zip(sizes, accumulate(sizes.values()), strict=True):
         parts[offset // _BYTES_PER_READ].append(message_id)
-    read = {row.id: row.payload for part in parts.values() for row in tx.execute(_PAYLOADS, _IDS.of(part)).all()}
+    read = {row.id: row.payload for part in parts.values() for row in tx.rows(_PAYLOADS, _IDS.of(part))}
     for claim, key in counted:
         if key and key not in in_memory:
             in_memory[key] = read[claim.message_id]

@@ -3,7 +3,6 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 from functools import cache
-from typing import NamedTuple
 
 from sqlalchemy import Executable, case
 
@@ -17,12 +16,7 @@ _HOUR = 3_600_000_000
 _BOUNDS = DURATION_BUCKETS_MS[:-1]
 
 
-class _Key(NamedTuple):
-    endpoint_id: str
-    hour: int
-    error_code: str
-    status_code: int
-    bucket_ms: int
+_Key = tuple[str, int, str, int, int]  # the first fields of `_Count`, which are the primary key
 
 
 class _Count(Record):
@@ -43,17 +37,12 @@ def count_attempts(tx: Transaction, results: Sequence[Result]) -> None:
     counts: dict[_Key, _Count] = {}
     for result in results:
         at, outcome = to_micros(result.started_at), result.outcome
-        key = _Key(
-            endpoint_id=result.claim.target.id,
-            hour=at - at % _HOUR,
-            error_code=outcome.error_code or "",
-            status_code=outcome.status_code or 0,
-            bucket_ms=DURATION_BUCKETS_MS[bisect_left(_BOUNDS, result.duration_ms)],
-        )
+        bucket_ms = DURATION_BUCKETS_MS[bisect_left(_BOUNDS, result.duration_ms)]
+        key = (result.claim.target.id, at - at % _HOUR, outcome.error_code or "", outcome.status_code or 0, bucket_ms)
         _add(counts, key, 1, result.duration_ms, at)
-    for key, count in list(counts.items()):
-        for hour in (key.hour, 0):
-            total = _Key(EVERY_ENDPOINT, hour, key.error_code, key.status_code, key.bucket_ms)
+    for count in list(counts.values()):
+        for hour in (count.hour, 0):
+            total = (EVERY_ENDPOINT, hour, count.error_code, count.status_code, count.bucket_ms)
             _add(counts, total, count.attempts, count.total_ms, count.last_at)
     # In order, so that workers wait for each other and do not deadlock.
     tx.execute(_statement(tx.dialect), _COUNTS.bind([counts[key] for key in sorted(counts)]))
@@ -61,7 +50,7 @@ def count_attempts(tx: Transaction, results: Sequence[Result]) -> None:
 
 def _add(counts: dict[_Key, _Count], key: _Key, attempts: int, total_ms: int, at: int) -> None:
     if (count := counts.get(key)) is None:
-        count = counts[key] = _Count(**key._asdict())
+        count = counts[key] = _Count(*key)
     count.attempts += attempts
     count.total_ms += total_ms
     count.last_at = max(count.last_at, at)

@@ -1,11 +1,11 @@
 """Finds the deliveries that are next, at a cost that does not depend on the backlog behind them."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import Row, bindparam, func, select
+from sqlalchemy import bindparam, func, select
 
 from ..rules.statuses import Priority
 from ..storage.models import STILL_WAITING, Delivery, Endpoint
@@ -46,10 +46,10 @@ class LineHeads:
             .order_by(Delivery.priority, Delivery.due_at, Delivery.id)
         )
 
-    def read(self, tx: Transaction, endpoint_ids: Iterable[str], limit: int = 1) -> Sequence[Row[*tuple[Any, ...]]]:
+    def read(self, tx: Transaction, endpoint_ids: Iterable[str], limit: int = 1) -> list[Any]:
         """Up to `limit` from each line, in the order in which they are to go."""
         lines = [Line(endpoint_id, priority) for endpoint_id in endpoint_ids for priority in _PRIORITIES]
-        return tx.execute(self._query, {**LINES.bind(lines), "now": tx.now, "limit": limit}).all()
+        return tx.rows(self._query, {**LINES.bind(lines), "now": tx.now, "limit": limit})
 
 
 class DueEndpoint(NamedTuple):
@@ -90,7 +90,7 @@ _HOLDERS = (
 def token_holders(tx: Transaction, tokens: Collection[str]) -> TokenHolders:
     """Where the deliveries are that still have these jobs' tokens. A used or superseded token finds none."""
     holders = TokenHolders()
-    for row in tx.execute(_HOLDERS, _KEYS.of(tokens)).all():
+    for row in tx.rows(_HOLDERS, _KEYS.of(tokens)):
         if row.first_due_at <= tx.now:
             holders.endpoints.append(DueEndpoint(row.endpoint_id, row.tenant, row.prompt))
         if row.last_due_at > tx.now:

@@ -7,7 +7,7 @@ from datetime import datetime
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
-from sqlalchemy import Row, bindparam, func, select, text
+from sqlalchemy import bindparam, func, select, text
 
 from ..rules.statuses import Priority, Status
 from ..storage.models import Delivery
@@ -27,7 +27,7 @@ class Why(Enum):
 
 
 class Exemption(NamedTuple):
-    delivery: Row[*tuple[Any, ...]]  # with its `id`, `message_id` and `payload_size`
+    delivery: Any  # with its `id`, `message_id` and `payload_size`
     why: Why
     held_since: datetime | None = None
 

@@ -5,16 +5,16 @@ cancellations and the throttle from racing or deadlocking.
 """
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
-from sqlalchemy import Row, select
+from sqlalchemy import select
 
 from ..storage.models import Endpoint
 from ..storage.sql import Keys
 from ..storage.store import Transaction
 
 # An endpoint's columns under the names that `Endpoint` has for them, without the cost of an ORM object.
-EndpointRow = Row[*tuple[Any, ...]]
+EndpointRow: TypeAlias = Any
 
 _NOT_FOR_SENDING = {"description", "event_types", "header_names", "tls", "oauth", "created_at"}
 _IDS = Keys("ids")
@@ -27,4 +27,4 @@ _SKIPPING = _ROWS.with_for_update(key_share=True, skip_locked=True)
 
 def lock_endpoints(tx: Transaction, endpoint_ids: Iterable[str], *, wait: bool) -> dict[str, EndpointRow]:
     """Without `wait`, those that somebody else has locked are left out, so that one busy endpoint delays no other."""
-    return {row.id: row for row in tx.execute(_WAITING if wait else _SKIPPING, _IDS.of(endpoint_ids)).all()}
+    return {row.id: row for row in tx.rows(_WAITING if wait else _SKIPPING, _IDS.of(endpoint_ids))}

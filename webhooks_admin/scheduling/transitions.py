@@ -5,9 +5,9 @@ Each is conditional on the status or the token that it expects. Apart from `add`
 
 from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
-from sqlalchemy import Row, bindparam, case, delete, func, insert, select, tuple_, update
+from sqlalchemy import bindparam, case, delete, func, insert, select, tuple_, update
 
 from ..rules.ids import new_ids
 from ..rules.statuses import FINAL, CancelReason, Priority, Status
@@ -114,7 +114,7 @@ _CLAIMED = (
     Delivery.payload_size,
     Delivery.scheduled_at,
 )
-ClaimedRow = Row[*tuple[Any, ...]]
+ClaimedRow: TypeAlias = Any
 _CLAIM = (
     update(Delivery)
     .where(_IDS.contains(Delivery.id), STILL_WAITING)
@@ -125,7 +125,7 @@ _CLAIM = (
 
 def claim(tx: Transaction, delivery_ids: Collection[str], token: str, expires_at: datetime) -> Sequence[ClaimedRow]:
     """pending or retrying → sending. The claim's token replaces the job's, which is thereby used up."""
-    return tx.execute(_CLAIM, {**_IDS.of(delivery_ids), "claim": token, "until": expires_at}).all()
+    return tx.rows(_CLAIM, {**_IDS.of(delivery_ids), "claim": token, "until": expires_at})
 
 
 def expired_claims(tx: Transaction, after: ClaimedRow | None, limit: int) -> Sequence[ClaimedRow]:
@@ -166,7 +166,7 @@ def finish(tx: Transaction, states: Sequence[Finished]) -> set[tuple[str, int, i
 
     Returns the delivery id, the series and the number of each attempt that counted.
     """
-    rows = tx.execute(_FINISH, _FINISHED.bind(states)).all()
+    rows = tx.rows(_FINISH, _FINISHED.bind(states))
     _count_for_runs(tx, rows)
     return {(row.id, row.series, row.attempts) for row in rows}
 

@@ -102,6 +102,8 @@ class Sqlite(Database):
         "foreign_keys=ON",
         "cache_size=-16000",
         "temp_store=MEMORY",
+        # 16 MB, not 4. Other writers wait during a checkpoint, and a larger one copies each busy page less often.
+        "wal_autocheckpoint=4000",
         f"journal_size_limit={64 << 20}",
     )
 

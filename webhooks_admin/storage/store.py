@@ -5,8 +5,11 @@ import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import cache
+from itertools import starmap
 from typing import Any, Literal
 
+import msgspec
 from sqlalchemy import Connection, CursorResult, Executable
 from sqlalchemy.orm import Session
 
@@ -78,6 +81,11 @@ class Transaction:
         self.flush()
         return self.connection.execute(statement, parameters)
 
+    def rows(self, statement: Executable, parameters: Mapping[str, Any] | None = None) -> list[Any]:
+        """For hot paths. The columns are attributes, as on SQLAlchemy's rows, but several times quicker to read."""
+        result = self.execute(statement, parameters)
+        return list(starmap(_row_type(*result.keys()), result.all()))
+
     def flush(self) -> None:
         if self._session is not None:
             self._session.flush()
@@ -85,6 +93,11 @@ class Transaction:
     def close(self) -> None:
         if self._session is not None:
             self._session.close()
+
+
+@cache
+def _row_type(*columns: str) -> type[msgspec.Struct]:
+    return msgspec.defstruct("Row", columns, gc=False)
 
 
 class Store:

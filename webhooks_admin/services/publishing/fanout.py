@@ -53,7 +53,7 @@ class Subscriptions:
         self._by_pattern: dict[tuple[str, str], list[Recipient]] = defaultdict(list)
         self.tenants_with_endpoints: set[str] = set()
         self._found: dict[tuple[str, str], list[Recipient]] = {}
-        for endpoint in tx.execute(_ENDPOINTS, _TENANTS.of(tenants)).all():
+        for endpoint in tx.rows(_ENDPOINTS, _TENANTS.of(tenants)):
             recipient, tenant = Recipient.of(endpoint), endpoint.tenant
             self.tenants_with_endpoints.add(tenant)
             for pattern in endpoint.event_types or ["*"]:

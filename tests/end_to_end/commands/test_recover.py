@@ -52,7 +52,13 @@ def started_by(command):
 
 
 # Attempts that die with the worker are retried only when their claims expire, so the quick version allows none.
-@pytest.mark.parametrize(("tenants", "paused"), [(8, True), pytest.param(40, False, marks=pytest.mark.chaos)])
+@pytest.mark.parametrize(
+    ("backend", "tenants", "paused"),
+    [
+        ("sqlite", 8, True),
+        *(pytest.param(name, 40, False, marks=pytest.mark.chaos) for name in ("sqlite", "postgresql")),
+    ],
+)
 def test_a_recovery_whose_worker_is_killed_midway_ends_with_exact_counts(outage, backend, receiver, tenants, paused):
     installation, engine, endpoints = outage(backend, tenants)
     api, missed = installation.api, 3 * len(endpoints)

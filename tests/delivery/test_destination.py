@@ -136,7 +136,7 @@ def test_the_longest_url_with_credentials_that_can_be_saved_is_sent(wire, receiv
 
 
 def test_a_large_payload_arrives_whole_and_is_not_copied_for_receivers_that_do_not_read(
-    make_wire, tls_receiver, ca_bundle, authority
+    make_wire, tls_receiver, ca_bundle, authority, network
 ):
     payload, process = b'"%b"' % (b"0123456789" * (1 << 21)), psutil.Process()
     wire = make_wire(ca_bundle=ca_bundle)
@@ -151,16 +151,19 @@ def test_a_large_payload_arrives_whole_and_is_not_copied_for_receivers_that_do_n
             writers.append(writer)
 
         async with await asyncio.start_server(stop_reading, "127.0.0.1", ssl=tls_context(authority)) as server:
-            endpoint_id = wire.save(f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}/")
+            address = server.sockets[0].getsockname()
+            network.routes[address] = address
+            endpoint_id = wire.save(f"https://127.0.0.1:{address[1]}/")
             before = process.memory_info().rss
             attempts = [asyncio.create_task(wire.attempt(wire.claim(endpoint_id, payload))) for _ in range(10)]
-            while len(writers) < 10:
+            while len(writers) < 10 and not any(attempt.done() for attempt in attempts):
                 await asyncio.sleep(0.05)
+            assert len(writers) == 10
             await asyncio.sleep(0.5)
             growth = process.memory_info().rss - before
             for writer in writers:
                 writer.transport.abort()
-            await asyncio.gather(*attempts)
+            assert {outcome.error_code for outcome in await asyncio.gather(*attempts)} == {"connection"}
         return growth
 
     assert wire.run(growth_while_nobody_reads()) < 2 * len(payload)

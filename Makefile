@@ -18,7 +18,7 @@ lint: $(VENV)/.installed-for-tests
 	$(BIN)/lint-imports
 
 chaos: $(VENV)/.installed-for-tests
-	$(BIN)/pytest tests/end_to_end --chaos -m chaos -s -v -rfEs $(ARGS)
+	$(BIN)/pytest --chaos -m chaos -s -v -rfEs $(ARGS)
 
 bench: $(VENV)/.installed-for-tests
 	$(BIN)/python -m benchmarks $(ARGS)

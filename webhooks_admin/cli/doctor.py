@@ -152,7 +152,8 @@ def _work(tx: Transaction) -> Iterator[Finding]:
     else:
         advice = (
             f"{waiting} The oldest has been due for {figures.oldest_due_age // timedelta(minutes=1):,} min. "
-            "Check the workers and the endpoint's rate limit; `webhooks-admin retry` replaces lost jobs."
+            "The console's overview says whether it waits for a failing receiver, a rate limit or the workers; "
+            "`webhooks-admin retry` replaces lost jobs."
         )
         yield Finding("warning", "backlog", advice)
     for state in ("disabled", "paused"):

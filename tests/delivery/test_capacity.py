@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from tests.support.engine import OK, Engine, database_work, fault, ids
 from webhooks_admin.delivery.capacity import Capacity, Payload
 from webhooks_admin.scheduling.due import DueEndpoint
+from webhooks_admin.services.publishing import publisher
 
 NOW = datetime(2026, 11, 7, 12, tzinfo=UTC)
 MIB = 1 << 20
@@ -259,3 +260,26 @@ def test_once_many_slow_requests_are_open_more_start_a_few_at_a_time_or_in_place
     assert engine.claim() == []
     engine.finish(claims[50:100], duration_ms=3000)
     assert 40 <= len(engine.claim()) <= 50
+
+
+def test_an_endpoint_that_begins_to_hang_does_not_hold_up_its_tenants_prompt_ones(make_store):
+    engine = Engine(make_store(max_in_flight=16))
+    engine.add_endpoint(event_types=["hangs"])
+    healthy = engine.add_endpoint(event_types=["answers"])
+
+    def publish(event_type):
+        with engine.store.write() as tx:
+            publisher.publish_batch(tx, [publisher.NewMessage("acme", event_type, b"{}")])
+
+    publish("hangs")
+    publish("answers")
+    engine.run()
+    engine.add_endpoints(["dead"] * 6)
+    engine.publish_many(1, "dead")
+    publish("hangs")
+    assert len(engine.claim()) == 7
+    engine.clock.advance(3)
+    publish("hangs")
+    assert engine.claim() == []
+    publish("answers")
+    assert [claim.target.id for claim in engine.claim()] == [healthy]

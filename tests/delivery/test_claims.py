@@ -223,3 +223,15 @@ def test_a_worker_forgets_nothing_while_the_database_refuses_it(engine, postgres
     engine.finish(claims)
     assert ids(engine.run()) == [second]
     assert engine.state(first) == engine.state(second) == ("succeeded", 1)
+
+
+def test_without_a_queue_a_worker_notices_that_a_hold_was_lifted(engine):
+    endpoint_id = engine.add_endpoint()
+    retried = engine.publish()
+    engine.run(reply(429, 600))
+    held = engine.publish()
+    assert engine.run() == []
+    engine.do(lifecycle.retry_now, endpoint_id)
+    engine.queue.clear()
+    engine.workers[0].look_in_database()
+    assert {claim.delivery_id for claim in engine.claim_accepted()} == {retried, held}

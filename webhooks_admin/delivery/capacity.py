@@ -151,13 +151,16 @@ class Capacity:
                 self.release(slot)
             raise
 
-    def note_overdue(self, now: datetime) -> None:
-        """Requests that have been open too long make their endpoints slow, and count against the slow half."""
+    def note_overdue(self, now: datetime) -> set[str]:
+        """Requests that have been open too long count against the slow half. Returns their endpoints, now slow."""
+        endpoint_ids = set()
         while self._not_overdue and now - (slot := next(iter(self._not_overdue))).taken_at > PROMPT_WITHIN:
             del self._not_overdue[slot]
             self._count(slot, -1)
             slot.slow = slot.overdue = True
             self._count(slot, +1)
+            endpoint_ids.add(slot.endpoint_id)
+        return endpoint_ids
 
     def _count(self, slot: Slot, change: int) -> None:
         self._all.count(slot, change)

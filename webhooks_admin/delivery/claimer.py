@@ -41,13 +41,12 @@ class Claimer:
 
     def look_at(self, endpoint_ids: Iterable[str]) -> None:
         """Take on the endpoints' due deliveries, without a job."""
-        if unknown := [endpoint_id for endpoint_id in endpoint_ids if endpoint_id not in self.lanes]:
-            with self._store.read() as tx:
-                self.lanes.open(describe_endpoints(tx, unknown))
+        self._open([endpoint_id for endpoint_id in endpoint_ids if endpoint_id not in self.lanes])
 
     def look_in_database(self) -> None:
-        """Take on everything that is due, for when no job can come."""
-        self.look_at(all_overdue(self._store, self._store.clock()))
+        """Take on everything that is due, for when no job can come: not even to say that a hold was lifted."""
+        due = all_overdue(self._store, self._store.clock())
+        self._open([endpoint_id for endpoint_id in due if not self.lanes.is_going(endpoint_id)])
 
     def has_work(self) -> bool:
         """Whether `claim` has anything to look at now."""
@@ -105,6 +104,11 @@ class Claimer:
         for at in range(0, len(endpoint_ids), _AT_ONCE):
             with self._store.write() as tx:
                 wakeups.dispatch(tx, *lock_endpoints(tx, endpoint_ids[at : at + _AT_ONCE], wait=True))
+
+    def _open(self, endpoint_ids: list[str]) -> None:
+        if endpoint_ids:
+            with self._store.read() as tx:
+                self.lanes.open(describe_endpoints(tx, endpoint_ids))
 
     def _commit(self, results: Sequence[Result]) -> list[Result]:
         try:

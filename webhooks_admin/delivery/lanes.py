@@ -39,6 +39,10 @@ class Lanes:
     def __contains__(self, endpoint_id: str) -> bool:
         return endpoint_id in self._open
 
+    def is_going(self, endpoint_id: str) -> bool:
+        """Whether it is open and waits for no hold."""
+        return endpoint_id in self._open and endpoint_id not in self._parked
+
     def all(self) -> list[str]:
         return list(self._open)
 
@@ -74,7 +78,8 @@ class Lanes:
     def next_round(self, now: datetime) -> dict[DueEndpoint, int]:
         """Whose turn it is, and for how many deliveries at most. Pass the result to `settle`, or back to `open`."""
         capacity = self._capacity
-        capacity.note_overdue(now)
+        # One that has turned slow changes lines, or its tenant's prompt endpoints would wait behind it.
+        self.open([self._open[each] for each in capacity.note_overdue(now) if self.is_going(each)])
         capacity.contended = len({*islice(self._prompt.tenants, 2), *islice(self._slow.tenants, 2)}) > 1
         prompt = self._take(self._prompt, min(_PROMPT_PER_ROUND, capacity.shared_room(slow=False)))
         wanted = dict.fromkeys(prompt, _DELIVERIES_PER_ROUND // max(len(prompt), 1))
@@ -104,7 +109,7 @@ class Lanes:
         """Each with how prompt it has just shown itself to be."""
         self._out_of_room.clear()
         self._slow_successes = self._slow_successes + slow_successes if self._slow else 0
-        self.open([each for each in endpoints if each.id in self._open and each.id not in self._parked])
+        self.open([each for each in endpoints if self.is_going(each.id)])
 
     def _is_ready(self, turns: Turns) -> bool:
         return bool(turns) and turns not in self._out_of_room

@@ -32,9 +32,12 @@ def cancel_all(tx: Transaction, endpoint: Endpoint, *, wait: bool = False) -> No
 
 
 def retry_now(tx: Transaction, endpoint: Endpoint) -> int:
-    """Make all its retries due. Returns how many it has."""
+    """Make all its retries due. Returns how many it has, other than those of an old backlog that is being cancelled."""
     _bring_forward(tx, endpoint, every_one=True)
-    return tx.execute(select(func.count()).where(RETRYING, Delivery.endpoint_id == endpoint.id)).scalar_one()
+    count = select(func.count()).where(RETRYING, Delivery.endpoint_id == endpoint.id)
+    if endpoint.cancelling_before:
+        count = count.where(func.coalesce(Delivery.redelivered_at, Delivery.created_at) > endpoint.cancelling_before)
+    return tx.execute(count).scalar_one()
 
 
 def release_retries(tx: Transaction, endpoint: Endpoint) -> None:

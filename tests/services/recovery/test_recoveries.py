@@ -6,8 +6,9 @@ import pytest
 from tests.support.engine import Engine, at_once, fault, ids, reply
 from webhooks_admin.errors import Invalid, NotFound
 from webhooks_admin.rules.jobs import ContinueRecovery, Deliver
+from webhooks_admin.rules.statuses import DisabledReason
 from webhooks_admin.rules.times import EPOCH
-from webhooks_admin.scheduling import wakeups
+from webhooks_admin.scheduling import backlog_changes, wakeups
 from webhooks_admin.services.endpoints import editing, lifecycle
 from webhooks_admin.services.maintenance import retention
 from webhooks_admin.services.recovery import bulk_redelivery, recoveries, scope, selection
@@ -251,3 +252,17 @@ def test_the_preview_says_how_long_the_slowest_endpoint_takes_and_when_it_stoppe
     monkeypatch.setattr(selection, "MOST_COUNTED", 100)
     monkeypatch.setattr(scope, "MOST_PREVIEWED", 3)
     assert (preview(engine).endpoints, preview(engine).capped) == (3, True)
+
+
+def test_retries_that_an_unfinished_disabling_cancels_are_counted_as_queued_only(engine, monkeypatch):
+    monkeypatch.setattr(backlog_changes, "CHUNK", 2)
+    endpoint_id = engine.add_endpoint()
+    engine.publish_many(12)
+    engine.run(reply(500))
+    engine.do(lifecycle.disable, endpoint_id, DisabledReason.FAILURES)
+    engine.queue.clear()
+    recovery = start(engine)
+    engine.run()
+    with engine.store.read() as tx:
+        done = recoveries.progress(tx, tx.session.get(Recovery, recovery.id))
+    assert (done.retried, done.queued) == (0, 12)

@@ -154,3 +154,13 @@ def test_another_tenants_delivery_is_not_found(engine):
     ):
         with pytest.raises(NotFound), engine.store.write() as tx:
             service(tx, "other", row_id)
+
+
+def test_cancelling_the_first_of_a_resumed_backlog_does_not_leave_the_rest_to_the_sweep(engine):
+    endpoint_id = engine.add_endpoint()
+    engine.do(lifecycle.pause, endpoint_id)
+    first, *rest = engine.publish_many(3)
+    engine.run()
+    engine.do(lifecycle.resume, endpoint_id)
+    engine.do(redelivery.cancel, first)
+    assert ids(engine.run()) == rest

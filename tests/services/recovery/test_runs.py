@@ -187,3 +187,19 @@ def test_a_preview_stops_counting_and_says_so(engine, endpoint_id, monkeypatch, 
     assert engine.do(bulk_redelivery.preview, endpoint_id, asked) == Counts(5, 0)
     engine.fail_many(5)
     assert engine.do(bulk_redelivery.preview, endpoint_id, asked) == Counts(6, 0, capped=True)
+
+
+def test_cancelling_one_of_two_resumed_runs_does_not_leave_the_other_to_the_sweep(engine, endpoint_id):
+    engine.fail_many(2)
+    engine.clock.advance(1)
+    midway = engine.clock.now
+    later = engine.fail_many(2)
+    engine.do(lifecycle.pause, endpoint_id)
+    first = engine.do(bulk_redelivery.start, endpoint_id, Selection(EPOCH, midway))
+    engine.run()
+    engine.clock.advance(1)
+    engine.do(bulk_redelivery.start, endpoint_id, Selection(midway))
+    engine.run()
+    engine.do(lifecycle.resume, endpoint_id)
+    engine.do(bulk_redelivery.cancel, first.id)
+    assert sorted(ids(engine.run())) == later

@@ -149,6 +149,8 @@ def queue_chunk(tx: Transaction, endpoint: Endpoint, run: Redelivery, size: int)
 def take_back_chunk(tx: Transaction, run: Redelivery, size: int) -> int:
     count = transitions.take_back(tx, run.id, size)
     run.taken_back += count
+    if count:
+        wakeups.dispatch(tx, run.endpoint_id)  # the job of one of them may have been for those behind it too
     return count
 
 

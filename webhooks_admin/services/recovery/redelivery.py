@@ -7,7 +7,7 @@ from sqlalchemy import select
 
 from ...errors import Conflict
 from ...rules.statuses import FINAL, Priority, Status
-from ...scheduling import transitions
+from ...scheduling import transitions, wakeups
 from ...storage.models import Delivery, Endpoint, Message
 from ...storage.sql import Keys
 from ...storage.store import Transaction
@@ -61,6 +61,7 @@ def cancel(tx: Transaction, tenant: str | None, delivery_id: str) -> Delivery:
             "delivery_in_progress", f"The delivery {delivery.id} is being sent; try again when the attempt has ended."
         )
     if transitions.cancel(tx, delivery.id):
+        wakeups.dispatch(tx, endpoint.id)  # its job may have been the one for those behind it too
         audit.record(tx, "delivery.cancelled", delivery.id, endpoint=endpoint)
     return find(tx, Delivery, tenant, delivery.id)
 

@@ -12,8 +12,6 @@ from typing import Literal, NamedTuple
 
 import click
 
-from ..delivery.transport.guard import Guard, system_resolver
-from ..delivery.transport.proxy import Forbidden, Proxy
 from ..errors import Misconfigured, Refused, Unavailable
 from ..rules.outcomes import AttemptFailed
 from ..runtime import Runtime, open_runtime, subscribers
@@ -96,6 +94,10 @@ def _proxy(settings: Settings) -> Iterator[Finding]:
         if settings.proxy_resolves:
             yield Finding("warning", "settings", "proxy_resolves has no effect without proxy_url.")
         return
+    # Here, because they load httpx, which would slow the start of every command.
+    from ..delivery.transport.guard import Guard, system_resolver
+    from ..delivery.transport.proxy import Forbidden, Proxy
+
     proxy = Proxy(settings.proxy_url, Guard(settings.address_policy, system_resolver))
     try:
         asyncio.run(proxy.check(settings.connect_timeout.total_seconds()))

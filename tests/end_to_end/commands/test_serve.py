@@ -9,10 +9,11 @@ from tests.support.waiting import wait_for
 
 ECHO = """
 from pyramid.response import Response
+from pyramid.security import NO_PERMISSION_REQUIRED
 
 def includeme(config):
     config.add_route("echo", "/echo")
-    config.add_view(lambda request: Response(request.application_url), route_name="echo")
+    config.add_view(lambda request: Response(request.application_url), route_name="echo", permission=NO_PERMISSION_REQUIRED)
 """
 
 

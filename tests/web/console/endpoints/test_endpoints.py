@@ -4,6 +4,7 @@ from tests.support.console import fill, listed, marked, on_both_databases, press
 from tests.support.engine import OK, fault, reply
 from webhooks_admin.services.endpoints import editing, lifecycle
 from webhooks_admin.services.publishing import catalogue
+from webhooks_admin.services.reports import workers
 from webhooks_admin.storage.models import AuditEntry, Endpoint
 
 SECRET = "whsec_" + "A" * 32
@@ -219,7 +220,8 @@ def test_retry_now_ends_the_back_off(engine, admin):
     ("answer", "result"),
     [(OK, "The test succeeded: HTTP 200 OK"), (reply(401), "The test failed: HTTP 401"), (fault("tls"), "TLS failed")],
 )
-def test_a_test_shows_its_result(engine, admin, answer, result):
+def test_a_test_shows_its_result(site, engine, admin, answer, result):
+    site.do(workers.beat, "worker", 0)
     form = press(admin.get(f"/endpoints/{engine.add_endpoint()}"), "Send test")
     refused = fill(form, status=422, payload="{oops")
     assert list(marked(refused)) == ["payload"]

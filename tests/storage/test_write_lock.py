@@ -51,3 +51,23 @@ def test_the_lock_is_held_until_the_commit_and_its_checkpoint_are_over(store, mo
     with store.write() as tx:
         tx.execute(insert(Tenant).values(id="a", created_at=tx.now))
     assert checked
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded.*:DeprecationWarning")
+def test_a_forked_child_waits_for_its_parent(tmp_path):
+    lock = WriteLock(tmp_path / "a.db", timeout=0)
+    lock.acquire().close()
+    taken, told = os.pipe()
+    if not (child := os.fork()):
+        try:
+            os.read(taken, 1)
+            lock.acquire()
+        except TimeoutError:
+            os._exit(0)
+        finally:
+            os._exit(1)
+    with lock.acquire():
+        os.write(told, b".")
+        assert os.waitpid(child, 0)[1] == 0
+    os.close(taken)
+    os.close(told)

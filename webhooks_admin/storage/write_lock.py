@@ -5,6 +5,7 @@ import fcntl
 import os
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from pathlib import Path
 
@@ -26,6 +27,9 @@ class WriteLock:
         self._lock_file = file.with_name(f".{file.name}-lock")
         self._timeout = timeout
         self._among_threads = threading.Lock()
+        # Kept open, so that a process that has run out of files can still record that.
+        self._opened: tuple[int, Callable[[], object]] | None = None
+        _ALL.add(self)
 
     def acquire(self) -> contextlib.ExitStack:
         """Closing the result releases the lock. Raises `OSError`, which is a `TimeoutError` if the wait ran out."""
@@ -33,10 +37,18 @@ class WriteLock:
         with contextlib.ExitStack() as held:
             self._wait_until(lambda: self._among_threads.acquire(timeout=self._timeout / 20), began)
             held.callback(self._among_threads.release)
-            descriptor = os.open(self._lock_file, os.O_RDONLY | os.O_CREAT, 0o644)
-            held.callback(os.close, descriptor)
+            descriptor = self._descriptor()
             self._wait_until(lambda: _try_lock(descriptor), began)
+            held.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)
             return held.pop_all()
+
+    def _descriptor(self) -> int:
+        if self._opened is None:
+            descriptor = os.open(self._lock_file, os.O_RDONLY | os.O_CREAT, 0o644)
+            closing = weakref.finalize(self, os.close, descriptor)
+            closing.atexit = False  # a thread may still be writing then
+            self._opened = descriptor, closing
+        return self._opened[0]
 
     def _wait_until(self, succeeds: Callable[[], bool], began: float) -> None:
         """Waits out a writer that is at work, as on a very large batch, but not one that is stuck."""
@@ -50,6 +62,20 @@ class WriteLock:
         with contextlib.suppress(OSError):
             return any(time.time() - file.stat().st_mtime < self._timeout for file in self._written_files)
         return False
+
+
+_ALL: weakref.WeakSet[WriteLock] = weakref.WeakSet()
+
+
+def _close_inherited() -> None:
+    """Through its parent's descriptor a forked child would share the parent's turns instead of waiting for them."""
+    for lock in _ALL:
+        if opened := lock._opened:
+            lock._opened = None
+            opened[1]()
+
+
+os.register_at_fork(after_in_child=_close_inherited)
 
 
 def _try_lock(descriptor: int) -> bool:

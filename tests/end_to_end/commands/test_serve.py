@@ -11,9 +11,12 @@ ECHO = """
 from pyramid.response import Response
 from pyramid.security import NO_PERMISSION_REQUIRED
 
+def echo(request):
+    return Response(request.application_url)
+
 def includeme(config):
     config.add_route("echo", "/echo")
-    config.add_view(lambda request: Response(request.application_url), route_name="echo", permission=NO_PERMISSION_REQUIRED)
+    config.add_view(echo, route_name="echo", permission=NO_PERMISSION_REQUIRED)
 """
 
 

@@ -1,0 +1,5 @@
+"""The processes of release 0.3."""
+
+
+def upgrade() -> None:
+    pass

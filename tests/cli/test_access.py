@@ -19,12 +19,16 @@ def test_a_blank_tenant_does_not_make_a_key_for_all_tenants(cli):
 
 
 @pytest.mark.parametrize("backend", ["sqlite"])
-def test_a_key_takes_one_scope_in_any_letter_case_and_the_list_shows_it_with_its_last_use(cli, store):
+def test_a_key_takes_one_scope_in_any_letter_case_and_the_list_shows_it_with_its_last_use(cli, store, clock):
+    began = clock.now
     key = cli("api-key", "create", "shop", "--scope", "Publish").stdout.strip()
     assert "publish  (no use seen)" in cli("api-key", "list").stdout
     assert api_keys.authenticate(store, key).scope == "publish"
     store.tally.write()
-    assert "publish  2026-" in cli("api-key", "list").stdout
+    with store.read() as tx:
+        [used] = api_keys.list_keys(tx)
+    assert began <= used.last_used_at <= clock.now
+    assert f"publish  {used.last_used_at:%Y-%m-%d %H:%M}" in cli("api-key", "list").stdout
 
     assert "'metrics'" in cli("api-key", "create", "x", "--scope", "write", status=2).stderr
     assert "one --scope" in cli("api-key", "create", "x", "--scope", "read", "--scope", "publish", status=2).stderr

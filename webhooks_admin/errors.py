@@ -37,6 +37,10 @@ class TooLarge(Invalid):
     code = "payload_too_large"
 
 
+class Forbidden(Refused):
+    code = "forbidden"
+
+
 class NotFound(Refused):
     code = "not_found"
 

@@ -1,8 +1,12 @@
-"""Turns an endpoint off and on: disable, pause, delete, and retry now."""
+"""Turns an endpoint off and on: disable, pause, delete, and retry now.
+
+A pause or a disabling by anyone but a customer is an operator's stop, even if the endpoint was stopped already. A
+customer can neither undo it nor replace it with a stop of their own.
+"""
 
 from sqlalchemy import update
 
-from ...errors import Conflict
+from ...errors import Conflict, Forbidden
 from ...events import EndpointDisabled
 from ...rules.statuses import CancelReason, DisabledReason, RedeliveryStatus
 from ...scheduling import backlog_changes, breaker, wakeups
@@ -10,6 +14,7 @@ from ...storage.models import Endpoint, Redelivery
 from ...storage.store import Transaction
 from ...storage.vault import EndpointSecrets
 from ..access import audit
+from ..access.actors import is_customer
 from ..lookup import find_endpoint
 from ..publishing.alerts import Alert, raise_alerts
 
@@ -18,6 +23,7 @@ def disable(
     tx: Transaction, tenant: str | None, endpoint_id: str, reason: DisabledReason = DisabledReason.MANUAL
 ) -> Endpoint:
     endpoint = find_endpoint(tx, tenant, endpoint_id, lock=True)
+    by_operator = reason is DisabledReason.MANUAL and not is_customer(tx)
     # Decided under the row's lock, so that of two racing workers only one announces it.
     if endpoint.enabled:
         endpoint.disabled_at, endpoint.disabled_reason = tx.now, reason
@@ -27,6 +33,11 @@ def disable(
         facts = ("tenant", "consecutive_failures", "error_code", "status_code")
         data = {"endpoint_id": endpoint.id, "reason": reason, **{name: getattr(endpoint, name) for name in facts}}
         raise_alerts(tx, Alert.ENDPOINT_DISABLED, [data])
+    elif by_operator and not endpoint.disabled_by_operator:
+        if endpoint.disabled_reason == DisabledReason.FAILURES:
+            endpoint.disabled_reason = reason  # or a recovery would enable it
+        audit.record(tx, "endpoint.disabled", reason, endpoint=endpoint)
+    endpoint.disabled_by_operator |= by_operator
     # A person gets the answer when the backlog is cancelled. A worker has other things to do.
     backlog_changes.cancel_all(tx, endpoint, wait=reason is DisabledReason.MANUAL)
     return endpoint
@@ -34,7 +45,9 @@ def disable(
 
 def enable(tx: Transaction, tenant: str | None, endpoint_id: str, *, detail: str = "") -> Endpoint:
     endpoint = find_endpoint(tx, tenant, endpoint_id, lock=True)
-    endpoint.consecutive_failures = 0
+    if endpoint.disabled_by_operator and is_customer(tx):
+        raise _stopped_by_operator("disabled", "enable")
+    endpoint.consecutive_failures, endpoint.disabled_by_operator = 0, False
     if not endpoint.enabled:
         # A publish that raced with the disabling may have left a delivery waiting, and enabling resends nothing.
         backlog_changes.cancel_all(tx, endpoint)
@@ -46,17 +59,20 @@ def enable(tx: Transaction, tenant: str | None, endpoint_id: str, *, detail: str
 
 def pause(tx: Transaction, tenant: str | None, endpoint_id: str) -> Endpoint:
     endpoint = find_endpoint(tx, tenant, endpoint_id, lock=True)
-    if not endpoint.paused:
-        endpoint.paused_at = tx.now
+    by_operator = not is_customer(tx)
+    if not endpoint.paused or (by_operator and not endpoint.paused_by_operator):
+        endpoint.paused_at, endpoint.paused_by_operator = endpoint.paused_at or tx.now, by_operator
         audit.record(tx, "endpoint.paused", endpoint=endpoint)
     return endpoint
 
 
 def resume(tx: Transaction, tenant: str | None, endpoint_id: str) -> Endpoint:
     endpoint = find_endpoint(tx, tenant, endpoint_id, lock=True)
+    if endpoint.paused_by_operator and is_customer(tx):
+        raise _stopped_by_operator("paused", "resume")
     if endpoint.paused:
         breaker.note_resume(tx, endpoint)
-        endpoint.paused_at = None
+        endpoint.paused_at, endpoint.paused_by_operator = None, False
         wakeups.dispatch(tx, endpoint.id)
         audit.record(tx, "endpoint.resumed", endpoint=endpoint)
     return endpoint
@@ -102,6 +118,11 @@ def require_accepting(endpoint: Endpoint) -> None:
             f"The endpoint {endpoint.id} is disabled ({endpoint.disabled_reason}); enable it first.",
             hint=f"The command is `webhooks-admin enable {endpoint.id}`.",
         )
+
+
+def _stopped_by_operator(stopped: str, undo: str) -> Forbidden:
+    cause = f"The provider {stopped} this endpoint, so only the provider can {undo} it."
+    return Forbidden(cause, hint="That takes an operator, or a key that is not tied to a tenant.")
 
 
 def _stop_runs(tx: Transaction, endpoint: Endpoint, reason: CancelReason) -> None:

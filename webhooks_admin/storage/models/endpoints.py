@@ -69,6 +69,9 @@ class Endpoint(Base):
     paused_at: Mapped[datetime | None]
     disabled_at: Mapped[datetime | None]
     disabled_reason: Mapped[str | None]
+    # Set if an operator, a command or a key without a tenant made the stop. A customer cannot undo such a stop.
+    paused_by_operator: Mapped[bool] = mapped_column(default=False, server_default=false())
+    disabled_by_operator: Mapped[bool] = mapped_column(default=False, server_default=false())
     consecutive_failures: Mapped[int] = mapped_column(default=0)
     # The first failed attempt since the last success, and how the latest one failed.
     failing_since: Mapped[datetime | None]

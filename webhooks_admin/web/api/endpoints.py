@@ -368,7 +368,8 @@ def disable_endpoint(call: Call) -> Endpoint:
 def enable_endpoint(call: Call) -> Endpoint:
     """Enable an endpoint
 
-    Resets its count of failures and resends nothing.
+    Resets its count of failures and resends nothing. A key that is tied to a tenant gets 403 if an operator, a command
+    or a key without a tenant disabled it.
     """
     return _switch(call, lifecycle.enable)
 
@@ -384,7 +385,10 @@ def pause_endpoint(call: Call) -> Endpoint:
 
 @resource.operation("POST", ENDPOINT + "/resume")
 def resume_endpoint(call: Call) -> Endpoint:
-    """Resume an endpoint"""
+    """Resume an endpoint
+
+    A key that is tied to a tenant gets 403 if an operator, a command or a key without a tenant paused it.
+    """
     return _switch(call, lifecycle.resume)
 
 

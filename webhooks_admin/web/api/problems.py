@@ -12,7 +12,7 @@ from pyramid.httpexceptions import HTTPException, HTTPForbidden, HTTPNotFound
 from pyramid.registry import Registry
 from pyramid.response import Response
 
-from ...errors import Conflict, Invalid, NotFound, Refused, TooLarge, Unavailable, quoted
+from ...errors import Conflict, Forbidden, Invalid, NotFound, Refused, TooLarge, Unavailable, quoted
 from ...rules.status_phrases import PHRASES
 from ...storage.tally import REFUSED
 from ..request import Request
@@ -43,10 +43,6 @@ class InvalidJson(Refused):
 
 class Unauthorized(Refused):
     code = "unauthorized"
-
-
-class Forbidden(Refused):
-    code = "forbidden"
 
 
 class WrongMethod(Refused):

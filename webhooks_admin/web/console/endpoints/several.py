@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pyramid.view import view_config
 
-from ....errors import Invalid, NotFound
+from ....errors import Forbidden, Invalid, NotFound
 from ....services.endpoints import lifecycle
 from ....services.lookup import find_endpoint
 from ....services.paging import MAX_PAGE_SIZE
@@ -27,6 +27,7 @@ class Switch(NamedTuple):
 
 
 _NOT_FOUND = "not found"
+_FORBIDDEN = "left stopped, since only the provider can undo its own stop"
 _SWITCHES = {
     "pause": Switch(lifecycle.pause, lambda endpoint: not endpoint.paused, "paused", "paused already"),
     "resume": Switch(lifecycle.resume, lambda endpoint: endpoint.paused, "resumed", "not paused"),
@@ -58,7 +59,7 @@ def switch_several(request: Request) -> Answer:
     results = Counter(_switch_one(request, switch, endpoint_id) for endpoint_id in ids)
     told = [
         f"{counted(count, 'endpoint was', 'endpoints were')} {result}."
-        for result in (switch.done, switch.unchanged, _NOT_FOUND)
+        for result in (switch.done, switch.unchanged, _FORBIDDEN, _NOT_FOUND)
         if (count := results[result])
     ]
     return redirect(request, back, " ".join([*told, switch.advice if results[switch.done] else ""]).strip())
@@ -68,12 +69,15 @@ def _switch_one(request: Request, switch: Switch, endpoint_id: str) -> str:
     """In a transaction of its own, so that no endpoint stays locked while the others are changed."""
     try:
         with request.write() as tx:
-            if not switch.needed(find_endpoint(tx, request.tenant, endpoint_id, lock=True)):
-                return switch.unchanged
-            switch.service(tx, request.tenant, endpoint_id)
+            needed = switch.needed(find_endpoint(tx, request.tenant, endpoint_id, lock=True))
+            # An operator's stop counts even for an endpoint that is stopped already.
+            if needed or switch.service in (lifecycle.pause, lifecycle.disable):
+                switch.service(tx, request.tenant, endpoint_id)
+    except Forbidden:
+        return _FORBIDDEN
     except NotFound:
         return _NOT_FOUND
-    return switch.done
+    return switch.done if needed else switch.unchanged
 
 
 def _those_that_exist(request: Request, ids: list[str]) -> list[Endpoint]:

@@ -7,7 +7,7 @@ from pyramid.httpexceptions import HTTPBadRequest, HTTPException, HTTPForbidden,
 from pyramid.security import NO_PERMISSION_REQUIRED
 from pyramid.view import exception_view_config
 
-from ....errors import Conflict, NotFound, Refused, TooLarge, Unavailable
+from ....errors import Conflict, Forbidden, NotFound, Refused, TooLarge, Unavailable
 from ....storage.models import PortalLink
 from ...request import Request
 from ...security import presented_link, presented_token
@@ -94,6 +94,8 @@ def refused(refusal: Refused, request: Request) -> Context:
         case NotFound():
             advice = f"{refusal.cause} Check the id; finished history is also removed after a while."
             return _page(request, 404, "Not found", advice)
+        case Forbidden():
+            return _page(request, 403, "Nothing was changed", told)
         case Conflict():
             return _page(request, 409, "That cannot be done now", told)
         case TooLarge():

@@ -23,6 +23,13 @@ def engine(make_store):
     return engine
 
 
+def test_a_range_says_which_missed_deliveries_it_leaves_out(cli, engine):
+    assert "leaves out" not in cli("recover", "--since", "1d", "--dry-run").stderr
+    assert "leaves out 5 missed deliveries, the oldest from" in cli("recover", "--since", "1h", "--dry-run").stderr
+    ended_early = cli("recover", "--since", "2d", "--until", "1d", "--dry-run")
+    assert "leaves out 5 missed deliveries, created after its end" in ended_early.stderr
+
+
 def test_a_dry_run_counts_says_what_would_hold_it_up_and_changes_nothing(cli, engine):
     result = cli("recover", "--since", "1d", "--dry-run", rate_limit_per_minute=2)
     assert result.stdout == (

@@ -12,12 +12,13 @@ from ..errors import Refused, Unavailable
 from ..rules.statuses import RedeliveryStatus
 from ..rules.times import check_range, parse_instant
 from ..runtime import Runtime
+from ..services.recovery.left_out import LeftOut
 from ..services.recovery.recoveries import Progress
 from ..services.recovery.scope import Preview
 from ..services.recovery.selection import Counts
 from ..storage.models import Redelivery
 from ..storage.store import Store, Transaction
-from .common import actor, in_utc, note
+from .common import actor, counted, in_utc, note
 from .progress import showing_progress
 
 WHEN = (
@@ -63,6 +64,13 @@ def read_range(what: str, since: str, until: str | None, now: datetime) -> tuple
     check_range(start, end)
     note(f"{what}, created from {in_utc(start)} until {in_utc(end) if end else 'now'}.")
     return start, end
+
+
+def tell_what_is_left_out(rest: LeftOut) -> None:
+    if rest.total:
+        amount = f"{'at least ' if rest.capped else ''}{counted(rest.total, 'missed delivery', 'missed deliveries')}"
+        when = f"the oldest from {in_utc(rest.oldest)}" if rest.earlier and rest.oldest else "created after its end"
+        note(f"This range leaves out {amount}, {when}.")
 
 
 def queued_in_words(counts: Counts | Preview | Progress | Redelivery, mood: str = "") -> str:

@@ -8,6 +8,7 @@ import click
 from ..rules.statuses import RedeliveryStatus
 from ..services.lookup import find
 from ..services.recovery import recoveries, scope
+from ..services.recovery.left_out import left_out
 from ..services.recovery.recoveries import Progress
 from ..services.recovery.scope import Preview, Scope
 from ..services.reports.workers import live_workers
@@ -45,6 +46,7 @@ def recover(
         with runtime.store.read() as tx:
             asked = Scope(*bulk.read_range("Deliveries that did not arrive", since, until, tx.now), tenant, error_codes)
             expected = scope.preview(tx, asked)
+            bulk.tell_what_is_left_out(left_out(tx, asked.since, asked.until, tenant=asked.checked(tx).tenant))
         _tell_what_holds_it_up(expected)
         if dry_run:
             counts = {name: getattr(expected, name) for name in recoveries.COUNTS}

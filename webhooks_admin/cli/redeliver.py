@@ -10,6 +10,7 @@ from ..runtime import Runtime
 from ..scheduling.gate import Gate
 from ..services.lookup import find
 from ..services.recovery import bulk_redelivery, redelivery
+from ..services.recovery.left_out import left_out
 from ..services.recovery.selection import Counts, Selection
 from ..storage.models import Endpoint, Redelivery
 from ..storage.store import Transaction
@@ -127,7 +128,9 @@ def _preview(tx: Transaction, endpoint_id: str, selection: Selection) -> Counts:
         if (more := wider.queued - counts.queued) > 0:
             at_least = "at least " if wider.capped else ""
             note(f"--cancelled would add {at_least}{more:,} that the endpoint missed while it was disabled.")
-    limit = Gate(find(tx, Endpoint, None, endpoint_id), tx.settings).throttle.limit
+    endpoint = find(tx, Endpoint, None, endpoint_id)
+    bulk.tell_what_is_left_out(left_out(tx, selection.since, selection.until, endpoint_id=endpoint.id))
+    limit = Gate(endpoint, tx.settings).throttle.limit
     if 0 < limit < counts.queued:
         note(f"At the endpoint's limit of {limit:,} a minute, sending takes at least {counts.queued // limit:,} min.")
     return counts

@@ -1,6 +1,6 @@
 """The page on which a selection is typed, previewed and started. A GET previews its query; a POST starts that."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from urllib.parse import urlencode
 
@@ -29,22 +29,27 @@ def preview_or_start(
     schema: Range,
     preview: Callable[[Values], Context],
     start: Callable[[Values], Response],
-    outage: datetime | None = None,
+    starts: Mapping[str, datetime | None],
     **defaults: str,
 ) -> Answer:
-    """For a template that extends `previewing.jinja2`. Until a range is typed, it begins with the `outage`."""
+    """For a template that extends `previewing.jinja2`.
+
+    `starts` are times to offer beside the usual ages, by their labels. Until a range is typed, it begins with the
+    first of them that is known. A preview holds `left_out`, the missed deliveries that its range does not reach.
+    """
     form = Form(schema, request)
     if started := form.submit(start):
         return started
-    presets = {"Start of this outage": utc(outage), **_AGES} if outage else _AGES
+    known = {label: utc(start) for label, start in starts.items() if start}
     asked = list(request.GET.items())
     if "since" not in request.GET:
-        asked = [("since", utc(outage) if outage else "24h"), *defaults.items(), *asked]
+        asked = [("since", next(iter(known.values()), "24h")), *defaults.items(), *asked]
     shown = None if request.method == "POST" else form.read(asked, preview)
     others = [(name, value) for name, value in asked if name not in ("since", "until")]
     path = request.path_to(request.matched_route.name, request.matchdict.get("id"))
-    links = [
-        (label, f"{path}?{urlencode([('since', since), *others])}", form["since"].cstruct == since)
-        for label, since in presets.items()
-    ]
-    return {"form": form, "path": path, "presets": links, "preview": shown}
+
+    def starting(since: str) -> str:
+        return f"{path}?{urlencode([('since', since), *others])}"
+
+    links = [(label, starting(since), form["since"].cstruct == since) for label, since in (known | _AGES).items()]
+    return {"form": form, "path": path, "presets": links, "preview": shown, "starting": starting}

@@ -1,20 +1,25 @@
 """Recoveries of all endpoints or of one tenant's: the preview, the progress and past ones."""
 
+from datetime import datetime, timedelta
+
 from pyramid.httpexceptions import HTTPSeeOther
 from pyramid.response import Response
 from pyramid.view import view_config
 
+from ....rules.names import is_name
 from ....rules.outcomes import ErrorCode
 from ....rules.statuses import RedeliveryStatus
 from ....rules.times import parse_instant, rfc3339
 from ....services.endpoints import listing
 from ....services.lookup import find
 from ....services.recovery import recoveries, scope
+from ....services.recovery.left_out import left_out, oldest_missed
 from ....services.recovery.missed import first_hit
 from ....services.recovery.scope import Scope
 from ....services.reports import diagnosis
 from ....services.reports.workers import live_workers
 from ....storage.models import Recovery
+from ....storage.store import Transaction
 from ...request import Request
 from ..forms import Group, Values, nodes
 from ..layout import wording
@@ -36,21 +41,22 @@ class RecoveryRange(Range):
 
 @view_config(route_name="recovery_new", request_method=("GET", "POST"), permission="change", renderer="recover.jinja2")
 def recover(request: Request) -> Answer:
-    """The overview's offer adds `failing_since`, the time from which many endpoints failed together."""
     with request.store.read() as tx:
-        failing_since = request.query("failing_since")
-        outage = first_hit(tx, parse_instant(failing_since, "failing_since", tx.now)) if failing_since else None
+        starts = _starts(request, tx)
         latest = recoveries.list_recoveries(tx, None, limit=1).items
 
     def preview(values: Values) -> Context:
+        asked = _scope(values)
         with request.store.read() as tx:
-            return {"selection": _scope(values), "counts": scope.preview(tx, _scope(values))}
+            counts = scope.preview(tx, asked)
+            rest = left_out(tx, asked.since, asked.until, tenant=asked.tenant)
+        return {"selection": asked, "counts": counts, "left_out": rest}
 
     def start(values: Values) -> Response:
         with request.write() as tx:
             return HTTPSeeOther(request.path_to("recovery", recoveries.start(tx, _scope(values)).id))
 
-    page = preview_or_start(request, RecoveryRange(), preview, start, outage)
+    page = preview_or_start(request, RecoveryRange(), preview, start, starts)
     if isinstance(page, Response):
         return page
     return {**page, "running": next((one for one in latest if one.status == RedeliveryStatus.RUNNING), None)}
@@ -70,11 +76,15 @@ def show(request: Request) -> Context:
         recovery = find(tx, Recovery, None, request.matchdict["id"])
         page = recoveries.list_runs(tx, recovery, request.query("cursor"), unsettled=unsettled)
         endpoints = listing.endpoints_by_id(tx, [run.endpoint_id for run in page.items])
+        until = None if recovery.open_ended else recovery.until
+        rest = left_out(tx, recovery.since, until, tenant=recovery.tenant)
         return {
             "recovery": recovery,
+            "left_out": rest,
+            "wider": _preview_path(request, recovery, rest.oldest or recovery.since, None),
             "progress": recoveries.progress(tx, recovery),
             "stopped_runs": recoveries.has_stopped_runs(tx, recovery),
-            "again": _same_again(request, recovery),
+            "again": _preview_path(request, recovery, recovery.since, until),
             "page": page,
             "unsettled": unsettled,
             "endpoints": endpoints,
@@ -98,9 +108,26 @@ def _scope(values: Values) -> Scope:
     return Scope(values["since"], values["until"], values["tenant"] or None, sorted(values["error_codes"]))
 
 
-def _same_again(request: Request, recovery: Recovery) -> str:
-    until = "" if recovery.open_ended else rfc3339(recovery.until)
-    asked = [("since", rfc3339(recovery.since)), ("until", until), ("tenant", recovery.tenant or "")]
+def _starts(request: Request, tx: Transaction) -> dict[str, datetime | None]:
+    """The times that are offered as the start of the range, with the default first.
+
+    The overview adds `failing_since` when many endpoints began to fail together. Its offer to recover from just that
+    outage starts there. Its general button also adds `all_missed`, and goes back to whichever is earlier.
+    """
+    failing_since, tenant = request.query("failing_since"), request.query("tenant")
+    outage = first_hit(tx, parse_instant(failing_since, "failing_since", tx.now)) if failing_since else None
+    oldest = oldest_missed(tx, tenant=tenant if is_name(tenant) else None)
+    # Retries are not among the missed deliveries, so a recent miss must not shorten the usual day.
+    if oldest and oldest > (outage or tx.now - timedelta(days=1)):
+        oldest = None
+    if request.query("all_missed"):
+        return {"Oldest missed delivery": oldest, "Start of this outage": outage}
+    return {"Start of this outage": outage, "Oldest missed delivery": oldest}
+
+
+def _preview_path(request: Request, recovery: Recovery, since: datetime, until: datetime | None) -> str:
+    """The preview of a recovery like this one, over the given range."""
+    asked = [("since", rfc3339(since)), ("until", rfc3339(until) if until else ""), ("tenant", recovery.tenant or "")]
     codes = [("error_codes", code) for code in recovery.error_codes]
     # The markers are how deform reads several values of one field.
     return request.route_path(

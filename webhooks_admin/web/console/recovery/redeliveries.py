@@ -11,6 +11,7 @@ from ....scheduling.gate import Gate
 from ....services.endpoints import listing
 from ....services.lookup import find, find_endpoint
 from ....services.recovery import bulk_redelivery, recoveries
+from ....services.recovery.left_out import left_out
 from ....services.recovery.missed import outage_start
 from ....services.recovery.selection import Selection
 from ....services.reports import diagnosis
@@ -64,14 +65,16 @@ def _new_run(
         selection = select(**values)
         with request.store.read() as tx:
             counts = bulk_redelivery.preview(tx, request.tenant, endpoint.id, selection, even_if_disabled=True)
-        return {"selection": selection, "counts": counts, "takes": gate.throttle.time_to_send(counts.queued)}
+            rest = left_out(tx, selection.since, selection.until, endpoint_id=endpoint.id)
+        takes = gate.throttle.time_to_send(counts.queued)
+        return {"selection": selection, "counts": counts, "takes": takes, "left_out": rest}
 
     def start(values: Values) -> Response:
         with request.write() as tx:
             run = bulk_redelivery.start(tx, request.tenant, endpoint.id, select(**values))
         return HTTPSeeOther(request.path_to("redelivery", run.id))
 
-    page = preview_or_start(request, schema, preview, start, outage, **defaults)
+    page = preview_or_start(request, schema, preview, start, {"Start of this outage": outage}, **defaults)
     if isinstance(page, Response):
         return page
     return {**page, "endpoint": endpoint, "gate": gate, "runs": runs, "replay": isinstance(schema, ReplayRange)}
@@ -97,6 +100,7 @@ def show(request: Request) -> Context:
         endpoint = find(tx, Endpoint, request.tenant, run.endpoint_id)
         return {
             "run": run,
+            "left_out": left_out(tx, run.since, run.until, endpoint_id=endpoint.id),
             "endpoint": endpoint,
             "hold": diagnosis.why_waiting(tx, endpoint),
             "takes": Gate(endpoint, tx.settings).throttle.time_to_send(run.waiting),

@@ -28,11 +28,11 @@ groups:
           description: A rate limit holds an endpoint's backlog, or the workers cannot keep up.
 
       - alert: WebhooksOwnFaults
-        expr: max by (outcome) (increase(webhooks_attempts_total{outcome=~"unexpected|worker_lost"}[15m])) > 0
+        expr: max by (outcome) (increase(webhooks_attempts_total{outcome=~"proxy|unexpected|worker_lost"}[15m])) > 0
         labels: {severity: warning}
         annotations:
           summary: Attempts ended as {{ $labels.outcome }}, which is not the receivers' doing.
-          description: They are retried. The workers' logs have the cause.
+          description: They are retried. The attempts and the workers' logs have the cause; for proxy, see its logs too.
 
       - alert: WebhooksMostAttemptsFail
         expr: |

@@ -1,7 +1,9 @@
 """Tunnels through the egress proxy of `proxy_url`, by HTTP CONNECT or SOCKS5."""
 
 import asyncio
+import re
 import socket
+from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -16,18 +18,24 @@ from .connection import END_OF_HEAD, MAX_HEAD, STATUS_LINE
 from .dialling import Dialer, Direct, system_dialer
 from .guard import Guard, Resolver, system_resolver
 from .progress import Phase, Progress
+from .proxy_answers import SOCKS_NOT_ALLOWED, http_blames_receiver, socks_blames_receiver
 from .race import Dialled, first_to_answer
 
 _DEFAULT_PORTS = {"http": 80, "socks5": 1080}
 # Any proxy answers these by itself, without connecting anywhere.
 _GREETINGS = {"http": b"OPTIONS * HTTP/1.1\r\nHost: proxy\r\n\r\n", "socks5": b"\x05\x01\x00"}
 _GREETING_TIMEOUT = 2.0
-_SOCKS_NOT_ALLOWED = 2
-_SOCKS_CANNOT_REACH = (1, 3, 4, 5, 6, 8)
+_CONTENT_LENGTH = re.compile(rb"^content-length:[ \t]*([0-9]{1,9})", re.IGNORECASE | re.MULTILINE)
+# How much of a refusal's body is read for its reason, and for how long.
+_MAX_BODY, _BODY_TIMEOUT = 512, 0.5
 
 
 class Forbidden(failures.ProxyError):
     """The proxy's rules forbid this tunnel."""
+
+
+class InTrouble(failures.ProxyError):
+    """The proxy lets us in, but is overloaded or has a fault of its own."""
 
 
 class Proxy:
@@ -76,13 +84,19 @@ class Proxy:
             raise self._not_a_proxy() from None
         return Dialled(address, opened, deadline)
 
-    async def check(self, timeout: float) -> None:
-        """Raises unless the proxy lets us in. It is asked for a tunnel to itself, so that no other host is called."""
+    async def check(self, timeout: float) -> str | None:
+        """Raises unless the proxy lets us in, and returns a warning if it then makes no tunnel.
+
+        It is asked for a tunnel to itself, so that no other host is called.
+        """
         try:
             (await self.dial(self._origin, self._origin.host, timeout, Progress())).socket.close()
         except AttemptFailed as failure:
-            if failure.code not in (ErrorCode.CONNECTION, ErrorCode.TIMEOUT):
+            if not (isinstance(failure, InTrouble) or failure.code in (ErrorCode.CONNECTION, ErrorCode.TIMEOUT)):
                 raise
+            advice = "Check its logs and its load, and send a test message to see if it lets us out."
+            return f"{self.name} answers, but failed to make a trial tunnel to itself. {advice}"
+        return None
 
     async def _reach(self, timeout: float | None) -> Dialled:
         try:
@@ -119,10 +133,13 @@ class Proxy:
         head = b""
         while not END_OF_HEAD.search(head) and len(head) < MAX_HEAD and (data := await loop.sock_recv(opened, 4096)):
             head += data
-        if not (line := STATUS_LINE.match(head)) or not END_OF_HEAD.search(head):
+        if not (line := STATUS_LINE.match(head)) or not (end := END_OF_HEAD.search(head)):
             raise self._not_a_proxy()
         if (status := int(line[2])) >= 500:
-            raise failures.beyond_the_proxy(origin, address)
+            head, body = head[: end.end()], head[end.end() :]
+            if http_blames_receiver(status, line[3], head, await _start_of_body(opened, head, body)):
+                raise failures.beyond_the_proxy(origin, address)
+            raise self._in_trouble(str(status))
         if status in (401, 407):
             raise self._failed(f"does not let us in ({status}). Check the credentials in proxy_url.")
         if status == 403:
@@ -137,14 +154,20 @@ class Proxy:
             socks = SocksProxy(kind, host, port, user, password, rdns=True, forward=_AlreadyDialled(opened))
             await socks.connect(address, origin.port)
         except python_socks.ProxyError as error:
-            if error.error_code in _SOCKS_CANNOT_REACH:
+            if not (reply := error.error_code):
+                raise self._failed("does not let us in. Check the credentials in proxy_url, and its scheme.") from None
+            if socks_blames_receiver(reply, by_name=not is_address(address)):
                 raise failures.beyond_the_proxy(origin, address) from None
-            if error.error_code == _SOCKS_NOT_ALLOWED:
+            if reply == SOCKS_NOT_ALLOWED:
                 raise self._forbidden(origin) from None
-            raise self._failed("does not let us in. Check the credentials in proxy_url, and its scheme.") from None
+            raise self._in_trouble(f"with the SOCKS5 reply {reply:d}") from None
 
     def _failed(self, fault: str) -> AttemptFailed:
         return failures.ProxyError(ErrorCode.PROXY, f"{self.name} {fault}")
+
+    def _in_trouble(self, answer: str) -> AttemptFailed:
+        fault = f"answered {answer} and made no tunnel. Check its logs and its load, and that it allows CONNECT."
+        return InTrouble(ErrorCode.PROXY, f"{self.name} {fault}")
 
     def _forbidden(self, origin: Origin) -> AttemptFailed:
         fault = (
@@ -164,6 +187,16 @@ class _AlreadyDialled(SocksProxy):
 
     async def connect(self, *args: Any, **kwargs: Any) -> socket.socket:
         return self._opened
+
+
+async def _start_of_body(opened: socket.socket, head: bytes, body: bytes) -> bytes:
+    """Adds to `body`, the part that came with the head. One that is slow or cut short is judged by what has come."""
+    wanted = min(int(length[1]), _MAX_BODY) if (length := _CONTENT_LENGTH.search(head)) else 0
+    with suppress(OSError):
+        async with asyncio.timeout(_BODY_TIMEOUT):
+            while len(body) < wanted and (data := await asyncio.get_running_loop().sock_recv(opened, _MAX_BODY)):
+                body += data
+    return body
 
 
 def _host_and_port(host: str, port: int) -> str:

@@ -101,6 +101,23 @@ document.getElementById("selection")?.addEventListener("input", ({ currentTarget
   }
 });
 
+// An edit form forbids the browser to refill it after Back, because earlier values would pass for fresh ones and
+// undo other people's changes. Refilling is safe once the history also keeps `shown`, which says what they were typed
+// over.
+const shown = document.querySelector("[name=shown]");
+if (shown) {
+  const cameBack = performance.getEntriesByType("navigation")[0]?.type === "back_forward";
+  const allowRefilling = () => {
+    history.replaceState({ shown: shown.value }, "");
+    shown.form.autocomplete = "on";
+  };
+  if (cameBack && history.state?.shown) {
+    shown.value = history.state.shown;
+    allowRefilling();
+  }
+  shown.form.addEventListener("input", allowRefilling, { once: true });
+}
+
 // Without this script, the box for a whole page sends all its ids itself.
 document.getElementById("several")?.addEventListener("change", ({ currentTarget, target }) => {
   const [all, ...boxes] = currentTarget.querySelectorAll("[name=ids]");

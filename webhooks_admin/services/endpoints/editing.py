@@ -52,7 +52,8 @@ class Fields(TypedDict, total=False):
     """What a person or a program may set on an endpoint.
 
     A field that is left out stays as it is. So do a header value and URL credentials that are given as `MASK`,
-    and the secret part of `tls` or `oauth` if it is masked or left out.
+    and the secret part of `tls` or `oauth` if it is masked or left out. None of these hidden values follows the URL
+    to another origin, where whoever edits the endpoint could read it: each must then be given again, or removed.
     """
 
     url: str
@@ -225,20 +226,35 @@ def reveal_secret(tx: Transaction, tenant: str | None, endpoint_id: str) -> dict
 def rotate_secret(
     tx: Transaction, tenant: str | None, endpoint_id: str, secret: str | None = None, grace: timedelta | None = None
 ) -> dict[str, str]:
+    """Replaces the key, and lets the old one go on signing for `grace`.
+
+    The current secret is no new key. It may be a retried call or a repeated import, so the key before it keeps its
+    grace, unless the caller names a `grace` that ends sooner.
+    """
     endpoint = find_endpoint(tx, tenant, endpoint_id, lock=True)
-    if grace is None:
-        grace = tx.settings.rotation_grace
-    else:
+    if grace is not None:
         check_grace(grace)
     secrets = tx.vault.unseal(endpoint.id, endpoint.sealed)
     key = _key(_scheme_of(endpoint), secret)
-    # The same secret again is a retried call, which must not end the grace of the key before.
     if key != secrets.key:
-        secrets.previous_key, secrets.key = secrets.key if grace else None, key
-        endpoint.sealed = tx.vault.seal(endpoint.id, secrets)
-        endpoint.grace_ends_at = tx.now + grace if grace else None
-        audit.record(tx, "secret.rotated", f"grace of {grace.total_seconds():,.0f} s", endpoint=endpoint)
+        grace = tx.settings.rotation_grace if grace is None else grace
+        secrets.previous_key, secrets.key = secrets.key, key
+        _set_grace(tx, endpoint, secrets, grace, "grace of")
+    elif grace is not None and endpoint.grace_ends_at and tx.now + grace < endpoint.grace_ends_at:
+        _set_grace(tx, endpoint, secrets, grace, "same secret, grace cut to")
     return receivers_key(tx, endpoint)
+
+
+def is_current_secret(tx: Transaction, endpoint: Endpoint, secret: str | None) -> bool:
+    return _key(_scheme_of(endpoint), secret) == tx.vault.unseal(endpoint.id, endpoint.sealed).key
+
+
+def _set_grace(tx: Transaction, endpoint: Endpoint, secrets: EndpointSecrets, grace: timedelta, what: str) -> None:
+    if not grace:
+        secrets.previous_key = None
+    endpoint.sealed = tx.vault.seal(endpoint.id, secrets)
+    endpoint.grace_ends_at = tx.now + grace if grace else None
+    audit.record(tx, "secret.rotated", f"{what} {grace.total_seconds():,.0f} s", endpoint=endpoint)
 
 
 def check_grace(grace: timedelta) -> None:
@@ -278,8 +294,10 @@ def _try_each(
             match name:
                 case "url":
                     moved = _apply_url(tx, endpoint, secrets, fields[name])
+                    if moved and "headers" not in fields:
+                        _refuse_to_move_headers(list(secrets.headers))
                 case "headers":
-                    secrets.headers = _unmasked(clean_headers(fields[name]), secrets.headers)
+                    secrets.headers = _unmasked(clean_headers(fields[name]), secrets.headers, moved=moved)
                     endpoint.header_names = list(secrets.headers)
                 case "signing":
                     _apply_signing(endpoint, secrets, fields[name], fields.get("secret"))
@@ -381,12 +399,20 @@ def _apply_url(tx: Transaction, endpoint: Endpoint, secrets: EndpointSecrets, te
     return moved
 
 
-def _unmasked(headers: dict[str, str], stored: Mapping[str, str]) -> dict[str, str]:
+def _unmasked(headers: dict[str, str], stored: Mapping[str, str], *, moved: bool) -> dict[str, str]:
     kept = {name.lower(): value for name, value in stored.items()}
     for name, value in headers.items():
         if value == MASK and name.lower() not in kept:
             raise Invalid("headers", f"{quoted(name)} has the masked value {MASK}; give the real one.")
+    if moved:
+        _refuse_to_move_headers([name for name, value in headers.items() if value == MASK])
     return {name: kept[name.lower()] if value == MASK else value for name, value in headers.items()}
+
+
+def _refuse_to_move_headers(hidden: Sequence[str]) -> None:
+    if hidden:
+        names = ", ".join(map(quoted, hidden))
+        raise Invalid("headers", f"for a new host, each value must be given again, or its header removed: {names}.")
 
 
 def scheme_name(given: str | None, current: str) -> str:

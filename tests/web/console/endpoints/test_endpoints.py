@@ -117,7 +117,7 @@ def test_a_new_origin_gets_no_header_value_that_was_not_typed_again(site, engine
     visitor, path = site.customer() if area else admin, f"{area}/endpoints/{endpoint_id}/edit"
 
     for elsewhere in ("http://127.0.0.2/old", "http://127.0.0.1:81/old", "https://127.0.0.1/old"):
-        assert "type it again" in marked(fill(visitor.get(path), status=422, url=elsewhere))["headers"]
+        assert "given again" in marked(fill(visitor.get(path), status=422, url=elsewhere))["headers"]
     visitor.post(path, {"csrf_token": visitor.csrf_token, "url": "http://127.0.0.2/"}, status=422)
     fill(visitor.get(path), url="HTTP://127.0.0.1:80/new")
     assert secrets_of(site, endpoint_id).headers == {"Authorization": "hidden"}

@@ -1,8 +1,11 @@
 """Nobody's change is undone unseen."""
 
+import msgspec
 import pytest
+import trustme
 from webtest.forms import Select, Text, Textarea
 
+from tests.support.certificates import identity
 from tests.support.console import fill, marked, on_both_databases, words
 from tests.support.forms import filled_in, walk
 from webhooks_admin.services.endpoints import editing
@@ -39,6 +42,7 @@ def test_every_edit_form_that_is_sent_stale_saves_nothing_and_shows_the_other_ch
         stale = filled_in(visitor.get(path, status="*"))
         if stale and (change := saved_change(visitor, path)):
             found.add(route.partition(".")[2])
+            assert stale.response.html.select_one("#form")["autocomplete"] == "off", route
             (name, value), before = change, site.everything_stored()
 
             answer = stale.submit(status=409)
@@ -81,15 +85,53 @@ def test_a_field_that_both_changed_keeps_what_was_typed_and_quotes_the_other(sit
     assert (saved.description, saved.example, saved.schema) == ("Mine", b'{"id": 2}', b'{"type": "object"}')
 
 
-def test_a_change_to_a_masked_value_is_noticed_too(engine, admin):
-    endpoint_id = engine.add_endpoint(headers={"X-Token": "old"})
+def hidden_values(text):
+    """For each field that masks something: the endpoint's fields that store `text` there, and what is typed for it."""
+    oauth = {"token_url": "http://127.0.0.1/token", "client_id": "shop", "client_secret": text}
+    return {
+        "headers": ({"headers": {"X-Token": text}}, f"X-Token: {text}"),
+        "url": ({"url": f"http://me:{text}@127.0.0.1/"}, f"http://me:{text}@127.0.0.1/"),
+        "oauth_client_secret": ({"oauth": oauth}, text),
+    }
+
+
+@pytest.mark.parametrize("field", hidden_values(""))
+def test_a_hidden_value_that_both_changed_is_marked_and_one_that_only_the_other_changed_is_kept(
+    site, engine, admin, field
+):
+    endpoint_id = engine.add_endpoint(**hidden_values("old")[field][0])
+    both, only_theirs = (admin.get(f"/endpoints/{endpoint_id}/edit") for _ in range(2))
+    engine.do(editing.update_endpoint, endpoint_id, **hidden_values("kept2718")[field][0])
+
+    warned = fill(both, status=409, **{field: hidden_values("mine")[field][1]})
+    assert marked(warned) == {
+        field: "You changed this too. Saving replaces their hidden value, unless you leave *** in its place."
+    }
+    assert "only yours in the marked fields" in words(warned, "#form .banner")
+    assert "kept2718" not in warned
+
+    warned = fill(only_theirs, status=409, description="Mine")
+    assert marked(warned) == {}
+    fill(warned)
+    assert b"kept2718" in msgspec.json.encode(site.store.vault.unseal(endpoint_id, engine.endpoint(endpoint_id).sealed))
+
+
+def test_a_private_key_that_both_changed_is_marked(engine, admin):
+    old, theirs, mine = (identity(trustme.CA()) for _ in range(3))
+    endpoint_id = engine.add_endpoint(tls=old)
     first = admin.get(f"/endpoints/{endpoint_id}/edit")
-    engine.do(editing.update_endpoint, endpoint_id, headers={"X-Token": "theirs"})
+    engine.do(editing.update_endpoint, endpoint_id, tls=theirs)
 
-    warned = fill(first, status=409, headers="X-Token: mine")
+    warned = fill(first, status=409, tls_certificate=mine["certificate"], tls_key=mine["key"])
 
-    assert "a secret or another hidden value" in words(warned, "#form .banner")
-    assert "theirs" not in warned
+    assert list(marked(warned)) == ["tls_certificate", "tls_key"]
+
+
+def test_a_rotation_while_the_form_is_open_is_noticed(engine, admin):
+    endpoint_id = engine.add_endpoint()
+    first = admin.get(f"/endpoints/{endpoint_id}/edit")
+    engine.do(editing.rotate_secret, endpoint_id)
+    assert "a secret or another hidden value" in words(fill(first, status=409, signing="github"), "#form .banner")
 
 
 @on_both_databases

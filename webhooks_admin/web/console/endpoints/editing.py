@@ -15,7 +15,7 @@ from ..forms import EditForm, Form, Stored, Values
 from ..layout import wording
 from ..layout.answers import Answer, redirect
 from ..layout.markdown import summary
-from .schema import EndpointSchema, to_fields, to_values
+from .schema import EndpointSchema, masked_values, to_fields, to_values
 from .trying import Workbench
 
 _FORM = {
@@ -45,7 +45,8 @@ def edit(request: Request) -> Answer:
 
     def load(tx: Transaction, lock: bool) -> Stored:
         current = find_endpoint(tx, request.tenant, endpoint.id, lock=lock)
-        return Stored(to_values(current, offered), tx.vault.unseal(current.id, current.sealed))
+        secrets = tx.vault.unseal(current.id, current.sealed)
+        return Stored(to_values(current, offered), hidden=secrets.key, masked=masked_values(secrets))
 
     def save(tx: Transaction, values: Values) -> Endpoint:
         saved = editing.update_endpoint(tx, request.tenant, endpoint.id, **to_fields(values, endpoint))

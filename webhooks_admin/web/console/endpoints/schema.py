@@ -16,10 +16,11 @@ from ....rules.filters import clean_filter
 from ....rules.names import clean_name
 from ....rules.signing import schemes
 from ....rules.times import parse_duration
-from ....rules.urls import MASK, parse_url
+from ....rules.urls import MASK
 from ....services.endpoints import editing
 from ....services.shaping.rendering import check_template
 from ....storage.models import Endpoint
+from ....storage.vault import EndpointSecrets
 from ..forms import Group, Schema, Values, nodes
 
 SENDING = Group("Sending")
@@ -257,10 +258,9 @@ class EndpointSchema(Schema):
             if self.request.in_portal and timeout and timeout > longest and timeout != (current and current.timeout):
                 del fields["timeout"]  # or it would be refused a second time, naming the operator's limit
                 yield Invalid("timeout", f"can be {longest:g} s at most here.")
+            if "headers" not in values:
+                fields["headers"] = {}  # they could not be read, which is not the same as keeping the stored ones
             yield from editing.refusals(tx, current, fields)
-        if current and _leads_elsewhere(values.get("url"), current) and MASK in values.get("headers", {}).values():
-            # Whoever may edit an endpoint could otherwise have the hidden values sent to themselves.
-            yield Invalid("headers", f"a value is still {MASK}; for a new host, type it again or remove its line.")
         if self.request.in_portal and "rate_limit_per_minute" in values:
             in_force = tx.settings.rate_limit
             ceiling = in_force(current.rate_limit_per_minute if current else None) or inf
@@ -273,11 +273,10 @@ class EndpointSchema(Schema):
         super().add_refusal(error, refusal)
 
 
-def _leads_elsewhere(url: str | None, current: Endpoint) -> bool:
-    try:
-        return parse_url(url or "").origin != parse_url(current.url).origin
-    except Invalid:
-        return False
+def masked_values(secrets: EndpointSecrets) -> Values:
+    """What each field shows as `MASK`, by the field's name."""
+    nested = {f"{name}_{hidden}": getattr(getattr(secrets, name), hidden, None) for name, hidden in NESTED.items()}
+    return {"url": secrets.userinfo, "headers": secrets.headers, **nested}
 
 
 def to_values(endpoint: Endpoint, offered: Mapping[str, str]) -> Values:

@@ -1,7 +1,7 @@
 """Reveals and rotates an endpoint's signing secret."""
 
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import colander
 from pyramid.view import view_config
@@ -76,14 +76,20 @@ def rotate(request: Request) -> Answer:
         current = find_endpoint(tx, request.tenant, endpoint.id, lock=lock)
         return Stored({}, tx.vault.unseal(current.id, current.sealed).key)
 
-    def save(tx: Transaction, values: Values) -> object:
-        return editing.rotate_secret(tx, request.tenant, endpoint.id, values["secret"], values["grace"])
+    def save(tx: Transaction, values: Values) -> str:
+        """Returns the notice."""
+        current, secret = find_endpoint(tx, request.tenant, endpoint.id), values["secret"]
+        if not editing.is_current_secret(tx, current, secret):
+            editing.rotate_secret(tx, request.tenant, current.id, secret, values["grace"])
+            return f"The secret is rotated. {_advice(current, tx.now)}"
+        if not values.get("cut_short"):
+            raise Invalid("secret", "is the current one. Give another, or leave it blank to have one made.")
+        editing.rotate_secret(tx, request.tenant, current.id, secret, timedelta(0))
+        return "The grace has ended: the current secret stays, and the one before it no longer signs."
 
     form = EditForm(Rotation(), request, load, endpoint=endpoint)
-    if form.save(save):
-        with request.store.read() as tx:
-            advice = _advice(find_endpoint(tx, request.tenant, endpoint.id), tx.now)
-        return redirect(request, request.path_to("endpoint_secret", endpoint.id), f"The secret is rotated. {advice}")
+    if notice := form.save(save):
+        return redirect(request, request.path_to("endpoint_secret", endpoint.id), notice)
     lead = f"{endpoint.url} gets a new secret. " + (
         f"A request carries one signature: the old secret's until the grace ends, then the new one's. {_BOTH}"
         if _signs_once(endpoint)

@@ -1,13 +1,14 @@
 """A form for something that is stored, which somebody else may change while the form is open."""
 
 import hmac
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import colander
 import msgspec
 from pyramid.exceptions import BadCSRFToken
 
+from ....rules.urls import MASK
 from ....storage.store import Transaction
 from ...request import Request
 from .drafts import Controls, Draft
@@ -21,7 +22,8 @@ _HIDDEN = ""  # no field has this name
 
 class Stored(NamedTuple):
     values: Values
-    hidden: object = None  # what the form masks or leaves out, and could still overwrite
+    hidden: object = None  # what the form has no field for, and could still overwrite
+    masked: Mapping[str, object] = {}  # what a field shows only as a mask, by the field's name
 
 
 class EditForm(Form):
@@ -30,6 +32,10 @@ class EditForm(Form):
     The page carries `shown`, a fingerprint of each stored value. If one differs when the form comes back, nothing is
     saved: the form is drawn again with both people's changes, and says what they were. `load(tx, lock)` reads what is
     stored, locking its row if asked to.
+
+    After Back, a browser fetches the page again and may refill it with the earlier values, which would then stand
+    beside a fresh `shown`. So `form.jinja2` forbids refilling, and `console.js` allows it only along with the earlier
+    `shown`.
     """
 
     def __init__(
@@ -66,6 +72,7 @@ class EditForm(Form):
     def _take(self, stored: Stored) -> None:
         self._stored, self._cstruct_stored = stored, self.schema.serialize(stored.values)
         self._fingerprints = {name: self._fingerprint(value) for name, value in self._cstruct_stored.items()}
+        self._fingerprints |= {_behind(name): self._fingerprint(value) for name, value in stored.masked.items()}
         self._fingerprints[_HIDDEN] = self._fingerprint(stored.hidden)
         self.shown = msgspec.json.encode(self._fingerprints).decode()
 
@@ -87,19 +94,25 @@ class EditForm(Form):
         if not changed:
             return False
         self.fill_in(self._completed(posted))
-        for field in (field for field in self if field.name in changed):
+        changed_fields = [field for field in self if changed & {field.name, _behind(field.name)}]
+        for field in changed_fields:
             stored = self._cstruct_stored[field.name]
-            if self._fingerprint(field.cstruct) in (seen[field.name], self._fingerprints[field.name]):
+            if self._fingerprint(field.cstruct) in (seen.get(field.name), self._fingerprints[field.name]):
                 field.cstruct = stored
             else:
-                field.error = colander.Invalid(
-                    field.schema, f"You changed this too. Saving replaces {_quoted(stored)}."
-                )
-        what = [field.title for field in self if field.name in changed]
+                theirs = [_quoted(stored)] if field.name in changed else []
+                if _behind(field.name) in changed:
+                    theirs.append(f"their hidden value, unless you leave {MASK} in its place")
+                problem = f"You changed this too. Saving replaces {' and '.join(theirs)}."
+                field.error = colander.Invalid(field.schema, problem)
+        what = [field.title for field in changed_fields]
         what += ["a secret or another hidden value"] if _HIDDEN in changed else []
+        holds = "those changes and yours"
+        if any(field.error for field in changed_fields):
+            holds += ", but only yours in the marked fields"
         self.warning = (
             f"Nothing was saved. These were changed while the form was open: {', '.join(what)}. "
-            "The form holds those changes and yours. Check it, and send it again."
+            f"The form holds {holds}. Check it, and send it again."
         )
         self.request.response.status_code = 409
         return True
@@ -112,6 +125,11 @@ class EditForm(Form):
             value = sorted(value)
         page = f"{self.request.path_in_area} ".encode() + msgspec.json.encode(value or None, order="deterministic")
         return hmac.digest(self.request.store.vault.derive("shown").encode(), page, "sha256")[:8].hex()
+
+
+def _behind(field_name: str) -> str:
+    """The name in `shown` of what this field masks."""
+    return f"{field_name} masked"
 
 
 def _parse(shown: str | None) -> dict[str, str]:

@@ -1,12 +1,22 @@
 import pytest
 
-from webhooks_admin.services.access import api_keys, audit, operators
+from webhooks_admin.services.access import api_keys, audit, operators, portal_links
+from webhooks_admin.services.access.withdrawal import KeyChoice
 
 
 def can_log_in(store, name, password):
     with store.read() as tx:
         operator = operators.operator_named(tx, name)
     return operator is not None and operators.password_matches(operator.password_hash, password)
+
+
+@pytest.fixture
+def made_by_bo(store):
+    """The tokens of a key and a link that the admin bo made in the console."""
+    with store.write() as tx:
+        bo = operators.create_operator(tx, "bo", "")
+    with store.write(audit.OperatorActor("console", bo.name, bo.id)) as tx:
+        return api_keys.create_key(tx, "billing")[1], portal_links.create_link(tx, "acme")[1]
 
 
 def test_a_new_key_stands_alone_on_stdout_and_works(cli, store):
@@ -71,6 +81,37 @@ def test_a_password_that_is_short_or_cannot_be_asked_for_creates_nobody(cli):
     assert "8 to" in cli("operator", "create", "support", "--password-stdin", stdin="short", status=1).stderr
     assert "--password-stdin" in cli("operator", "create", "support", status=2).stderr
     assert "support" not in cli("operator", "list").stdout
+
+
+@pytest.mark.parametrize("backend", ["sqlite"])
+@pytest.mark.parametrize("command_line", [("remove", "bo"), ("role", "bo", "Read-only")])
+@pytest.mark.parametrize(("flag", "state"), [("--revoke-keys", "revoked"), ("--keep-keys", "live")])
+def test_taking_an_admins_rights_needs_a_choice_about_their_keys(cli, store, made_by_bo, command_line, flag, state):
+    refusal = cli("operator", *command_line, status=1).stderr
+    assert all(named in refusal for named in ("billing (key_", "--revoke-keys", "--keep-keys"))
+    assert "not both" in cli("operator", *command_line, "--revoke-keys", "--keep-keys", status=2).stderr
+    assert cli("operator", "list").stdout.splitlines()[1].split()[:2] == ["bo", "admin"]
+
+    cli("operator", *command_line, flag)
+
+    assert "admin" not in cli("operator", "list").stdout
+    assert cli("api-key", "list").stdout.endswith(f"bo (console)  {state}\n")
+    with store.read() as tx:
+        assert portal_links.live_link_for(tx, made_by_bo[1]) is None
+
+
+@pytest.mark.parametrize("backend", ["sqlite"])
+def test_a_restricted_key_is_listed_as_such_until_it_is_kept(cli, store, made_by_bo):
+    assert "not restricted" in cli("api-key", "keep", "billing", status=1).stderr
+    assert "billing" in cli("operator", "password", "bo", "--password-stdin", stdin="a new password").stderr
+    with store.write() as tx:
+        operators.remove_operator(tx, "bo", KeyChoice.RESTRICT)
+    listed = cli("api-key", "list")
+    assert (listed.stdout.split()[-1], "api-key keep" in listed.stderr) == ("restricted", True)
+
+    cli("api-key", "keep", "billing")
+
+    assert api_keys.authenticate(store, made_by_bo[0]).restricted is False
 
 
 def test_the_audit_log_names_the_user_at_the_terminal(cli, store, monkeypatch):

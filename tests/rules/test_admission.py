@@ -1,12 +1,12 @@
 import pytest
 
-from webhooks_admin.rules.admission import Person, parse_entries
+from webhooks_admin.rules.admission import Person, parse_entries, role_for
 
 LISTED = parse_entries('kim@a.test, @b.test, group:"On call"', "oidc_admins")
 
 
 def is_listed(**claims):
-    return Person.from_claims({"sub": "1", **claims}).is_among(LISTED)
+    return role_for(Person.from_claims({"sub": "1", **claims}).entries, LISTED, ()) is not None
 
 
 @pytest.mark.parametrize("address", ["kim@a.test", "Kim@A.TEST", "anybody@b.test"])
@@ -22,6 +22,21 @@ def test_a_listed_address_counts_only_once_it_is_verified(address):
 )
 def test_an_address_that_only_resembles_a_listed_one_is_not_listed(address):
     assert not is_listed(email=address, email_verified=True)
+
+
+@pytest.mark.parametrize("issuer", ["https://accounts.google.com", "accounts.google.com"])
+def test_google_vouches_only_for_gmail_and_for_the_accounts_of_a_workspace(issuer):
+    def entries(address, **claims):
+        return Person.from_claims(
+            {"sub": "1", "iss": issuer, "email": address, "email_verified": True} | claims
+        ).entries
+
+    assert entries("kim@a.test") == entries("kim@a.test", hd="") == entries("kim@notgmail.com") == []
+    assert (
+        entries("kim@a.test", hd="a.test") == entries("kim@a.test", iss="https://a.test") == ["kim@a.test", "@a.test"]
+    )
+    assert entries("Kim@GMail.com") == ["kim@gmail.com", "@gmail.com"]
+    assert entries("kim@gmail.com", email_verified=False) == []
 
 
 def test_a_group_counts_by_its_exact_name_and_cannot_pass_for_an_address():

@@ -15,6 +15,7 @@ from tests.support.engine import Engine, reply
 from webhooks_admin.rules.jobs import ContinueRecovery
 from webhooks_admin.rules.times import EPOCH, MILLISECOND
 from webhooks_admin.services.access import api_keys, operators, portal_links
+from webhooks_admin.services.access.audit import OperatorActor
 from webhooks_admin.services.publishing import catalogue, publisher
 from webhooks_admin.services.recovery import bulk_redelivery, recoveries
 from webhooks_admin.services.recovery.scope import Scope
@@ -168,9 +169,14 @@ class Site:
             attempts=self.engine.attempts(message.deliveries[0].id)[0].id,
             redeliveries=run.id,
             recoveries=self.finished_recovery(tenant).id,
-            keys=self.do(api_keys.create_key, f"{tenant}-service")[0].id,
+            keys=self.restricted_key(f"{tenant}-service")[0].id,
             operators=self.do(operators.create_operator, f"{tenant}-colleague", cheap_hash()).id,
         )
+
+    def restricted_key(self, name):
+        """The row and the token of a key whose maker has gone, so that it can be kept as well as revoked."""
+        with self.store.write(OperatorActor("console", "former-admin", "op_removed")) as tx:
+            return api_keys.create_key(tx, name)
 
     def finished_recovery(self, tenant):
         """Of a range in which nothing was published, so that it leaves the other things as they are."""

@@ -19,7 +19,7 @@ from webhooks_admin.web.security import PORTAL_COOKIE, SESSION_COOKIE
 # The things that the paths name are acme's.
 OF_GLOBEX = {"globex's key", "globex's link"}
 WITHOUT_SCOPE = {"key", "acme's key", "globex's key"}
-PUBLISHERS = WITHOUT_SCOPE | {"publish key", "acme's publish key"}
+PUBLISHERS = WITHOUT_SCOPE | {"publish key", "acme's publish key", "restricted key"}
 READERS = WITHOUT_SCOPE | {"read key", "acme's read key"}
 KEYS = PUBLISHERS | READERS | {"metrics key"}
 ADMINS = {"admin", "admin by single sign-on"}
@@ -81,7 +81,7 @@ WHO_MAY = [
         ADMINS,
         """
         GET,POST dismiss operator_new operator_password operator_role operator_remove api_key_new api_key_revoke
-        GET,POST portal_link portal_links_end tenant_erase message_erase
+        GET,POST api_key_keep portal_link portal_links_end tenant_erase message_erase
         GET,POST alert_new event_type_edit event_type_delete recovery_new
         POST portal_link_end recovery_cancel
         """,
@@ -157,6 +157,7 @@ def credentials(site, clock):
         "acme's publish key": key("acme", KeyScope.PUBLISH),
         "acme's read key": key("acme", KeyScope.READ),
         "globex's key": key("globex"),
+        "restricted key": site.restricted_key("left behind")[1],
         "admin": session("admin"),
         "viewer": session("viewer", read_only=True),
         **{

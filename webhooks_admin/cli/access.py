@@ -4,19 +4,26 @@ import sys
 
 import click
 
-from ..services.access import api_keys, operators
+from ..rules.admission import Role
+from ..services.access import api_keys, operators, roles, withdrawal
 from ..services.access.api_keys import KeyScope
+from ..services.access.withdrawal import KeyChoice
 from ..storage.models import ApiKey
-from .common import Group, actor, in_utc, note, opened_runtime, print_table, reading, writing
+from ..storage.store import Transaction
+from .common import Group, actor, in_utc, note, opened_runtime, print_table, printable, reading, writing
 
 _password_stdin = click.option(
     "--password-stdin", is_flag=True, help="Read the password from the first line of standard input."
+)
+_revoke_keys = click.option("--revoke-keys", is_flag=True, help="Revoke the API keys that the operator made.")
+_keep_keys = click.option(
+    "--keep-keys", is_flag=True, help="Let the API keys that the operator made, and may still know, go on working."
 )
 
 
 @click.group("api-key", cls=Group)
 def api_key() -> None:
-    """Create, list and revoke the keys that producers use."""
+    """Create, list, keep and revoke the keys that producers use."""
 
 
 @api_key.command("create")
@@ -42,11 +49,23 @@ def create_key(name: str, tenant: str | None, scopes: tuple[KeyScope, ...]) -> N
 def list_keys() -> None:
     """Show every key, newest first."""
     with reading() as tx:
-        keys = api_keys.list_keys(tx)
-    print_table(("ID", "NAME", "KEY", "TENANT", "CREATED", "SCOPE", "LAST USED", "STATE"), map(_key_row, keys))
+        keys, restricted = api_keys.list_keys(tx), api_keys.restricted_keys(tx)
+        _note_missing_provider(tx)
+    headings = ("ID", "NAME", "KEY", "TENANT", "CREATED", "SCOPE", "LAST USED", "MADE BY", "STATE")
+    print_table(headings, (_key_row(key, restricted=key in restricted) for key in keys))
+    if restricted:
+        note(
+            "A restricted key was made by somebody who is no longer an admin. It can at most publish until you run "
+            "`webhooks-admin api-key keep KEY` or `webhooks-admin api-key revoke KEY`."
+        )
 
 
-def _key_row(key: ApiKey) -> tuple[str, ...]:
+def _note_missing_provider(tx: Transaction) -> None:
+    if not tx.settings.oidc_issuer and any(one.oidc_issuer for one in operators.list_operators(tx)):
+        note("This command has no oidc_issuer, so it takes those who use single sign-on to have no access.")
+
+
+def _key_row(key: ApiKey, *, restricted: bool) -> tuple[str, ...]:
     return (
         key.id,
         key.name,
@@ -55,7 +74,8 @@ def _key_row(key: ApiKey) -> tuple[str, ...]:
         in_utc(key.created_at),
         key.scope or "(all)",
         in_utc(key.last_used_at) if key.last_used_at else "(no use seen)",
-        "revoked" if key.revoked_at else "live",
+        key.created_by or "(not recorded)",
+        "revoked" if key.revoked_at else "restricted" if restricted else "live",
     )
 
 
@@ -65,7 +85,16 @@ def revoke_key(key: str) -> None:
     """Revoke a key, given by its id, its name or itself."""
     with writing() as tx:
         revoked = api_keys.revoke_key(tx, key)
-    click.echo(f"Revoked the key {revoked.name} ({revoked.id}).")
+    click.echo(f"Revoked the key {api_keys.described(revoked)}.")
+
+
+@api_key.command("keep")
+@click.argument("key")
+def keep_key(key: str) -> None:
+    """Lift the restriction of a key whose maker is no longer an admin."""
+    with writing() as tx:
+        kept = withdrawal.keep_key(tx, key)
+    click.echo(f"Kept the key {api_keys.described(kept)}.")
 
 
 @click.group(cls=Group)
@@ -90,11 +119,16 @@ def create_operator(name: str, password_stdin: bool, read_only: bool) -> None:
 def list_operators() -> None:
     """Show every operator."""
     with reading() as tx:
-        found = operators.list_operators(tx)
-    rows = [
-        (one.name, "read-only" if one.read_only else "admin", in_utc(one.created_at), one.oidc_issuer or "password")
-        for one in found
-    ]
+        rows = [
+            (
+                one.name,
+                roles.present_role(tx, one) or "no access",
+                in_utc(one.created_at),
+                one.oidc_issuer or "password",
+            )
+            for one in operators.list_operators(tx)
+        ]
+        _note_missing_provider(tx)
     print_table(("NAME", "ROLE", "CREATED", "LOGIN"), rows)
 
 
@@ -107,19 +141,46 @@ def set_password(name: str, password_stdin: bool) -> None:
         password_hash = operators.hash_password(_read_password(password_stdin))
         with runtime.store.write(actor()) as tx:
             changed = operators.set_password(tx, name, password_hash)
+            keys = withdrawal.live_keys_of(tx, changed)
     click.echo(f"Changed the password of {changed.name} and ended their sessions.")
+    if keys:
+        note(printable(f"The API keys that they made go on working: {', '.join(map(api_keys.described, keys))}."))
+
+
+@operator.command("role")
+@click.argument("name")
+@click.argument("role", type=click.Choice([role.value for role in Role], case_sensitive=False))
+@_revoke_keys
+@_keep_keys
+def set_role(name: str, role: str, revoke_keys: bool, keep_keys: bool) -> None:
+    """Change an operator's role. Making an admin read-only ends the portal links that they made."""
+    choice = _key_choice(revoke_keys, keep_keys)
+    if choice and role == Role.ADMIN:
+        raise click.UsageError(f"--{choice}-keys goes only with read-only.")
+    with writing() as tx:
+        changed = operators.set_role(tx, name, read_only=role != Role.ADMIN, keys=choice)
+    click.echo(f"{changed.name} is {'read-only' if changed.read_only else 'an admin'}.")
 
 
 @operator.command("remove")
 @click.argument("name")
-def remove_operator(name: str) -> None:
-    """Remove an operator and end their sessions."""
+@_revoke_keys
+@_keep_keys
+def remove_operator(name: str, revoke_keys: bool, keep_keys: bool) -> None:
+    """Remove an operator, and end their sessions and the portal links that they made."""
+    choice = _key_choice(revoke_keys, keep_keys)
     with writing() as tx:
-        removed = operators.remove_operator(tx, name)
+        removed = operators.remove_operator(tx, name, choice)
         remaining = operators.list_operators(tx)
     click.echo(f"Removed the operator {removed.name}.")
     if not remaining:
         note("Nobody can log in now; `webhooks-admin operator create NAME` adds someone.")
+
+
+def _key_choice(revoke_keys: bool, keep_keys: bool) -> KeyChoice | None:
+    if revoke_keys and keep_keys:
+        raise click.UsageError("Give --revoke-keys or --keep-keys, not both.")
+    return KeyChoice.REVOKE if revoke_keys else KeyChoice.KEEP if keep_keys else None
 
 
 def _read_password(from_stdin: bool) -> str:

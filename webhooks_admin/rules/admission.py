@@ -1,8 +1,9 @@
 """Whom single sign-on lets in, by the entries of `oidc_admins` and `oidc_viewers`."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Any
 
 from ..errors import Invalid, quoted
@@ -11,6 +12,14 @@ GROUP = "group:"
 
 _ENTRY = re.compile(r"""group: *(?:"[^"]*"|'[^']*')|(?:group: *)?[^\s,;]+""", re.IGNORECASE)
 _ADDRESS_OR_DOMAIN = re.compile(r"[^@\s*<>\"]*@[\w-]+(\.[\w-]+)*")
+
+_GOOGLE_ISSUERS = ("https://accounts.google.com", "accounts.google.com")
+_GMAIL_DOMAINS = ("@gmail.com", "@googlemail.com")
+
+
+class Role(StrEnum):
+    READ_ONLY = "read-only"
+    ADMIN = "admin"
 
 
 @dataclass(frozen=True)
@@ -22,25 +31,45 @@ class Person:
     verified: bool = False
     groups: tuple[str, ...] = ()
     username: str = ""
+    # Anybody can open a Google account under an address at another mail service. Google calls that address verified
+    # for good, even once the mailbox has gone to somebody else. It vouches only for Gmail, and for the accounts of a
+    # Workspace, which have the claim `hd`.
+    unvouched_by_google: bool = False
 
     @classmethod
     def from_claims(cls, claims: Mapping[str, Any]) -> "Person":
         address, groups, username = (claims.get(name) for name in ("email", "groups", "preferred_username"))
+        address = address if isinstance(address, str) else ""
         verified = claims.get("email_verified")
+        is_hosted_by_google = claims.get("hd") or _lowered(address).endswith(_GMAIL_DOMAINS)
+        unvouched = claims.get("iss") in _GOOGLE_ISSUERS and not is_hosted_by_google
         return cls(
             str(claims["sub"]),
-            address if isinstance(address, str) else "",
-            verified is True or verified == "true",  # some providers send text
+            address,
+            (verified is True or verified == "true") and not unvouched,  # some providers send text
             tuple(group for group in (groups if isinstance(groups, list) else [groups]) if isinstance(group, str)),
             username if isinstance(username, str) else "",
+            unvouched,
         )
 
-    def is_among(self, entries: tuple[str, ...]) -> bool:
-        own = {GROUP + group for group in self.groups}
-        if self.verified and _ADDRESS_OR_DOMAIN.fullmatch(self.address):
-            address = _lowered(self.address)
-            own |= {address, address[address.index("@") :]}
-        return not own.isdisjoint(entries)
+    @property
+    def entries(self) -> list[str]:
+        """Every entry that would let this person in: their address, its domain and their groups."""
+        return (entries_for_address(self.address) if self.verified else []) + [GROUP + name for name in self.groups]
+
+
+def entries_for_address(address: str) -> list[str]:
+    if not _ADDRESS_OR_DOMAIN.fullmatch(address):
+        return []
+    address = _lowered(address)
+    return [address, address[address.index("@") :]]
+
+
+def role_for(entries: Collection[str], admins: Collection[str], viewers: Collection[str]) -> Role | None:
+    """None for somebody who is in neither list."""
+    if not set(entries).isdisjoint(admins):
+        return Role.ADMIN
+    return None if set(entries).isdisjoint(viewers) else Role.READ_ONLY
 
 
 def parse_entries(text: str, field: str) -> tuple[str, ...]:

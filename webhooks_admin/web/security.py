@@ -7,9 +7,10 @@ from pyramid.config import Configurator
 from pyramid.response import Response
 from pyramid.security import Allowed, Denied
 
-from ..services.access import api_keys, portal_links, sessions
+from ..rules.admission import Role
+from ..services.access import api_keys, portal_links, roles, sessions
 from ..services.access.api_keys import KeyScope
-from ..services.access.audit import LinkActor
+from ..services.access.audit import LinkActor, OperatorActor
 from ..storage.models import PortalLink
 from ..storage.store import Actor
 from .request import PORTAL, Request
@@ -84,6 +85,8 @@ class SecurityPolicy:
 
 def _held_by_key(caller: api_keys.Caller) -> dict[str, bool]:
     scope, all_tenants = caller.scope, caller.tenant is None
+    if caller.restricted:
+        return {"api_publish": scope in (None, KeyScope.PUBLISH)}
     return {
         "api": scope is None,
         "api_all_tenants": scope is None and all_tenants,
@@ -126,8 +129,9 @@ def _operator(request: Request) -> Visitor | None:
     token = presented_token(request)
     with request.store.read() as tx:
         if operator := sessions.operator_for(tx, token):
-            actor, has_password = Actor("console", operator.name), bool(operator.password_hash)
-            request.visitor = Visitor(actor, None, operator.read_only, token, has_password=has_password)
+            actor = OperatorActor("console", operator.name, operator.id)
+            read_only = roles.present_role(tx, operator) is not Role.ADMIN
+            request.visitor = Visitor(actor, None, read_only, token, has_password=bool(operator.password_hash))
     return request.visitor
 
 

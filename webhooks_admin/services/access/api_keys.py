@@ -14,12 +14,10 @@ from ...rules.names import clean_name, clean_text
 from ...storage.models import ApiKey
 from ...storage.store import Actor, Store, Transaction
 from ..endpoints.tenants import refuse_if_being_erased
-from . import audit
+from . import audit, roles
 
 _USE_NOTED_EVERY = timedelta(minutes=1)
-_LIVE = select(ApiKey.name, ApiKey.tenant, ApiKey.id, ApiKey.scope, ApiKey.last_used_at).where(
-    ApiKey.token_hash == bindparam("hash"), ApiKey.revoked_at.is_(None)
-)
+_LIVE = select(ApiKey).where(ApiKey.token_hash == bindparam("hash"), ApiKey.revoked_at.is_(None))
 
 
 class KeyScope(StrEnum):
@@ -43,6 +41,7 @@ class Caller:
     tenant: str | None
     key_id: str | None = field(default=None, compare=False)
     scope: KeyScope | None = None
+    restricted: bool = False  # see `is_restricted`
 
     @property
     def actor(self) -> Actor:
@@ -80,11 +79,13 @@ def create_key(
         hint=token[:10],
         token_hash=hash_token(token),
         created_at=tx.now,
+        created_by=audit.actor_label(tx.actor),
+        maker_id=audit.operator_id_of(tx.actor),
     )
     if key.tenant:
         refuse_if_being_erased(tx, [key.tenant])
     tx.session.add(key)
-    audit.record(tx, "api_key.created", f"{name} ({key.id}){f', scope {scope}' if scope else ''}", tenant=key.tenant)
+    audit.record(tx, "api_key.created", described(key) + (f", scope {scope}" if scope else ""), tenant=key.tenant)
     return key, token
 
 
@@ -92,8 +93,27 @@ def list_keys(tx: Transaction) -> list[ApiKey]:
     return list(tx.session.scalars(select(ApiKey).order_by(ApiKey.id.desc())))
 
 
-def revoke_key(tx: Transaction, which: str) -> ApiKey:
-    """By its id, its name or the key itself. Every process refuses it within a second."""
+def described(key: ApiKey) -> str:
+    return f"{key.name} ({key.id})"
+
+
+def is_restricted(tx: Transaction, key: ApiKey) -> bool:
+    """Whether it can at most publish, because its maker is no longer an admin and nobody has chosen to keep it.
+
+    The stored mark keeps it so even if they become one again. The maker is looked at too, since this process may have
+    other settings than the one that would have set the mark, or the key may have been made while they were removed.
+    """
+    return key.restricted or (key.maker_id is not None and not key.kept_by and not roles.is_admin(tx, key.maker_id))
+
+
+def restricted_keys(tx: Transaction) -> list[ApiKey]:
+    """Those that wait for an admin to keep or revoke them."""
+    live = select(ApiKey).where(ApiKey.revoked_at.is_(None), ApiKey.restricted | ApiKey.maker_id.is_not(None))
+    return [key for key in tx.session.scalars(live.order_by(ApiKey.id)).all() if is_restricted(tx, key)]
+
+
+def find_live_key(tx: Transaction, which: str) -> ApiKey:
+    """By its id, its name or the key itself."""
     which = clean_text(which, "key", 200)
     named = or_(ApiKey.id == clean_id(which), ApiKey.name == which, ApiKey.token_hash == hash_token(which))
     keys = tx.session.scalars(select(ApiKey).where(named, ApiKey.revoked_at.is_(None))).all()
@@ -104,10 +124,16 @@ def revoke_key(tx: Transaction, which: str) -> ApiKey:
         raise Invalid(
             "key", f"{len(keys)} keys are named {quoted(which)}; give an id: {', '.join(k.id for k in keys)}."
         )
-    keys[0].revoked_at = tx.now
-    tx.store.cache.forget()
-    audit.record(tx, "api_key.revoked", f"{keys[0].name} ({keys[0].id})", tenant=keys[0].tenant)
     return keys[0]
+
+
+def revoke_key(tx: Transaction, which: str) -> ApiKey:
+    """By its id, its name or the key itself. Every process refuses it within a second."""
+    key = find_live_key(tx, which)
+    key.revoked_at = tx.now
+    tx.follow_ups.append(tx.store.cache.forget)
+    audit.record(tx, "api_key.revoked", described(key), tenant=key.tenant)
+    return key
 
 
 def has_any(tx: Transaction, tenant: str) -> bool:
@@ -124,10 +150,10 @@ def authenticate(store: Store, token: str) -> Caller | None:
     cache = store.cache.at(now)
     if ("key", digest) not in cache:
         with store.read() as tx:
-            row = tx.execute(_LIVE, {"hash": digest}).first()
-        if row is None:
-            return None
-        if row.last_used_at is None or now - row.last_used_at >= _USE_NOTED_EVERY:
-            store.tally.key_used(row.id, now)
-        cache["key", digest] = Caller(row.name, row.tenant, row.id, KeyScope(row.scope) if row.scope else None)
+            if (key := tx.session.scalar(_LIVE, {"hash": digest})) is None:
+                return None
+            scope = KeyScope(key.scope) if key.scope else None
+            cache["key", digest] = Caller(key.name, key.tenant, key.id, scope, is_restricted(tx, key))
+        if key.last_used_at is None or now - key.last_used_at >= _USE_NOTED_EVERY:
+            store.tally.key_used(key.id, now)
     return cache["key", digest]

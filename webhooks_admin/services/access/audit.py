@@ -17,6 +17,13 @@ from ..paging import PAGE_SIZE, NewestId, Page, fetch_page
 
 
 @dataclass(frozen=True, slots=True)
+class OperatorActor(Actor):
+    """An operator in the console. Their name can change, so what they make is tied to their id."""
+
+    operator_id: str
+
+
+@dataclass(frozen=True, slots=True)
 class KeyActor(Actor):
     """An API key. Several may have one name, so the log holds its id too."""
 
@@ -53,6 +60,15 @@ class _Entry(Record):
 
 _ENTRIES = Rows("entries", _Entry)
 _INSERT = insert(AuditEntry).from_select(list(_ENTRIES.columns), _ENTRIES.select())
+
+
+def actor_label(actor: Actor) -> str:
+    """How a key or a link names whoever made or kept it."""
+    return f"{actor.name} ({actor.channel})"
+
+
+def operator_id_of(actor: Actor) -> str | None:
+    return actor.operator_id if isinstance(actor, OperatorActor) else None
 
 
 def record(

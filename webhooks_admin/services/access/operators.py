@@ -11,7 +11,8 @@ from ...errors import Conflict, Invalid, NotFound, quoted
 from ...rules.ids import clean_id, new_id
 from ...storage.models import Operator, OperatorSession
 from ...storage.store import Transaction
-from . import audit
+from . import audit, withdrawal
+from .withdrawal import KeyChoice
 
 MIN_PASSWORD, MAX_PASSWORD = 8, 1024
 
@@ -43,7 +44,7 @@ def operator_named(tx: Transaction, name: str) -> Operator | None:
 
 
 def find_operator(tx: Transaction, operator_id: str, *, lock: bool = False) -> Operator:
-    if operator := tx.session.get(Operator, clean_id(operator_id), with_for_update=lock):
+    if operator := tx.session.get(Operator, clean_id(operator_id), with_for_update=lock, populate_existing=lock):
         return operator
     raise NotFound(f"There is no operator {quoted(operator_id)}.")
 
@@ -81,18 +82,25 @@ def set_password(tx: Transaction, name: str, password_hash: str) -> Operator:
     return operator
 
 
-def set_role(tx: Transaction, name: str, *, read_only: bool) -> Operator:
-    """It counts from the operator's next request."""
+def set_role(tx: Transaction, name: str, *, read_only: bool, keys: KeyChoice | None = None) -> Operator:
+    """It counts from the operator's next request. `keys` is for an admin who becomes read-only."""
     operator = _existing(tx, name)
     check_is_local(operator)
-    give_role(tx, operator, read_only=read_only)
+    if read_only and operator.read_only and keys:
+        withdrawal.withdraw(tx, operator, keys)  # or a second run with another choice would do nothing, in silence
+    give_role(tx, operator, read_only=read_only, keys=keys)
     return operator
 
 
-def give_role(tx: Transaction, operator: Operator, *, read_only: bool) -> None:
-    if operator.read_only != read_only:
-        operator.read_only = read_only
-        audit.record(tx, "operator.role_changed", with_role(operator))
+def give_role(tx: Transaction, operator: Operator, *, read_only: bool, keys: KeyChoice | None) -> None:
+    if operator.read_only == read_only:
+        return
+    if read_only:
+        withdrawal.withdraw(tx, operator, keys)
+    else:
+        withdrawal.forget_choices(tx, operator)
+    operator.read_only = read_only
+    audit.record(tx, "operator.role_changed", with_role(operator))
 
 
 def check_is_local(operator: Operator) -> None:
@@ -105,9 +113,10 @@ def check_is_local(operator: Operator) -> None:
         )
 
 
-def remove_operator(tx: Transaction, name: str) -> Operator:
+def remove_operator(tx: Transaction, name: str, keys: KeyChoice | None = None) -> Operator:
     """The operator's sessions go with the row."""
     operator = _existing(tx, name)
+    withdrawal.withdraw(tx, operator, keys)
     tx.session.delete(operator)
     audit.record(tx, "operator.removed", operator.name)
     return operator
@@ -119,7 +128,7 @@ def with_role(operator: Operator) -> str:
 
 def _existing(tx: Transaction, name: str) -> Operator:
     if operator := operator_named(tx, name):
-        return operator
+        return find_operator(tx, operator.id, lock=True)
     raise NotFound(f"There is no operator {quoted(name)}.", hint="`webhooks-admin operator list` shows them.")
 
 

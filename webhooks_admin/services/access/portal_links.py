@@ -7,18 +7,18 @@ also ends every visit that began with it.
 from datetime import timedelta
 from secrets import token_hex
 
-from sqlalchemy import ColumnElement, exists, select, update
+from sqlalchemy import ColumnElement, func, select, update
 
 from ...errors import Invalid, NotFound, quoted
 from ...rules.ids import clean_id, new_id
 from ...rules.names import SYSTEM_TENANT, clean_name, clean_text
 from ...rules.urls import parse_url
-from ...storage.models import ApiKey, PortalLink
+from ...storage.models import ApiKey, Operator, PortalLink
 from ...storage.store import Transaction
 from ..endpoints.tenants import ensure_tenants
 from ..paging import PAGE_SIZE, NewestId, Page, fetch_page
-from . import audit
-from .api_keys import hash_token
+from . import audit, roles
+from .api_keys import hash_token, is_restricted
 
 DEFAULT_LIFETIME = timedelta(hours=1)
 MAX_LIFETIME = timedelta(days=7)
@@ -71,7 +71,8 @@ def create_link(
         expires_at=tx.now + lifetime,
         link_user=clean_user(user),
         return_url=clean_return_url(return_url),
-        created_by=f"{tx.actor.name} ({tx.actor.channel})",
+        created_by=audit.actor_label(tx.actor),
+        maker_id=audit.operator_id_of(tx.actor),
         key_id=tx.actor.key_id if isinstance(tx.actor, audit.KeyActor) else None,
     )
     ensure_tenants(tx, [tenant])
@@ -86,13 +87,13 @@ def link_for(tx: Transaction, token: str) -> PortalLink | None:
 
 
 def live_link_for(tx: Transaction, token: str) -> PortalLink | None:
-    return tx.session.scalar(select(PortalLink).where(_has(token), _is_live(tx)))
+    return tx.session.scalar(select(PortalLink).where(_live_among(tx, _has(token))))
 
 
 def list_live_links(
     tx: Transaction, tenant: str, cursor: str | None = None, limit: int = PAGE_SIZE
 ) -> Page[PortalLink]:
-    query = select(PortalLink).where(PortalLink.tenant == tenant, _is_live(tx))
+    query = select(PortalLink).where(_live_among(tx, PortalLink.tenant == tenant))
     return fetch_page(tx, query, NewestId(PortalLink.id), cursor, limit)
 
 
@@ -113,19 +114,45 @@ def end_links(tx: Transaction, tenant: str) -> int:
     return ended
 
 
+def end_links_made_by(tx: Transaction, maker: Operator | ApiKey) -> None:
+    made = PortalLink.key_id == maker.id if isinstance(maker, ApiKey) else PortalLink.maker_id == maker.id
+    tenants = select(PortalLink.tenant).where(made, _is_unexpired(tx)).distinct().order_by(PortalLink.tenant)
+    for tenant in tx.execute(tenants).scalars().all():
+        _end(tx, made & (PortalLink.tenant == tenant))
+        audit.record(tx, "portal_link.ended", f"all made by {maker.name}", tenant=tenant)
+
+
 def _end(tx: Transaction, which: ColumnElement[bool]) -> int:
-    # `expires_at` too, since that is all that a process of an earlier release looks at during an upgrade.
-    return tx.execute(update(PortalLink).where(which, _is_live(tx)).values(ended=True, expires_at=tx.now)).rowcount
+    """Returns how many were live. One that only its maker's lack of rights shuts out is ended too, for good."""
+    live = tx.execute(select(func.count()).where(_live_among(tx, which))).scalar_one()
+    tx.execute(update(PortalLink).where(which, _is_unexpired(tx)).values(ended=True, expires_at=tx.now))
+    return live
 
 
 def _has(token: str) -> ColumnElement[bool]:
     return PortalLink.token_hash == hash_token(token.strip())
 
 
-def _is_live(tx: Transaction) -> ColumnElement[bool]:
-    # The key is looked at on each use, because a process can make a link for up to a second after the revoking.
-    key_is_live = exists().where(ApiKey.id == PortalLink.key_id, ApiKey.revoked_at.is_(None))
-    return (PortalLink.expires_at > tx.now) & ~PortalLink.ended & (PortalLink.key_id.is_(None) | key_is_live)
+def _is_unexpired(tx: Transaction) -> ColumnElement[bool]:
+    return (PortalLink.expires_at > tx.now) & ~PortalLink.ended
+
+
+def _live_among(tx: Transaction, which: ColumnElement[bool]) -> ColumnElement[bool]:
+    """A link works only while the operator or the key that made it could make another.
+
+    That is looked at on each use, since it depends on the settings, and since a process that has a key in its cache
+    can make a link for up to a second after the key was revoked or restricted.
+    """
+    unexpired, maker_id = which & _is_unexpired(tx), func.coalesce(PortalLink.key_id, PortalLink.maker_id)
+    makers = tx.execute(select(PortalLink.key_id, PortalLink.maker_id).where(unexpired).distinct()).all()
+    entitled = [key_id for key_id, _ in makers if key_id and _key_is_entitled(tx, key_id)]
+    entitled += [operator_id for _, operator_id in makers if operator_id and roles.is_admin(tx, operator_id)]
+    return unexpired & (maker_id.is_(None) | maker_id.in_(entitled))
+
+
+def _key_is_entitled(tx: Transaction, key_id: str) -> bool:
+    key = tx.session.get(ApiKey, key_id)
+    return key is not None and key.revoked_at is None and not is_restricted(tx, key)
 
 
 def _described(link: PortalLink) -> str:

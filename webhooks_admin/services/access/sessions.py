@@ -10,6 +10,7 @@ from ...errors import Refused
 from ...storage.models import LoginFailure, Operator, OperatorSession
 from ...storage.sql import upsert
 from ...storage.store import Store, Transaction
+from . import roles
 from .api_keys import hash_token
 from .operators import hash_password, operator_named, password_matches
 
@@ -67,8 +68,7 @@ def start(tx: Transaction, operator: Operator, lifetime: timedelta = LIFETIME) -
 def operator_for(tx: Transaction, token: str) -> Operator | None:
     live = (OperatorSession.token_hash == hash_token(token), OperatorSession.expires_at > tx.now)
     operator = tx.session.scalar(select(Operator).join(OperatorSession).where(*live))
-    # A provider's word counts only while it is the one in the settings.
-    return operator if operator and operator.oidc_issuer in (None, tx.settings.oidc_issuer) else None
+    return operator if operator and roles.present_role(tx, operator) else None
 
 
 def end(tx: Transaction, token: str) -> None:

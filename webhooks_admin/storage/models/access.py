@@ -20,6 +20,11 @@ class ApiKey(Base):
     created_at: Mapped[datetime]
     revoked_at: Mapped[datetime | None]
     last_used_at: Mapped[datetime | None]  # to within a minute or so
+    created_by: Mapped[str | None]  # None if the audit log no longer told when release 0.3 was installed
+    # The operator who made it. It is no foreign key: it stays when they are removed, and then matches no admin.
+    maker_id: Mapped[Key | None]
+    restricted: Mapped[bool] = mapped_column(default=False, server_default=false())  # see `api_keys.is_restricted`
+    kept_by: Mapped[str | None]  # who chose that it should outlast its maker's rights
 
 
 class Operator(Base):
@@ -28,10 +33,14 @@ class Operator(Base):
     id: Mapped[Key] = mapped_column(primary_key=True)
     name: Mapped[Key] = mapped_column(unique=True)  # lower case
     password_hash: Mapped[str]  # blank for one who logs in through an OpenID provider
-    read_only: Mapped[bool]
+    read_only: Mapped[bool]  # with single sign-on, only as last recorded; ask `roles.present_role`
     created_at: Mapped[datetime]
     oidc_issuer: Mapped[str | None]
     oidc_subject: Mapped[str | None]
+    # The entries of `oidc_admins` or `oidc_viewers` that would match what the provider said at their last login.
+    # Release 0.2 did not store them, so until the next login they are None, or presumed from the name and the settings.
+    oidc_entries: Mapped[list[str] | None]
+    oidc_entries_presumed: Mapped[bool] = mapped_column(default=False, server_default=false())
 
     __table_args__ = (Index("ix_operators_oidc", "oidc_issuer", "oidc_subject", unique=True),)
 
@@ -63,8 +72,9 @@ class PortalLink(Base):
     ended: Mapped[bool] = mapped_column(default=False, server_default=false())  # by somebody, before its time
     link_user: Mapped[str | None]  # whom it was made for
     return_url: Mapped[str | None]
-    created_by: Mapped[str | None]  # release 0.1.0 recorded neither this nor the key
+    created_by: Mapped[str | None]
     key_id: Mapped[Key | None]  # the API key that made it, with which it ends
+    maker_id: Mapped[Key | None]  # the operator who made it, with whose right to change things it ends
 
     __table_args__ = (Index("ix_portal_links_tenant", "tenant", "expires_at"),)
 

@@ -118,6 +118,17 @@ def test_nobody_is_joined_to_another_operator_by_name(site, provider):
     assert (found["ada@acme.test"], local.is_logged_in()) == ("viewer", True)
 
 
+def test_an_address_that_google_does_not_vouch_for_makes_no_second_admin(site, provider, monkeypatch):
+    monkeypatch.setattr("webhooks_admin.rules.admission._GOOGLE_ISSUERS", (provider.issuer, f"{provider.issuer}/"))
+    provider.add("workspace", "ada@acme.test", hd="acme.test")
+    provider.add("personal", "ada@acme.test")
+
+    log_in(site, provider, "workspace")
+
+    assert "which Google does not vouch for" in log_in(site, provider, "personal", 403).answer
+    assert roles(site) == {"ada@acme.test": "admin"}
+
+
 def test_such_an_operator_can_get_no_password_and_no_role_by_hand(site, provider, admin):
     ada = log_in(site, provider, "ada")
     [path] = [f"/operators/{one.id}" for one in site.engine.rows(Operator) if one.oidc_subject]

@@ -17,6 +17,7 @@ def includeme(config: Configurator) -> None:
     config.add_route("api_keys", "/keys")
     config.add_route("api_key_new", "/keys/new")
     config.add_route("api_key_revoke", "/keys/{id}/revoke")
+    config.add_route("api_key_keep", "/keys/{id}/keep")
     config.add_route("audit", "/audit")
     config.add_route("portal_link", "/tenants/portal-link")
     config.add_route("portal_links", "/tenants/portal-links")

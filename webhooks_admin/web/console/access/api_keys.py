@@ -7,7 +7,7 @@ from pyramid.view import view_config
 
 from ....errors import Invalid, NotFound, quoted
 from ....rules.names import clean_name
-from ....services.access import api_keys
+from ....services.access import api_keys, withdrawal
 from ....services.access.api_keys import KeyScope
 from ....storage.models import ApiKey
 from ...request import Request
@@ -54,7 +54,7 @@ class NewKey(ForATenant):
 @view_config(route_name="api_keys", request_method="GET", permission="view", renderer="api_keys.jinja2")
 def list_keys(request: Request) -> Context:
     with request.store.read() as tx:
-        return {"keys": api_keys.list_keys(tx), "scopes": SCOPES}
+        return {"keys": api_keys.list_keys(tx), "restricted_keys": api_keys.restricted_keys(tx), "scopes": SCOPES}
 
 
 @view_config(route_name="api_key_new", request_method=("GET", "POST"), permission="change", renderer="form.jinja2")
@@ -83,6 +83,26 @@ def revoke(request: Request) -> Response:
     with request.write() as tx:
         api_keys.revoke_key(tx, key.id)
     return redirect(request, request.path_to("api_keys"), f"{key.name} is revoked.")
+
+
+@view_config(route_name="api_key_keep", request_method="GET", permission="change", renderer="confirm.jinja2")
+def ask_to_keep(request: Request) -> Context:
+    key = _live_key(request)
+    with request.store.read() as tx:
+        withdrawal.check_is_restricted(tx, key)
+    consequence = (
+        f"It can again do all that it could before. It was made by {key.created_by}, who may still know it. "
+        "If they are not to use it, give its users a new key and revoke this one instead."
+    )
+    return question(f"Keep {key.name}?", consequence, "Keep key", request.path_to("api_keys"), f"{key.hint}…")
+
+
+@view_config(route_name="api_key_keep", request_method="POST", permission="change")
+def keep(request: Request) -> Response:
+    key = _live_key(request)
+    with request.write() as tx:
+        withdrawal.keep_key(tx, key.id)
+    return redirect(request, request.path_to("api_keys"), f"{key.name} is kept.")
 
 
 def _live_key(request: Request) -> ApiKey:

@@ -8,15 +8,21 @@ from pyramid.security import remember
 from pyramid.view import view_config
 
 from ....errors import Invalid
-from ....services.access import operators, sessions
-from ....storage.models import Operator
+from ....services.access import operators, roles, sessions, withdrawal
+from ....services.access.withdrawal import KeyChoice
+from ....storage.models import ApiKey, Operator
 from ....storage.store import Transaction
 from ...request import Request
 from ..forms import EditForm, Form, Schema, Stored, Values, nodes
-from ..layout.answers import Answer, Context, question, redirect
+from ..layout.answers import Answer, Context, redirect
 from .login import too_many
 
 _ROLES = {"read-only": "Read-only: sees no secret and changes nothing", "admin": "Admin: may change everything"}
+_KEY_CHOICES = {
+    "": "Choose…",
+    KeyChoice.REVOKE: "Revoke them: whatever uses them is refused",
+    KeyChoice.KEEP: "Keep them: they go on working as before",
+}
 
 
 def _check_new_name(node: nodes.Text, name: str) -> None:
@@ -67,7 +73,8 @@ class OwnPassword(NewPassword):
 @view_config(route_name="operators", request_method="GET", permission="view", renderer="operators.jinja2")
 def list_operators(request: Request) -> Context:
     with request.store.read() as tx:
-        return {"operators": operators.list_operators(tx)}
+        found = operators.list_operators(tx)
+        return {"operators": found, "roles": {operator.id: roles.present_role(tx, operator) for operator in found}}
 
 
 @view_config(route_name="operator_new", request_method=("GET", "POST"), permission="change", renderer="form.jinja2")
@@ -103,38 +110,74 @@ def set_password(request: Request) -> Answer:
     return form.submit(save) or form.page(title, "Set password", back, "This logs them out everywhere.")
 
 
-@view_config(route_name="operator_role", request_method=("GET", "POST"), permission="change", renderer="form.jinja2")
+@view_config(
+    route_name="operator_role", request_method=("GET", "POST"), permission="change", renderer="operator_change.jinja2"
+)
 def change_role(request: Request) -> Answer:
     operator, back = _another_operator(request, "change your own role"), request.path_to("operators")
     operators.check_is_local(operator)
+    keys = [] if operator.read_only else _live_keys(request, operator)
 
     def load(tx: Transaction, lock: bool) -> Stored:
         return Stored(
             {"role": "read-only" if operators.find_operator(tx, operator.id, lock=lock).read_only else "admin"}
         )
 
-    form = EditForm(Role(), request, load)
-    if saved := form.save(
-        lambda tx, values: operators.set_role(tx, operator.name, read_only=values["role"] != "admin")
-    ):
+    def save(tx: Transaction, values: Values) -> Operator:
+        read_only = values["role"] != "admin"
+        choice = _key_choice(request, tx, operator, values) if read_only and not operator.read_only else None
+        return operators.set_role(tx, operator.name, read_only=read_only, keys=choice)
+
+    form = EditForm(_asking_about(keys, Role(), "If they become read-only"), request, load)
+    if saved := form.save(save):
         return redirect(request, back, f"{saved.name} is {'read-only' if saved.read_only else 'an admin'}.")
-    return form.page(f"Change the role of {operator.name}", "Change role", back, "It counts from their next click.")
+    lead = "It counts from their next click. Making an admin read-only ends the portal links that they made."
+    return form.page(f"Change the role of {operator.name}", "Change role", back, lead) | {
+        "keys": keys,
+        "tone": "primary",
+    }
 
 
-@view_config(route_name="operator_remove", request_method="GET", permission="change", renderer="confirm.jinja2")
-def ask_to_remove(request: Request) -> Context:
-    operator, consequence = _another_operator(request, "remove yourself"), "They are logged out at once."
+@view_config(
+    route_name="operator_remove", request_method=("GET", "POST"), permission="change", renderer="operator_change.jinja2"
+)
+def remove(request: Request) -> Answer:
+    operator, back = _another_operator(request, "remove yourself"), request.path_to("operators")
+    keys = _live_keys(request, operator)
+    form = Form(_asking_about(keys, Schema(), "What becomes of these keys"), request)
+
+    def act(values: Values) -> Response:
+        with request.write() as tx:
+            operators.remove_operator(tx, operator.name, _key_choice(request, tx, operator, values))
+        return redirect(request, back, f"{operator.name} was removed.")
+
+    lead = "They are logged out at once, and the portal links that they made end."
     if operator.oidc_issuer:
-        consequence += " They can log in again for as long as the provider and the settings let them in."
-    return question(f"Remove {operator.name}?", consequence, "Remove operator", request.path_to("operators"))
+        lead += " They can log in again for as long as the provider and the settings let them in."
+    page = form.page(f"Remove {operator.name}?", "Remove operator", back, lead)
+    return form.submit(act) or page | {"keys": keys, "tone": "danger"}
 
 
-@view_config(route_name="operator_remove", request_method="POST", permission="change")
-def remove(request: Request) -> Response:
-    operator = _another_operator(request, "remove yourself")
-    with request.write() as tx:
-        operators.remove_operator(tx, operator.name)
-    return redirect(request, request.path_to("operators"), f"{operator.name} was removed.")
+def _live_keys(request: Request, operator: Operator) -> list[ApiKey]:
+    with request.store.read() as tx:
+        return withdrawal.live_keys_of(tx, operator)
+
+
+def _asking_about(keys: list[ApiKey], schema: Schema, title: str) -> Schema:
+    if keys:
+        description = "They saw each key when they made it, and can still use one that is kept."
+        schema.add(nodes.Choice(name="keys", title=title, description=description, options=_KEY_CHOICES, missing=None))
+    return schema
+
+
+def _key_choice(request: Request, tx: Transaction, operator: Operator, values: Values) -> KeyChoice | None:
+    """A choice counts only for the keys that its page listed."""
+    live = {key.id for key in withdrawal.live_keys_of(tx, operator)}
+    if not live <= set(request.POST.get("listed_keys", "").split()):
+        raise Invalid("keys", "they made a key while this page was open. Check the list, and send the form again.")
+    if live and not values.get("keys"):
+        raise Invalid("keys", "choose whether to revoke or keep the keys that they made.")
+    return values.get("keys")
 
 
 @view_config(route_name="password", request_method=("GET", "POST"), permission="own_account", renderer="form.jinja2")

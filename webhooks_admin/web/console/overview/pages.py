@@ -4,6 +4,7 @@ from pyramid.view import view_config
 
 from ....rules.names import SYSTEM_TENANT
 from ....rules.verdict import verdict
+from ....services.access import api_keys
 from ....services.endpoints import listing
 from ....services.reports import attention, charts
 from ....services.reports.situation import SHOWN, read_situation
@@ -17,6 +18,7 @@ def overview(request: Request) -> Context:
     with request.store.read() as tx:
         situation = read_situation(tx, chosen_span(request))
         newest = [] if situation.routed else listing.find_endpoints(tx, None, limit=SHOWN).items
+        restricted_keys = api_keys.restricted_keys(tx)
     facts = situation.facts(queue)
     return {
         "situation": situation,
@@ -25,6 +27,7 @@ def overview(request: Request) -> Context:
         "late": situation.late[:SHOWN],
         "first_tenant": next((endpoint.tenant for endpoint in newest if endpoint.tenant != SYSTEM_TENANT), None),
         "caps": attention,
+        "restricted_keys": restricted_keys,
     }
 
 

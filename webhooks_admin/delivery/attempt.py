@@ -12,6 +12,7 @@ from urllib.parse import urljoin
 import httpx
 
 from ..errors import Invalid
+from ..rules.masking import long_enough
 from ..rules.outcomes import AttemptFailed, ErrorCode, Outcome, describe_status
 from ..rules.retry import parse_retry_after
 from ..rules.signing import forget_keys
@@ -150,6 +151,9 @@ class AttemptRunner:
                 outcome = (late if isinstance(error, TimeoutError) else explain(error, url.origin)).outcome()
         if outcome.status_code:
             outcome.excerpt, outcome.truncated = excerpt.text()
+            mask = destination.mask.also(long_enough([token])) if token else destination.mask
+            if mask and outcome.excerpt:
+                outcome.excerpt = mask.apply(outcome.excerpt, truncated=outcome.truncated)
         if tokens and token and at_home and outcome.status_code == 401:
             tokens.refused(token)
             outcome.error_message = outcome.error_message and _TOKEN_REFUSED

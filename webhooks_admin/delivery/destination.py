@@ -7,6 +7,7 @@ from typing import Any
 import httpx
 
 from ..rules.headers import can_carry_a_signature, default_headers, overridden
+from ..rules.masking import Mask, credentials
 from ..rules.outcomes import AttemptFailed, ErrorCode, SchemeMissing
 from ..rules.signing import RESERVED_SCHEMES, CannotSign, SignedRequest, TextSecretScheme, schemes, signing_problem
 from ..rules.templates import promises_json
@@ -31,6 +32,7 @@ class Destination:
         self.url = parse_url(target.url)
         self.timeout = settings.attempt_timeout(target.timeout).total_seconds()
         self.oauth = secrets.oauth
+        self.mask = Mask(credentials(secrets.headers, secrets.userinfo, secrets.oauth))  # for replies
         self.route = Route(self.url.origin, secrets.tls)
         self._timeouts = {"connect": settings.connect_timeout.total_seconds()}
         self._tls = secrets.tls

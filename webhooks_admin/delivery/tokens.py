@@ -2,11 +2,9 @@
 
 import asyncio
 import re
-from base64 import b64encode
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Any, cast
-from urllib.parse import quote_plus
 
 import httpx
 import msgspec
@@ -89,9 +87,7 @@ class TokenSource:
         if oauth.auth_method == "post":
             form |= {"client_id": oauth.client_id, "client_secret": oauth.client_secret}
         else:
-            # RFC 6749, section 2.3.1, has both form-encoded first.
-            pair = f"{quote_plus(oauth.client_id)}:{quote_plus(oauth.client_secret)}"
-            headers["Authorization"] = f"Basic {b64encode(pair.encode()).decode()}"
+            headers["Authorization"] = oauth.basic_authorization()
         at_home = self._url.origin == self._destination.url.origin
         request = httpx.Request(
             "POST",
@@ -115,7 +111,7 @@ class TokenSource:
         """Of the reply, which may hold secrets, only its `error` code is repeated."""
         said = f"{TOKEN_SERVER_ANSWERED} {status_phrase(status)}"
         if isinstance(error, str) and _ERROR.fullmatch(error) and self._oauth.client_secret not in error:
-            said += f' with the error "{error}"'
+            said += f' with the error "{self._destination.mask.apply(error)}"'
         elif 200 <= status < 300:
             said += " without a usable access_token in up to 64 KiB of JSON"
         advice = "client_id, client_secret, scope and auth_method" if status in (400, 401, 403) else "token_url"

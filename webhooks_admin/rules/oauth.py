@@ -1,6 +1,8 @@
 """An endpoint's `oauth`: how to get a token by the client credentials grant (RFC 6749, section 4.4)."""
 
+from base64 import b64encode
 from collections.abc import Mapping
+from urllib.parse import quote_plus
 
 import msgspec
 
@@ -22,6 +24,11 @@ class OAuth(msgspec.Struct, frozen=True):
 
     def shown(self) -> dict[str, str | None]:
         return {name: value for name, value in msgspec.structs.asdict(self).items() if name != "client_secret"}
+
+    def basic_authorization(self) -> str:
+        """The header value for the token server. RFC 6749, section 2.3.1, has both parts form-encoded first."""
+        pair = f"{quote_plus(self.client_id)}:{quote_plus(self.client_secret)}"
+        return f"Basic {b64encode(pair.encode()).decode()}"
 
     def __repr__(self) -> str:
         return "OAuth(…)"

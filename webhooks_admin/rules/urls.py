@@ -82,6 +82,18 @@ def parse_url(text: str) -> Url:
     return Url(origin, target, literal, userinfo, text, authority, f"{scheme}://{authority}{target}")
 
 
+def origin_of(url: str) -> str:
+    """The scheme, host and port of a stored URL as they were typed, which is all that everybody may see of it."""
+    parts = _URL.fullmatch(url)
+    return f"{parts['scheme']}://{url[parts.start('host') : parts.start('target')]}" if parts else MASK
+
+
+def target_of(url: str) -> str:
+    """The path and query of a stored URL, as they were typed."""
+    parts = _URL.fullmatch(url)
+    return parts["target"] if parts else ""
+
+
 def _parse_port(text: str) -> int:
     if not (_PORT.fullmatch(text) and 0 < int(text) < 65536):
         raise Invalid("url", "has a port that is not a number from 1 to 65535.")

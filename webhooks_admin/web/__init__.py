@@ -36,6 +36,7 @@ def make_app(runtime: Runtime, section: dict[str, Any] | None = None, ini_file: 
     with Configurator(settings=own, request_factory=Request) as config:
         config.registry.runtime = runtime
         config.include(".security")
+        config.include(".disclosure")
         config.include(".proxy")
         config.include(".probes")
         config.include(".metrics")

@@ -5,6 +5,7 @@ from typing import Any
 
 from sqlalchemy import or_, select
 
+from ...storage.disclosure import secrets_are_visible
 from ...storage.models import Endpoint
 from ...storage.sql import Keys, has_text
 from ...storage.store import Transaction
@@ -23,12 +24,13 @@ def find_endpoints(
     cursor: str | None = None,
     limit: int = PAGE_SIZE,
 ) -> Page[Endpoint]:
-    """Without `states`, all but the deleted."""
+    """Without `states`, all but the deleted. `text` is looked for in no more of a URL than the caller may see."""
     query = select(Endpoint).where(_among(states))
     if tenant is not None:
         query = query.where(Endpoint.tenant == tenant)
     if text:
-        columns = (Endpoint.url, Endpoint.description, Endpoint.tenant, Endpoint.id, Endpoint.uid)
+        url = Endpoint.url if secrets_are_visible() else Endpoint.origin
+        columns = (url, Endpoint.description, Endpoint.tenant, Endpoint.id, Endpoint.uid)
         query = query.where(or_(*(has_text(column, text) for column in columns)))
     return fetch_page(tx, query, NewestId(Endpoint.id), cursor, limit)
 

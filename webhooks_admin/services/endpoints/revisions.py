@@ -13,6 +13,7 @@ from ...rules.headers import default_headers, overridden
 from ...rules.signing import signature_headers
 from ...rules.urls import MASK, parse_url
 from ...settings import Settings
+from ...storage.disclosure import secrets_are_visible
 from ...storage.models import Attempt, Endpoint, EndpointRevision
 from ...storage.store import Transaction
 from .listing import endpoints_by_id
@@ -25,10 +26,10 @@ class Outline(NamedTuple):
     headers: dict[str, str]
 
 
-def outline_of(endpoint: Endpoint, settings: Settings) -> Outline:
+def outline_of(endpoint: Endpoint, settings: Settings, *, has_credentials: bool = False) -> Outline:
     """What all its requests have, put together in the same order as `Destination` does it."""
     headers = default_headers(settings.user_agent, settings.app_name)
-    if parse_url(endpoint.url).userinfo:
+    if has_credentials or parse_url(endpoint.url).userinfo:
         headers = overridden(headers, {"Authorization": f"Basic {MASK}"})
     headers = overridden(headers, dict.fromkeys(endpoint.header_names, MASK))
     if endpoint.oauth:
@@ -50,7 +51,11 @@ def keep_if_changed(tx: Transaction, endpoint: Endpoint, before: Outline) -> Non
 def outlines(tx: Transaction, attempts: Collection[Attempt]) -> dict[str, Outline]:
     """By attempt id."""
     endpoints = endpoints_by_id(tx, [attempt.endpoint_id for attempt in attempts]).values()
-    known = {(endpoint.id, endpoint.revision): outline_of(endpoint, tx.settings) for endpoint in endpoints}
+    known = {}
+    for endpoint in endpoints:
+        # An origin alone does not show that the URL has credentials.
+        hidden = not secrets_are_visible() and bool(tx.vault.unseal(endpoint.id, endpoint.sealed).userinfo)
+        known[endpoint.id, endpoint.revision] = outline_of(endpoint, tx.settings, has_credentials=hidden)
     if replaced := {(attempt.endpoint_id, attempt.revision) for attempt in attempts} - known.keys():
         key = tuple_(EndpointRevision.endpoint_id, EndpointRevision.revision)
         for old in tx.session.scalars(select(EndpointRevision).where(key.in_(replaced))):

@@ -65,13 +65,13 @@ def latest_wave(tx: Transaction) -> Wave | None:
     """The largest among the endpoints that began to fail last."""
     failing = Endpoint.failing_since
     query = select(
-        *(failing, Endpoint.tenant, Endpoint.url, Endpoint.error_code, Endpoint.status_code),
+        *(failing, Endpoint.tenant, Endpoint.origin, Endpoint.error_code, Endpoint.status_code),
         *(Endpoint.deleted_at, Endpoint.disabled_reason),
     )
     rows = tx.execute(query.where(failing.is_not(None)).order_by(failing.desc()).limit(MOST_IN_A_WAVE)).all()
     wave = waves.largest_wave(
         [
-            Failing(row.failing_since, row.tenant, urlsplit(row.url).hostname or "", row.error_code, row.status_code)
+            Failing(row.failing_since, row.tenant, urlsplit(row.origin).hostname or "", row.error_code, row.status_code)
             for row in rows
             if not row.deleted_at and row.disabled_reason in (None, DisabledReason.FAILURES)
         ]

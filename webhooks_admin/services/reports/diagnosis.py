@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from sqlalchemy import func, select, tuple_
+from sqlalchemy import Select, func, select, tuple_
 
 from ...rules.outcomes import NOT_RETRIED
 from ...rules.statuses import Priority
@@ -14,6 +14,7 @@ from ...scheduling.gate import Gate, Hold, HoldReason
 from ...storage.models import Attempt, Delivery, Endpoint, Message
 from ...storage.store import Transaction
 from ..recovery.missed import count_missed
+from . import replies
 from .backlog import backlog, count
 
 # Counting stops here, so that a page is as quick during a large outage as during a small one.
@@ -97,7 +98,7 @@ def is_never_retried(tx: Transaction, delivery: Delivery) -> bool:
 
 def latest_attempts(tx: Transaction, delivery_id: str, limit: int) -> list[Attempt]:
     query = select(Attempt).where(Attempt.delivery_id == delivery_id)
-    return list(tx.session.scalars(query.order_by(Attempt.series.desc(), Attempt.number.desc()).limit(limit)))
+    return _readable(tx, query.order_by(Attempt.series.desc(), Attempt.number.desc()).limit(limit))
 
 
 def last_attempts(tx: Transaction, deliveries: list[Delivery]) -> dict[str, Attempt]:
@@ -105,7 +106,13 @@ def last_attempts(tx: Transaction, deliveries: list[Delivery]) -> dict[str, Atte
     own = select(Attempt.id).where(Attempt.delivery_id == Delivery.id).correlate(Delivery)
     last = own.order_by(Attempt.series.desc(), Attempt.number.desc()).limit(1).scalar_subquery()
     ids = tx.execute(select(last).where(Delivery.id.in_([delivery.id for delivery in deliveries]))).scalars().all()
-    return {found.delivery_id: found for found in tx.session.scalars(select(Attempt).where(Attempt.id.in_(ids)))}
+    return {found.delivery_id: found for found in _readable(tx, select(Attempt).where(Attempt.id.in_(ids)))}
+
+
+def _readable(tx: Transaction, query: Select[Attempt]) -> list[Attempt]:
+    attempts = list(tx.session.scalars(query))
+    replies.prepare_for_reader(tx, attempts)
+    return attempts
 
 
 def statuses_of(tx: Transaction, messages: list[Message]) -> dict[str, dict[str, int]]:

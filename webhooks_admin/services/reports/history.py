@@ -7,7 +7,7 @@ filters on those rows alone, and says where it stopped.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from sqlalchemy import Select, Text, and_, func, literal, select
 
@@ -29,6 +29,7 @@ from ...storage.models import (
 from ...storage.sql import one_of
 from ...storage.store import Transaction
 from ..paging import PAGE_SIZE, NewestId, Page, clean_cursor, fetch_page
+from . import replies
 
 WINDOW = 2000
 _MOST_WINDOWS = 5  # for one page of the API
@@ -190,6 +191,8 @@ def scan(
         matching = matching.where(own.scalar_subquery().is_not(None))
     found = select(model).where(one_of(model.id, matching.order_by(window.id.desc()).limit(limit + 1)))
     page = fetch_page(tx, found, NewestId(model.id), None, limit)
+    if model is Attempt:
+        replies.prepare_for_reader(tx, cast(Any, page.items))
     if page.next_cursor or floor is None:
         return page
     return Page(page.items, floor, stopped_at=from_micros(int(_time_of(floor), 16)))

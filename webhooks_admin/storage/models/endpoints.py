@@ -3,8 +3,10 @@
 from datetime import datetime
 
 from sqlalchemy import JSON, Double, ForeignKey, Index, Integer, false, literal_column, text
-from sqlalchemy.orm import Mapped, mapped_column
+from sqlalchemy.orm import Mapped, mapped_column, validates
 
+from ...rules.urls import origin_of
+from ..disclosure import OAuthOptions, SecretText, SecretUrl
 from .base import Base, Count, Instant, Key, Numbers, partial_index
 
 _MAYBE_TROUBLED = "coalesce(disabled_at, paused_at, failing_since) IS NOT NULL OR signing <> 'standard'"
@@ -40,14 +42,18 @@ class Endpoint(Base):
     deleted_at: Mapped[datetime | None]
 
     uid: Mapped[Key | None]  # the producer's own name for it
-    url: Mapped[str]  # credentials are masked here and kept in `sealed`
+    url: Mapped[str] = mapped_column(SecretUrl)  # credentials are masked here and kept in `sealed`
+    # The part of the URL that everybody may search by. It follows `url` by itself.
+    origin: Mapped[str] = mapped_column(
+        default=lambda insert: origin_of(insert.get_current_parameters()["url"]), server_default=""
+    )
     description: Mapped[str] = mapped_column(default="")
     event_types: Mapped[list[str]] = mapped_column(default=list)
     header_names: Mapped[list[str]] = mapped_column(default=list)
     filter: Mapped[str | None]  # JSON, with its numbers as they were written
     # When the filter was last changed, or the event types beside one. Only later messages were judged by these.
     filter_changed_at: Mapped[datetime | None]
-    template: Mapped[str | None]
+    template: Mapped[str | None] = mapped_column(SecretText)
     template_changed_at: Mapped[datetime | None]
     signing: Mapped[str]
     key_id: Mapped[str | None]
@@ -57,7 +63,7 @@ class Endpoint(Base):
     ordered: Mapped[bool] = mapped_column(default=False, server_default=false())
     # What may be shown of these two. All of each is in `sealed`.
     tls: Mapped[dict[str, str | None] | None] = mapped_column(JSON(none_as_null=True))
-    oauth: Mapped[dict[str, str | None] | None] = mapped_column(JSON(none_as_null=True))
+    oauth: Mapped[dict[str, str | None] | None] = mapped_column(OAuthOptions)
     revision: Mapped[int] = mapped_column(default=0, server_default="0")  # see `EndpointRevision`
     sealed: Mapped[bytes]  # an encrypted `EndpointSecrets`
     grace_ends_at: Mapped[datetime | None]
@@ -103,6 +109,11 @@ class Endpoint(Base):
         partial_index("ix_endpoints_deleted", "id", where="deleted_at IS NOT NULL"),
     )
 
+    @validates("url")
+    def _keep_origin_in_step(self, _name: str, url: str) -> str:
+        self.origin = origin_of(url)
+        return url
+
     @property
     def enabled(self) -> bool:
         return self.disabled_at is None
@@ -124,7 +135,7 @@ class EndpointRevision(Base):
     endpoint_id: Mapped[Key] = mapped_column(ForeignKey("endpoints.id", ondelete="CASCADE"), primary_key=True)
     revision: Mapped[int] = mapped_column(primary_key=True)
     replaced_at: Mapped[datetime]
-    url: Mapped[str]
+    url: Mapped[str] = mapped_column(SecretUrl)
     headers: Mapped[dict[str, str]] = mapped_column(JSON)
 
 

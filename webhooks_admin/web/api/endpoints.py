@@ -17,6 +17,7 @@ from ...services.endpoints.states import State
 from ...services.lookup import find_endpoint
 from ...services.publishing import alerts, publisher
 from ...storage import models
+from ...storage.disclosure import secrets_are_visible
 from ...storage.store import Transaction
 from .messages import Message, show_message
 from .operations import TENANT, Call, Resource
@@ -34,7 +35,8 @@ ENDPOINT = TENANT + "/endpoints/{id}"
 Url = Annotated[
     str,
     Meta(
-        description=f"Credentials in it are sent as Basic authentication and shown as `{MASK}`.",
+        description=f"Credentials in it are sent as Basic authentication and shown as `{MASK}`. "
+        "A `read` key gets only its origin.",
         examples=["https://example.com/webhooks"],
     ),
 ]
@@ -75,7 +77,7 @@ Template = Annotated[
     str | None,
     Meta(
         description="Makes the body, in Jinja's language, from `payload`, `event_type`, `message_id`, `timestamp` and "
-        "`tenant`.",
+        "`tenant`. A `read` key gets null.",
         examples=['{"text": {{ event_type | tojson }}}'],
     ),
 ]
@@ -435,6 +437,7 @@ def _page(call: Call, tenant: str | None, states: Sequence[State], query: Paging
 def _attributes(call: Call, endpoint: models.Endpoint) -> dict[str, Any]:
     fields = {
         **editing.masked_fields(endpoint),
+        "template": endpoint.template if secrets_are_visible() else None,
         "filter": Raw(endpoint.filter or "null"),
         "breaker_open": Gate(endpoint, call.request.store.settings).breaker_open,
     }

@@ -259,7 +259,7 @@ def test_each_of_two_links_in_one_browser_keeps_its_tenant_and_its_rights(site, 
 
     fill(press(tabs["full"], "Add endpoint"), url="http://127.0.0.1/new")
     export = press(press(tabs["full"], "Deliveries"), "Export CSV")
-    looked_at = press(tabs["looking"], "http://127.0.0.1/staging")
+    looked_at = press(tabs["looking"], "http://127.0.0.1")
 
     assert engine.rows(Endpoint)[-1].tenant == "staging"
     assert (staging.deliveries in export, production.deliveries in export) == (True, False)

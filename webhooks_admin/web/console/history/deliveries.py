@@ -11,6 +11,7 @@ from ....services.recovery import redelivery
 from ....services.reports import diagnosis, history, lines, workers
 from ....services.reports.history import Filters
 from ....services.shaping import previews
+from ....storage.disclosure import secrets_are_visible
 from ....storage.models import Delivery, Endpoint, Message
 from ....storage.store import Transaction
 from ...request import Request
@@ -62,7 +63,7 @@ def show_delivery(request: Request) -> Context:
             "not_retried": diagnosis.is_never_retried(tx, delivery),
             "cancels": diagnosis.cancels_of(delivery),
         }
-    templated = previews.preview_of_delivery(request.store, endpoint, message)
+    templated = previews.preview_of_delivery(request.store, endpoint, message) if secrets_are_visible() else None
     return {"delivery": delivery, "endpoint": endpoint, "message": message, "templated": templated, **values}
 
 

@@ -30,6 +30,7 @@ from ...storage.sql import Keys
 from ...storage.store import Transaction
 from ...storage.vault import EndpointSecrets
 from ..access import audit
+from ..access.actors import is_customer
 from ..lookup import find_endpoint
 from ..shaping.rendering import check_template
 from . import revisions
@@ -123,6 +124,7 @@ def add_endpoints(tx: Transaction, drafts: Sequence[Draft]) -> None:
     for place, (endpoint, secrets) in enumerate(drafts):
         endpoint.created_at = at = tx.now + MICROSECOND * place  # so that they are listed in their order
         endpoint.id, endpoint.disabled_at = new_id("ep", at), at if endpoint.disabled_reason else None
+        endpoint.disabled_by_operator = bool(endpoint.disabled_at) and not is_customer(tx)
         endpoint.sealed = tx.vault.seal(endpoint.id, secrets)
         detail = parse_url(endpoint.url).origin.authority + (" (disabled)" if endpoint.disabled_at else "")
         subjects.append(audit.Subject(endpoint.tenant, endpoint.id, detail))

@@ -31,14 +31,14 @@ def test_a_template_sees_its_message():
         "payload.__class__",
         "payload['__class__']",
         "payload | attr('__class__')",
-        "payload.get.__self__",
+        "payload.get",
         "payload.n._numbers",
         "debug",
         "max_bytes",
     ],
 )
 def test_a_template_sees_nothing_else(reach):
-    assert text(f"{{{{ ({reach}) is defined }}}}", '{"n": 1.5}') == "False"
+    assert text(f"{{{{ ({reach}) is defined }}}}", '{"n": 1.5}') == "false"
 
 
 @pytest.mark.parametrize(
@@ -74,14 +74,14 @@ def test_long_numbers_that_differ_only_at_their_ends_stay_apart():
 
 def test_numbers_can_be_computed_with():
     assert (
-        text("{{ payload.a * 2 }} {{ payload.a > 20 }} {{ payload.b + 1 }}", '{"a": 19.90, "b": 2}') == "39.8 False 3"
+        text("{{ payload.a * 2 }} {{ payload.a > 20 }} {{ payload.b + 1 }}", '{"a": 19.90, "b": 2}') == "39.8 false 3"
     )
 
 
 def test_a_number_too_long_for_a_float_is_rounded_only_where_the_template_asks():
     payload = '{"n": 1.123456789012345678}'
     kept = "{{ payload.n > 100 }} {{ payload.n | round(2) }} {{ 'is ' ~ payload.n | tojson }}"
-    assert text(kept, payload) == "False 1.12 is 1.123456789012345678"
+    assert text(kept, payload) == "false 1.12 is 1.123456789012345678"
     for lossy in ("payload.n * 2", "'is ' ~ payload.n", "[payload.n] | join", "payload.n | string"):
         assert "would round a number" in failure(f"{{{{ {lossy} }}}}", payload).problem
 

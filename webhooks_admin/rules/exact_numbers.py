@@ -7,6 +7,8 @@ from typing import Any
 
 _LONGEST_INTEGER = 38  # digits that always fit in 128 bits
 _LARGEST_FLOAT = 1e308
+_DIGITS_TO_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+_LONG_INTEGER = b"0" * 16  # as many digits as the least one that is not an everyday integer
 
 
 class ExactNumbers:
@@ -23,7 +25,9 @@ class ExactNumbers:
         self._texts: dict[float, str] = {}
 
     def parse(self, payload: bytes) -> Any:
-        return json.loads(payload.decode(), parse_float=lambda text: _Number(text, self), parse_int=self._integer)
+        # Most payloads have no long integer, and are parsed much faster without a call for each short one.
+        parse_int = self._integer if _LONG_INTEGER in payload.translate(_DIGITS_TO_ZEROS) else None
+        return json.loads(payload.decode(), parse_float=lambda text: _Number(text, self), parse_int=parse_int)
 
     def float_for(self, text: str) -> float:
         value = max(-_LARGEST_FLOAT, min(float(text), _LARGEST_FLOAT))
@@ -38,11 +42,13 @@ class ExactNumbers:
         return value
 
     def printed(self, value: Any) -> Any:
-        """The engine's finalizer."""
+        """The number's own text, or `NotImplemented` if it has none."""
         return self._texts.get(value, NotImplemented) if type(value) in (int, float) else NotImplemented
 
     def to_json(self, value: Any, indent: int | None = None) -> str:
         """In place of the engine's `tojson`."""
+        if type(value) is str:
+            return _string(value)
         step = "" if indent is None else " " * (2 if indent is True else indent)
         return self._json(value, "" if indent is None else "\n", step)
 
@@ -65,8 +71,9 @@ class ExactNumbers:
         inner, parts = margin + step, []
         if isinstance(value, dict):
             brackets = "{}"
-            for key, item in value.items():
-                parts.append(f"{_string(str(key))}: {self._json(item, inner, step)}")
+            for key, item in dict.items(value):
+                name = key if isinstance(key, str) else self._json(key, "", "")
+                parts.append(f"{_string(name)}: {self._json(item, inner, step)}")
         else:
             brackets = "[]"
             for item in value:

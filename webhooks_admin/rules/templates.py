@@ -5,8 +5,10 @@ what is worked out while compiling, and a namespace that holds itself overflows 
 `render` are called only in a helper process (`services/shaping`).
 """
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from functools import partial
+from hashlib import sha256
+from typing import Any, NamedTuple
 
 import minijinja
 
@@ -14,11 +16,14 @@ from ..errors import Invalid
 from .exact_numbers import ExactNumbers
 from .names import clean_text
 from .payloads import check_payload
+from .template_source import SPELL, TEXT_FILTERS, Rewriting, plan_rewriting
+from .template_values import printed, spell, without_attributes
 
 MAX_TEMPLATE_LENGTH = 16_384
 
 _LEAST_FUEL = 1_000_000
 _NUDGE = 64  # steps from one float to the next: enough to survive a sum's own rounding
+_MOST_INSERTIONS_KEPT = 20_000  # in `_rewritings`, which counts toward the helper's memory limit
 _CAUSES = {
     "OutOfFuel": "does more work than is allowed",
     "UndefinedError": "looks inside a value that this message does not have",
@@ -28,6 +33,8 @@ _CAUSES = {
     "UnknownTest": "uses a test that does not exist",
     "TemplateNotFound": "asks for another template, and there are none",
 }
+
+_rewritings: dict[bytes, Rewriting] = {}  # by the template's digest
 
 
 class Rendering(NamedTuple):
@@ -88,22 +95,62 @@ def render(rendering: Rendering) -> bytes:
 
 
 def _render(rendering: Rendering, numbers: ExactNumbers) -> bytes:
+    rewriting = _rewriting_of(rendering.template)
+    source = rewriting.applied_to(rendering.template)
     engine = minijinja.Environment(
-        debug=False,
-        fuel=max(_LEAST_FUEL, rendering.max_bytes),
-        filters={"tojson": numbers.to_json},
-        finalizer=numbers.printed,
+        debug=False, fuel=max(_LEAST_FUEL, rendering.max_bytes), finalizer=_callback(printed, numbers)
     )
+    for name, function in _FILTERS.items():
+        if name in source:
+            engine.add_filter(name, _callback(function, numbers))
     engine.remove_global("debug")
     seen = {name: getattr(rendering, name) for name in ("event_type", "message_id", "timestamp", "tenant")}
     try:
-        return engine.render_str(rendering.template, payload=numbers.parse(rendering.payload), **seen).encode()
+        payload = numbers.parse(rendering.payload)
+        if rewriting.may_look_up_a_method:
+            payload = without_attributes(payload)
+        return engine.render_str(source, payload=payload, **seen).encode()
     except minijinja.TemplateError as error:
         cause = _CAUSES.get(error.kind, "applies an operation to a value that does not allow it")
         raise TemplateFailed(f"{cause}{f', in line {error.line}' if error.line else ''}.", _detail(error)) from None
+    except OverflowError:
+        raise TemplateFailed("works out a number that is too large to write.") from None
     except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError):
         # From `tojson`, or from a method of one of the payload's lists and objects.
         raise TemplateFailed("gives tojson or a method a value that it cannot take.") from None
+
+
+def _rewriting_of(template: str) -> Rewriting:
+    digest = sha256(template.encode()).digest()
+    if (rewriting := _rewritings.get(digest)) is None:
+        check_syntax(template)
+        rewriting = plan_rewriting(template)
+        if sum(1 + len(kept.insertions) for kept in _rewritings.values()) > _MOST_INSERTIONS_KEPT:
+            _rewritings.clear()
+        _rewritings[digest] = rewriting
+    return rewriting
+
+
+def _callback(function: Callable[..., Any], numbers: ExactNumbers) -> Callable[..., Any]:
+    callback = partial(function, numbers)
+    # The engine looks for this attribute before every call, and not finding it costs more than most calls do.
+    vars(callback)["__minijinja_pass_state__"] = False
+    return callback
+
+
+def _refuse_text_filter(_: ExactNumbers, name: Any) -> Any:
+    """Checks a filter's name that `map` gets from an expression, which the rewriting could not read."""
+    if name in TEXT_FILTERS:
+        raise TemplateFailed(f"must name the filter in quotes, as in map('{name}').")
+    return name
+
+
+_FILTERS: dict[str, Callable[..., Any]] = {
+    "tojson": ExactNumbers.to_json,
+    "pprint": partial(ExactNumbers.to_json, indent=2),
+    SPELL: spell,
+    f"{SPELL}_refuse_text_filter": _refuse_text_filter,
+}
 
 
 def _detail(error: minijinja.TemplateError) -> str:

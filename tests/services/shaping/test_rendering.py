@@ -74,7 +74,7 @@ def test_the_largest_ordinary_payload_is_within_the_budget(renderer):
 
 def test_a_template_cannot_change_what_the_next_one_sees(renderer):
     assert renderer.wait_for("acme", task("{% set a = payload.pop('a') %}{{ a }}", b'{"a": 1}')) == b"1"
-    assert renderer.wait_for("acme", task("{{ a is defined }} {{ payload.a }}", b'{"a": 1}')) == b"False 1"
+    assert renderer.wait_for("acme", task("{{ a is defined }} {{ payload.a }}", b'{"a": 1}')) == b"false 1"
 
 
 def test_a_tenants_slow_templates_hold_up_neither_another_tenant_nor_a_web_request():

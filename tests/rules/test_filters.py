@@ -190,3 +190,34 @@ def test_filters_agree_with_a_naive_second_implementation(chance):
     expected = [{text for text, each in wanted.items() if naive(each, payload)} for payload in payloads]
     assert matching([(json.dumps(payload).encode(), list(wanted)) for payload in payloads]) == expected
     assert 0 < sum(map(len, expected)) < len(wanted) * len(payloads)
+
+
+@pytest.mark.parametrize(
+    ("payload", "expected"),
+    [
+        ({"order": {"status": "paid"}}, True),
+        ({"order": [{"status": "open"}, {"status": ["paid"]}]}, True),
+        ({"order.status": "paid", "order": {"status": "open"}}, True),
+        ({"order.status": "open", "order": {"status": "paid"}}, False),
+        ({"order": {"status": "open"}}, False),
+        ({"order": "paid"}, False),
+    ],
+)
+def test_a_key_with_dots_matches_a_key_of_that_name_or_else_the_path(payload, expected):
+    assert matches('{"order.status": "paid"}', json.dumps(payload)) is expected
+
+
+@settings(max_examples=40)
+@given(st.randoms(use_true_random=True))
+def test_a_path_matches_exactly_what_its_nested_form_does(chance):
+    for _ in range(20):
+        steps = chance.choices(KEYS, k=chance.randint(2, 3))
+        nested = condition = some_filter(chance, 1)
+        for step in reversed(steps):
+            nested = {step: nested}
+        payload = json.dumps(some_value(chance, 4))
+        assert matches(json.dumps({".".join(steps): condition}), payload) == matches(json.dumps(nested), payload)
+
+
+def test_a_path_may_have_more_steps_than_any_payload_has_levels():
+    assert matches(json.dumps({".".join("a" * 4000): {"$exists": False}}), '{"a": {"a": 1}}')

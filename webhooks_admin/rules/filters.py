@@ -117,7 +117,7 @@ class _Compiler:
         self._count(1)
         path = f"{parent}.{quoted(key, 40)[1:-1]}"
         if not key.startswith("$"):
-            return _at_key(key, self.test_for(operand, path))
+            return (_at_key_or_path if "." in key else _at_key)(key, self.test_for(operand, path))
         if (name := _SPELLINGS.get(key.lower())) is None:
             raise Invalid("filter", f"{quoted(key)} is not one of {', '.join(OPERATORS)}.", path=parent)
 
@@ -161,6 +161,34 @@ def _at_key(key: str, test: Test) -> Test:
     return lambda value: (
         test(value.get(key, _MISSING)) if type(value) is dict else type(value) is not list and test(_MISSING)
     )
+
+
+def _at_key_or_path(key: str, test: Test) -> Test:
+    """`{"a.b": x}` asks an object for the key `a.b` if it has one, and otherwise means `{"a": {"b": x}}`."""
+    steps = key.split(".")
+
+    def matches(value: Any) -> bool:
+        if type(value) is not dict or key in value:
+            return at_key(value)
+        # A loop, because a key can have more steps than Python has stack.
+        reached: list[Any] = [value]
+        for step in steps:
+            reached = [
+                holder.get(step, _MISSING) if type(holder) is dict else _MISSING
+                for each in reached
+                for holder in (_items(each) if type(each) is list else (each,))
+                if type(holder) is not list
+            ]
+            # Once it is missing it stays so, and need not be carried along.
+            present = [each for each in reached if each is not _MISSING]
+            if len(present) < len(reached) and test(_MISSING):
+                return True
+            if not (reached := present):
+                return False
+        return any(map(test, reached))
+
+    at_key = _at_key(key, test)
+    return matches
 
 
 def _comparison(compare: Callable[[Any, Any], bool], operand: Any) -> Test:

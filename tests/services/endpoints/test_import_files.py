@@ -2,10 +2,11 @@ import csv
 import io
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from webhooks_admin.errors import Refused
+from webhooks_admin.services.endpoints import import_cells
 from webhooks_admin.services.endpoints.import_files import Fault, Row, read_rows
 
 URL = "https://example.com/hook"
@@ -74,7 +75,7 @@ def test_numbers_may_be_written_as_other_countries_and_programs_do(read, cells):
         ('tenant,url,description\nacme,u,"two\nlines"\nacme,u,"never closed\nacme,u,x\n', 4, "row: is not valid CSV"),
         ("tenant;url;rate_limit_per_minute\nacme;u;1.000\n", 2, "rate_limit_per_minute: '1.000' is not a whole"),
         ("tenant;url;timeout\nacme;u;2,500\n", 2, "timeout: '2,500' is not a duration"),
-        ("tenant,url\n1.23E+11,u\n", 2, "tenant: '1.23E+11' must be"),
+        ("tenant,url\n1.23E+11,u\n", 2, "tenant: looks like a number that a spreadsheet"),
     ],
 )
 def test_what_is_ambiguous_in_a_csv_is_named_with_its_line(read, text, line, start):
@@ -82,10 +83,63 @@ def test_what_is_ambiguous_in_a_csv_is_named_with_its_line(read, text, line, sta
     assert (fault.line, fault.detail[: len(start)]) == (line, start)
 
 
+@pytest.mark.parametrize("null", ["NULL", "\\N", "(null)", "[NULL]", "<null>"])
+def test_a_databases_null_is_an_empty_cell(read, null):
+    header = "tenant,url,uid,event_types,secret,template,description,timeout,enabled,headers.X-Key,oauth.scope"
+    assert read(f"{header}\nacme,{URL}{f',{null}' * 9}\n") == [Row(2, "acme", True, {"url": URL})]
+
+
+@pytest.mark.parametrize(
+    ("column", "cell", "expected"),
+    [
+        ("event_types", '"{a.*,""b""}"', ["a.*", "b"]),
+        ("event_types", "{}", []),
+        ("event_types", "null.created", ["null.created"]),
+        ("secret", '="0071820400"', "0071820400"),
+        ("secret", "7182041234567891", "7182041234567891"),
+        ("secret", "12345e678", "12345e678"),
+        ("description", "None", "None"),
+    ],
+)
+def test_cells_are_read_as_databases_and_spreadsheets_mean_them(read, column, cell, expected):
+    assert read(f"tenant,url,{column}\nacme,u,{cell}\n") == [Row(2, "acme", True, {"url": "u", column: expected})]
+
+
+@pytest.mark.parametrize(
+    ("column", "cell", "cause"),
+    [
+        ("secret", "7.18204E+15", "a spreadsheet has rounded"),
+        ("secret", "7,18204e+15", "a spreadsheet has rounded"),
+        ("secret", "718204123456789000", "a spreadsheet has rounded"),
+        ("headers.X-Key", "1E+20", "a spreadsheet has rounded"),
+        ("oauth.client_id", "7.18204E+15", "a spreadsheet has rounded"),
+        ("uid", "17.0", "a decimal point"),
+        ("secret", "\\x7365637265743132", "in hexadecimal"),
+        ("event_types", "null", "a missing value"),
+        ("event_types", "{NULL}", "a missing value"),
+        ("event_types", "None", "a missing value"),
+        ("uid", "nan", "a missing value"),
+        ("template", "null", "a missing value"),
+        ("headers.X-Key", "#N/A", "a missing value"),
+        ("secret", "#VALUE!", "a missing value"),
+    ],
+)
+def test_a_cell_that_an_export_has_spoiled_is_refused_by_name(read, column, cell, cause):
+    [fault] = read(f"tenant;url;{column}\nacme;u;{cell}\n")
+    assert (fault.line, fault.detail.partition(":")[0], cause in fault.detail) == (2, column, True)
+    assert column != "secret" or cell not in fault.detail
+
+
+def test_a_long_number_may_end_in_zeros_where_its_column_shows_that_nothing_was_rounded(read):
+    rows = read("tenant,url,secret\na,u,7182041234567890\nb,u,7182041234567891\n")
+    assert [row.fields["secret"] for row in rows] == ["7182041234567890", "7182041234567891"]
+
+
 @given(
     st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\r\0")).map(str.strip), st.sampled_from(",;\t")
 )
 def test_any_text_survives_a_cell(read, description, separator):
+    assume(import_cells.content(description) == description)
     written = io.StringIO()
     csv.writer(written, delimiter=separator).writerows([("description", "tenant", "url"), (description, "acme", URL)])
     [row] = read(written.getvalue())

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from types import UnionType
@@ -18,7 +18,7 @@ from ...rules.oauth import OAuth
 from ...rules.payloads import TOO_DEEP, decode_json, syntax_fault
 from ...rules.times import parse_duration
 from ...settings import values
-from . import editing
+from . import editing, import_cells
 
 _TYPES: dict[str, Any] = {"tenant": str, "enabled": bool, **get_type_hints(editing.Fields)}
 _PARTS = {"tls": Tls.__struct_fields__, "oauth": OAuth.__struct_fields__}
@@ -64,20 +64,25 @@ def _table(text: str) -> Iterator[Row | Fault]:
     header_line, separator = _find_header(text)
     lines = io.StringIO(text).readlines()[header_line - 1 :]
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    number = header_line
+    number, columns = header_line, {}
+    rows: dict[int, dict[int, str]] = {}  # by line, the cells that hold something, by place
+    faults = []
     try:
         titles = [title.strip() for title in next(reader)]
         columns = _columns(titles)
         while True:
             number = header_line + reader.line_num  # where the row begins, since a cell may hold line breaks
             if (cells := next(reader, None)) is None:
-                return
-            if filled := {place: cell.strip() for place, cell in enumerate(cells) if cell.strip()}:
-                yield _row_of_cells(number, columns, filled)
+                break
+            if filled := {place: text for place, text in enumerate(map(import_cells.content, cells)) if text}:
+                rows[number] = filled
     except Invalid as refusal:
-        yield Fault(number, refusal.detail)
+        faults.append(Fault(number, refusal.detail))
     except csv.Error as error:
-        yield Fault(number, f"row: is not valid CSV ({error}); check its quotes.")
+        faults.append(Fault(number, f"row: is not valid CSV ({error}); check its quotes."))
+    exact = {place for row in rows.values() for place, cell in row.items() if import_cells.has_all_its_digits(cell)}
+    yield from (_row_of_cells(number, columns, filled, exact) for number, filled in rows.items())
+    yield from faults
 
 
 def _find_header(text: str) -> tuple[int, str]:
@@ -106,13 +111,18 @@ def _columns(titles: Sequence[str]) -> dict[int, tuple[str, str]]:
     return columns
 
 
-def _row_of_cells(number: int, columns: Mapping[int, tuple[str, str]], filled: Mapping[int, str]) -> Row | Fault:
+def _row_of_cells(
+    number: int, columns: Mapping[int, tuple[str, str]], filled: Mapping[int, str], exact: Container[int]
+) -> Row | Fault:
+    """`exact` has the places of the columns whose long numbers have evidently not been rounded."""
     given: dict[str, Any] = {}
     try:
         for place, cell in filled.items():
             if place not in columns:
                 raise Invalid(f"column {place + 1}", "has no name; put quotes around a value that holds the separator.")
             name, part = columns[place]
+            if name != "description" and (part or _kind(name) is str):
+                import_cells.check_text(cell, f"{name}.{part}" if part else name, place in exact)
             given[name] = {**given.get(name, {}), part: cell} if part else _cell(name, cell)
         return _row(number, given)
     except Invalid as refusal:
@@ -122,7 +132,7 @@ def _row_of_cells(number: int, columns: Mapping[int, tuple[str, str]], filled: M
 def _cell(name: str, text: str) -> Any:
     kind = _kind(name)
     if kind is Sequence and not text.startswith("["):
-        return _value(name, msgspec.json.encode(re.findall(r"[^\s,;|]+", text)))
+        return _value(name, msgspec.json.encode(import_cells.entries(text, name)))
     return _SCALARS[kind](text, name) if kind in _SCALARS else _value(name, text.encode())
 
 

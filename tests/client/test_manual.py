@@ -93,43 +93,76 @@ def test_the_settings_for_svixs_defaults_give_its_schedule():
     assert (len(waits) + 1, sum(waits) // 60) == (settings.max_attempts, 27 * 60 + 35)
 
 
-def play_svix(receiver, secret):
-    """Two applications on two pages, as Svix's own library reads them."""
+def play_svix(receiver, secret, hosted=True):
+    """Two applications on two pages. A self-hosted server lacks some routes, and an old one names fields otherwise."""
 
     def answer(path, *documents):
-        receiver.script(f"/api/v1/app{path}", *(respond(200, json.dumps(each).encode()) for each in documents))
+        replies = (respond(each) if isinstance(each, int) else respond(200, json.dumps(each)) for each in documents)
+        receiver.script(f"/api/v1/app{path}", *replies)
 
     def page(*items, done=True):
-        stored = {"createdAt": "2026-11-07T12:00:00Z", "updatedAt": "2026-11-07T12:00:00Z", "metadata": {}}
-        return {"data": [stored | item for item in items], "iterator": "next", "done": done}
+        return {"data": items, "iterator": "next", "done": done}
 
-    first = page({"id": "app_1", "name": "", "uid": "initech", "throttleRate": 5}, done=False)
-    answer("", first, page({"id": "app_2", "name": ""}))
+    rate, event_types = ("throttleRate", "eventTypes") if hosted else ("rateLimit", "filterTypes")
+    first = page({"id": "app_1", "uid": "initech", rate: 5}, done=False)
+    answer("", *([429] if hosted else []), first, page({"id": "app_2"}))
     endpoint = {"url": receiver.script("/svix"), "description": ""}
-    answer("/app_1/endpoint", page(endpoint | {"id": "ep_1", "eventTypes": ["invoice.paid"]}))
+    answer("/app_1/endpoint", page(endpoint | {"id": "ep_1", event_types: ["invoice.paid"]}))
     answer("/app_2/endpoint", page(endpoint | {"id": "ep_2", "uid": "eu", "channels": ["eu"]}))
-    for number, sensitive in (1, []), (2, ["Authorization"]):
+    for number, is_plain in (1, True), (2, False):
         path = f"/app_{number}/endpoint/ep_{number}"
-        answer(f"{path}/secret", {"key": secret})
-        answer(f"{path}/headers", {"headers": {"X-Team": "billing"}, "sensitive": sensitive})
-        answer(f"{path}/transformation", {"enabled": number == 2})
+        answer(f"{path}/secret", {"key": secret if is_plain else "whpk_" + "A" * 44})
+        answer(
+            f"{path}/headers", {"headers": {"X-Team": "billing"}, "sensitive": [] if is_plain else ["Authorization"]}
+        )
+        for route in "transformation", "oauth-config", "mtls-config":
+            answer(f"{path}/{route}", {"enabled": not is_plain} if hosted else 404)
+        answer(f"{path}/ca", 404 if not hosted else {"cert": None} if is_plain else 403)
+    fifo = {"id": "sink_1", "type": "fifoEndpoint", "config": {"url": "https://example.com/fifo"}}
+    answer("/app_1/destination", page() if hosted else 404)
+    answer("/app_2/destination", page(fifo, {"id": "sink_2", "type": "amazonS3"}) if hosted else 404)
+    answer("/app_2/destination/sink_1/secret", {"key": secret})
+    answer("/app_2/destination/sink_1/headers", {"headers": {}, "sensitive": []})
 
 
-def test_receivers_verify_with_their_old_secrets_after_either_move(install, receiver):
-    installation, secret = install().start(), "whsec_" + "A1b2" * 8
-    play_svix(receiver, secret)
-    origin = receiver.url("")
-    export = block(MOVING, "python").replace('TOKEN"])', f'TOKEN"], SvixOptions(server_url="{origin}"))')
-    assert origin in export
-    exported = subprocess.run(
-        [sys.executable, "-c", f"from svix.api import SvixOptions\n{export}"],
-        cwd=installation.directory,
-        env={**os.environ, "SVIX_TOKEN": "token", "no_proxy": "*"},
+def export_from_svix(receiver, directory):
+    """Returns the finished process."""
+    return subprocess.run(
+        [sys.executable, "-c", block(MOVING, "python")],
+        cwd=directory,
+        env={**os.environ, "SVIX_TOKEN": "token", "SVIX_SERVER_URL": receiver.url("/"), "no_proxy": "*"},
         capture_output=True,
         text=True,
     )
-    assert exported.stdout == "app_2 eu lacks the header Authorization, its channels, its transformation\n", exported
-    assert "iterator=next" in receiver.received("/api/v1/app")[1].target
+
+
+def test_an_old_self_hosted_svix_keeps_its_subscriptions_and_rates(receiver, tmp_path):
+    play_svix(receiver, "A1b2" * 8, hosted=False)
+    exported = export_from_svix(receiver, tmp_path)
+    assert exported.stdout == "app_2 eu lacks the header Authorization, its channels, its signing key\n", exported
+    first, second = map(json.loads, (tmp_path / "endpoints.jsonl").read_text().splitlines())
+    assert (first["event_types"], first["rate_limit_per_minute"], first["enabled"]) == (["invoice.paid"], 300, True)
+    assert (first["secret"], second["secret"], second["enabled"]) == ("whsec_" + "A1b2" * 8, None, False)
+
+
+def test_an_export_that_svix_breaks_off_leaves_no_partial_file(receiver, tmp_path):
+    play_svix(receiver, "A1b2" * 8, hosted=False)
+    receiver.script("/api/v1/app/app_2/endpoint/ep_2/oauth-config", respond(500))
+    exported = export_from_svix(receiver, tmp_path)
+    assert ("500" in exported.stderr, exported.returncode, list(tmp_path.iterdir())) == (True, 1, [])
+
+
+def test_receivers_verify_with_their_old_secrets_after_either_move(install, receiver):
+    installation, secret = install().start(), "whsec_" + "A1b2" * 25  # 75 bytes
+    play_svix(receiver, secret)
+    exported = export_from_svix(receiver, installation.directory)
+    assert exported.stdout.splitlines() == [
+        "app_2 eu lacks its OAuth credentials, its client certificate, its CA certificate, if any (the token may not "
+        "ask), its transformation, the header Authorization, its channels, its signing key",
+        "app_2 svix-sink_1 lacks its batches",
+        "app_2 sink_2 is left out: amazonS3",
+    ], exported
+    assert "iterator=next" in receiver.received("/api/v1/app")[-1].target
     own = block(MOVING, "csv").replace("https://example.com/webhooks", receiver.script("/own"))
     (installation.directory / "endpoints.csv").write_text(own)
     for name in "endpoints.jsonl", "endpoints.csv":
@@ -138,6 +171,8 @@ def test_receivers_verify_with_their_old_secrets_after_either_move(install, rece
     with Client(installation.url, installation.api_key, verify=False, trust_env=False) as client:
         assert client.get_endpoint("initech", "svix-ep_1").rate_limit_per_minute == 300
         assert not client.get_endpoint("app_2", "eu").enabled
+        fifo = client.get_endpoint("app_2", "svix-sink_1")
+        assert (fifo.ordered, fifo.enabled) == (True, False)
         for tenant in "initech", "acme":
             client.publish(tenant, "invoice.paid", {"id": 42})
     [to_svix], [to_own] = receiver.wait_for(1, "/svix"), receiver.wait_for(1, "/own")

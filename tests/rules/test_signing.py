@@ -12,7 +12,7 @@ def secret_of(key):
     return f"whsec_{b64encode(key).decode()}"
 
 
-@given(st.binary(min_size=16, max_size=64))
+@given(st.binary(min_size=16, max_size=75))
 def test_a_secret_may_be_pasted_with_space_around_it_and_without_padding(key):
     scheme, secret = schemes()["standard"], secret_of(key)
     assert scheme.import_key(f" {secret}\n") == scheme.import_key(secret.rstrip("=")) == key
@@ -26,7 +26,7 @@ def test_a_secret_may_be_pasted_with_space_around_it_and_without_padding(key):
         ("standard", "whsec_" + "A" * 31 + "é", "not base64"),
         ("standard", "whsec_" + "A" * 33, "not base64"),
         ("standard", secret_of(bytes(15)), "15 bytes"),
-        ("rfc9421", secret_of(bytes(65)), "65 bytes"),
+        ("rfc9421", secret_of(bytes(76)), "76 bytes"),
         ("github", "A" * 7, "8 to 256"),
         ("stripe", "A" * 257, "8 to 256"),
         ("stripe", "A" * 8 + "\ud800", "broken character"),

@@ -55,8 +55,8 @@ class Scheme:
             key = b64decode(encoded + "=" * (-len(encoded) % 4), validate=True)
         except (binascii.Error, ValueError):
             raise Invalid("secret", "is not base64 (letters, digits, + and /) after whsec_.") from None
-        if not 16 <= len(key) <= 64:
-            raise Invalid("secret", f"holds {len(key)} bytes; it must hold 16 to 64.")
+        if not 16 <= len(key) <= 75:  # the longest that Svix allows
+            raise Invalid("secret", f"holds {len(key)} bytes; it must hold 16 to 75.")
         return key
 
     def reveal(self, key: bytes) -> dict[str, str]:

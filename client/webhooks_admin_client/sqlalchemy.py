@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session, scoped_session
 from .clients import Client
 from .inputs import MessageOptions, NewMessage
 from .outbox.relay import relay
-from .outbox.table import TABLE_NAME, Begin, Rows, add
+from .outbox.table import TABLE_NAME, Begin, Rows, add, require_supported
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession
@@ -44,6 +44,9 @@ class Outbox:
             sa.UniqueConstraint("lock_name", name=f"{name}_lock"),
             sqlite_autoincrement=True,
         )
+        # For every engine, since the outbox first meets the application's when its savepoint has been made already.
+        if not sa.event.contains(sa.Engine, "savepoint", _begin_before_savepoint):
+            sa.event.listen(sa.Engine, "savepoint", _begin_before_savepoint)
 
     def publish(
         self,
@@ -57,6 +60,8 @@ class Outbox:
         # An async session would hand back coroutines that nobody awaits, and the event would be lost.
         if not isinstance(session, Session | scoped_session | sa.Connection):
             raise TypeError(f"This takes a Session or a Connection, not {type(session).__name__}; see also apublish.")
+        bind = session if isinstance(session, sa.Connection) else session.get_bind(clause=self.table.insert())
+        require_supported(bind.dialect.name)
         return add(_Rows(self.table, session), NewMessage(tenant, event_type, payload, **options))
 
     async def apublish(
@@ -85,6 +90,19 @@ class Outbox:
                 yield _Rows(self.table, connection)
 
         return begin
+
+
+def _begin_before_savepoint(connection: sa.Connection, name: str | None) -> None:
+    """Keep a savepoint on SQLite inside its transaction.
+
+    Python's driver puts off BEGIN until the first write. A savepoint that comes before it is a transaction of its own,
+    so releasing it would commit its events, even if the application then rolled back.
+    """
+    if connection.dialect.name == "sqlite":
+        driver: Any = connection.connection.driver_connection
+        commits_each_statement = driver.isolation_level is None or getattr(driver, "autocommit", None) is True
+        if not (driver.in_transaction or commits_each_statement):
+            connection.exec_driver_sql(f"BEGIN {driver.isolation_level}")
 
 
 @dataclass

@@ -10,6 +10,7 @@ import httpx
 import pytest
 import sqlalchemy as sa
 from django.core.management import call_command
+from django.db import OperationalError, connections
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 
 from tests.client.service import answers, loses_the_answer, payloads, refuses_the_connection
@@ -50,6 +51,43 @@ def test_an_event_is_published_if_and_only_if_it_commits(shop, client, tenant):
     [message] = client.list_messages(tenant)
     assert list(client.list_messages(tenant, idempotency_key=key)) == [message]
     assert (client.get_payload(tenant, message.id), message.ordering_key) == (b'{"total": 19.90}', "k")
+
+
+def test_a_savepoint_that_opens_the_transaction_commits_and_rolls_back_with_it(shop, client, tenant):
+    with contextlib.suppress(ZeroDivisionError), shop.transaction() as tx:
+        with tx.savepoint():
+            tx.publish(tenant, PAID, "rolled back")
+        raise ZeroDivisionError
+    with shop.transaction() as tx, tx.savepoint():
+        tx.publish(tenant, PAID, "committed")
+    assert (shop.relay(client), payloads(client, tenant)) == (1, ["committed"])
+
+
+@on_sqlite
+@pytest.mark.parametrize("database", ["mysql", "mariadb", "mssql"])
+def test_another_database_is_refused_by_name_before_anything_is_written(shop, orm, tenant, database, monkeypatch):
+    if orm == "django":
+        monkeypatch.setattr(connections["default"], "vendor", database)
+    else:
+        monkeypatch.setattr(shop.engine.dialect, "name", database)
+    with pytest.raises(WebhooksError, match=f"PostgreSQL and SQLite, not on {database}"):
+        shop.publish(tenant, PAID, 1)
+    assert shop.states() == []
+
+
+@on_postgresql
+@with_django
+@pytest.mark.parametrize("found_dead_by", ["the relay", "the application"])
+def test_a_relay_reconnects_after_its_connection_was_killed(shop, client, tenant, found_dead_by):
+    shop.publish(tenant, PAID, 1)
+    connection = connections["default"]
+    shop.sql("SELECT pg_terminate_backend(:pid, 60000)", pid=connection.connection.info.backend_pid)
+    if found_dead_by == "the application":
+        with pytest.raises(OperationalError), connection.cursor() as cursor:
+            cursor.execute("SELECT 1")
+    with pytest.raises(OperationalError):
+        shop.relay(client)
+    assert shop.relay(client) == 1
 
 
 def test_a_batch_without_an_answer_is_sent_again_unchanged_before_anything_newer(shop, client, wire, tenant):

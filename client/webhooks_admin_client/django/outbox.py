@@ -5,12 +5,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Unpack
 
-from django.db import DEFAULT_DB_ALIAS, transaction
+from django.db import DEFAULT_DB_ALIAS, Error, connections, transaction
 
 from ..clients import Client
 from ..inputs import MessageOptions, NewMessage
 from ..outbox.relay import relay as relay_rows
-from ..outbox.table import Begin, Rows, add
+from ..outbox.table import Begin, Rows, add, require_supported
 from .models import OutboxRow
 
 __all__ = ["publish", "relay"]
@@ -20,6 +20,7 @@ def publish(
     tenant: str, event_type: str, payload: Any, *, using: str = DEFAULT_DB_ALIAS, **options: Unpack[MessageOptions]
 ) -> str:
     """Add an event to the current transaction. Returns its idempotency key, by which its message is found."""
+    require_supported(connections[using].vendor)
     message = NewMessage(tenant, event_type, payload, **options)
     with transaction.atomic(using, savepoint=False):
         return add(_Rows(using), message)
@@ -35,9 +36,15 @@ def transactions(using: str) -> Begin:
 
     @contextmanager
     def begin() -> Iterator[Rows]:
-        # `durable` refuses to run inside another transaction, whose events could still be rolled back.
-        with transaction.atomic(using, durable=True):
-            yield _Rows(using)
+        try:
+            # `durable` refuses to run inside another transaction, whose events could still be rolled back.
+            with transaction.atomic(using, durable=True):
+                yield _Rows(using)
+        except Error:
+            # Outside a request, Django keeps a connection that is found dead as a transaction begins.
+            if not connections[using].in_atomic_block:
+                connections[using].close()
+            raise
 
     return begin
 

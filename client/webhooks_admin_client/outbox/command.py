@@ -4,7 +4,6 @@ import json
 import logging
 import os
 import signal
-import sys
 import time
 from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable, Mapping
@@ -67,7 +66,7 @@ def _relay_forever(begin: Begin, client: Client, interval: float, failures: tupl
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     log.setLevel(log.level or logging.INFO)
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: sys.exit(0))  # there is nothing to finish first
+        signal.signal(number, _end_at_once)
     log.info("The relay is running.")
     pause = interval
     while True:
@@ -79,6 +78,15 @@ def _relay_forever(begin: Begin, client: Client, interval: float, failures: tupl
             pause = max(min(pause * 2, MAX_PAUSE), interval)
             log.error("%s (next try in %g s)", _first_line(error), pause)
         time.sleep(pause)
+
+
+def _end_at_once(*_: object) -> None:
+    """A relay may be killed at any moment, so it has nothing to finish.
+
+    An exception such as `SystemExit` could be lost. If it interrupts a query, the ORM's clean-up can raise a database
+    error in its place, which the relay retries; and Python ignores one that interrupts a finalizer.
+    """
+    os._exit(0)
 
 
 def _status(begin: Begin) -> dict[str, Any]:

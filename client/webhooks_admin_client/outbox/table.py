@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from ..calls import key_or_new
 from ..encoding import encode
+from ..errors import WebhooksError
 from ..inputs import NewMessage
 
 TABLE_NAME = "webhooks_outbox"
@@ -32,6 +33,18 @@ class Rows(Protocol):
 
 
 Begin = Callable[[], AbstractContextManager[Rows]]
+
+
+def require_supported(database: str) -> None:
+    """Refuse a database, named as its ORM names it, on which `lock` and the table's columns do not do their job.
+
+    On MySQL and MariaDB, for one, writers of one ordering key deadlock, which rolls back the application's own changes.
+    """
+    if database.lower() not in ("postgresql", "sqlite"):
+        raise WebhooksError(
+            f"The outbox works on PostgreSQL and SQLite, not on {database}. "
+            "Call the client's publish after your transaction has committed."
+        )
 
 
 def add(rows: Rows, message: NewMessage) -> str:

@@ -132,10 +132,8 @@ def change_role(request: Request) -> Answer:
     if saved := form.save(save):
         return redirect(request, back, f"{saved.name} is {'read-only' if saved.read_only else 'an admin'}.")
     lead = "It counts from their next click. Making an admin read-only ends the portal links that they made."
-    return form.page(f"Change the role of {operator.name}", "Change role", back, lead) | {
-        "keys": keys,
-        "tone": "primary",
-    }
+    page = form.page(f"Change the role of {operator.name}", "Change role", back, lead)
+    return page | {"keys": keys, "tone": "primary"}
 
 
 @view_config(

@@ -40,7 +40,7 @@ def test_a_secret_is_masked_however_it_is_escaped_and_the_rest_is_left(secret, s
 
 @pytest.mark.parametrize("spell", SPELLINGS)
 def test_a_secret_is_masked_wherever_the_reply_is_cut(spell):
-    secret = 'key/a+b="é&d'
+    secret = 'key/a+b="é&d-and/a-long-end'
     for length in range(3, len(spell(secret)) + 1):
         assert Mask([secret]).apply("BAD " + spell(secret)[:length], truncated=True) == "BAD ***"
     assert Mask([secret]).apply("bad key") == "bad key"
@@ -49,6 +49,11 @@ def test_a_secret_is_masked_wherever_the_reply_is_cut(spell):
 @given(st.text("%\\&#;u0123dDcxamp", max_size=40), st.booleans())
 def test_a_text_without_a_secret_is_left_as_it_is(text, truncated):
     assert Mask(["zebra-crossing"]).apply(text, truncated=truncated) == text
+
+
+def test_a_reply_that_is_little_but_secrets_is_masked_as_a_whole():
+    assert Mask(["abcdefgh"]).apply("abcdefgh " * 500) == "*** " * 500
+    assert Mask(["abcdefgh"]).apply("abcdefgh " * 501) == "***"
 
 
 def test_overlapping_secrets_leave_nothing_of_either():

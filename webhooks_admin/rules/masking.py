@@ -7,6 +7,7 @@ from base64 import b64decode, b64encode
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import islice
 from urllib.parse import unquote
 
 from .oauth import OAuth
@@ -16,6 +17,10 @@ from .urls import MASK, basic_authorization
 SHORTEST_SECRET = 8
 
 _SHORTEST_PATH = 4
+# Replies are masked on the loop that sends for every tenant, so these bound what one endpoint can make that cost.
+_MOST_HEADER_PARTS = 64
+_MOST_MATCHES = 500
+_TELLING_PREFIX = 16  # characters, by which a secret that was cut short is recognised
 _MOST_UNESCAPINGS = 2  # as for JSON that is quoted in JSON
 _ESCAPE = re.compile(
     r"""(?P<url>%[0-7][0-9a-f]|%[c-f][0-9a-f](?:%[89ab][0-9a-f]){1,3})
@@ -50,11 +55,13 @@ class Mask:
 
     def apply(self, text: str, *, truncated: bool = False) -> str:
         """If the text was `truncated`, the start of a secret at its end is masked too."""
-        spans = [
+        matches = (
             (reading.original_index(start), reading.original_index(end))
             for reading in _readings(text)
             for start, end in self._find(_without_plus(reading.text), truncated)
-        ]
+        )
+        if len(spans := list(islice(matches, _MOST_MATCHES + 1))) > _MOST_MATCHES:
+            return MASK
         pieces, done = [], 0
         for start, end in sorted(spans):
             if start >= done:
@@ -87,11 +94,13 @@ def credentials(headers: Mapping[str, str], userinfo: str, oauth: OAuth | None) 
         found.append(oauth.client_secret)
     for value in values:
         scheme, _, rest = value.partition(" ")
-        found += [value, rest, *_HEADER_SEPARATORS.split(value)]
+        found += [value, rest]
         if scheme.lower() == "basic":
             with suppress(binascii.Error):
                 pair = b64decode(rest).decode(errors="replace")
                 found += [pair, *pair.split(":", 1)]
+    parts = {part for value in values for part in _HEADER_SEPARATORS.split(value)}.difference(found)
+    found += sorted(parts, key=len, reverse=True)[:_MOST_HEADER_PARTS]
     # The client's id is no secret, and a refusal that names it helps.
     return long_enough(secret for secret in found if not (oauth and unquote(secret) == oauth.client_id))
 
@@ -184,8 +193,7 @@ def _without_plus(text: str) -> str:
 
 def _start_of_cut_secret(text: str, secret: str) -> int:
     """Where the text's end is the secret's start, or -1. The mask is never longer than what it replaces."""
-    head = secret[: len(MASK)]
-    start = text.find(head, max(0, len(text) - len(secret)))
-    while start >= 0 and not secret.startswith(text[start:]):
-        start = text.find(head, start + 1)
-    return start
+    if (start := text.find(secret[:_TELLING_PREFIX], max(0, len(text) - len(secret)))) >= 0:
+        return start
+    lengths = range(min(len(secret), _TELLING_PREFIX) - 1, len(MASK) - 1, -1)
+    return next((len(text) - length for length in lengths if text.endswith(secret[:length])), -1)

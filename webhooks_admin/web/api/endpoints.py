@@ -308,7 +308,8 @@ def update_endpoint(call: Call, body: EndpointChanges) -> Endpoint:
     """Change an endpoint
 
     A field that is left out stays as it is. A new `secret` or `signing` replaces the key at once, with no grace;
-    only a change among `standard`, `svix` and `rfc9421` keeps it.
+    only a change among `standard`, `svix` and `rfc9421` keeps it. A `url` with a new scheme, host or port needs every
+    header's value again, or `headers` without it.
     """
     fields = _fields(call, body)
     with call.write() as tx:
@@ -338,7 +339,11 @@ def get_secret(call: Call) -> SigningKey:
 
 @resource.operation("POST", ENDPOINT + "/rotate-secret", once=True, conflicts=["signing"])
 def rotate_secret(call: Call, body: Rotation) -> SigningKey:
-    """Rotate the signing key"""
+    """Rotate the signing key
+
+    The current secret makes no new key. With it, a `grace` that ends sooner than the running one takes its place, so 0
+    stops the old key at once.
+    """
     grace = None if body.grace is None else timedelta(seconds=body.grace)
     with call.write() as tx:
         return SigningKey(**editing.rotate_secret(tx, call.tenant, call.id, body.secret, grace))

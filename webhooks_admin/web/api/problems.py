@@ -109,6 +109,9 @@ def _why_forbidden(request: Request) -> Refused:
     if request.identity is None:
         hint = "`webhooks-admin api-key create NAME` makes a new one."
         return Unauthorized("The API key is unknown or revoked.", hint=hint)
+    if request.identity.restricted:
+        cause = "This key was made by somebody who is no longer an admin, so it may at most publish."
+        return Forbidden(cause, hint="An admin can keep it, under API keys or with `webhooks-admin api-key keep`.")
     if scope := request.identity.scope:
         tied = f", for the tenant {request.tenant}" if request.tenant else ""
         hint = "Use one that was made without --scope."

@@ -197,3 +197,4 @@ def test_a_restricted_key_gains_nothing_by_it(with_admins):
 
     site.stranger().post_json("/api/v1/tenants/acme/messages", {}, headers=bearer(reader), status=403)
     site.stranger().get("/metrics", headers=bearer(reader), status=403)
+    assert "no longer an admin" in site.stranger().get("/api/v1/tenants", headers=bearer(reader), status=403)

@@ -20,4 +20,4 @@ def test_they_get_their_origins_and_their_stops_count_as_the_customers(empty_url
     for endpoint in endpoints:
         origin = parse_url(endpoint.url).origin
         assert endpoint.origin == f"{origin.scheme}://{origin.authority}"
-        assert not (endpoint.paused_by_operator or endpoint.disabled_by_operator)
+        assert (endpoint.paused_by_operator, endpoint.disabled_by_operator) == (False, False)

@@ -42,6 +42,12 @@ def test_a_tenants_key_cannot_undo_it_whoever_else_stopped_the_endpoint(site, en
     assert not is_stopped(engine, endpoint_id)
 
 
+@pytest.mark.parametrize(("makers_tenant", "status"), [(None, 403), ("acme", 200)])
+def test_creating_an_endpoint_disabled_is_a_stop_by_its_maker(site, makers_tenant, status):
+    created = caller(site, makers_tenant)("tenants/acme/endpoints", 201, url="http://127.0.0.1/", enabled=False).json
+    caller(site, "acme")(f"tenants/acme/endpoints/{created['id']}/enable", status)
+
+
 def test_a_customer_enables_what_failures_disabled_and_that_leaves_an_operators_pause(site, engine):
     endpoint_id = engine.add_endpoint()
     engine.do(lifecycle.disable, endpoint_id, DisabledReason.FAILURES)

@@ -36,7 +36,7 @@ def test_the_outage_preset_takes_this_outage_and_no_earlier_one(engine, admin, c
 
     assert sorted(ids(engine.run(OK))) == sorted(missed)
     done = admin.get(run.request.path)
-    assert "Everything has been resent" in words(done, ".banner")
+    assert "This period leaves out 1 missed delivery" in words(done, ".banner")
     assert stats(done) == {"Queued": "7", "Skipped, pruned": "0", "Arrived": "7", "Under way": "0", "Missed again": "0"}
     assert listed(preview(admin, endpoint_id), "rdl") == listed(admin.get("/redeliveries"), "rdl") != []
 

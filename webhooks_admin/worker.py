@@ -5,8 +5,10 @@ from .logs import configure_logging
 from .process import shorten_collector_pauses
 from .runtime import subscribers
 from .settings import load_settings, log_warnings
+from .settings.sending import log_kept_settings
 from .storage.store import Store
 from .tasks.consumer import WorkerHuey
+from .tasks.settings_watch import wait_until_settings_are_known
 
 __all__ = ["huey"]
 
@@ -16,6 +18,8 @@ def _make_huey() -> WorkerHuey:
     configure_logging(settings)
     log_warnings(settings)
     store = Store(settings)
+    wait_until_settings_are_known(store)
+    log_kept_settings(store.settings)
     instance = WorkerHuey(store)
     store.enqueue = instance.queue.enqueue
     subscribers.connect(store)

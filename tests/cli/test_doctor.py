@@ -10,9 +10,9 @@ from tests.support.next_release import migrate_further
 from tests.support.pgbouncer import PgBouncer
 from tests.support.proxies import Microsocks, Tinyproxy
 from tests.support.servers import Redis, database_name
+from tests.support.web_processes import start_web_process
 from webhooks_admin.services.endpoints import lifecycle
 from webhooks_admin.services.reports import workers
-from webhooks_admin.web import make_app
 
 on_sqlite = pytest.mark.parametrize("backend", ["sqlite"])
 
@@ -36,15 +36,25 @@ def test_a_sound_installation_passes(cli, live_worker):
     assert found["workers"] == "1 alive, with 3 requests in flight."
 
 
+@pytest.mark.parametrize("backend", ["postgresql"])
+def test_a_queue_that_other_machines_cannot_see_is_a_warning(cli, live_worker):
+    assert "Set queue_url" in findings(cli("doctor"), "warning")["settings"]
+
+
 @on_sqlite
-def test_a_worker_that_differs_from_the_web_process_is_named_with_the_webs_line(cli, live_worker, make_runtime):
-    make_app(make_runtime(max_attempts=3), ini_file="/etc/webhooks/web.ini")
+def test_processes_that_differ_from_the_longest_running_web_process_are_named(cli, live_worker, make_runtime, clock):
+    clock.advance(hours=1)
+    start_web_process(make_runtime(max_attempts=3, proxy_resolves=True), "first.test")
+    start_web_process(make_runtime(max_attempts=5), "later.test")
 
-    warning = findings(cli("doctor"), "warning")["workers"]
+    printed = cli("doctor", proxy_resolves=False).stdout
 
-    assert warning.startswith(f"Process {os.getpid()} on ")
-    assert "max_attempts is 8 (the web process has 3)" in warning
-    assert "WEBHOOKS_CONFIG=/etc/webhooks/web.ini " in warning
+    assert f"The worker {os.getpid()} on {socket.gethostname()} differs" in printed
+    assert "max_attempts is 8 (the installation has 3)" in printed
+    assert "on later.test differs from the longest-running web process: max_attempts is 5 (the inst" in printed
+    assert "first.test" not in printed
+    assert "For this command only, proxy_resolves is false (the installation has true)." in printed
+    assert "max_attempts is 3" in findings(cli("doctor"), "ok")["settings"]
 
 
 def test_a_dead_queue_and_a_silent_worker_are_both_reported(cli, store, dead_port):
@@ -95,21 +105,20 @@ def test_a_database_that_never_answers_is_a_problem(command):
 def test_an_unreachable_database_is_a_problem(command, dead_port):
     result = command("doctor", status=1, database_url=f"postgresql://127.0.0.1:{dead_port}/x", secret_key="k" * 32)
     assert "database_url" in findings(result, "problem")["database"]
-    assert "queue_url" in findings(result, "warning")["settings"]
 
 
 @on_sqlite
 @pytest.mark.parametrize(
     ("settings", "advice"),
     [
-        ({"gaurd": "false"}, "Did you mean WEBHOOKS_GUARD?"),
-        ({"payload_retention": "30"}, "is read as 30 seconds"),
+        ({"colour": "red"}, "WEBHOOKS_COLOUR is not a setting"),
+        ({"breaker_after": "5"}, "is read as 5 seconds"),
         ({"proxy_resolves": "true"}, "no effect without proxy_url"),
         ({"guard": "false"}, "guard is off"),
         ({"trusted_proxies": "0.0.0.0/0"}, "List only the proxies"),
     ],
 )
-def test_a_risky_or_misspelt_setting_is_only_a_warning(cli, live_worker, settings, advice):
+def test_a_risky_or_unknown_setting_is_only_a_warning(cli, live_worker, settings, advice):
     assert advice in findings(cli("doctor", **settings), "warning")["settings"]
 
 

@@ -1,47 +1,44 @@
-"""A real worker that is started without the settings of the web process."""
+"""Real workers that are started without the settings of the web process."""
 
 import re
 
+import pytest
+
 from tests.support.waiting import wait_for
 
-NONE = dict.fromkeys(("allow_http", "allowed_networks", "rate_limit_per_minute", "secret_key"))
+NONE = dict.fromkeys(("allow_http", "allowed_networks", "rate_limit_per_minute"))
+LOOPBACK = {"WEBHOOKS_ALLOW_HTTP": "true", "WEBHOOKS_ALLOWED_NETWORKS": "127.0.0.1"}
 
 
-def test_it_sends_nothing_and_the_line_that_doctor_gives_starts_one_that_does(install, receiver):
-    installation = install(**NONE)
-    ini = installation.directory / "development.ini"
-    ini.write_text(
-        "[app:main]\nwebhooks.allow_http = true\nwebhooks.allowed_networks = 127.0.0.0/8\nwebhooks.disable_after = 1\n"
-    )
+@pytest.mark.parametrize(("backend", "flags"), [("sqlite", []), ("postgresql", ["-k", "process", "-w", "2"])])
+def test_a_worker_follows_the_web_process_from_before_its_start_through_a_kill(install, backend, flags, receiver):
+    installation = install(backend, **NONE)
     installation.cli("migrate")
-    bare = installation.start_worker()  # first, so that it has to notice the web process
-    installation.start_web("--config", ini)
-    bare.wait_for_log("This worker was given no settings")
+    # With no sweep, only jobs in the web process's queue make it send.
+    worker = installation.start_worker("--no-periodic", *flags, env={"WEBHOOKS_QUEUE_URL": ""})
+    web = installation.start_web(env={**LOOPBACK, "WEBHOOKS_USER_AGENT": "First/1"})
+    api = installation.api
+    api.create_endpoint(receiver.url("/"))
+    api.wait_for_status(api.publish()["deliveries"][0]["id"], "succeeded")
+
+    web.kill()
+    installation.start_web(env={**LOOPBACK, "WEBHOOKS_APP_NAME": "Second"})
+    api.wait_for_status(api.publish()["deliveries"][0]["id"], "succeeded")
+
+    assert [request.headers["user-agent"] for request in receiver.requests] == ["First/1", "Second Webhooks"]
+    wait_for(lambda: worker.log.count("Huey consumer started") == 3, "one restart for each change")
+    assert worker.stop() == 0
+
+
+def test_the_line_that_doctor_gives_starts_a_worker_that_sends(install, receiver):
+    installation = install(**NONE, secret_key=None)
+    installation.cli("migrate")
+    installation.start_web(env=LOOPBACK)
     installation.api.create_endpoint(receiver.url("/"))
-    message = installation.api.publish()
+    [delivery] = installation.api.publish()["deliveries"]
 
     doctor = installation.cli("doctor", check=False)
 
     assert doctor.returncode == 1
-    assert f"Process {bare.pid} on " in doctor.stdout
-    assert "allowed_networks is none (the web process has 127.0.0.0/8)" in doctor.stdout
     installation.spawn("/bin/sh", "-c", "exec env " + re.search("until you start one: (.*)", doctor.stdout)[1])
-    wait_for(lambda: receiver.requests, "the message arrives")
-    assert [request.headers["webhook-id"] for request in receiver.requests] == [message["id"]]
-    assert "blocked" not in bare.log
-
-
-def test_it_works_beside_a_web_process_that_has_none_either_whatever_an_earlier_one_had(install, receiver):
-    installation = install(**NONE)
-    installation.cli("migrate")
-    web = installation.start_web(env={"WEBHOOKS_ALLOW_HTTP": "true", "WEBHOOKS_ALLOWED_NETWORKS": "127.0.0.1"})
-    installation.api.create_endpoint(receiver.url("/"))
-    [delivery] = installation.api.publish()["deliveries"]
-    bare = installation.start_worker()
-    bare.wait_for_log("This worker was given no settings")
-    web.kill()
-
-    installation.start_web()
-
-    assert installation.api.wait_for_status(delivery["id"], "failed")["error_code"] == "blocked"
-    assert receiver.requests == []
+    installation.api.wait_for_status(delivery["id"], "succeeded")

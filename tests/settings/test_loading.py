@@ -1,10 +1,10 @@
-import dataclasses
 from pathlib import Path
 
 import pytest
 
 from webhooks_admin.errors import Misconfigured
-from webhooks_admin.settings import Settings, load_settings, parse_settings, read_section
+from webhooks_admin.settings import load_settings, parse_settings, read_section
+from webhooks_admin.settings.schema import DECLARATIONS
 
 CHECKOUT = Path(__file__).parents[2]
 
@@ -30,9 +30,36 @@ def test_a_named_file_wins_over_the_one_in_the_environment(ini):
 
 
 @pytest.mark.parametrize("blank", ["", "  ", '""'])
-def test_a_blank_value_means_the_default(blank):
-    environment = {f"WEBHOOKS_{field.name.upper()}": blank for field in dataclasses.fields(Settings)}
-    assert parse_settings({"webhooks.max_attempts": "3"}, environment) == parse_settings({}, {})
+def test_a_blank_value_counts_as_left_out(blank):
+    environment = {f"WEBHOOKS_{name.upper()}{end}": blank for name in DECLARATIONS for end in ("", "_FILE")}
+    settings = parse_settings({"webhooks.max_attempts": "3", "webhooks.guard": blank}, environment)
+    assert (settings, settings.given) == (parse_settings({"webhooks.max_attempts": "3"}, {}), {"max_attempts": "3"})
+
+
+@pytest.mark.parametrize("content", [b"Shop/$(1)", b"Shop/$(1)\n", b'\xef\xbb\xbf"Shop/$(1)"\r\n\r\n'])
+def test_a_value_can_come_from_a_file_however_it_was_saved(tmp_path, content):
+    (file := tmp_path / "agent").write_bytes(content)
+    settings = parse_settings({"webhooks.user_agent": "other"}, {"WEBHOOKS_USER_AGENT_FILE": str(file)})
+    assert settings.user_agent == "Shop/$(1)"
+
+
+@pytest.mark.parametrize(
+    ("content", "environ", "message"),
+    [
+        (None, {}, "Cannot read the file that WEBHOOKS_DATABASE_URL_FILE names: No such file"),
+        ("hunter2".encode("utf-16"), {}, "save it as UTF-8"),
+        (b"hunter2", {}, "Wrong setting WEBHOOKS_DATABASE_URL_FILE"),
+        (b"postgresql://me:${PASSWORD}@hunter2", {}, "none is expanded"),
+        (b"sqlite:////one", {"WEBHOOKS_DATABASE_URL": "sqlite:////hunter2"}, "keep one of them"),
+    ],
+)
+def test_a_file_that_gives_no_clear_value_stops_the_start(tmp_path, content, environ, message):
+    file = tmp_path / "hunter2"
+    if content:
+        file.write_bytes(content)
+    with pytest.raises(Misconfigured, match=message) as raised:
+        parse_settings({}, {"WEBHOOKS_DATABASE_URL_FILE": str(file), **environ})
+    assert "hunter2" not in str(raised.value)
 
 
 def test_a_file_reads_the_same_as_an_editor_on_windows_saves_it(ini):

@@ -18,6 +18,7 @@ def variables_set_by(command, environ):
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    (tmp_path / "agent").write_text("Shop/1")
     (tmp_path / "plain.ini").write_text("[app:main]\n")
     (tmp_path / "it's mine.ini").write_text("[app:main]\nwebhooks.data_dir = %(here)s/data\nwebhooks.guard = off\n")
 
@@ -28,8 +29,9 @@ def folder(tmp_path, monkeypatch):
         (None, {}),
         ("it's mine.ini", {}),
         ("plain.ini", {}),
-        (None, {"WEBHOOKS_CONFIG": "it's mine.ini", "WEBHOOKS_GUARD": "", "WEBHOOKS_USER_AGENT": "$(a) `b`; c"}),
+        (None, {"WEBHOOKS_CONFIG": "it's mine.ini", "WEBHOOKS_GUARD": "", "WEBHOOKS_USER_AGENT": "$a `b`; c"}),
         (None, {"WEBHOOKS_DATA_DIR": "data", "WEBHOOKS_ALLOWED_NETWORKS": "10.0.0.0/8 ::1"}),
+        (None, {"WEBHOOKS_USER_AGENT_FILE": "agent", "WEBHOOKS_DATA_DIR": ""}),
     ],
 )
 def test_the_line_gives_a_worker_in_another_folder_the_same_settings(config, environ, monkeypatch):

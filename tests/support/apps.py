@@ -4,9 +4,10 @@ import contextlib
 
 import pytest
 
+from webhooks_admin.runtime.web_presence import WebPresence
 from webhooks_admin.services.publishing.group_commit import GroupCommit
 from webhooks_admin.tasks.probe import QueueProbe
-from webhooks_admin.web import _tell_workers, make_app
+from webhooks_admin.web import make_app
 
 _idle = []
 
@@ -18,6 +19,7 @@ def make_web_app(make_runtime):
 
         def make(**settings):
             runtime = make_runtime(**settings)
+            WebPresence(runtime).sign_on()
             if settings:
                 return make_app(runtime)
             app = _moved_to(runtime, _idle.pop()) if _idle else make_app(runtime)
@@ -31,5 +33,4 @@ def _moved_to(runtime, app):
     app.registry.runtime = runtime
     app.registry.group_commit = GroupCommit(runtime.store)
     app.registry.queue_probe = QueueProbe(runtime.queue)
-    _tell_workers(runtime.store, None)
     return app

@@ -14,6 +14,7 @@ from ..errors import Refused
 from ..logs import configure_logging
 from ..runtime import Runtime, open_runtime, subscribers
 from ..settings import Settings, load_settings, log_warnings, read_section
+from ..settings.sending import log_kept_settings
 from ..storage.store import Actor, Transaction
 
 _CONFIG = "webhooks_admin.config"
@@ -58,13 +59,14 @@ def current_settings(*, warn: bool = True) -> Settings:
     settings = load_settings(config_file())
     configure_logging(settings)
     if warn:
-        log_warnings(settings, config_file())
+        log_warnings(settings)
     return settings
 
 
 @contextlib.contextmanager
 def opened_runtime(settings: Settings | None = None) -> Iterator[Runtime]:
     with contextlib.closing(open_runtime(settings or current_settings())) as runtime:
+        log_kept_settings(runtime.store.settings)
         subscribers.connect(runtime.store, ini_file=config_file())
         yield runtime
 

@@ -73,6 +73,7 @@ def move(file: Path | None) -> None:
         print_table(("TABLE", "ROWS"), [(table, f"{rows:,}") for table, rows in sorted(moved.rows.items())])
         click.echo(f"Moved and verified {counted(sum(moved.rows.values()), 'row')} into {runtime.store.database}.")
         note(f"The SQLite database is kept as {moved.old_file}. Start the web process and the workers now.")
+        runtime.store.settings = runtime.store.settings_in_force()  # which have just come along
         sweep(runtime.store)
 
 

@@ -15,11 +15,13 @@ from ..runtime import Runtime, open_runtime, subscribers
 from ..services.access import api_keys, operators
 from ..services.reports import metrics, workers
 from ..settings import Settings, warnings_about
+from ..settings.sending import differences, in_words, profile_of, profile_of_texts
 from ..storage.database import Sqlite, driver_of
 from ..storage.schema import NEWER, is_newer
-from ..storage.store import Transaction
+from ..storage.shared_settings import AWAITS_WEB_PROCESS
+from ..storage.store import Store, Transaction
 from .common import Command, config_file, counted, current_settings, printable
-from .endpoints import no_worker, worker_line
+from .endpoints import no_worker
 
 _LATE = timedelta(minutes=5)
 _LOW_DISK = 1 << 30
@@ -52,10 +54,11 @@ def _examine() -> Iterator[Finding]:
     except Misconfigured as refusal:
         yield Finding("problem", "settings", refusal.detail)
         return
-    yield from _settings(settings)
-    yield from _proxy(settings)
+    yield from _own_settings(settings)
     try:
         with contextlib.closing(open_runtime(settings)) as runtime:
+            yield from _shared_settings(runtime.store)
+            yield from _proxy(runtime.store.settings)
             yield from _subscribers(runtime)
             yield from _database(runtime)
             yield from _queue(runtime)
@@ -69,16 +72,26 @@ def _examine() -> Iterator[Finding]:
         yield Finding("problem", "database", refusal.detail)
 
 
-def _settings(settings: Settings) -> Iterator[Finding]:
+def _own_settings(settings: Settings) -> Iterator[Finding]:
     file = config_file() or os.environ.get("WEBHOOKS_CONFIG", "").strip()
     yield Finding("ok", "settings", f"From the environment and {file or 'no file'}.")
-    for warning in warnings_about(settings, config_file()):
+    for warning in warnings_about(settings):
         yield Finding("warning", "settings", warning)
-    if not settings.guard:
-        advice = "guard is off, so endpoints can reach your own network. Turn it on and list allowed_networks."
-        yield Finding("warning", "settings", advice)
     if any(network.prefixlen == 0 for network in settings.trusted_proxies):
         advice = "trusted_proxies holds every address, so any client can claim another's. List only the proxies."
+        yield Finding("warning", "settings", advice)
+
+
+def _shared_settings(store: Store) -> Iterator[Finding]:
+    settings, shared = store.settings, store.shared_settings()
+    if shared.awaits_web_process:
+        yield Finding("problem", "settings", AWAITS_WEB_PROCESS)
+    elif taken := [f"{name} is {in_words(settings, name)}" for name in settings.adopted]:
+        yield Finding("ok", "settings", f"From the installation: {'; '.join(taken)}.")
+    if own := differences(profile_of(settings), profile_of_texts(shared.texts)):
+        yield Finding("warning", "settings", f"For this command only, {'; '.join(map(str, own))}.")
+    if not settings.guard:
+        advice = "guard is off, so endpoints can reach your own network. Turn it on and list allowed_networks."
         yield Finding("warning", "settings", advice)
     if settings.database.startswith("postgresql") and settings.queue.startswith("sqlite"):
         advice = "The queue is a file on this machine, which workers elsewhere cannot see. Set queue_url."
@@ -151,7 +164,7 @@ def _work(tx: Transaction) -> Iterator[Finding]:
         yield Finding("ok", "workers", alive)
     else:
         yield Finding("problem", "workers", no_worker(tx))
-    yield from _differing_workers(tx)
+    yield from _differing_processes(tx)
     waiting = f"{counted(figures.backlog, 'delivery', 'deliveries')} waiting."
     if figures.oldest_due_age < _LATE:
         yield Finding("ok", "backlog", waiting)
@@ -167,14 +180,13 @@ def _work(tx: Transaction) -> Iterator[Finding]:
             yield Finding("warning", "endpoints", f"{count:,} {state}. The console lists them.")
 
 
-def _differing_workers(tx: Transaction) -> Iterator[Finding]:
-    for worker, differences in workers.read_fleet(tx).differing.items():
-        state = "was given no settings, and sends nothing" if worker.standing_by else "differs from the web process"
+def _differing_processes(tx: Transaction) -> Iterator[Finding]:
+    for process, found in workers.read_fleet(tx).differing.items():
         advice = (
-            f"Process {worker.pid} on {worker.host} {state}: {'; '.join(map(str, differences))}. "
-            f"This starts one like the web process: {worker_line(tx)}"
+            f"The {process.kind} {process.pid} on {process.host} differs from the longest-running web process: "
+            f"{'; '.join(map(str, found))}. Restart whichever is out of date."
         )
-        yield Finding("problem" if worker.standing_by else "warning", "workers", advice)
+        yield Finding("warning", "processes", advice)
 
 
 def _access(tx: Transaction) -> Iterator[Finding]:

@@ -5,7 +5,7 @@ import click
 from ..services.endpoints import lifecycle
 from ..services.lookup import find
 from ..services.recovery.missed import outage_start
-from ..services.reports.workers import live_workers, web_process
+from ..services.reports.workers import live_workers, stored_worker_command
 from ..settings.worker_command import worker_command
 from ..storage.models import Endpoint
 from ..storage.store import Transaction
@@ -81,7 +81,7 @@ def no_worker(tx: Transaction) -> str:
 
 def worker_line(tx: Transaction) -> str:
     """With the web's settings, since this command may have found the database without them."""
-    return web_process(tx).worker_command or worker_command(tx.settings, config_file())
+    return stored_worker_command(tx) or worker_command(tx.store.own_settings, config_file())
 
 
 def why_nothing_is_sent(tx: Transaction, endpoint_id: str) -> str | None:

@@ -4,7 +4,8 @@ import click
 
 from ..delivery.sweep import sweep
 from ..services.maintenance import retention
-from .common import Command, counted, opened_runtime
+from ..storage.shared_settings import AWAITS_WEB_PROCESS
+from .common import Command, counted, note, opened_runtime
 
 
 @click.command(cls=Command)
@@ -27,6 +28,8 @@ def prune() -> None:
     """Remove old payloads and history, as workers do every ten minutes."""
     with opened_runtime() as runtime:
         removed = retention.prune(runtime.store)
+        if runtime.store.shared_settings().awaits_web_process:
+            note(AWAITS_WEB_PROCESS)
     click.echo(
         f"Removed {counted(removed['payloads'], 'payload')}, {counted(removed['messages'], 'whole message')} "
         f"and {counted(removed['other'], 'other row')}."

@@ -100,7 +100,7 @@ def _first_webhook(settings: Settings, origin: str, api_key: str) -> str:
             "The present settings refuse that receiver, which is on this machine and speaks plain http.\n"
             "Put a public https URL in its place, or start again with these in the environment:\n"
             "  WEBHOOKS_ALLOW_HTTP=true WEBHOOKS_ALLOWED_NETWORKS=127.0.0.1"
-            + (" WEBHOOKS_BLOCKED_NETWORKS=" if settings.blocked_networks else "")
+            + (" WEBHOOKS_BLOCKED_NETWORKS=none" if settings.blocked_networks else "")
         )
     return "\n\n".join(steps)
 

@@ -8,7 +8,6 @@ from ..rules.ids import new_id
 from ..services.reports import workers
 from ..storage.store import Store
 from .claimer import Claimer
-from .standby import Standby
 
 _LOOK_EVERY = 0.5
 _MOST_SHARED = 2000
@@ -32,7 +31,6 @@ class Heartbeat:
         self._store = store
         self._claimer = claimer
         self._id = new_id("wrk", store.clock())
-        self.standby = Standby(store.settings)
         self._shared: list[str] = []
         self._beat_at = 0.0
         self.due_at = 0.0  # by `time.monotonic`
@@ -41,18 +39,12 @@ class Heartbeat:
         self._beat_at = self.due_at = 0.0
 
     def step(self) -> None:
-        stood_by = self.standby.on
         with self._store.read() as tx:
             others = workers.backlogs_of_others(tx, self._id)
             erasures = workers.to_forget(tx)
-            self.standby.check(tx)
-        if self.standby.on and not stood_by:
-            self._claimer.hand_over()
-        if self.standby.on != stood_by:
-            self.hurry()
         self._claimer.look_at(set().union(*others))
         self._forget_erased(erasures)
-        backlogged = [] if self.standby.on else sorted(self._claimer.lanes.backlogged(_MOST_SHARED))
+        backlogged = sorted(self._claimer.lanes.backlogged(_MOST_SHARED))
         if time.monotonic() >= self._beat_at or (others and backlogged != self._shared):
             self._beat(backlogged)
         self.due_at = time.monotonic() + _LOOK_EVERY
@@ -69,7 +61,7 @@ class Heartbeat:
     def _beat(self, backlogged: list[str]) -> None:
         in_flight, forgotten = self._claimer.capacity.in_flight, list(self._erasures)
         with self._store.write() as tx:
-            workers.beat(tx, self._id, in_flight, backlogged, standing_by=self.standby.on, forgotten=forgotten)
+            workers.beat(tx, self._id, in_flight, backlogged, forgotten=forgotten)
         if self._seen_at and self._store.clock() - self._seen_at >= workers.SILENCE:
             self._forget(None)
         self._shared, self._seen_at = backlogged, tx.now

@@ -43,7 +43,8 @@ _REFUSALS_PER_COMMIT, _UNANSWERED_PER_COMMIT, _SMALLEST_SHARE = 100, 20, 1 / 16
 class Sender:
     """Makes the attempts of one worker process, from a job's tokens to the recorded results.
 
-    `on_death` is called if either of its threads fails, so that a sender never idles silently.
+    `on_death` is called if either of its threads fails, so that a sender never idles silently. `should_stop` is asked
+    before every claim, and at least twice a second; it may read the database.
     """
 
     def __init__(
@@ -79,10 +80,6 @@ class Sender:
             threading.Thread(target=self._guarded, args=(work,), name=name, daemon=True)
             for name, work in (("sender-database", self._claim_and_record), ("sender-network", self._serve))
         ]
-
-    @property
-    def standing_by(self) -> bool:
-        return self._heartbeat.standby.on
 
     def start(self) -> None:
         for thread in self._threads:
@@ -149,7 +146,7 @@ class Sender:
             claimer.accept(_drain(self._tokens))
         # Before claiming, so that a receiver's 429 or 410 holds back the very next request.
         self._record_when_due()
-        claiming = not (self._stopping or self._should_stop() or self.standing_by)
+        claiming = not (self._stopping or self._should_stop())
         if claiming and self._look_in_database:
             self._look_in_database = False
             claimer.look_in_database()

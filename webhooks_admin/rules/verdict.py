@@ -32,7 +32,7 @@ class Finding(Enum):
 class Facts:
     workers: int  # alive and sending
     queue: QueueState
-    differing_workers: int  # whose settings or schemes are not those of the web process
+    differing_workers: int  # and later web processes, whose settings or schemes are not the installation's
     own_errors: bool  # attempts have just failed with an error code that is our fault
     wave: Wave | None
     succeeding: int  # endpoints with a recent success since the wave began

@@ -1,7 +1,8 @@
 """The ini file and the environment, as one frozen, validated object."""
 
-from .loading import load_settings, parse_settings, read_section
+from .loading import load_settings, parse_settings
 from .review import log_warnings, warnings_about
 from .schema import Settings
+from .sources import read_section
 
 __all__ = ["Settings", "load_settings", "log_warnings", "parse_settings", "read_section", "warnings_about"]

@@ -1,7 +1,9 @@
-"""Every setting, with its default as it would be written and its parser."""
+"""Every setting: how processes share it, its parser, and its default as it would be written."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
 from datetime import timedelta
+from enum import Enum, auto
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,76 +19,113 @@ MAX_RATE_LIMIT = 10_000_000
 _CLAIM_MARGIN = timedelta(seconds=20)
 
 
-def _setting(parse: values.Parser[Any], default: str = "", *, blank: Any = None, secret: bool = False) -> Any:
-    """`blank` is the value of a setting that has no default."""
-    return field(repr=not secret, metadata={"parse": parse, "default": default, "blank": blank})
+class Sharing(Enum):
+    """Whether and how the processes of one installation share a setting. `sharing.py` applies these rules."""
+
+    # Each process has its own value. Only for a setting whose default cannot delete, fail, delay or misroute anything.
+    OWN = auto()
+    # A process that was given no value takes the installation's. One that was given another is reported.
+    SHARED = auto()
+    # Like SHARED, but machines may well need different values, so a difference is not reported.
+    TUNABLE = auto()
+    # Like SHARED, and the installation keeps its value even when every web process leaves it out.
+    STICKY = auto()
+    # Like STICKY, and a process's own entries come on top of the installation's.
+    ADDS_UP = auto()
+
+
+@dataclass(frozen=True)
+class Declaration:
+    sharing: Sharing
+    parse: values.Parser[Any]
+    default: str  # as it would be written
+    blank: Any  # the value of a setting that has no default
+    secret: bool
+
+    def value_of(self, text: str, source: str) -> Any:
+        """`source` is the name that a refusal blames."""
+        text = text or self.default
+        return self.parse(text, source) if text else self.blank
+
+
+def _setting(
+    sharing: Sharing, parse: values.Parser[Any], default: str = "", *, blank: Any = None, secret: bool = False
+) -> Any:
+    return field(repr=not secret, metadata={"declaration": Declaration(sharing, parse, default, blank, secret)})
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    data_dir: Path = _setting(values.path, "./webhooks-data")
-    database_url: str | None = _setting(values.url("postgresql", "sqlite"), secret=True)
-    queue_url: str | None = _setting(values.url("redis", "rediss", "postgresql", "sqlite"), secret=True)
-    secret_key: str | None = _setting(values.secret, secret=True)
-    includes: tuple[str, ...] = _setting(values.list_of(values.text), blank=())
+    # Not settings, but where they came from: the text of each that this process was given, and of each that it took
+    # from the installation.
+    given: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
+    adopted: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
 
-    public_url: str | None = _setting(values.site)
-    trusted_proxies: tuple[Network, ...] = _setting(values.list_of(values.network), blank=())
-    app_name: str = _setting(values.text, "webhooks-admin")
-    log_format: str = _setting(values.one_of("text", "json"), "text")
-    log_level: str = _setting(values.one_of("debug", "info", "warning", "error"), "info")
+    data_dir: Path = _setting(Sharing.OWN, values.path, "./webhooks-data")
+    database_url: str | None = _setting(Sharing.OWN, values.url("postgresql", "sqlite"), secret=True)
+    queue_url: str | None = _setting(Sharing.SHARED, values.url("redis", "rediss", "postgresql", "sqlite"), secret=True)
+    secret_key: str | None = _setting(Sharing.OWN, values.secret, secret=True)
+    includes: tuple[str, ...] = _setting(Sharing.OWN, values.list_of(values.text), blank=())
 
-    portal_frame_origins: tuple[str, ...] = _setting(values.list_of(values.origin), blank=())
-    logo: Path | None = _setting(values.image_file)
-    accent_color: str | None = _setting(values.hex_color)
-    public_catalogue: bool = _setting(values.flag, "false")
+    public_url: str | None = _setting(Sharing.OWN, values.site)
+    trusted_proxies: tuple[Network, ...] = _setting(Sharing.OWN, values.list_of(values.network), blank=())
+    app_name: str = _setting(Sharing.SHARED, values.text, "webhooks-admin")
+    log_format: str = _setting(Sharing.OWN, values.one_of("text", "json"), "text")
+    log_level: str = _setting(Sharing.OWN, values.one_of("debug", "info", "warning", "error"), "info")
 
-    oidc_issuer: str | None = _setting(values.issuer)
-    oidc_client_id: str | None = _setting(values.text)
-    oidc_client_secret: str | None = _setting(values.text, secret=True)
-    oidc_admins: tuple[str, ...] = _setting(parse_entries, blank=())
-    oidc_viewers: tuple[str, ...] = _setting(parse_entries, blank=())
+    portal_frame_origins: tuple[str, ...] = _setting(Sharing.OWN, values.list_of(values.origin), blank=())
+    logo: Path | None = _setting(Sharing.OWN, values.image_file)
+    accent_color: str | None = _setting(Sharing.OWN, values.hex_color)
+    public_catalogue: bool = _setting(Sharing.OWN, values.flag, "false")
 
-    user_agent: str | None = _setting(values.header_value)
-    connect_timeout: timedelta = _setting(values.positive_duration, "5")
-    total_timeout: timedelta = _setting(values.positive_duration, "10")
-    max_endpoint_timeout: timedelta = _setting(values.positive_duration, "60")
-    max_response_bytes: int = _setting(values.whole(0, 1 << 20), "4096")
-    max_redirects: int = _setting(values.whole(0, 20), "0")
-    guard: bool = _setting(values.flag, "true")
-    allowed_networks: tuple[Network, ...] = _setting(values.list_of(values.network), blank=())
-    blocked_networks: tuple[Network, ...] = _setting(values.list_of(values.network), blank=())
-    allow_http: bool = _setting(values.flag, "false")
-    ca_bundle: Path | None = _setting(values.pem_file)
-    proxy_url: str | None = _setting(values.proxy, secret=True)
-    proxy_resolves: bool = _setting(values.flag, "false")
+    oidc_issuer: str | None = _setting(Sharing.OWN, values.issuer)
+    oidc_client_id: str | None = _setting(Sharing.OWN, values.text)
+    oidc_client_secret: str | None = _setting(Sharing.OWN, values.text, secret=True)
+    oidc_admins: tuple[str, ...] = _setting(Sharing.OWN, parse_entries, blank=())
+    oidc_viewers: tuple[str, ...] = _setting(Sharing.OWN, parse_entries, blank=())
 
-    max_attempts: int = _setting(values.whole(1, 10_000), "8")
-    retry_base: timedelta = _setting(parse_duration, "60")
-    retry_multiplier: float = _setting(values.number(1, 1000), "4")
-    retry_cap: timedelta = _setting(parse_duration, "9h")
-    retry_jitter: float = _setting(values.number(0, 1), "0.1")
-    retry_schedule: tuple[timedelta, ...] = _setting(values.schedule, blank=())
-    max_retry_after: timedelta = _setting(parse_duration, "1d")
+    user_agent: str | None = _setting(Sharing.SHARED, values.header_value)
+    connect_timeout: timedelta = _setting(Sharing.SHARED, values.positive_duration, "5")
+    total_timeout: timedelta = _setting(Sharing.SHARED, values.positive_duration, "10")
+    max_endpoint_timeout: timedelta = _setting(Sharing.SHARED, values.positive_duration, "60")
+    max_response_bytes: int = _setting(Sharing.SHARED, values.whole(0, 1 << 20), "4096")
+    max_redirects: int = _setting(Sharing.SHARED, values.whole(0, 20), "0")
+    guard: bool = _setting(Sharing.SHARED, values.flag, "true")
+    allowed_networks: tuple[Network, ...] = _setting(Sharing.SHARED, values.list_of(values.network), blank=())
+    blocked_networks: tuple[Network, ...] = _setting(
+        Sharing.ADDS_UP, values.or_none(values.list_of(values.network), ()), blank=()
+    )
+    allow_http: bool = _setting(Sharing.SHARED, values.flag, "false")
+    ca_bundle: Path | None = _setting(Sharing.SHARED, values.pem_file)
+    proxy_url: str | None = _setting(Sharing.STICKY, values.or_none(values.proxy, None), secret=True)
+    proxy_resolves: bool = _setting(Sharing.SHARED, values.flag, "false")
 
-    max_delay: timedelta = _setting(parse_duration, "900")
-    sweep_batch: int = _setting(values.whole(1, 1_000_000), "1000")
-    requeue_after: timedelta = _setting(values.positive_duration, "120")
+    max_attempts: int = _setting(Sharing.SHARED, values.whole(1, 10_000), "8")
+    retry_base: timedelta = _setting(Sharing.SHARED, parse_duration, "60")
+    retry_multiplier: float = _setting(Sharing.SHARED, values.number(1, 1000), "4")
+    retry_cap: timedelta = _setting(Sharing.SHARED, parse_duration, "9h")
+    retry_jitter: float = _setting(Sharing.SHARED, values.number(0, 1), "0.1")
+    retry_schedule: tuple[timedelta, ...] = _setting(Sharing.SHARED, values.schedule, blank=())
+    max_retry_after: timedelta = _setting(Sharing.SHARED, parse_duration, "1d")
 
-    rate_limit_per_minute: int = _setting(values.whole(0, MAX_RATE_LIMIT), "60")
-    max_in_flight_per_endpoint: int = _setting(values.whole(1, 10_000), "32")
-    max_in_flight: int = _setting(values.whole(1, 100_000), "4096")
-    breaker_after: timedelta = _setting(parse_duration, "5m")
-    probe_interval: timedelta = _setting(values.positive_duration, "1m")
-    disable_after: int = _setting(values.whole(0, 1_000_000), "5")
-    disable_on_gone: bool = _setting(values.flag, "true")
-    rotation_grace: timedelta = _setting(parse_duration, "1d")
+    max_delay: timedelta = _setting(Sharing.SHARED, parse_duration, "900")
+    sweep_batch: int = _setting(Sharing.TUNABLE, values.whole(1, 1_000_000), "1000")
+    requeue_after: timedelta = _setting(Sharing.SHARED, values.positive_duration, "120")
 
-    payload_retention: timedelta = _setting(parse_duration, "30d")
-    history_retention: timedelta = _setting(parse_duration, "90d")
-    max_payload_bytes: int = _setting(values.whole(1, 64 << 20), "1048576")
-    max_endpoints_per_tenant: int = _setting(values.whole(1, 1_000_000), "10000")
-    strict_event_types: bool = _setting(values.flag, "false")
+    rate_limit_per_minute: int = _setting(Sharing.SHARED, values.whole(0, MAX_RATE_LIMIT), "60")
+    max_in_flight_per_endpoint: int = _setting(Sharing.TUNABLE, values.whole(1, 10_000), "32")
+    max_in_flight: int = _setting(Sharing.TUNABLE, values.whole(1, 100_000), "4096")
+    breaker_after: timedelta = _setting(Sharing.SHARED, parse_duration, "5m")
+    probe_interval: timedelta = _setting(Sharing.SHARED, values.positive_duration, "1m")
+    disable_after: int = _setting(Sharing.SHARED, values.whole(0, 1_000_000), "5")
+    disable_on_gone: bool = _setting(Sharing.SHARED, values.flag, "true")
+    rotation_grace: timedelta = _setting(Sharing.SHARED, parse_duration, "1d")
+
+    payload_retention: timedelta = _setting(Sharing.STICKY, values.retention, "30d")
+    history_retention: timedelta = _setting(Sharing.STICKY, values.retention, "90d")
+    max_payload_bytes: int = _setting(Sharing.SHARED, values.whole(1, 64 << 20), "1048576")
+    max_endpoints_per_tenant: int = _setting(Sharing.SHARED, values.whole(1, 1_000_000), "10000")
+    strict_event_types: bool = _setting(Sharing.SHARED, values.flag, "false")
 
     @cached_property
     def database(self) -> str:
@@ -95,6 +134,11 @@ class Settings:
     @cached_property
     def queue(self) -> str:
         return self.queue_url or f"sqlite:///{self.data_dir / 'queue.db'}"
+
+    @property
+    def adopted_authorities(self) -> str | None:
+        """The certificates in the installation's `ca_bundle`, whose file may be on another machine."""
+        return self.adopted.get("ca_bundle")
 
     @cached_property
     def longest_claim(self) -> timedelta:
@@ -127,3 +171,16 @@ class Settings:
     def rate_limit(self, own_limit: int | None) -> int:
         """The limit in force for an endpoint."""
         return self.rate_limit_per_minute if own_limit is None else own_limit
+
+
+def declarations_of(settings_class: type[Settings]) -> dict[str, Declaration]:
+    """Refuses a setting that does not say how it is shared."""
+    declared = {one.name: one.metadata.get("declaration") for one in fields(settings_class)}
+    del declared["given"], declared["adopted"]
+    for name, declaration in declared.items():
+        if not (declaration and isinstance(declaration.sharing, Sharing)):
+            raise TypeError(f"Declare {name} with _setting(Sharing.…), which says whether processes share it.")
+    return {name: declaration for name, declaration in declared.items() if declaration}
+
+
+DECLARATIONS = declarations_of(Settings)

@@ -1,79 +1,93 @@
-"""The settings that a worker must share with the web process, in a form that can be stored and compared."""
+"""Shared settings in words that hold no secret, so that they can be compared, logged and shown."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Iterator, Mapping
 from datetime import timedelta
 from functools import cache
-from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from ..rules.signing import schemes
 from .loading import parse_settings
-from .schema import Settings
+from .schema import DECLARATIONS, Settings, Sharing
+from .sharing import SHARED, SIGNING_SCHEMES, Texts, adopt, installed_schemes, kept_although_left_out
 
-# Without these a worker fails what the web process accepts, or goes round its proxy.
-_REACH = ("guard", "allowed_networks", "ca_bundle", "proxy_url")
-SHARED = (
-    *_REACH,
-    *("blocked_networks", "proxy_resolves", "app_name", "user_agent", "connect_timeout", "total_timeout"),
-    *("max_response_bytes", "max_redirects", "max_attempts", "retry_base", "retry_multiplier", "retry_cap"),
-    *("retry_jitter", "retry_schedule", "max_retry_after", "max_delay", "rate_limit_per_minute", "breaker_after"),
-    *("probe_interval", "disable_after", "disable_on_gone", "payload_retention", "history_retention"),
-    "max_endpoint_timeout",
-)
-_SCHEMES = "signing schemes"
+log = logging.getLogger(__name__)
 
-Profile = Mapping[str, str]  # by name, as text that holds no secret
+_COMPARED = [name for name in SHARED if DECLARATIONS[name].sharing is not Sharing.TUNABLE]
+_DAY = timedelta(days=1)
+
+Profile = Mapping[str, str]  # by name
 
 
 class Difference(NamedTuple):
     name: str
-    on_worker: str
-    on_web: str
+    own: str
+    of_the_installation: str
 
     def __str__(self) -> str:
-        return f"{self.name} is {self.on_worker} (the web process has {self.on_web})"
+        return f"{self.name} is {self.own} (the installation has {self.of_the_installation})"
 
 
 def profile_of(settings: Settings) -> Profile:
-    return {**_written(settings), _SCHEMES: ", ".join(sorted(schemes()))}
+    return {**{name: in_words(settings, name) for name in _COMPARED}, SIGNING_SCHEMES: installed_schemes()}
 
 
-def differences(worker: Profile, web: Profile) -> list[Difference]:
+def profile_of_texts(texts: Texts) -> Profile:
+    """Empty if no web process has made an offer yet, since there is then nothing to compare with."""
+    if SIGNING_SCHEMES not in texts:
+        return {}
+    return {**profile_of(adopt(_defaults(), texts)), SIGNING_SCHEMES: texts[SIGNING_SCHEMES]}
+
+
+def differences(own: Profile, installation: Profile) -> list[Difference]:
     """A name that only one of them knows belongs to another release, and is left out."""
-    return [Difference(name, own, web[name]) for name, own in worker.items() if web.get(name, own) != own]
+    return [
+        Difference(name, text, installation[name]) for name, text in own.items() if installation.get(name, text) != text
+    ]
 
 
-def is_unconfigured(settings: Settings) -> bool:
-    return _written(settings) == _defaults()
+def log_kept_settings(settings: Settings) -> None:
+    for note in notes_on_kept_settings(settings):
+        log.warning("%s", note)
 
 
-def lacks_reach(worker: Profile, web: Profile) -> bool:
-    return any(difference.name in _REACH for difference in differences(worker, web))
+def notes_on_kept_settings(settings: Settings) -> Iterator[str]:
+    for name in kept_although_left_out(settings):
+        yield (
+            f"This process was given no {name}, so the installation's applies: {in_words(settings, name)}. "
+            "To change that, start the web process with another value"
+            + ("." if DECLARATIONS[name].default else ", or with none as the value.")
+        )
 
 
-@cache
-def _defaults() -> Profile:
-    return _written(parse_settings({}, {}))
+def in_words(settings: Settings, name: str) -> str:
+    match name:
+        case "ca_bundle":  # whose path may differ between machines
+            return "a file" if settings.ca_bundle or settings.adopted_authorities else "none"
+        case "queue_url":  # and so may the name of its server
+            return settings.queue.partition("://")[0]
+        case "proxy_url" if settings.proxy_url:
+            return urlsplit(settings.proxy_url).netloc.rpartition("@")[2]
+    value = getattr(settings, name)
+    if DECLARATIONS[name].secret and value:
+        return "set"
+    if isinstance(value, tuple) and value:
+        entries = list(map(_text, value))
+        return ", ".join(entries if name == "retry_schedule" else sorted(set(entries)))
+    return _text(value)
 
 
-def _written(settings: Settings) -> Profile:
-    return {name: _text(name, getattr(settings, name)) for name in SHARED}
-
-
-def _text(name: str, value: object) -> str:
+def _text(value: object) -> str:
     match value:
         case None | ():
             return "none"
         case bool():
             return str(value).lower()
         case timedelta():
-            return f"{value.total_seconds():.10g}s"
-        case Path():
-            return "a file"  # whose path may differ between machines
-        case tuple():
-            entries = [_text(name, entry) for entry in value]
-            return ", ".join(entries if name == "retry_schedule" else sorted(set(entries)))
-        case str() if name == "proxy_url":
-            return urlsplit(value).netloc.rpartition("@")[2]
+            return f"{value.days}d" if value and not value % _DAY else f"{value.total_seconds():.10g}s"
     return str(value)
+
+
+@cache
+def _defaults() -> Settings:
+    return parse_settings({}, {})

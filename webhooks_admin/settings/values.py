@@ -7,7 +7,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from ipaddress import ip_network
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
 from ..errors import Invalid, quoted
@@ -22,6 +22,8 @@ Parser = Callable[[str, str], T]
 SHORTEST_SECRET = 32
 # A variable as a shell, Paste or a deployment tool would have replaced it.
 PLACEHOLDER = re.compile(r"\$\{\w.*\}|\$\(\w.*\)|(^|[:/@])\$[A-Z][A-Z0-9_]+($|[:/@])|%\(\w+\)s|\{\{.+\}\}")
+BARE_NUMBER = re.compile(r"[\d.]+")
+_TWO_UNITS = re.compile(r"(?<![\w.])([\d.]+ *[a-z]+) +(?=([\d.]+ *[a-z]+)\b)", re.IGNORECASE)
 IMAGE_TYPES = {
     ".png": "image/png",
     ".svg": "image/svg+xml",
@@ -85,6 +87,22 @@ def positive_duration(value: str, name: str) -> timedelta:
     return duration
 
 
+def retention(value: str, name: str) -> timedelta:
+    """What is pruned cannot be brought back, so a short one must leave no doubt about its unit."""
+    duration = parse_duration(value, name)
+    if BARE_NUMBER.fullmatch(value) and duration < timedelta(days=1):
+        forever = "" if duration else " The longest is 36500d."
+        raise Invalid(name, f"{value} has no unit. Write {value}d for days, or {value}s if seconds are meant.{forever}")
+    if amount := re.fullmatch(r"([\d.]+) *m", value):
+        raise Invalid(name, f"{value} is ambiguous: minutes or months? Write {amount[1]}min, or days as in 180d.")
+    return duration
+
+
+def or_none(parse_value: Parser[T], nothing: Any) -> Parser[T]:
+    """For a setting that is not cleared by leaving it out."""
+    return lambda value, name: nothing if value.lower() == "none" else parse_value(value, name)
+
+
 def list_of(parse_entry: Parser[T]) -> Parser[tuple[T, ...]]:
     def parse(value: str, name: str) -> tuple[T, ...]:
         return tuple(parse_entry(entry, name) for entry in re.split(r"[\s,;]+", value) if entry)
@@ -94,7 +112,12 @@ def list_of(parse_entry: Parser[T]) -> Parser[tuple[T, ...]]:
 
 def schedule(value: str, name: str) -> tuple[timedelta, ...]:
     # The space in "5 min" separates nothing.
-    return list_of(parse_duration)(re.sub(r"(?<=\d) +(?=[A-Za-z])", "", value), name)
+    value = re.sub(r"(?<=\d) +(?=[A-Za-z])", "", value)
+    for larger, smaller in _TWO_UNITS.findall(value):
+        if parse_duration(larger, name) > parse_duration(smaller, name):
+            advice = f"Write {larger}{smaller} for one wait, or {larger}, {smaller} for two."
+            raise Invalid(name, f"{quoted(f'{larger} {smaller}')} is ambiguous in a list. {advice}")
+    return list_of(parse_duration)(value, name)
 
 
 def network(value: str, name: str) -> Network:
@@ -146,6 +169,13 @@ def secret(value: str, name: str) -> str:
     if len(value) < SHORTEST_SECRET:
         raise Invalid(name, f"must have {SHORTEST_SECRET} characters or more; `openssl rand -hex 32` makes one.")
     return value
+
+
+def new_secret(value: str, name: str) -> str:
+    """For a key that is about to be put to use. One that a database has already must go on opening it."""
+    if PLACEHOLDER.search(value):
+        raise Invalid(name, "seems to hold a variable, but none is expanded; `openssl rand -hex 32` makes a key.")
+    return secret(value, name)
 
 
 def url(*schemes: str) -> Parser[str]:

@@ -1,6 +1,5 @@
 """The line that starts a worker with the settings of this process."""
 
-import dataclasses
 import os
 import shlex
 import shutil
@@ -8,21 +7,26 @@ import sysconfig
 from collections.abc import Mapping
 from pathlib import Path
 
-from .schema import Settings
+from .schema import DECLARATIONS, Settings
+from .sources import FILE_SUFFIX, variable_of
+from .values import bare, path
 
 
 def worker_command(settings: Settings, config: str | Path | None, environ: Mapping[str, str] = os.environ) -> str:
     """For a shell in any folder. A secret is not written out: the shell is told to insist on having it."""
     config = config or environ.get("WEBHOOKS_CONFIG", "").strip()
     words = [_assignment("WEBHOOKS_CONFIG", Path(config).absolute())] if config else []
-    for field in dataclasses.fields(Settings):
-        variable, value = f"WEBHOOKS_{field.name.upper()}", getattr(settings, field.name)
-        if variable in environ and value and not field.repr:
+    for name, declaration in DECLARATIONS.items():
+        variable, value = variable_of(name), getattr(settings, name)
+        if file := bare(environ.get(variable + FILE_SUFFIX, "")):
+            words.append(_assignment(variable + FILE_SUFFIX, path(file, name)))
+        elif not bare(environ.get(variable, "")):
+            if name == "data_dir" and value.is_relative_to(Path.cwd()):  # so it may have been found from here
+                words.append(_assignment(variable, value))
+        elif value and declaration.secret:
             words.append(f'{variable}="${{{variable}:?}}"')
-        elif variable in environ:
+        else:
             words.append(_assignment(variable, value if isinstance(value, Path) else environ[variable]))
-        elif field.name == "data_dir" and value.is_relative_to(Path.cwd()):  # so it may have been found from here
-            words.append(_assignment(variable, value))
     return " ".join([*words, shlex.quote(_consumer()), "webhooks_admin.worker.huey"])
 
 

@@ -8,6 +8,7 @@ from sqlalchemy import Connection, exc, insert, text
 from .. import resources
 from ..errors import Misconfigured, Unavailable
 from ..settings import Settings
+from ..settings.values import new_secret
 from .database import Database, Postgres, Sqlite, driver_of
 from .files import make_folder
 from .models import Installation
@@ -55,6 +56,8 @@ def _migrate(database: Database, connection: Connection, settings: Settings, loc
     before = revision_of(database, connection)
     if before is not None and before >= revisions()[-1]:
         return False
+    if before is None and settings.secret_key:
+        new_secret(settings.secret_key, "secret_key")
     try:
         _upgrade(connection)
     except exc.DBAPIError as error:

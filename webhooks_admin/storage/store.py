@@ -16,8 +16,10 @@ from sqlalchemy.orm import Session
 from ..events import Event
 from ..rules.jobs import Job
 from ..settings import Settings
+from ..settings.sharing import adopt
 from .database import Database, open_database
 from .schema import open_vault
+from .shared_settings import SharedSettings, read_shared_settings
 from .tally import Tally
 from .vault import Vault
 
@@ -102,13 +104,18 @@ def _row_type(*columns: str) -> type[msgspec.Struct]:
 
 
 class Store:
-    """A process's database, with its settings, its clock and its vault. It opens transactions."""
+    """A process's database, with its settings, its clock and its vault. It opens transactions.
+
+    `own_settings` are those that the process was started with. It acts on `settings`, in which the installation's
+    values stand in for those that it was not given.
+    """
 
     def __init__(self, settings: Settings, clock: Callable[[], datetime] | None = None) -> None:
-        self.settings = settings
+        self.own_settings = settings
         self.database: Database = open_database(settings.database)
         try:
             self.vault: Vault = open_vault(self.database, settings)
+            self.settings = self.settings_in_force()
         except BaseException:
             self.database.close()
             raise
@@ -118,6 +125,14 @@ class Store:
         # Set by whoever has a queue and subscribers.
         self.enqueue: Callable[[Sequence[Job]], None] = lambda jobs: None
         self.announce: Callable[[Sequence[Event]], None] | None = None
+
+    def shared_settings(self) -> SharedSettings:
+        with self.database.transaction(write=False) as connection:
+            return read_shared_settings(connection, self.vault)
+
+    def settings_in_force(self) -> Settings:
+        """What `settings` would be if the process started now."""
+        return adopt(self.own_settings, self.shared_settings().to_adopt)
 
     def read(self) -> contextlib.AbstractContextManager[Transaction]:
         return self._transaction(SYSTEM, write=False)

@@ -1,4 +1,4 @@
-"""Encrypts endpoints' secrets.
+"""Encrypts endpoints' secrets, and the settings that processes share.
 
 A random data key encrypts them (AES-256-GCM, bound to the endpoint's id) and is stored wrapped by `secret_key`. So a
 wrong `secret_key` shows at the start, and changing it rewrites one row.
@@ -7,6 +7,7 @@ wrong `secret_key` shows at the start, and changing it rewrites one row.
 import hmac
 import os
 import tempfile
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from secrets import token_bytes, token_hex
@@ -27,6 +28,7 @@ KEY_FILE = "secret_key"
 _NONCE_BYTES = 12
 _WRAPPED_BYTES = _NONCE_BYTES + 32 + 16  # the nonce, the data key and the tag
 _DATA_KEY = "data key"
+_SETTINGS = "settings"
 
 
 class EndpointSecrets(msgspec.Struct, omit_defaults=True):
@@ -65,6 +67,12 @@ class Vault:
 
     def unseal(self, endpoint_id: str, sealed: bytes) -> EndpointSecrets:
         return msgspec.json.decode(_decrypt(self._cipher, sealed, endpoint_id), type=EndpointSecrets)
+
+    def seal_settings(self, texts: Mapping[str, str]) -> bytes:
+        return _encrypt(self._cipher, msgspec.json.encode(texts), _SETTINGS)
+
+    def unseal_settings(self, sealed: bytes) -> dict[str, str]:
+        return msgspec.json.decode(_decrypt(self._cipher, sealed, _SETTINGS), type=dict[str, str])
 
 
 def read_secret_key(settings: Settings, *, generate: bool = False) -> str:

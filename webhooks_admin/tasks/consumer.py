@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Any
 
 from huey.api import Task
-from huey.consumer import Consumer, Scheduler
+from huey.consumer import Consumer, ConsumerStopped, Scheduler
 from huey.consumer_options import ConsumerConfig
 
 from ..delivery.sender import Sender
@@ -17,6 +17,7 @@ from ..process import allow_every_file
 from ..storage.store import Store
 from .background import BackgroundTasks
 from .queue import WAKE_UP, Queue
+from .settings_watch import SettingsWatch
 from .storage import PlainHuey
 from .watch import QueueWatch
 
@@ -34,6 +35,16 @@ class _Scheduler(Scheduler):
 
 class _Consumer(Consumer):
     scheduler_class = _Scheduler
+    _restart: bool
+
+    def loop(self, health_check_ts: float | None = None) -> Any:
+        try:
+            return super().loop(health_check_ts)
+        except ConsumerStopped:
+            if self._signum is None:  # so a sender has set the flag, because its settings are out of date
+                self.stop(graceful=True)
+                self._restart = self._signum in (None, signal.SIGHUP)
+            raise
 
     def _handle_signal(self, signum: int, frame: object) -> None:
         # Every signal is graceful, a repeated one too: Ctrl-C reaches the whole process group and may be passed on
@@ -51,6 +62,7 @@ class WorkerHuey(PlainHuey):
         self._consumer_pid = os.getpid()
         self._sender: Sender | None = None
         self._watch: QueueWatch | None = None
+        self._settings_watch = SettingsWatch(store)
         self._users = 0
         self._lock = threading.Lock()
         self._background = BackgroundTasks(self._execute_or_hand_back)
@@ -78,9 +90,6 @@ class WorkerHuey(PlainHuey):
     def dequeue(self) -> Any:
         if self._consumer_pid not in (os.getpid(), os.getppid()):
             self._stop_flag.set()  # a process worker whose parent was killed, and that nobody else would stop
-        if self._sender and self._sender.standing_by:  # the jobs are left to workers that can do them
-            time.sleep(_PAUSE_AFTER_ERROR)
-            return None
         try:  # during an outage too: a queue that is full recovers only if it is emptied
             data, _ = self.storage.reserve()
         except Exception as error:
@@ -104,6 +113,12 @@ class WorkerHuey(PlainHuey):
         else:
             self._background.submit(task)
 
+    def _should_stop(self) -> bool:
+        if not self._stop_flag.is_set() and self._settings_watch.is_out_of_date():
+            log.info("The installation's settings have changed. This worker finishes its attempts, and starts again.")
+            self._stop_flag.set()
+        return bool(self._stop_flag.is_set())
+
     def _execute_or_hand_back(self, task: Task) -> None:
         if self._stop_flag.is_set():
             self.queue.put(task)
@@ -123,7 +138,7 @@ class WorkerHuey(PlainHuey):
                     signal.signal(signal.SIGTERM, signal.SIG_IGN)
                     signal.signal(signal.SIGINT, signal.SIG_IGN)
                 try:
-                    self._sender = Sender(self._store, _die, should_stop=self._stop_flag.is_set)
+                    self._sender = Sender(self._store, _die, should_stop=self._should_stop)
                     self._sender.start()
                 except Exception:
                     # Huey would go on without it.

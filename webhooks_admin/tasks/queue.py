@@ -126,6 +126,11 @@ class Queue:
             self._held_back.clear()
         self.huey.storage.close()
 
+    def switch_to(self, url: str) -> None:
+        """Jobs that wait in the queue used so far stay there; the sweep replaces them."""
+        earlier, self.huey.storage = self.huey.storage, PlainHuey(url).storage
+        earlier.close()
+
     def _send(self, task: Task) -> None:
         (self.huey.add_schedule if task.eta else self.huey.enqueue)(task)
 

@@ -6,6 +6,7 @@ import re
 import signal
 import socket
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from gunicorn.app.base import BaseApplication
@@ -16,6 +17,7 @@ from pyramid.router import Router
 from ..errors import Invalid, Misconfigured, Refused
 from ..process import allow_every_file
 from ..runtime.listening import listen_address, open_listener, origin_of
+from ..runtime.web_presence import WebPresence
 from ..settings.values import whole
 from .connections import CLIENT_DEADLINE, Worker
 
@@ -35,8 +37,17 @@ def process_count(server_section: Mapping[str, str]) -> int:
         raise Misconfigured(f"Wrong setting {error.detail}") from None
 
 
+def sign_on(app: Router, ini_file: str | Path | None) -> WebPresence:
+    """From here on, the application counts as a web process of the installation."""
+    app.registry.presence = presence = WebPresence(app.registry.runtime, ini_file)
+    presence.sign_on()
+    return presence
+
+
 def serve(app: Router, listener: socket.socket, processes: int) -> None:
-    """Until SIGINT or SIGTERM, which let the requests under way finish."""
+    """Until SIGINT or SIGTERM, which let the requests under way finish. The application has signed on."""
+    presence: WebPresence = app.registry.presence
+    presence.stop()  # each forked process has a thread of its own
     app.registry.runtime.close()  # forked processes must not share connections
     allow_every_file()
     log.info("Serving on %s", origin_of(listener), extra={"fields": {"processes": processes}})
@@ -50,7 +61,7 @@ def serve(app: Router, listener: socket.socket, processes: int) -> None:
         "secure_scheme_headers": {},
         "control_socket_disable": True,
         "logger_class": _Logger,
-        "post_worker_init": _take_signals,
+        "post_worker_init": lambda worker: _begin_to_work(presence),
         "worker_exit": lambda arbiter, worker: app.registry.runtime.store.tally.write(),
     }
     master = os.getpid()
@@ -61,6 +72,7 @@ def serve(app: Router, listener: socket.socket, processes: int) -> None:
         if os.getpid() != master:
             logging.shutdown()
             os._exit(stop.code if isinstance(stop.code, int) else 0)
+        presence.sign_off()
         if stop.code:
             raise
 
@@ -69,6 +81,7 @@ def run_from_ini(app: Router, global_config: Mapping[str, str], **server_section
     """The Paste server runner, for `pserve`."""
     try:
         listener = open_listener(listen_address(server_section), "`listen` under [server:main]")
+        sign_on(app, global_config.get("__file__"))
         serve(app, listener, process_count(server_section))
     except Refused as refusal:
         # pserve would catch a SystemExit and end with status 0.
@@ -102,7 +115,8 @@ class _Arbiter(Arbiter):
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def _take_signals(worker: object) -> None:
+def _begin_to_work(presence: WebPresence) -> None:
+    presence.start()
     # Ctrl-C reaches the whole process group, and would end a process in the middle of a request.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})

@@ -11,7 +11,7 @@ from tests.support.receiver import respond
 def test_everything_works_through_pgbouncer_the_queue_too(install, postgres, receiver, mode, sessions):
     with or_skip(lambda: PgBouncer(postgres, mode, sessions)) as pooler:
         url = pooler.in_front_of(postgres.new_database())
-        installation = install(database_url=url, queue_url=url, retry_schedule=1, payload_retention=30)
+        installation = install(database_url=url, queue_url=url, retry_schedule=1, breaker_after=10)
         installation.cli("migrate")
         worker = installation.start_worker("--no-periodic", wait=False)  # With no sweep, only jobs make it send.
         installation.start_web()
@@ -23,4 +23,4 @@ def test_everything_works_through_pgbouncer_the_queue_too(install, postgres, rec
         assert (len(receiver.requests), worker.stop()) == (13, 0)
         for process in (worker, installation.web):
             assert " ERROR " not in process.log
-            assert process.log.count("WARNING WEBHOOKS_PAYLOAD_RETENTION = 30 is read as 30 seconds") == 1
+            assert process.log.count("WARNING breaker_after = 10 is read as 10 seconds") == 1

@@ -22,7 +22,7 @@ class Connector:
     def __init__(self, settings: Settings, way_out: Direct | Proxy, pool: Pool) -> None:
         self._way_out = way_out
         self._pool = pool
-        self.contexts = Contexts(settings.ca_bundle)
+        self.contexts = Contexts(settings)
 
     async def connect(
         self, route: Route, addresses: list[str], timeout: float | None, progress: Progress

@@ -4,11 +4,11 @@ import asyncio
 import ssl
 from collections import OrderedDict
 from collections.abc import Container
-from pathlib import Path
 
 import certifi
 
 from ...rules.certificates import Tls, load_identity
+from ...settings import Settings
 from . import failures
 
 _KEPT = 256  # each holds the usual roots, which take about a megabyte
@@ -28,10 +28,10 @@ class _Handshake(ssl.SSLObject):
 class Contexts:
     """One `SSLContext` for each `Tls` in use, and one for the endpoints that have none."""
 
-    def __init__(self, ca_bundle: Path | None) -> None:
-        self._ca_bundle = ca_bundle
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
         # Made now: it takes a while, and needs files that a busy worker may not be able to open.
-        self._usual = _new_context(ca_bundle, Tls())
+        self._usual = _new_context(settings, Tls())
         self._own: OrderedDict[Tls, asyncio.Future[ssl.SSLContext]] = OrderedDict()
 
     async def get(self, tls: Tls | None) -> ssl.SSLContext:
@@ -39,7 +39,7 @@ class Contexts:
             return self._usual
         if tls not in self._own:
             # On a thread, since reading the roots would hold up every other request.
-            self._own[tls] = asyncio.get_running_loop().run_in_executor(None, _new_context, self._ca_bundle, tls)
+            self._own[tls] = asyncio.get_running_loop().run_in_executor(None, _new_context, self._settings, tls)
             if len(self._own) > _KEPT:
                 self._own.popitem(last=False)
         self._own.move_to_end(tls)
@@ -55,11 +55,11 @@ class Contexts:
         self._own = OrderedDict((tls, context) for tls, context in self._own.items() if tls in in_use)
 
 
-def _new_context(ca_bundle: Path | None, tls: Tls) -> ssl.SSLContext:
+def _new_context(settings: Settings, tls: Tls) -> ssl.SSLContext:
     context = ssl.create_default_context(cafile=certifi.where())
     context.load_default_certs()
-    if ca_bundle:
-        context.load_verify_locations(ca_bundle)
+    if settings.ca_bundle or settings.adopted_authorities:
+        context.load_verify_locations(settings.ca_bundle, cadata=settings.adopted_authorities)
     if tls.ca:
         context.load_verify_locations(cadata=tls.ca)
     if tls.certificate and tls.key:

@@ -10,18 +10,20 @@ from sqlalchemy import select, text, update
 from ...errors import Misconfigured, Refused
 from ...scheduling import wakeups
 from ...settings import Settings
-from ...storage.database import open_database
+from ...settings.sharing import QUEUE_FILE
+from ...storage.database import Database, open_database
 from ...storage.files import rename
-from ...storage.models import Base, Installation, Worker
+from ...storage.models import Base, Installation, WebProcess, Worker
 from ...storage.schema import is_newer, open_vault
+from ...storage.shared_settings import SharedSettings, read_shared_settings
 from ...storage.store import Actor, Store, Transaction
 from ...storage.transfer import Transfer, sole_use
 from ...storage.vault import KEY_FILE, Vault
 from ..access import audit
 from ..reports.workers import live_workers
 
-# The target keeps its own data key and its own workers' heartbeats.
-_OWN = {Installation.__tablename__, Worker.__tablename__}
+# The target keeps its own data key and its own processes' heartbeats.
+_OWN = {Installation.__tablename__, WebProcess.__tablename__, Worker.__tablename__}
 TABLES = [table for table in Base.metadata.sorted_tables if table.name not in _OWN]
 
 Progress = Callable[[int, int], None]  # steps done, steps in all
@@ -38,13 +40,14 @@ def move(target: Store, file: Path, actor: Actor, progress: Progress = lambda do
     old_file = file.with_name(f"{file.name}.moved")
     if old_file.exists():
         raise Refused(f"{old_file} is left from an earlier move; rename it back to move it again, or remove it.")
-    vault = _source_vault(target.settings, file)
+    vault, shared = _read_source(target.own_settings, file)
     with sole_use(file) as source:
         with target.write(actor) as tx:
             _reserve(tx)
             rows = _copy_and_verify(Transfer(source, vault, tx), progress)
             (console_url,) = source.execute("SELECT console_url FROM installation").fetchone()
             tx.execute(update(Installation).values(console_url=console_url))
+            _carry_over(tx, shared)
             wakeups.start_on_a_new_queue(tx)
             audit.record(tx, "installation.moved", f"{sum(rows.values()):,} rows from SQLite")
             tx.execute(text(f"ANALYZE {', '.join(table.name for table in TABLES)}"))
@@ -52,17 +55,32 @@ def move(target: Store, file: Path, actor: Actor, progress: Progress = lambda do
     return Moved(rows, old_file)
 
 
-def _source_vault(settings: Settings, file: Path) -> Vault:
-    """Opened by the key generated into `data_dir`, or else by `secret_key`."""
+def _read_source(settings: Settings, file: Path) -> tuple[Vault, SharedSettings]:
     if not file.is_file():
         raise Refused(f"There is no SQLite database {file}; check data_dir, or name the file.")
     with closing(open_database(f"sqlite:///{file}")) as database:
         if is_newer(database):  # its new columns would be left behind
             raise Refused(f"{file} has the schema of a newer release; move it with that release.")
-        if (settings.data_dir / KEY_FILE).exists():
-            with suppress(Misconfigured):
-                return open_vault(database, replace(settings, secret_key=None))
-        return open_vault(database, settings)
+        vault = _source_vault(settings, database)
+        with database.transaction(write=False) as connection:
+            return vault, read_shared_settings(connection, vault)
+
+
+def _source_vault(settings: Settings, database: Database) -> Vault:
+    """Opened by the key generated into `data_dir`, or else by `secret_key`."""
+    if (settings.data_dir / KEY_FILE).exists():
+        with suppress(Misconfigured):
+            return open_vault(database, replace(settings, secret_key=None))
+    return open_vault(database, settings)
+
+
+def _carry_over(tx: Transaction, shared: SharedSettings) -> None:
+    """The installation keeps its settings, but has the queue that this command was given."""
+    texts = {name: text for name, text in shared.texts.items() if name not in ("queue_url", QUEUE_FILE)}
+    if queue_url := tx.store.own_settings.queue_url:
+        texts["queue_url"] = queue_url
+    sealed = tx.vault.seal_settings(texts)
+    tx.execute(update(Installation).values(sealed_settings=sealed, web_profile=shared.earlier_profile))
 
 
 def _reserve(tx: Transaction) -> None:

@@ -37,7 +37,7 @@ def _clean(typed_key: str) -> str:
     key = values.bare(typed_key)
     if not key.isprintable():
         raise Invalid("new key", "must be one line of printable characters.")
-    return values.secret(key, "new key")
+    return values.new_secret(key, "new key")
 
 
 def _locked(tx: Transaction) -> Installation:

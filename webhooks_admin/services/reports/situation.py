@@ -60,7 +60,7 @@ class Situation:
 
     def facts(self, queue: QueueState) -> Facts:
         return Facts(
-            workers=len(self.fleet.sending),
+            workers=len(self.fleet.alive),
             queue=queue,
             differing_workers=len(self.fleet.differing),
             own_errors=bool(self.own_errors),

@@ -1,4 +1,4 @@
-"""Which workers are alive, and whether they have the settings of the web process."""
+"""Which processes are alive, and whether they act on the installation's settings."""
 
 import os
 import socket
@@ -9,13 +9,15 @@ from typing import NamedTuple
 from sqlalchemy import bindparam, delete, select, update
 
 from ...rules.statuses import ErasureStage
-from ...settings.sending import Difference, Profile, differences, profile_of
+from ...settings.sending import Difference, Profile, differences, profile_of, profile_of_texts
 from ...storage.models import Erasure, Installation, Worker
+from ...storage.models import WebProcess as WebProcessRow
+from ...storage.shared_settings import read_shared_settings
 from ...storage.sql import upsert
 from ...storage.store import Transaction
 
 HEARTBEAT = timedelta(seconds=5)
-SILENCE = HEARTBEAT * 4  # after which a worker counts as dead
+SILENCE = HEARTBEAT * 4  # after which a process counts as dead
 _OTHERS = select(Worker.backlogged).where(Worker.seen_at > bindparam("since"), Worker.id != bindparam("own"))
 _TO_FORGET = select(Erasure.id, Erasure.tenant).where(
     (Erasure.stage == ErasureStage.REMOVING) | (Erasure.stage == ErasureStage.CONFIRMING)
@@ -31,33 +33,44 @@ class WebProcess(NamedTuple):
 
 class Fleet(NamedTuple):
     alive: list[Worker]
-    differing: dict[Worker, list[Difference]]
-    command: str  # that starts one like the web process
-
-    @property
-    def sending(self) -> list[Worker]:
-        return [worker for worker in self.alive if not worker.standing_by]
+    # The workers and the later web processes that act on other values than the installation's.
+    differing: dict[Worker | WebProcessRow, list[Difference]]
+    command: str  # that starts a worker beside the longest-running web process
 
 
 def read_fleet(tx: Transaction) -> Fleet:
-    alive = list(tx.session.scalars(select(Worker).where(Worker.seen_at > tx.now - SILENCE).order_by(Worker.id)))
-    web = web_process(tx)
-    differing = {worker: found for worker in alive if (found := differences(worker.profile or {}, web.profile))}
-    return Fleet(alive, differing, web.worker_command)
+    alive, texts = live_workers(tx), read_shared_settings(tx.connection, tx.vault).texts
+    profiles: dict[Worker | WebProcessRow, Profile] = {worker: worker.profile or {} for worker in alive}
+    for web in live_web_processes(tx):
+        profiles[web] = profile_of_texts({**texts, **tx.vault.unseal_settings(web.sealed_settings)})
+    installation = profile_of_texts(texts)
+    differing = {process: found for process, own in profiles.items() if (found := differences(own, installation))}
+    return Fleet(alive, differing, stored_worker_command(tx))
 
 
 def live_workers(tx: Transaction) -> list[Worker]:
-    """Those that send."""
-    return read_fleet(tx).sending
+    return list(tx.session.scalars(select(Worker).where(Worker.seen_at > tx.now - SILENCE).order_by(Worker.id)))
+
+
+def live_web_processes(tx: Transaction) -> list[WebProcessRow]:
+    """The longest-running first."""
+    alive = select(WebProcessRow).where(WebProcessRow.seen_at > tx.now - SILENCE)
+    return list(tx.session.scalars(alive.order_by(WebProcessRow.started_at, WebProcessRow.id)))
+
+
+def stored_worker_command(tx: Transaction) -> str:
+    """Empty before any web process has started."""
+    return tx.execute(select(Installation.worker_command)).scalar() or ""
 
 
 def web_process(tx: Transaction) -> WebProcess:
-    profile, command = tx.execute(select(Installation.web_profile, Installation.worker_command)).one()
-    return WebProcess(profile or {}, command or "")
+    return WebProcess(profile_of(tx.settings), stored_worker_command(tx))
 
 
 def note_web_process(tx: Transaction, web: WebProcess) -> None:
-    tx.execute(update(Installation).values(web_profile=web.profile, worker_command=web.worker_command))
+    tx.execute(
+        update(Installation).where(Installation.worker_command.is_(None)).values(worker_command=web.worker_command)
+    )
 
 
 def backlogs_of_others(tx: Transaction, worker_id: str) -> list[list[str]]:
@@ -71,11 +84,9 @@ def beat(
     in_flight: int,
     backlogged: Sequence[str] = (),
     *,
-    standing_by: bool = False,
     forgotten: Sequence[str] = (),
 ) -> None:
-    state = {"seen_at": tx.now, "in_flight": in_flight, "backlogged": list(backlogged), "standing_by": standing_by}
-    state["forgotten"] = list(forgotten)
+    state = {"seen_at": tx.now, "in_flight": in_flight, "backlogged": list(backlogged), "forgotten": list(forgotten)}
     who = {"id": worker_id, "host": socket.gethostname(), "pid": os.getpid(), "profile": profile_of(tx.settings)}
     first = upsert(tx.dialect, Worker).values({**who, "started_at": tx.now, **state})
     tx.execute(first.on_conflict_do_update(index_elements=["id"], set_=state))
@@ -87,7 +98,7 @@ def to_forget(tx: Transaction) -> dict[str, str]:
 
 
 def have_all_forgotten(tx: Transaction, erasure_id: str) -> bool:
-    return all(erasure_id in (worker.forgotten or ()) for worker in read_fleet(tx).alive)
+    return all(erasure_id in (worker.forgotten or ()) for worker in live_workers(tx))
 
 
 def clear_backlogs_of_the_silent(tx: Transaction) -> None:

@@ -33,7 +33,7 @@ from .endpoints import (
     Tenant,
 )
 from .erasures import BEING_ERASED, Erasure
-from .operations import DURATION_BUCKETS_MS, EVERY_ENDPOINT, Installation, Rollup, Total, Worker
+from .operations import DURATION_BUCKETS_MS, EVERY_ENDPOINT, Installation, Rollup, Total, WebProcess, Worker
 from .runs import Recovery, Redelivery
 
 __all__ = [
@@ -82,5 +82,6 @@ __all__ = [
     "Rollup",
     "Tenant",
     "Total",
+    "WebProcess",
     "Worker",
 ]

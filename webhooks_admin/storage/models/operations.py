@@ -1,4 +1,4 @@
-"""The installation itself, its workers, and the roll-ups that its figures are read from."""
+"""The installation itself, its processes, and the roll-ups that its figures are read from."""
 
 from datetime import datetime
 
@@ -20,15 +20,32 @@ class Installation(Base):
     id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False, default=1)
     wrapped_key: Mapped[bytes]  # see `Vault`
     console_url: Mapped[str | None]  # for links in alerts while `public_url` is not set
-    # Of the web process that started last: its sending settings, and the line that gives a worker the same.
-    web_profile: Mapped[dict[str, str] | None] = mapped_column(JSON)
-    worker_command: Mapped[str | None]
+    sealed_settings: Mapped[bytes | None]  # see `storage/shared_settings.py`
+    worker_command: Mapped[str | None]  # the line that starts a worker beside the longest-running web process
+    # What an earlier release knew of its web process's settings. It is set from an upgrade until a web process starts.
+    web_profile: Mapped[dict[str, str] | None] = mapped_column(JSON(none_as_null=True))
+
+
+class WebProcess(Base):
+    """The heartbeat of one `serve`, however many processes it has forked."""
+
+    __tablename__ = "web_processes"
+    kind = "web process"
+
+    id: Mapped[Key] = mapped_column(primary_key=True)
+    host: Mapped[str]
+    pid: Mapped[int]
+    started_at: Mapped[datetime]
+    seen_at: Mapped[datetime]
+    sealed_settings: Mapped[bytes]  # the shared settings that it was given
+    worker_command: Mapped[str]
 
 
 class Worker(Base):
     """A sender's heartbeat."""
 
     __tablename__ = "workers"
+    kind = "worker"
 
     id: Mapped[Key] = mapped_column(primary_key=True)
     host: Mapped[str]
@@ -37,8 +54,8 @@ class Worker(Base):
     seen_at: Mapped[datetime]
     in_flight: Mapped[int]
     backlogged: Mapped[list[str] | None] = mapped_column(deferred=True)  # endpoints that others may help with
-    profile: Mapped[dict[str, str] | None] = mapped_column(JSON)  # its sending settings
-    standing_by: Mapped[bool | None]  # see `Standby`
+    profile: Mapped[dict[str, str] | None] = mapped_column(JSON)  # its shared settings, in words
+    standing_by: Mapped[bool | None]
     forgotten: Mapped[list[str] | None]  # the erasures under way of whose tenants it holds nothing any more
 
 

@@ -157,8 +157,8 @@ def test_a_worker_with_other_settings_or_schemes_is_named(overview, make_store, 
 
     page = overview()
 
-    assert words(page, ".banner h2") == "It's us: 1 worker has other settings than the web process"
-    assert f"on {socket.gethostname()} : max_attempts is 3 (the web process has 8); signing schemes" in words(page)
+    assert words(page, ".banner h2") == "It's us: 1 process has other settings than the installation"
+    assert f"on {socket.gethostname()} : max_attempts is 3 (the installation has 8); signing schemes" in words(page)
 
 
 def test_a_first_message_that_went_nowhere_is_not_called_well(site, engine, overview):

@@ -1,0 +1,111 @@
+"""Finds lines and variables that were meant as settings but would not be read. Each of them stops the start.
+
+No message holds a value, since that may be a secret.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from difflib import get_close_matches
+
+from .schema import DECLARATIONS
+from .sources import FILE_SUFFIX, PREFIX, Sections, variable_of
+from .values import bare
+
+_KEYS = [PREFIX + name for name in DECLARATIONS]
+_VARIABLES = {"WEBHOOKS_CONFIG", *(variable_of(name) + end for name in DECLARATIONS for end in ("", FILE_SUFFIX))}
+_SERVER_KEYS = ("use", "listen", "host", "port", "workers")
+_OUR_PREFIX = re.compile(r"^web_?hooks?([_-]admin)?[._-]", re.IGNORECASE)
+_OF_A_LIBRARY = re.compile(r"use$|filter-with$|require$|[gs]et |(pyramid|paste|jinja2|debugtoolbar|tm|retry)\.")
+# Kubernetes sets these for every service, and ours may well be called "webhooks".
+_OF_KUBERNETES = re.compile(r"_SERVICE_(HOST|PORT)|_PORT_\d+_|_PORT=(tcp|udp|sctp)://")
+_INDENTED_LINE = re.compile(rf"\n([\w.-]+(?= *=)|{re.escape(PREFIX)}\w+(?= *:))")
+# What other programs call a setting, where the spelling is too far from ours to be found by likeness.
+_OTHER_NAMES = {
+    **dict.fromkeys(("db_url", "db_uri", "postgres_url", "postgresql_url"), "database_url"),
+    **dict.fromkeys(("redis_url", "broker_url"), "queue_url"),
+    **dict.fromkeys(("proxy", "http_proxy", "https_proxy"), "proxy_url"),
+    **dict.fromkeys(("retention", "retention_days"), "history_retention"),
+}
+
+
+def in_names(section: Mapping[str, str]) -> Iterator[str]:
+    """Of the entries of `[app:main]`."""
+    for key in section:
+        name = key.lower().removeprefix(PREFIX)
+        if key.lower().startswith(PREFIX) and name not in DECLARATIONS:
+            yield f"There is no setting {key}.{_did_you_mean(PREFIX + name, _KEYS, 0.75)}"
+        elif name in DECLARATIONS and name == key.lower():
+            yield f"The setting {key} must be written {PREFIX}{name}."
+
+
+def in_file(sections: Sections, *, has_includes: bool) -> Iterator[str]:
+    yield from _indented_lines(sections)
+    yield from _unread_app_keys(sections, has_includes=has_includes)
+    yield from _unread_server_keys(sections)
+
+
+def in_environment(environ: Mapping[str, str]) -> Iterator[str]:
+    for variable, meant in unread_variables(environ).items():
+        if meant:
+            yield f"{variable} is not a setting. Did you mean {meant}?"
+
+
+def unread_variables(environ: Mapping[str, str]) -> dict[str, str | None]:
+    """Those that start like ours, each with the variable that it nearly is, if any."""
+    unread = {}
+    for variable, value in sorted(environ.items()):
+        starts_like_ours = _OUR_PREFIX.match(variable) and not _OF_KUBERNETES.search(f"{variable}={value}")
+        if starts_like_ours and variable not in _VARIABLES and bare(value):
+            unread[variable] = _variable_meant_by(variable)
+    return unread
+
+
+def _variable_meant_by(variable: str) -> str | None:
+    written = _OUR_PREFIX.sub("", variable).upper()
+    name = written.removesuffix(FILE_SUFFIX).lower()
+    # With another prefix, such as WEBHOOK_, it may well be another program's, so it has to be more alike.
+    if variable.upper().startswith("WEBHOOKS_"):
+        matches = get_close_matches(_OTHER_NAMES.get(name, name), [*DECLARATIONS, "config"], 1, 0.8)
+    else:
+        matches = get_close_matches(name, [*DECLARATIONS, "config"], 1, 0.95)
+    if not matches:
+        return None
+    from_a_file = written.endswith(FILE_SUFFIX) and matches[0] != "config"
+    return variable_of(matches[0]) + (FILE_SUFFIX if from_a_file else "")
+
+
+def _indented_lines(sections: Sections) -> Iterator[str]:
+    for section in ("app:main", "server:main"):
+        for key, value in sections.get(section, {}).items():
+            for swallowed in _INDENTED_LINE.findall(value):
+                yield f"{swallowed} is indented, so it would be read as part of {key}. Remove the indentation."
+
+
+def _unread_app_keys(sections: Sections, *, has_includes: bool) -> Iterator[str]:
+    for key, value in sections.get("app:main", {}).items():
+        if not value or key.startswith(PREFIX) or key in DECLARATIONS or _OF_A_LIBRARY.match(key):
+            continue
+        hint = _did_you_mean(PREFIX + _OUR_PREFIX.sub("", key), _KEYS, 0.9)
+        in_every_section = key in sections["DEFAULT"]
+        if key in _SERVER_KEYS and not in_every_section:
+            yield f"{key} is not read under [app:main]. Move it under [server:main]."
+        elif hint or not (has_includes or in_every_section):  # an included module may have settings of its own
+            yield f"{key} is not a setting.{hint}"
+
+
+def _unread_server_keys(sections: Sections) -> Iterator[str]:
+    if "server:main" not in sections:
+        for name in sections:
+            if hint := _did_you_mean(f"[{name.lower()}]", ["[server:main]"], 0.75):
+                yield f"The section [{name}] is not read.{hint}"
+    elif "webhooks" in sections["server:main"].get("use", "webhooks"):  # another server has other keys
+        for key, value in sections["server:main"].items():
+            if value and key not in _SERVER_KEYS and key not in sections["DEFAULT"]:
+                hint = _did_you_mean(key, _SERVER_KEYS, 0.75) or _did_you_mean(
+                    f"{PREFIX}{key} under [app:main]", [f"{known} under [app:main]" for known in _KEYS], 0.97
+                )
+                yield f"{key} is not a setting of [server:main].{hint}"
+
+
+def _did_you_mean(written: str, known: Iterable[str], likeness: float) -> str:
+    return "".join(f" Did you mean {match}?" for match in get_close_matches(written, list(known), 1, likeness))

@@ -9,8 +9,10 @@ from tests.support.fixtures import or_skip
 from tests.support.next_release import migrate_further
 from tests.support.pgbouncer import PgBouncer
 from tests.support.proxies import Microsocks, Tinyproxy
+from tests.support.receiver import Receiver, respond
 from tests.support.servers import Redis, database_name
 from tests.support.web_processes import start_web_process
+from webhooks_admin.services.access import api_keys
 from webhooks_admin.services.endpoints import lifecycle
 from webhooks_admin.services.reports import workers
 
@@ -177,3 +179,19 @@ def test_a_machine_that_a_rolling_upgrade_has_not_reached_is_told_so_and_moves_n
     assert "Upgrade this machine too" in findings(cli("doctor"), "warning")["database"]
     assert "newer release, which this one can run on" in cli("migrate").stdout
     assert "move it with that release" in cli("move", status=1, database_url=postgres.new_database()).stderr
+
+
+@on_sqlite
+@pytest.mark.parametrize("status", [500, 502, 503])
+def test_a_proxy_that_answers_the_trial_with_a_5xx_is_a_warning(cli, live_worker, status):
+    with Receiver() as proxy:
+        proxy.default = respond(status)
+        assert "trial tunnel" in findings(cli("doctor", proxy_url=proxy.url("")), "warning")["proxy"]
+
+
+@on_sqlite
+def test_a_restricted_key_is_a_warning(cli, live_worker, store):
+    with store.write() as tx:
+        key = api_keys.create_key(tx, "shop")[0]
+        key.restricted = True
+    assert f"api-key keep {key.id}" in findings(cli("doctor"), "warning")["access"]

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 import click
 
-from ..errors import Misconfigured, Refused, Unavailable
+from ..errors import Misconfigured, Refused, Unavailable, quoted
 from ..rules.outcomes import AttemptFailed
 from ..runtime import Runtime, open_runtime, subscribers
 from ..services.access import api_keys, operators
@@ -109,14 +109,14 @@ def _proxy(settings: Settings) -> Iterator[Finding]:
 
     proxy = Proxy(settings.proxy_url, Guard(settings.address_policy, system_resolver))
     try:
-        asyncio.run(proxy.check(settings.connect_timeout.total_seconds()))
+        warning = asyncio.run(proxy.check(settings.connect_timeout.total_seconds()))
     except Forbidden:
         advice = "answers, but its rules forbid a trial tunnel to itself. Send a test message to see if it lets us out."
         yield Finding("warning", "proxy", f"{proxy.name} {advice}")
     except AttemptFailed as failure:
         yield Finding("problem", "proxy", failure.message)
     else:
-        yield Finding("ok", "proxy", f"{proxy.name} lets us in.")
+        yield Finding("warning", "proxy", warning) if warning else Finding("ok", "proxy", f"{proxy.name} lets us in.")
     if settings.proxy_resolves:
         advice = (
             "With proxy_resolves, only the proxy keeps host names from leading into your own network. Check its rules."
@@ -194,3 +194,8 @@ def _access(tx: Transaction) -> Iterator[Finding]:
         yield Finding("warning", "access", "Nobody can log in. Run `webhooks-admin operator create NAME`.")
     if all(key.revoked_at for key in api_keys.list_keys(tx)):
         yield Finding("warning", "access", "Nobody can publish. Run `webhooks-admin api-key create NAME`.")
+    for key in api_keys.restricted_keys(tx):
+        # Without oidc_issuer, this command cannot judge makers who use single sign-on, and goes by what is recorded.
+        if key.restricted or tx.settings.oidc_issuer:
+            advice = f"Its maker is no longer an admin. Run `webhooks-admin api-key keep {key.id}`, or revoke it."
+            yield Finding("warning", "access", f"The API key {quoted(key.name)} can at most publish. {advice}")

@@ -14,7 +14,7 @@ from webhooks_admin.delivery.sweep import sweep
 from webhooks_admin.errors import Misconfigured, Refused
 from webhooks_admin.rules.jobs import ContinueErasure, ContinueRedelivery, Deliver
 from webhooks_admin.services.endpoints import editing
-from webhooks_admin.services.maintenance import erasures
+from webhooks_admin.services.maintenance import erasures, web_processes
 from webhooks_admin.services.maintenance.moving import TABLES, move
 from webhooks_admin.services.publishing import publisher
 from webhooks_admin.services.recovery import recoveries
@@ -86,10 +86,23 @@ def test_every_row_arrives_and_the_secrets_open_with_the_targets_key(file, targe
     moved = move(target, file, SYSTEM, lambda *step: steps.append(step))
 
     assert all(before.values())
-    assert set(Base.metadata.tables) - set(before) == {"installation", "workers"}
+    assert set(Base.metadata.tables) - set(before) == {"installation", "web_processes", "workers"}
     assert contents(target) == before
     assert moved.rows == {table.name: len(before[table.name]) for table in TABLES}
     assert steps[-1] == (2 * sum(moved.rows.values()),) * 2
+
+
+def test_the_installations_settings_come_along_but_not_its_queue(file, target):
+    with open_source(file) as source:
+        assert source.shared_settings().awaits_web_process
+        given = {"history_retention": "400d", "queue_url": "sqlite:////elsewhere/queue.db"}
+        with source.write() as tx:
+            web_processes.sign_on(tx, web_processes.Identity("web", "web.test", 1, tx.now, given, ""))
+
+    move(target, file, SYSTEM)
+
+    in_force = target.settings_in_force()
+    assert (in_force.history_retention.days, in_force.queue_url) == (400, None)
 
 
 def test_the_old_file_is_out_of_use_but_whole(file, target):

@@ -23,6 +23,7 @@ SHARED = {
     "operators",
     "schema_compatibility",
     "totals",
+    "web_processes",
     "workers",
 }
 ID = re.compile(r"\b[a-z]{2,3}_[0-9a-f]{32}")

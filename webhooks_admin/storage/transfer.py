@@ -111,7 +111,7 @@ def _quoted(columns: Any) -> list[str]:
 def _select(table: Table) -> str:
     """For both databases: keys sort byte by byte on each, and SQLite's 0 and 1 equal False and True."""
     values = [
-        f"CAST({name} AS text)" if isinstance(column.type, JSON) else name
+        f"CAST({name} AS text)" if isinstance(getattr(column.type, "impl", column.type), JSON) else name
         for column, name in zip(table.c, _quoted(table.c), strict=True)
     ]
     return f'SELECT {", ".join(values)} FROM "{table.name}" ORDER BY {", ".join(_quoted(table.primary_key))}'

@@ -42,3 +42,15 @@ def test_the_line_that_doctor_gives_starts_a_worker_that_sends(install, receiver
     assert doctor.returncode == 1
     installation.spawn("/bin/sh", "-c", "exec env " + re.search("until you start one: (.*)", doctor.stdout)[1])
     installation.api.wait_for_status(delivery["id"], "succeeded")
+
+
+def test_the_worker_of_run_follows_a_change_too(install):
+    installation = install()
+    run = installation.spawn("webhooks-admin", "run", "--listen", installation.listen)
+    run.wait_for_log("Huey consumer started")
+
+    installation.spawn("webhooks-admin", "serve", "--listen", "127.0.0.1:0", env={"WEBHOOKS_HISTORY_RETENTION": "400d"})
+
+    wait_for(lambda: run.log.count("Huey consumer started") == 2, "the worker's restart")
+    assert "the installation's applies: 400d" in run.log
+    assert run.stop() == 0

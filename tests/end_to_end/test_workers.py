@@ -66,7 +66,8 @@ def test_two_workers_whose_failures_race_announce_the_disabling_once(install, re
     # Four at once are more than one worker may have.
     wait_for(lambda: api.publish() and len(receiver.received("/down")) == 4, "both workers to be full")
     gate.set()
-    wait_for(lambda: len(api.deliveries(status="failed")) == 4, "the failures")
+    # A fifth may have been published meanwhile, and may fail before the endpoint is disabled.
+    wait_for(lambda: len(api.deliveries(status="failed")) >= 4 and api.deliveries("_system"), "the failures")
     [alert] = api.deliveries("_system")
     api.wait_for_status(alert["id"], "succeeded", "_system")
     assert [process.stop() for process in installation.processes if process is not installation.web] == [0, 0]

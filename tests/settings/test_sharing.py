@@ -1,5 +1,6 @@
 """Which settings the installation has while web processes come and go, and what other processes take from them."""
 
+import threading
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -7,11 +8,13 @@ import pytest
 from sqlalchemy import select, update
 
 from tests.support.engine import Engine
+from tests.support.waiting import wait_for
 from tests.support.web_processes import start_web_process
 from webhooks_admin.errors import Misconfigured
 from webhooks_admin.services.maintenance import retention
 from webhooks_admin.settings.schema import Settings, declarations_of
 from webhooks_admin.storage.models import Installation, WebProcess
+from webhooks_admin.tasks.settings_watch import wait_until_settings_are_known
 
 on_sqlite = pytest.mark.parametrize("backend", ["sqlite"])
 PROXY = "http://squid:hunter2@127.0.0.1:3128"
@@ -166,3 +169,17 @@ def test_the_proxy_of_the_earlier_release_is_not_lost_by_being_left_out(web, sto
 
     assert protections(in_force()) == (30, 90, PROXY, ["192.0.2.0/24"])
     assert not store.shared_settings().awaits_web_process
+
+
+@on_sqlite
+def test_after_an_upgrade_a_worker_waits_for_the_web_process(web, store, make_store, caplog):
+    upgraded_with(store, {})
+    worker = make_store()
+    waiting = threading.Thread(target=wait_until_settings_are_known, args=(worker,), daemon=True)
+    waiting.start()
+    wait_for(lambda: "workers wait" in caplog.text, "the worker to say why it waits")
+
+    web(proxy_url=PROXY)
+
+    waiting.join(60)
+    assert protections(worker.settings) == (30, 90, PROXY, [])

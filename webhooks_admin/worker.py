@@ -5,7 +5,7 @@ from .logs import configure_logging
 from .process import shorten_collector_pauses
 from .runtime import subscribers
 from .settings import load_settings, log_warnings
-from .settings.sending import log_kept_settings
+from .settings.profiles import log_kept_settings
 from .storage.store import Store
 from .tasks.consumer import WorkerHuey
 from .tasks.settings_watch import wait_until_settings_are_known

@@ -11,6 +11,7 @@ def upgrade() -> None:
     # A profile, even an empty one, marks an upgraded installation whose settings are not all known yet. A new
     # installation has no row at this point.
     op.execute("UPDATE installation SET web_profile = '{}' WHERE web_profile IS NULL")
+    op.drop_column("workers", "standing_by")
     op.create_table(
         "web_processes",
         sa.Column("id", KEY, nullable=False),

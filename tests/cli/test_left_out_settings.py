@@ -19,8 +19,8 @@ from webhooks_admin.cli import main
 from webhooks_admin.delivery.sender import Sender
 from webhooks_admin.errors import Invalid
 from webhooks_admin.services.maintenance import retention
+from webhooks_admin.settings.profiles import profile_of
 from webhooks_admin.settings.schema import DECLARATIONS
-from webhooks_admin.settings.sending import profile_of
 from webhooks_admin.settings.sharing import SHARED
 from webhooks_admin.storage.store import Store
 

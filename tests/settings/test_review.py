@@ -11,6 +11,7 @@ from webhooks_admin.settings import load_settings, parse_settings, warnings_abou
 from webhooks_admin.settings.schema import DECLARATIONS
 from webhooks_admin.storage.models import Installation
 from webhooks_admin.storage.store import SYSTEM
+from webhooks_admin.web import main
 
 LONG_VARIABLE = "${hunter2_IS_THE_NAME_OF_A_LONG_VARIABLE}"
 OF_OTHER_PROGRAMS = {
@@ -147,6 +148,16 @@ def test_a_file_that_paste_has_read_is_checked_too(tmp_path):
     (file := tmp_path / "my.ini").write_text("[app:main]\n[server:main]\nlistn = *:80\n")
     with pytest.raises(Misconfigured, match="Did you mean listen"):
         parse_settings({}, {}, read_from=str(file))
+
+
+@pytest.mark.parametrize("backend", ["sqlite"])
+def test_an_application_that_paste_loads_counts_as_a_web_process(store, make_store, tmp_path):
+    (file := tmp_path / "my.ini").write_text("[app:main]\n")
+    section = {f"webhooks.{name}": str(getattr(store.settings, name)) for name in ("data_dir", "secret_key")}
+    registry = main({"__file__": str(file)}, **section, **{"webhooks.max_attempts": "3 # or so"}).registry
+    registry.presence.stop()
+    registry.runtime.close()
+    assert make_store().settings.max_attempts == 3
 
 
 def test_a_comment_that_paste_leaves_in_a_value_is_dropped(tmp_path):

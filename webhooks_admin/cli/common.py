@@ -14,7 +14,7 @@ from ..errors import Refused
 from ..logs import configure_logging
 from ..runtime import Runtime, open_runtime, subscribers
 from ..settings import Settings, load_settings, log_warnings, read_section
-from ..settings.sending import log_kept_settings
+from ..settings.profiles import log_kept_settings
 from ..storage.store import Actor, Transaction
 
 _CONFIG = "webhooks_admin.config"

@@ -15,7 +15,7 @@ from ..runtime import Runtime, open_runtime, subscribers
 from ..services.access import api_keys, operators
 from ..services.reports import metrics, workers
 from ..settings import Settings, warnings_about
-from ..settings.sending import differences, in_words, profile_of, profile_of_texts
+from ..settings.profiles import differences, in_words, profile_of, profile_of_texts
 from ..storage.database import Sqlite, driver_of
 from ..storage.schema import NEWER, is_newer
 from ..storage.shared_settings import AWAITS_WEB_PROCESS

@@ -29,12 +29,12 @@ def open_web_listener(listen: str | None) -> socket.socket:
 @click.option("--inherited-socket", type=int, hidden=True)  # how `run` hands over the port that it has secured
 def serve(listen: str | None, workers: int | None, inherited_socket: int | None) -> None:
     """Run the web process alone: the API and the console."""
-    from ..web import make_app, server
+    from ..web import make_app, server, sign_on
 
     settings = current_settings(warn=inherited_socket is None)  # `run` has warned already
     with contextlib.closing(open_runtime(settings)) as runtime:
-        app = make_app(runtime, ini_section("app:main"), config_file())
+        app = make_app(runtime, ini_section("app:main"))
         workers = workers or server.process_count(ini_section("server:main"))
         listener = open_web_listener(listen) if inherited_socket is None else socket.socket(fileno=inherited_socket)
-        server.sign_on(app, config_file())
+        sign_on(app, config_file())
         server.serve(app, listener, workers)

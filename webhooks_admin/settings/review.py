@@ -4,7 +4,6 @@ import logging
 import os
 from collections.abc import Iterator, Mapping
 from datetime import timedelta
-from pathlib import Path
 
 from ..rules.times import parse_duration
 from .mistakes import unread_variables
@@ -14,7 +13,7 @@ from .values import BARE_NUMBER, PLACEHOLDER
 log = logging.getLogger(__name__)
 
 
-def log_warnings(settings: Settings, config: str | Path | None = None) -> None:
+def log_warnings(settings: Settings) -> None:
     for warning in warnings_about(settings):
         log.warning("%s", warning)
 

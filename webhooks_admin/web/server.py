@@ -6,7 +6,6 @@ import re
 import signal
 import socket
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from gunicorn.app.base import BaseApplication
@@ -35,13 +34,6 @@ def process_count(server_section: Mapping[str, str]) -> int:
         return whole(1, 1024)(written, "workers")
     except Invalid as error:
         raise Misconfigured(f"Wrong setting {error.detail}") from None
-
-
-def sign_on(app: Router, ini_file: str | Path | None) -> WebPresence:
-    """From here on, the application counts as a web process of the installation."""
-    app.registry.presence = presence = WebPresence(app.registry.runtime, ini_file)
-    presence.sign_on()
-    return presence
 
 
 def serve(app: Router, listener: socket.socket, processes: int) -> None:
@@ -81,7 +73,6 @@ def run_from_ini(app: Router, global_config: Mapping[str, str], **server_section
     """The Paste server runner, for `pserve`."""
     try:
         listener = open_listener(listen_address(server_section), "`listen` under [server:main]")
-        sign_on(app, global_config.get("__file__"))
         serve(app, listener, process_count(server_section))
     except Refused as refusal:
         # pserve would catch a SystemExit and end with status 0.

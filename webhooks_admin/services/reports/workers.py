@@ -9,9 +9,8 @@ from typing import NamedTuple
 from sqlalchemy import bindparam, delete, select, update
 
 from ...rules.statuses import ErasureStage
-from ...settings.sending import Difference, Profile, differences, profile_of, profile_of_texts
-from ...storage.models import Erasure, Installation, Worker
-from ...storage.models import WebProcess as WebProcessRow
+from ...settings.profiles import Difference, Profile, differences, profile_of, profile_of_texts
+from ...storage.models import Erasure, Installation, WebProcess, Worker
 from ...storage.shared_settings import read_shared_settings
 from ...storage.sql import upsert
 from ...storage.store import Transaction
@@ -24,23 +23,16 @@ _TO_FORGET = select(Erasure.id, Erasure.tenant).where(
 )
 
 
-class WebProcess(NamedTuple):
-    """As the one that started last described itself. Both are empty before any has."""
-
-    profile: Profile
-    worker_command: str
-
-
 class Fleet(NamedTuple):
     alive: list[Worker]
     # The workers and the later web processes that act on other values than the installation's.
-    differing: dict[Worker | WebProcessRow, list[Difference]]
+    differing: dict[Worker | WebProcess, list[Difference]]
     command: str  # that starts a worker beside the longest-running web process
 
 
 def read_fleet(tx: Transaction) -> Fleet:
     alive, texts = live_workers(tx), read_shared_settings(tx.connection, tx.vault).texts
-    profiles: dict[Worker | WebProcessRow, Profile] = {worker: worker.profile or {} for worker in alive}
+    profiles: dict[Worker | WebProcess, Profile] = {worker: worker.profile or {} for worker in alive}
     for web in live_web_processes(tx):
         profiles[web] = profile_of_texts({**texts, **tx.vault.unseal_settings(web.sealed_settings)})
     installation = profile_of_texts(texts)
@@ -52,25 +44,15 @@ def live_workers(tx: Transaction) -> list[Worker]:
     return list(tx.session.scalars(select(Worker).where(Worker.seen_at > tx.now - SILENCE).order_by(Worker.id)))
 
 
-def live_web_processes(tx: Transaction) -> list[WebProcessRow]:
+def live_web_processes(tx: Transaction) -> list[WebProcess]:
     """The longest-running first."""
-    alive = select(WebProcessRow).where(WebProcessRow.seen_at > tx.now - SILENCE)
-    return list(tx.session.scalars(alive.order_by(WebProcessRow.started_at, WebProcessRow.id)))
+    alive = select(WebProcess).where(WebProcess.seen_at > tx.now - SILENCE)
+    return list(tx.session.scalars(alive.order_by(WebProcess.started_at, WebProcess.id)))
 
 
 def stored_worker_command(tx: Transaction) -> str:
     """Empty before any web process has started."""
     return tx.execute(select(Installation.worker_command)).scalar() or ""
-
-
-def web_process(tx: Transaction) -> WebProcess:
-    return WebProcess(profile_of(tx.settings), stored_worker_command(tx))
-
-
-def note_web_process(tx: Transaction, web: WebProcess) -> None:
-    tx.execute(
-        update(Installation).where(Installation.worker_command.is_(None)).values(worker_command=web.worker_command)
-    )
 
 
 def backlogs_of_others(tx: Transaction, worker_id: str) -> list[list[str]]:

@@ -55,7 +55,6 @@ class Worker(Base):
     in_flight: Mapped[int]
     backlogged: Mapped[list[str] | None] = mapped_column(deferred=True)  # endpoints that others may help with
     profile: Mapped[dict[str, str] | None] = mapped_column(JSON)  # its shared settings, in words
-    standing_by: Mapped[bool | None]
     forgotten: Mapped[list[str] | None]  # the erasures under way of whose tenants it holds nothing any more
 
 

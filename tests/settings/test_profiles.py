@@ -1,5 +1,5 @@
 from webhooks_admin.settings import parse_settings
-from webhooks_admin.settings.sending import differences, profile_of
+from webhooks_admin.settings.profiles import differences, profile_of
 
 
 def settings(**values):

@@ -1,5 +1,14 @@
 """Refusals: each has a stable `code`, a sentence that names the cause, and maybe a hint for operators."""
 
+import logging
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+R = TypeVar("R")
+
 
 class Refused(Exception):
     """Something that was asked for and not done.
@@ -66,3 +75,25 @@ class Misconfigured(Refused):
 def quoted(text: str, limit: int = 60) -> str:
     """Somebody's text, made short and printable enough to stand in a message."""
     return repr(text if len(text) <= limit else text[:limit] + "…")
+
+
+def isolating_failures(
+    work: Callable[[Sequence[T]], R],
+    items: Sequence[T],
+    describe: Callable[[T], str],
+    fatal: type[Exception] = Unavailable,
+) -> list[R]:
+    """Do `work` for all the items together. If that fails, do it for each alone, so that a bad one stops no other.
+
+    Returns the result of each call that succeeded. An item that fails alone is logged, in the words of `describe`.
+    A `fatal` error is no item's fault, and is raised.
+    """
+    try:
+        return [work(items)]
+    except fatal:
+        raise
+    except Exception:
+        if len(items) > 1:
+            return [done for item in items for done in isolating_failures(work, [item], describe, fatal)]
+        log.exception("Could not %s.", describe(items[0]))
+        return []

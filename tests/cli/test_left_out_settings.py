@@ -99,7 +99,6 @@ def test_a_worker_sends_and_prunes_as_the_web_process_would(web, given, make_sto
         [delivery_id] = producer.publish_many(1, payload=larger_than_the_default_limit)
         sender = Sender(worker, on_death=lambda: None)
         sender.start()
-        sender.look_in_database()
         wait_for(lambda id=delivery_id: producer.attempts(id), f"an attempt without {name}")
         sender.stop()
         retention.prune(worker)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 from sqlalchemy import delete
 
-from tests.support.engine import OK, Engine, fault, reply
+from tests.support.engine import HISTORY, OK, Engine, fault, reply
 from webhooks_admin.errors import Conflict
 from webhooks_admin.rules.times import EPOCH
 from webhooks_admin.scheduling.exemptions import Why
@@ -16,7 +16,7 @@ from webhooks_admin.services.endpoints import editing, lifecycle
 from webhooks_admin.services.recovery import bulk_redelivery, recoveries, redelivery
 from webhooks_admin.services.recovery.scope import Scope
 from webhooks_admin.services.recovery.selection import Selection
-from webhooks_admin.storage.models import Attempt, Delivery, Endpoint, Message, Recovery, Redelivery
+from webhooks_admin.storage.models import Attempt, ChunkedJob, Delivery, Endpoint, Recovery, Redelivery
 
 MAX_ATTEMPTS = 3
 WHOLE_SCHEDULE, PROBE_INTERVAL = timedelta(seconds=10 + 120), timedelta(seconds=100)
@@ -33,7 +33,7 @@ class Lifecycle(RuleBasedStateMachine):
     def __init__(self, store, seen):
         super().__init__()
         with store.write() as tx:
-            for model in (Message, Redelivery, Recovery, Endpoint):
+            for model in (*HISTORY, ChunkedJob, Redelivery, Recovery, Endpoint):
                 tx.execute(delete(model))
         store.jobs.clear()
         self.engine, self.seen = Engine(store, workers=2), seen
@@ -57,6 +57,10 @@ class Lifecycle(RuleBasedStateMachine):
     def publish_and_claim(self, tenant, count, worker):
         self.publish(tenant, count)
         self.claim(worker)
+
+    @rule(worker=workers)
+    def poll(self, worker):
+        self.engine.poll(worker)
 
     @rule(worker=workers)
     def claim(self, worker):

@@ -76,8 +76,10 @@ def test_a_job_that_comes_early_waits_for_its_row_to_be_due(engine):
     engine.run(reply(500))
     engine.take(engine.queue.pop())
     engine.clock.advance(59)
+    engine.poll()
     assert engine.claim() == []
     engine.clock.advance(1)
+    engine.poll()
     assert ids(engine.claim()) == [delivery_id]
 
 
@@ -146,7 +148,7 @@ def test_a_result_that_comes_after_a_takeover_changes_nothing(engine, taken_over
     assert engine.workers[0].capacity.in_flight == 0
 
 
-def test_a_worker_that_leaves_hands_over_its_jobs_and_its_backlog(make_store):
+def test_another_worker_takes_up_the_jobs_and_the_backlog_of_one_that_leaves(make_store):
     engine = Engine(make_store(max_in_flight_per_endpoint=1), workers=2)
     engine.add_endpoint("backlog")
     engine.add_endpoint("untouched")
@@ -155,8 +157,8 @@ def test_a_worker_that_leaves_hands_over_its_jobs_and_its_backlog(make_store):
     untouched = engine.publish("untouched")
     engine.take(engine.queue.pop(), worker=0)
 
-    engine.workers[0].hand_over()
     engine.kill(worker=0)
+    engine.poll(worker=1)
     assert sorted(ids(engine.run())) == [*backlog, untouched]
 
 
@@ -200,7 +202,7 @@ def test_a_worker_that_looks_in_the_database_needs_no_job(engine):
     engine.add_endpoints(["acme"] * 3)
     published = engine.publish_many(2)
     engine.queue.clear()
-    engine.workers[0].look_in_database()
+    engine.poll()
     assert sorted(ids(engine.run())) == sorted(published)
 
 
@@ -233,5 +235,5 @@ def test_without_a_queue_a_worker_notices_that_a_hold_was_lifted(engine):
     assert engine.run() == []
     engine.do(lifecycle.retry_now, endpoint_id)
     engine.queue.clear()
-    engine.workers[0].look_in_database()
+    engine.poll()
     assert {claim.delivery_id for claim in engine.claim_accepted()} == {retried, held}

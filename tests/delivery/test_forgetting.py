@@ -1,18 +1,18 @@
 import gc
+import time
 
 import httpx
 import pytest
 
 from tests.delivery.test_sender import attempts, sending
 from tests.support.certificates import identity
-from tests.support.erasing import start_erasing
+from tests.support.erasing import start_erasing, step
 from tests.support.receiver import respond
 from tests.support.waiting import wait_for
-from webhooks_admin.delivery.target import Target
+from webhooks_admin.delivery.results import Target
 from webhooks_admin.rules.certificates import Tls
 from webhooks_admin.rules.urls import Origin
 from webhooks_admin.services.endpoints import editing
-from webhooks_admin.services.maintenance import erasures
 from webhooks_admin.services.publishing import publisher
 
 
@@ -47,7 +47,7 @@ def test_a_worker_drops_an_erased_tenants_secrets_and_connections_and_keeps_the_
         assert (len(held()), tls_receiver.open_connections) == (4, 1)
         wake, store.enqueue = store.enqueue, lambda jobs: None
         erasure_id = start_erasing(store, "leaving")
-        wait_for(lambda: not erasures.advance(store, erasure_id), "the erasure's end")
+        wait_for(lambda: not step(store, erasure_id, time.sleep), "the erasure's end")
         # Well within the time for which an idle connection is kept.
         wait_for(lambda: not tls_receiver.open_connections, "the connection's end", 15)
         assert held() == {"staying"}

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 from sqlalchemy import delete, select
 
-from tests.support.engine import OK, Engine, fault, reply
+from tests.support.engine import HISTORY, OK, Engine, fault, reply
 from webhooks_admin.rules.statuses import FINAL
 from webhooks_admin.rules.times import EPOCH
 from webhooks_admin.scheduling import backlog_changes
@@ -20,8 +20,7 @@ from webhooks_admin.services.endpoints import editing, lifecycle
 from webhooks_admin.services.publishing import publisher
 from webhooks_admin.services.recovery import bulk_redelivery, redelivery
 from webhooks_admin.services.recovery.selection import Selection
-from webhooks_admin.storage.models import Delivery, Endpoint, Message, Redelivery
-from webhooks_admin.storage.models.deliveries import BEHIND
+from webhooks_admin.storage.models import ChunkedJob, Delivery, Endpoint, Message, Redelivery
 
 workers = st.integers(0, 1)
 keys = st.sampled_from(["a", "a", "b", None])
@@ -31,7 +30,7 @@ answers = st.sampled_from([OK, OK, reply(500), fault("timeout"), reply(429, 40),
 
 UNFINISHED = (
     select(Delivery.id, Delivery.series, Delivery.status, Delivery.due_at, Message.ordering_key)
-    .join(Message)
+    .join(Message, Message.id == Delivery.message_id)
     .where(Delivery.status.not_in(FINAL))
     .order_by(Delivery.id)
 )
@@ -54,7 +53,7 @@ class Lines(RuleBasedStateMachine):
     def __init__(self, store, seen):
         super().__init__()
         with store.write() as tx:
-            for model in (Message, Redelivery, Endpoint):
+            for model in (*HISTORY, ChunkedJob, Redelivery, Endpoint):
                 tx.execute(delete(model))
         store.jobs.clear()
         self.engine, self.seen = Engine(store, workers=2), seen
@@ -93,6 +92,10 @@ class Lines(RuleBasedStateMachine):
             answered = next(self.ticks)
             for index, message in enumerate(messages):
                 self.joined[message.deliveries[0].id, 1] = Joined(began, answered, index)
+
+    @rule(worker=workers)
+    def poll(self, worker):
+        self.engine.poll(worker)
 
     @rule(worker=workers)
     def claim(self, worker):
@@ -207,7 +210,7 @@ class Lines(RuleBasedStateMachine):
     def every_line_has_one_head(self):
         for line in self.look().values():
             assert sum(row.status != "pending" and row[:2] not in self.loose for row in line.values()) <= 1
-            assert any(row.due_at != BEHIND for row in line.values())
+            assert any(row.due_at or row.status == "sending" for row in line.values())
 
     def look(self):
         """The lines by key. What has joined since the last look was redelivered, in the order of its messages."""

@@ -1,5 +1,7 @@
 import contextlib
+from functools import partial
 
+import psycopg
 import pytest
 import sqlalchemy
 from sqlalchemy import event, text
@@ -9,15 +11,30 @@ from webhooks_admin.delivery.capacity import Capacity
 from webhooks_admin.delivery.claims import claim
 from webhooks_admin.delivery.recording import record
 from webhooks_admin.delivery.results import Result
-from webhooks_admin.scheduling.due import token_holders
-from webhooks_admin.scheduling.locks import lock_endpoints
+from webhooks_admin.scheduling.due import DueSince, token_holders
 from webhooks_admin.services.endpoints import editing, lifecycle
 from webhooks_admin.services.publishing import publisher
 
-BACKLOG = 3000
+BACKLOG = 8000  # PostgreSQL rightly reads a table of fewer rows whole
 ROWS_READ = text(
-    "SELECT sum(pg_stat_get_xact_tuples_returned(oid))::int FROM pg_class WHERE relname LIKE '%deliveries%'"
+    "SELECT sum(pg_stat_get_xact_tuples_returned(oid))::int FROM pg_class WHERE relname ~ 'deliveries|queue'"
 )
+
+
+def note_rows_read(store):
+    """A list that gets, for each transaction that writes from now on, the rows and index entries that it read."""
+    read = []
+
+    @contextlib.contextmanager
+    def counting(write):
+        with write() as tx:
+            # The server's counts run on over several transactions, until it gets round to reporting them.
+            before = tx.execute(ROWS_READ).scalar_one()
+            yield tx
+            read.append(tx.execute(ROWS_READ).scalar_one() - before)
+
+    store.write = partial(counting, store.write)
+    return read
 
 
 def publish(store, count):
@@ -42,9 +59,10 @@ def test_a_backlog_that_the_statistics_know_nothing_of_is_not_read_whole(store, 
     with store.write() as tx:
         before = tx.execute(ROWS_READ).scalar_one()
         holders = token_holders(tx, store.jobs[-1].tokens)
-        claims = claim(tx, {each.id: 32 for each in holders.endpoints}, Capacity(per_endpoint=32, requests=4096)).claims
-        locked = lock_endpoints(tx, [endpoint.id], wait=True)
-        assert len(record(tx, locked, [Result(each, OK, tx.now, 1) for each in claims])) == 32
+        claims = claim(
+            tx, {each.id: 32 for each in holders}, Capacity(per_endpoint=32, requests=4096), DueSince()
+        ).claims
+        assert len(record(tx, [Result(each, OK, tx.now, 1) for each in claims]).counted) == 32
         assert 32 < tx.execute(ROWS_READ).scalar_one() - before < BACKLOG / 5
 
 
@@ -63,16 +81,9 @@ def test_a_stuck_line_that_the_statistics_know_nothing_of_is_not_read_whole(stor
     for _ in range(BACKLOG // 1000):
         engine.publish_keyed(["stuck"] * 1000)
     engine.run(reply(500))
-    read = []
-
-    def note(connection):
-        read.append(connection.connection.driver_connection.execute(ROWS_READ.text).fetchone()[0])
-
-    # The server's counts run on over several transactions, until it gets round to reporting them.
-    event.listen(store.database.engine, "begin", note)
-    event.listen(store.database.engine, "commit", note)
+    read = note_rows_read(store)
     work_beside_a_stuck_line(engine)
-    assert 0 < sum(read[1::2]) - sum(read[::2]) < BACKLOG / 5
+    assert 0 < sum(read) < BACKLOG / 5
 
 
 @contextlib.contextmanager
@@ -82,11 +93,11 @@ def sqlite_steps():
     def count_steps(connection, *_):
         connection.connection.driver_connection.set_progress_handler(lambda: steps.append(1), 10)
 
-    event.listen(sqlalchemy.Engine, "before_cursor_execute", count_steps)
+    event.listen(sqlalchemy.Engine, "begin", count_steps)
     try:
         yield steps
     finally:
-        event.remove(sqlalchemy.Engine, "before_cursor_execute", count_steps)
+        event.remove(sqlalchemy.Engine, "begin", count_steps)
 
 
 @pytest.mark.parametrize("backend", ["sqlite"])
@@ -117,3 +128,19 @@ def test_publishing_and_sending_take_no_more_steps_beside_other_tenants_endpoint
     engine = Engine(store)
     engine.add_endpoint()
     assert steps_beside(10) * 1.2 > steps_beside(300) > 0
+
+
+@pytest.mark.parametrize("backend", ["postgresql"])
+def test_under_a_held_snapshot_a_claim_does_not_read_through_what_was_sent_before_the_last_poll(store):
+    engine = Engine(store)
+    engine.add_endpoint()
+    with psycopg.connect(store.settings.database) as backup:
+        backup.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM queue")
+        engine.publish_many(3000)
+        engine.run()
+        engine.clock.advance(5)
+        engine.poll()
+        engine.publish()
+        read = note_rows_read(store)
+        assert len(engine.run()) == 1
+    assert 0 < sum(read) < 50

@@ -67,24 +67,25 @@ def test_stopping_waits_for_an_endpoint_whose_own_timeout_is_longer(make_store, 
 
 
 @pytest.mark.parametrize("backend", ["sqlite"])
-def test_a_lone_job_goes_at_once_and_those_that_gather_behind_it_are_handed_over(make_store, receiver, monkeypatch):
-    monkeypatch.setattr(sender_module, "_GATHERING", 3600)
-    store, handed_over = make_store(clock=None), []
+@pytest.mark.parametrize("found_by", ["its job", "the poll"])
+def test_a_message_is_sent_by_its_job_alone_and_by_the_poll_alone(make_store, receiver, monkeypatch, found_by):
+    if found_by == "its job":
+        monkeypatch.setattr(Sender, "_poll", lambda self: None)
+    store = make_store(clock=None)
     with sending(store):
+        if found_by == "the poll":
+            store.enqueue = lambda jobs: None
         with store.write() as tx:
             editing.create_endpoint(tx, "acme", url=receiver.script("/", respond(204)))
             publisher.publish_batch(tx, [publisher.NewMessage("acme", "a", b"[1]")])
-        wait_for(lambda: attempts(store), "the first attempt")
-        with store.write() as tx:
-            publisher.publish_batch(tx, [publisher.NewMessage("acme", "a", b"[2]")])
-        store.enqueue = handed_over.extend
+        wait_for(lambda: attempts(store), "the attempt")
     assert [request.body for request in receiver.requests] == [b"[1]"]
-    assert [list(job.tokens) for job in handed_over] == [list(tx.jobs[0].tokens)]
 
 
 @pytest.mark.parametrize("backend", ["sqlite"])
 def test_a_result_whose_room_is_awaited_does_not_linger_with_the_others(make_store, receiver, monkeypatch):
-    monkeypatch.setattr(sender_module, "_LINGER", 3600)
+    monkeypatch.setattr(sender_module, "_TICK", 3600)
+    monkeypatch.setattr(Sender, "_poll", lambda self: None)
     monkeypatch.setattr(heartbeat, "_LOOK_EVERY", 3600)
     store = make_store(clock=None, max_in_flight_per_endpoint=1, total_timeout=120)
     first, last = threading.Event(), threading.Event()
@@ -94,7 +95,8 @@ def test_a_result_whose_room_is_awaited_does_not_linger_with_the_others(make_sto
             for name, reply in replies.items():
                 editing.create_endpoint(tx, name, url=receiver.script(f"/{name}", reply))
             publisher.publish_batch(tx, [publisher.NewMessage(name, "a", b"{}") for name in (*replies, "busy")])
-        wait_for(lambda: sender._unrecorded and time.monotonic() > sender._gathering_until + 0.2, "the lingering")
+        wait_for(lambda: sender._unrecorded, "the lingering")
+        time.sleep(0.2)
         first.set()
         try:
             assert len(receiver.wait_for(2, "/busy")) == 2

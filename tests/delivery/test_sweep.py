@@ -182,7 +182,7 @@ def test_a_sweep_with_nothing_to_do_takes_as_many_statements_however_many_endpoi
             assert engine.sweep() == Swept()
         return len(written)
 
-    assert statements(2) == statements(600)
+    assert statements(2) == statements(2100)
 
 
 def test_a_paused_backlog_that_is_older_than_everything_else_hides_no_endpoint(engine, monkeypatch):

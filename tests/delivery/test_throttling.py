@@ -141,3 +141,14 @@ def test_a_parked_backlog_outlives_its_worker(make_store):
     engine.run()
     engine.kill()
     assert ids(engine.run_for(minutes=4)) == published[1:]
+
+
+@pytest.mark.parametrize(
+    ("tenant", "own_limit", "at_once"), [("_system", None, 30), ("_system", 60, 6), ("acme", None, 6)]
+)
+def test_the_default_limit_is_for_customers_and_holds_no_alert_back(make_store, tenant, own_limit, at_once):
+    engine = Engine(make_store(rate_limit_per_minute=60))
+    endpoint_id = engine.add_endpoint(tenant, rate_limit_per_minute=own_limit)
+    for _ in range(30):
+        engine.send_test(endpoint_id)
+    assert len(engine.run()) == at_once

@@ -195,12 +195,12 @@ def test_however_often_the_receiver_flaps_the_last_attempt_comes_no_sooner_than_
     engine.run(answer)
     for _ in range(6):
         engine.clock.advance(2)
-        engine.send_test(endpoint_id)
+        engine.publish()
         engine.run(DOWN)
         assert is_open(engine, endpoint_id)
         engine.send_test(endpoint_id)
         engine.run(answer)
-        engine.send_test(endpoint_id)
+        engine.publish()
         engine.run(DOWN)
     assert engine.state(unlucky) == ("retrying", 4)
     engine.run_for(answer, hours=9)
@@ -265,3 +265,19 @@ def test_at_ten_messages_a_minute_an_open_breaker_makes_one_attempt_a_minute(eng
         engine.publish_many(10)
         claims += engine.run_for(DOWN, minutes=1, seconds=0.1)
     assert len(claims) == 10
+
+
+def test_a_failed_test_neither_starts_an_outage_nor_opens_the_breaker(make_store):
+    engine = Engine(make_store(retry_schedule="2h"))
+    endpoint_id = engine.add_endpoint()
+    engine.add_endpoint("_system", event_types=["endpoint.failing"])
+    engine.send_test(endpoint_id)
+    engine.run(DOWN)
+    engine.clock.advance(days=7)
+    engine.publish()
+    engine.run(DOWN)
+    engine.clock.advance(hours=1)
+    engine.send_test(endpoint_id)
+    engine.run(DOWN)
+    assert (is_open(engine, endpoint_id), engine.alerts()) == (False, [])
+    assert engine.clock.now - engine.endpoint(endpoint_id).failing_since < 2 * HOUR

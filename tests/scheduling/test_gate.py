@@ -2,11 +2,10 @@ from datetime import UTC, datetime, timedelta
 
 from hypothesis import given
 from hypothesis import strategies as st
-from sqlalchemy import select
 
 from tests.support.engine import Engine
 from tests.support.store import settings_with
-from webhooks_admin.scheduling.gate import IS_PAUSED, Gate, Hold, HoldReason, is_paused
+from webhooks_admin.scheduling.gate import Gate, Hold, HoldReason, is_paused
 from webhooks_admin.services.endpoints import lifecycle
 from webhooks_admin.settings.schema import MAX_RATE_LIMIT
 from webhooks_admin.storage.models import Endpoint
@@ -46,11 +45,9 @@ def test_of_several_holds_it_names_the_one_that_ends_last():
     assert gate_of(**limited).hold(NOW + MINUTE * 2) is None
 
 
-def test_the_database_and_the_gate_agree_on_which_endpoints_are_paused(store):
+def test_an_endpoint_that_is_deleted_no_longer_counts_as_paused(store):
     engine = Engine(store)
     _, paused, deleted = (engine.add_endpoint() for _ in range(3))
     for change, endpoint_id in [(lifecycle.pause, paused), (lifecycle.pause, deleted), (lifecycle.delete, deleted)]:
         engine.do(change, endpoint_id)
-    with store.read() as tx:
-        assert tx.execute(select(Endpoint.id).where(IS_PAUSED)).scalars().all() == [paused]
     assert [endpoint.id for endpoint in engine.rows(Endpoint) if is_paused(endpoint)] == [paused]

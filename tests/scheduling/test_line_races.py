@@ -12,7 +12,7 @@ import pytest
 from tests.support.engine import OK, Engine, at_once, ids
 from webhooks_admin.delivery.claimer import Claimer
 from webhooks_admin.delivery.results import Result
-from webhooks_admin.scheduling.locks import lock_endpoints
+from webhooks_admin.scheduling.rows import lock_endpoints
 from webhooks_admin.services.publishing import publisher
 
 pytestmark = pytest.mark.parametrize("backend", ["postgresql"])

@@ -119,15 +119,12 @@ def test_a_lost_claim_keeps_its_line_until_its_attempts_are_used_up(engine, endp
     assert (engine.state(head), ids(engine.run())) == (("failed", 4), [behind])
 
 
-@pytest.mark.parametrize("killed", [True, False])
-def test_a_line_goes_on_when_the_worker_that_advanced_it_is_gone(engine, endpoint_id, killed):
+@pytest.mark.parametrize("swept", [True, False])
+def test_a_line_goes_on_when_the_worker_that_advanced_it_is_gone(engine, endpoint_id, swept):
     _, second = engine.publish_keyed("aa")
     engine.finish(engine.claim())
-    if not killed:
-        engine.workers[0].hand_over()
     engine.kill()
-    if killed:
-        engine.sweep()
+    engine.sweep() if swept else engine.poll(1)
     assert ids(engine.claim(1)) == [second]
 
 

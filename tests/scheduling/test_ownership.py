@@ -8,10 +8,11 @@ import webhooks_admin
 
 SOURCE = Path(webhooks_admin.__file__).parent
 WRITES = re.compile(
-    r"(\w+\.)?(insert|update|delete|upsert)\((.*, )?(models\.)?Delivery(\.__table__)?\)"
-    r"|(models\.)?Delivery\(.*"
-    r"|(models\.)?Delivery\.__table__\.(insert|update|delete)\(.*"
-    r"|.*(INSERT INTO|UPDATE|DELETE FROM) deliveries.*"
+    r"(\w+\.)?(insert|update|delete|upsert)\((.*, )?(models\.)?\w*Delivery(\.__table__)?\)"
+    r"|(models\.)?(Queued|Finished)?Delivery\(.*"
+    r"|(models\.)?\w*Delivery\.__table__\.(insert|update|delete)\(.*"
+    r"|.*(INSERT INTO|UPDATE|DELETE FROM) (deliveries|queue).*"
+    r"|(replace_queued|insert_rows|remove_queued)\(.*"
     r"|\w*delivery\.\w+ [-+]?= .*",
     re.DOTALL,
 )
@@ -27,9 +28,10 @@ def writes_in(source):
 @pytest.mark.parametrize(
     "line",
     [
-        "tx.execute(update(Delivery).values(status='failed'))",
-        "upsert(tx.dialect, Delivery)",
+        "tx.execute(update(QueuedDelivery).values(status='failed'))",
+        "upsert(tx.dialect, FinishedDelivery)",
         "tx.session.add(Delivery(id='a'))",
+        "replace_queued(tx, rows)",
         "delivery.status = 'failed'",
         "text('DELETE FROM deliveries')",
     ],
@@ -40,4 +42,6 @@ def test_each_way_of_writing_a_delivery_is_recognised(line):
 
 def test_only_scheduling_writes_deliveries():
     writers = {file.relative_to(SOURCE).as_posix() for file in SOURCE.rglob("*.py") if writes_in(file.read_text())}
-    assert writers == {"scheduling/lines.py", "scheduling/transitions.py", "scheduling/wakeups.py"}
+    assert writers == {
+        f"scheduling/{name}.py" for name in ("backlog_changes", "lines", "rows", "transitions", "wakeups")
+    }

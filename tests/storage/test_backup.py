@@ -6,10 +6,11 @@ from contextlib import closing
 import pytest
 from sqlalchemy import insert, select
 
+from tests.support import second_release
 from tests.support.store import migrated, settings_with
 from webhooks_admin.errors import Refused
 from webhooks_admin.storage.backup import back_up
-from webhooks_admin.storage.models import Tenant
+from webhooks_admin.storage.models import Attempt, ChunkedJob, Payload, QueuedDelivery, Tenant
 from webhooks_admin.storage.store import Store
 
 
@@ -34,6 +35,22 @@ def test_a_backup_is_a_private_data_dir_with_what_was_committed(live, tmp_path):
     assert modes(folder) == {folder.name: 0o700, "webhooks.db": 0o600, "secret_key": 0o600}
     with closing(Store(settings_with(data_dir=folder, secret_key=None))) as restored, restored.read() as tx:
         assert tx.execute(select(Tenant.id)).scalars().all() == ["committed"]
+
+
+@pytest.mark.parametrize("upgraded_first", [True, False], ids=["after the upgrade", "before it"])
+def test_a_backup_holds_the_queue_the_payloads_and_the_work_under_way(tmp_path, upgraded_first):
+    live = settings_with(data_dir=tmp_path, secret_key=second_release.SECRET_KEY)
+    second_release.make_database(live.database)
+    copy = back_up(migrated(live) if upgraded_first else live, tmp_path / "backup")
+
+    def contents(settings):
+        with closing(Store(migrated(settings))) as store, store.read() as tx:
+            tables = (QueuedDelivery, Payload, Attempt, ChunkedJob)
+            return [tx.execute(select(model.__table__)).all() for model in tables]
+
+    restored = contents(settings_with(data_dir=copy.parent, secret_key=second_release.SECRET_KEY))
+    assert all(restored)
+    assert restored == contents(live)
 
 
 def test_a_key_that_is_kept_in_the_settings_stays_out_of_the_backup(tmp_path):

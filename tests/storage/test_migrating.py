@@ -63,7 +63,7 @@ def test_so_is_one_whose_table_only_an_upgrade_collides_with(empty_url):
     first_release.make_database(empty_url)
     run(empty_url, "CREATE TABLE recoveries (theirs text)")
     with pytest.raises(Misconfigured, match=r"used by another application: .*recoveries"):
-        migrated(settings_with(database_url=empty_url))
+        migrated(settings_with(database_url=empty_url, secret_key=first_release.SECRET_KEY))
 
 
 @only_postgresql

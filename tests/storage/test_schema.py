@@ -59,9 +59,13 @@ def test_the_models_and_the_migrations_agree(request, backend, empty_url, tmp_pa
 
     assert from_migrations == describe(other)
     assert backend != "sqlite" or sqlite_indexes(empty_url) == sqlite_indexes(other)
-    deliveries = from_migrations["deliveries"]
-    assert "due_at IS NOT NULL" in deliveries["indexes"]["ix_deliveries_due"][f"{backend}_where"]
-    assert "sending" in deliveries["checks"]["ck_deliveries_claimed_while_sending"]["sqltext"]
+    queue = from_migrations["queue"]
+    assert "due_at IS NOT NULL" in queue["indexes"]["ix_queue_due"][f"{backend}_where"]
+    assert "sending" in queue["checks"]["ck_queue_claimed_while_sending"]["sqltext"]
+
+
+def test_no_table_has_more_than_nine_indexes():
+    assert max(len(table.indexes) + 1 for table in Base.metadata.tables.values()) <= 9  # with the primary key's
 
 
 def test_the_file_names_give_the_order_that_alembic_follows():

@@ -12,7 +12,7 @@ from sqlalchemy import select
 from webtest import TestApp
 
 from tests.support.engine import Engine, reply
-from webhooks_admin.rules.jobs import ContinueRecovery
+from webhooks_admin.rules.jobs import Kind
 from webhooks_admin.rules.times import EPOCH, MILLISECOND
 from webhooks_admin.services.access import api_keys, operators, portal_links
 from webhooks_admin.services.access.audit import OperatorActor
@@ -181,7 +181,7 @@ class Site:
     def finished_recovery(self, tenant):
         """Of a range in which nothing was published, so that it leaves the other things as they are."""
         recovery = self.do(recoveries.start, Scope(EPOCH, EPOCH + MILLISECOND, tenant))
-        while jobs := [job for job in self.engine.queue if isinstance(job, ContinueRecovery)]:
+        while jobs := self.engine.jobs_of(Kind.RECOVER):
             self.engine.queue.remove(jobs[0])
             self.engine.take(jobs[0])
         return recovery

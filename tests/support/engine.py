@@ -9,24 +9,38 @@ engine.run_for(hours=1, answer=reply(500))
 import contextlib
 import json
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from functools import partial
+from unittest.mock import patch
 
 import sqlalchemy
 from sqlalchemy import func, select
 
-from webhooks_admin.delivery.claimer import Claimer
+from webhooks_admin import chunked
+from webhooks_admin.delivery.claimer import Claimer, poll
 from webhooks_admin.delivery.results import Result
 from webhooks_admin.delivery.sweep import sweep
-from webhooks_admin.rules.jobs import ContinueBacklogChange, ContinueRecovery, Deliver
+from webhooks_admin.rules.jobs import Deliver, Kind
 from webhooks_admin.rules.outcomes import ErrorCode, Outcome
-from webhooks_admin.scheduling import backlog_changes
 from webhooks_admin.services.endpoints import editing
 from webhooks_admin.services.publishing import publisher
-from webhooks_admin.services.recovery import bulk_redelivery, recoveries
-from webhooks_admin.storage.models import Attempt, Delivery, Endpoint, Message
+from webhooks_admin.services.recovery import bulk_redelivery
+from webhooks_admin.storage.models import (
+    Attempt,
+    Delivery,
+    Endpoint,
+    FinishedDelivery,
+    Message,
+    Payload,
+    QueuedDelivery,
+)
+from webhooks_admin.storage.pipeline import Reply
+from webhooks_admin.tasks.queue import CHUNKED_WORK
 
 MINUTE = timedelta(minutes=1)
+HISTORY = (Attempt, QueuedDelivery, FinishedDelivery, Payload, Message)
 
 
 def reply(status, retry_after=None):
@@ -70,9 +84,18 @@ def database_work():
     def note(connection, cursor, statement, *_):
         written.append(max(cursor.rowcount, 0) if statement.startswith(("UPDATE", "INSERT", "DELETE")) else 0)
 
+    def receive(reply, rows, original=Reply.receive):
+        # The fast path does not ask for a count. It writes a row for each entry of its first list of rows.
+        if (text := reply.prepared.text).startswith(("UPDATE", "INSERT", "DELETE")):
+            written.append(len(json.loads(next(value for value in reply.values if str(value).startswith("[")))))
+        elif not text.startswith(("BEGIN", "COMMIT", "DISCARD")):
+            written.append(0)
+        original(reply, rows)
+
     sqlalchemy.event.listen(sqlalchemy.Engine, "after_cursor_execute", note)
     try:
-        yield written
+        with patch.object(Reply, "receive", receive):
+            yield written
     finally:
         sqlalchemy.event.remove(sqlalchemy.Engine, "after_cursor_execute", note)
 
@@ -141,14 +164,16 @@ class Engine:
         self.jobs_taken += 1
         if isinstance(job, Deliver):
             self.workers[worker].accept(job.tokens)
-        elif isinstance(job, ContinueRecovery):
-            recoveries.advance(self.store, job.recovery_id, job.token, self.chunk)
-        elif isinstance(job, ContinueBacklogChange):
-            with self.store.write() as tx:
-                backlog_changes.advance(tx, job.endpoint_id)
         else:
-            with self.store.write() as tx:
-                bulk_redelivery.advance(tx, job.redelivery_id, job.token, self.chunk)
+            find = CHUNKED_WORK[job.kind]
+            sized = partial(find, size=self.chunk) if job.kind in (Kind.REDELIVER, Kind.RECOVER) else find
+            chunked.advance(self.store, sized, job, getattr(self.clock, "advance", time.sleep))
+
+    def jobs_of(self, kind):
+        return [job for job in self.queue if getattr(job, "kind", None) == kind]
+
+    def poll(self, worker=0):
+        self.workers[worker].accept_poll(poll(self.store))
 
     def claim(self, worker=0):
         """The worker takes the jobs that are due, and claims all it can."""
@@ -162,6 +187,8 @@ class Engine:
         claims, claimer = [], self.workers[worker]
         while claimer.has_work():
             claimed = claimer.claim()
+            for claim in claimed:
+                claim.open()
             self.sent += [(self.clock.now, claim) for claim in claimed]
             self._holders.update({claim.token: claimer for claim in claimed})
             claims += claimed
@@ -213,7 +240,7 @@ class Engine:
 
     def _next_sweep(self):
         with self.store.read() as tx:
-            due = tx.execute(select(func.min(Delivery.due_at), func.min(Delivery.claim_expires_at))).one()
+            due = tx.execute(select(func.min(QueuedDelivery.due_at), func.min(QueuedDelivery.claim_expires_at))).one()
         if first := min(filter(None, due), default=None):
             return self._swept_at + MINUTE * max(1, -((self._swept_at - first) // MINUTE))
         return None
@@ -222,7 +249,7 @@ class Engine:
 
     def rows(self, model, *conditions):
         with self.store.read() as tx:
-            return tx.session.scalars(select(model).where(*conditions).order_by(*model.__table__.primary_key)).all()
+            return tx.session.scalars(select(model).where(*conditions).order_by(*model.__mapper__.primary_key)).all()
 
     def get(self, model, row_id):
         [row] = self.rows(model, model.id == row_id)

@@ -1,7 +1,14 @@
 """Plays the worker for erasures, and searches a whole database for what they may have left."""
 
-import sqlalchemy as sa
+import contextlib
+import zlib
+from uuid import UUID
 
+import sqlalchemy as sa
+from cryptography.exceptions import InvalidTag
+
+from webhooks_admin import chunked
+from webhooks_admin.rules.jobs import Continue, Kind
 from webhooks_admin.services.maintenance import erasures
 from webhooks_admin.storage.models import Erasure
 
@@ -17,11 +24,13 @@ def stage_of(store, erasure_id):
         return tx.execute(sa.select(Erasure.stage).where(Erasure.id == erasure_id)).scalar()
 
 
-def step(store, erasure_id):
-    """Its rests pass on the test's clock, and its job for the next step is dropped."""
-    going = erasures.advance(store, erasure_id, rest=store.clock.advance)
-    store.jobs[:] = [job for job in store.jobs if not hasattr(job, "erasure_id")]
-    return going
+def step(store, erasure_id, sleep=None):
+    """Whether there is more to do. Its rests pass on the test's clock, and the erasure's queued job is dropped."""
+    following = chunked.do_chunk(
+        store, erasures.find_chunk, Continue(Kind.ERASE, erasure_id), sleep or store.clock.advance
+    )
+    store.jobs[:] = [job for job in store.jobs if getattr(job, "kind", None) != Kind.ERASE]
+    return following is not None
 
 
 def step_until(store, erasure_id, stage=None):
@@ -47,7 +56,10 @@ def every_row(store):
     """As text, by table. The tables and columns are those that the database itself lists, not those of the models."""
     with store.read() as tx:
         return {
-            table: [" | ".join(map(_as_text, row)) for row in tx.execute(sa.text(f'SELECT * FROM "{table}"'))]
+            table: [
+                " | ".join(_as_text(store.vault, value) for value in row)
+                for row in tx.execute(sa.text(f'SELECT * FROM "{table}"'))
+            ]
             for table in sa.inspect(tx.connection).get_table_names()
         }
 
@@ -58,5 +70,13 @@ def traces(store, *texts):
     return {table: rows for table, rows in found.items() if rows}
 
 
-def _as_text(value):
-    return value.decode("latin-1") if isinstance(value, bytes) else str(value)
+def _as_text(vault, value):
+    """What is encrypted is opened, and an id that is stored without its prefix is given each that it could have."""
+    if isinstance(value, UUID):
+        return " ".join(f"{prefix}_{value.hex}" for prefix in ("ep", "msg", "dlv", "att"))
+    if not isinstance(value, bytes):
+        return str(value)
+    for decrypt in (vault.decrypt_payload, vault.decrypt):
+        with contextlib.suppress(InvalidTag, ValueError, zlib.error):
+            return decrypt(value).decode("latin-1")
+    return value.decode("latin-1")

@@ -28,7 +28,7 @@ KEYS = [b"the key of endpoint one", b"its key before the rotation"]  # of LIVE
 PUBLIC_KEY = "whpk_XDyOXAvRhposz7ZEp9+ZRMTJF+dX8Zz1ul4q5KUpOBE="  # of PAUSED
 LIVE, PAUSED, DISABLED, DELETED = (f"ep_6500000000000{number:019x}" for number in (1, 2, 3, 4))
 
-_WRAPPED_KEY = "vLa75jHvacIygY3UBAk6DZekGRoAsUfRHk4hZWdnKiDnij+/6hTwwsdWVXh23VXza7w+lDn4fdQ5U7Kl"
+WRAPPED_KEY = "vLa75jHvacIygY3UBAk6DZekGRoAsUfRHk4hZWdnKiDnij+/6hTwwsdWVXh23VXza7w+lDn4fdQ5U7Kl"
 _SEALED = {
     LIVE: "C9XZ12akWYxsrMK4ZjTa1+odhf2moli1IpMsn6kD5OjGNxDRc+VAITACdZokQdJ5oHyt/4tMSDuiPU96vCQXf21WZEodeCurvyLa97Q"
     "LJiAZ0VHg69eOLSG5leAh5+QNVillUkmXdxXTrLea9pHPgZPidM4c0flYQUrIwGie1AZPe0gykBV6GJZnNBUinTMs6ByIxN74OTvpd8iKTj2v"
@@ -75,11 +75,14 @@ def engine_for(url):
 
 def make_database(url, receiver_url="http://127.0.0.1:9/"):
     """Its rows are an hour old, so that no pruning takes them. Returns them by table."""
-    rows = _rows(int(time.time()) * 10**6 - _HOUR, receiver_url)
+    return fill(url, "0001", _rows(int(time.time()) * 10**6 - _HOUR, receiver_url))
+
+
+def fill(url, revision, rows):
     with engine_for(url).begin() as connection:
         config = Config(attributes={"connection": connection})
         config.set_main_option("script_location", str(Path(__file__).parents[2] / "migrations"))
-        command.upgrade(config, "0001")
+        command.upgrade(config, revision)
         for table, table_rows in rows.items():
             for row in table_rows:
                 names, values = ", ".join(f'"{name}"' for name in row), ", ".join(f":{name}" for name in row)
@@ -87,23 +90,23 @@ def make_database(url, receiver_url="http://127.0.0.1:9/"):
     return rows
 
 
-def make_queue(url):
+def make_queue(url, queued=_QUEUED, delayed=_DELAYED):
     if url.startswith("redis"):
         with redis.Redis.from_url(url) as client:
-            client.lpush("huey.redis.webhooks", *_QUEUED)
-            client.zadd("huey.schedule.webhooks", {_DELAYED: 1767225600.713003})
+            client.lpush("huey.redis.webhooks", *queued)
+            client.zadd("huey.schedule.webhooks", {delayed: 1767225600.713003})
         return
     if url.startswith("postgresql"):
         with psycopg.connect(url) as queue:
             queue.execute(_POSTGRES_QUEUE)
-            for job in _QUEUED:
+            for job in queued:
                 queue.execute("INSERT INTO huey_task (queue, data) VALUES ('webhooks', %s)", [job])
-            queue.execute("INSERT INTO huey_schedule VALUES (DEFAULT, 'webhooks', %s, 1767225600.713003)", [_DELAYED])
+            queue.execute("INSERT INTO huey_schedule VALUES (DEFAULT, 'webhooks', %s, 1767225600.713003)", [delayed])
         return
     with closing(sqlite3.connect(url.removeprefix("sqlite:///"))) as queue, queue:
         queue.executescript(_SQLITE_QUEUE)
-        queue.executemany("INSERT INTO task (queue, data) VALUES ('webhooks', ?)", [(job,) for job in _QUEUED])
-        queue.execute("INSERT INTO schedule VALUES (1, 'webhooks', ?, 1767225600.713003)", [_DELAYED])
+        queue.executemany("INSERT INTO task (queue, data) VALUES ('webhooks', ?)", [(job,) for job in queued])
+        queue.execute("INSERT INTO schedule VALUES (1, 'webhooks', ?, 1767225600.713003)", [delayed])
 
 
 def delivery_named(rows, event_type):
@@ -160,7 +163,7 @@ def _rows(then, receiver_url):
                 | {"response_truncated": False, "response_excerpt": None if case == "pruned" else EXCERPT}
             )
     return {
-        "installation": [{"id": 1, "wrapped_key": b64decode(_WRAPPED_KEY), "console_url": "https://hooks.test"}],
+        "installation": [{"id": 1, "wrapped_key": b64decode(WRAPPED_KEY), "console_url": "https://hooks.test"}],
         "tenants": [{"id": tenant, "created_at": then} for tenant in ("acme", "Zeta", "_system")],
         "endpoints": [
             endpoint(

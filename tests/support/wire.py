@@ -13,12 +13,11 @@ import pytest
 import uvloop
 
 from webhooks_admin.delivery.attempt import AttemptRunner
-from webhooks_admin.delivery.claims import Claim
-from webhooks_admin.delivery.target import Target
+from webhooks_admin.delivery.results import Claim, Target
 from webhooks_admin.delivery.transport import PinnedTransport
 from webhooks_admin.delivery.transport.dialling import system_dialer
 from webhooks_admin.rules.ids import new_id, new_token
-from webhooks_admin.scheduling.locks import lock_endpoints
+from webhooks_admin.scheduling.rows import lock_endpoints
 from webhooks_admin.services.endpoints import editing
 
 
@@ -90,7 +89,7 @@ class Wire:
 
     def claim(self, endpoint_id, payload=b"{}"):
         with self.store.write() as tx:
-            target, now = Target.of(lock_endpoints(tx, [endpoint_id], wait=True)[endpoint_id]), tx.now
+            target, now = Target.of(lock_endpoints(tx, [endpoint_id], wait=True).rows[0]), tx.now
         return Claim(
             delivery_id=new_id("dlv", now),
             message_id=new_id("msg", now),

@@ -11,7 +11,7 @@ from tests.support.fixtures import or_skip
 from tests.support.processes import free_port
 from tests.support.servers import Redis
 from tests.support.waiting import wait_for
-from webhooks_admin.rules.jobs import ContinueRedelivery, Deliver
+from webhooks_admin.rules.jobs import Continue, Deliver, Kind
 from webhooks_admin.rules.times import EPOCH
 from webhooks_admin.services.recovery import bulk_redelivery
 from webhooks_admin.storage.models import Delivery, Message, Redelivery
@@ -60,7 +60,7 @@ def worker(engine):
 def test_a_wake_up_is_taken_while_the_sweep_pruning_and_a_redelivery_all_wait(engine, worker):
     with engine.store.write():  # each of them needs SQLite's one writer
         worker.schedule_periodic_tasks()
-        worker.queue.enqueue([ContinueRedelivery("rdl_" + "0" * 32, "token"), Deliver(("a",))])
+        worker.queue.enqueue([Continue(Kind.REDELIVER, "rdl_" + "0" * 32, "token"), Deliver(("a",))])
         worker.take_jobs()
         assert (worker.tokens, worker.executed) == (["a"], ["deliver"])
     wait_for(lambda: {"sweep", "prune", "redeliver"} < set(worker.executed), "the other tasks")
@@ -76,14 +76,14 @@ def test_sweeps_do_not_pile_up_behind_a_slow_one(engine, worker):
 
 
 def test_a_stopping_worker_puts_back_the_jobs_that_it_has_not_begun(engine, worker):
-    jobs = [ContinueRedelivery(f"rdl_{number:032}", "token") for number in range(3)]
+    jobs = [Continue(Kind.REDELIVER, f"rdl_{number:032}", "token") for number in range(3)]
     with engine.store.write():
         worker.queue.enqueue(jobs)
         worker.take_jobs()
         worker.huey._stop_flag.set()
     worker.stop()
     assert len(worker.executed) <= 1
-    assert [ContinueRedelivery(*task.args) for task in worker.huey.pending()] == jobs[len(worker.executed) :]
+    assert [Continue(Kind.REDELIVER, *task.args) for task in worker.huey.pending()] == jobs[len(worker.executed) :]
 
 
 def test_the_sweep_a_bulk_redelivery_and_pruning_go_on_without_the_queue(engine, make_store):

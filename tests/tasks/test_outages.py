@@ -14,7 +14,6 @@ from tests.support.servers import Redis
 from tests.support.waiting import wait_for
 from webhooks_admin.errors import Unavailable
 from webhooks_admin.rules.jobs import Deliver
-from webhooks_admin.tasks.watch import QueueWatch
 
 pytestmark = pytest.mark.parametrize("backend", ["sqlite"])
 
@@ -86,21 +85,3 @@ def test_a_locked_queue_file_is_not_called_usable(make_runtime, tmp_path):
         other_program.execute("BEGIN IMMEDIATE")
         with pytest.raises(Unavailable, match="locked"):
             queue.depth()
-
-
-def test_a_worker_looks_in_the_database_while_producers_are_refused_and_once_afterwards(make_runtime, own_redis):
-    queue, looks = make_runtime(queue_url=own_redis.url()).queue, []
-    watch = QueueWatch(queue, lambda: looks.append(True))
-
-    def looks_in_two_steps():
-        looks.clear()
-        watch.step()
-        watch.step()
-        return len(looks)
-
-    assert looks_in_two_steps() == 0
-    own_redis.command("CONFIG", "SET", "maxmemory", 1)
-    assert looks_in_two_steps() == 2
-    own_redis.command("CONFIG", "SET", "maxmemory", 0)
-    wait_for(lambda: not queue.is_down, "the end of the outage")
-    assert looks_in_two_steps() == 1

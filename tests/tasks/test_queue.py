@@ -11,7 +11,7 @@ from tests.support.engine import Engine, ids
 from tests.support.servers import Redis
 from tests.support.waiting import wait_for
 from webhooks_admin.errors import Unavailable
-from webhooks_admin.rules.jobs import ContinueRedelivery, Deliver
+from webhooks_admin.rules.jobs import Continue, Deliver, Kind
 from webhooks_admin.rules.times import EPOCH
 from webhooks_admin.services.recovery import bulk_redelivery
 from webhooks_admin.storage.models import Message, Redelivery
@@ -87,10 +87,10 @@ def test_a_delayed_job_is_due_at_the_same_instant_in_any_time_zone(
 
 
 def test_a_stored_job_is_json_under_a_name_that_later_releases_must_keep(queue):
-    queue.enqueue([Deliver(("a", "b")), ContinueRedelivery("rdl_1", "c")])
+    queue.enqueue([Deliver(("a", "b")), Continue(Kind.REDELIVER, "rdl_1", "c")])
     assert [(job["name"], job["args"]) for job in map(json.loads, queue.huey.storage.enqueued_items())] == [
         ("webhooks_admin.tasks.deliver", ["a", "b"]),
-        ("webhooks_admin.tasks.redeliver", ["rdl_1", "c"]),
+        ("webhooks_admin.tasks.redeliver", ["rdl_1", "c", ""]),
     ]
 
 
@@ -137,16 +137,17 @@ def test_a_bulk_redelivery_runs_as_a_chain_of_jobs_and_one_that_no_longer_exists
     endpoint_id = engine.add_endpoint()
     failed = engine.fail_many(bulk_redelivery.CHUNK + 1)
     engine.store.enqueue = queue.enqueue
-    queue.enqueue([ContinueRedelivery("rdl_" + "0" * 32, "token")])
+    queue.enqueue([Continue(Kind.REDELIVER, "rdl_" + "0" * 32, "token")])
     run = engine.do(bulk_redelivery.start, endpoint_id, bulk_redelivery.Selection(EPOCH))
     engine.queue.append(Deliver(tuple(work_off(queue))))
     assert ids(engine.run()) == failed
     assert engine.get(Redelivery, run.id).status == "finished"
-    assert [record.levelname for record in caplog.records if record.levelname != "INFO"] == ["WARNING"]
+    assert [record.levelname for record in caplog.records if record.levelname != "INFO"] == []
 
 
 def test_pruning_lets_deliveries_jobs_in_between_its_transactions(engine, queue):
     engine.publish_many(450)
+    engine.store.enqueue = queue.enqueue
     engine.clock.advance(days=91)
     queue.huey.enqueue(periodic(queue, 0)["prune"])
     queue.enqueue([Deliver(("a",))])
@@ -159,6 +160,7 @@ def test_pruning_lets_deliveries_jobs_in_between_its_transactions(engine, queue)
 
 def test_pruning_goes_on_when_another_thread_takes_its_next_job_at_once(engine, queue, monkeypatch):
     engine.publish_many(450)
+    engine.store.enqueue = queue.enqueue
     engine.clock.advance(days=91)
     enqueue = queue.huey.storage.enqueue
     monkeypatch.setattr(queue.huey.storage, "enqueue", lambda *job: (enqueue(*job), work_off(queue)))

@@ -181,8 +181,10 @@ def test_a_reader_searches_by_the_origin_and_not_by_the_rest(site):
     for text, expected in [
         ("chat.example:8443", [True, True, True]),
         ("before.example", [False, False, False]),
-        ("8443/m", [True, False, False]),
-        ("marker-query", [True, False, False]),
+        ("https://chat.example:8443/marker-path?key=marker-query", [True, False, False]),
+        (" HTTPS://Chat.example:8443/marker-path ", [True, False, False]),
+        ("https://chat.example:8443/another-path", [False, False, False]),
+        ("marker-query", [False, False, False]),
     ]:
         for page in ("endpoints", "search"):
             answers = [visitor.get(f"{area}/{page}", {"q": text}).maybe_follow() for visitor, area in visitors]
@@ -220,13 +222,6 @@ def test_a_reply_to_a_template_is_shown_unless_it_could_repeat_it(site):
     assert excerpt_for(reader, delivery_id) == REPLY_WITHHELD
 
 
-def test_a_reply_that_an_earlier_release_kept_unmasked_is_masked_for_everybody(site):
-    site.engine.add_endpoint(headers={"X-Key": "marker-header"})
-    delivery_id = site.engine.publish()
-    site.engine.run(Outcome(ErrorCode.HTTP_STATUS, "Refused.", 401, "bad key marker-header"))
-    assert {excerpt_for(with_key(site, scope), delivery_id) for scope in (None, KeyScope.READ)} == {"bad key ***"}
-
-
 def test_a_new_view_that_checks_nothing_gets_the_safe_forms_and_cannot_search(make_web_app):
     site = Site(make_web_app(app_name="Extended"))
     site.engine.add_endpoint(url="https://chat.example/marker-path", template='"marker-template"')
@@ -241,6 +236,6 @@ def test_a_new_view_that_checks_nothing_gets_the_safe_forms_and_cannot_search(ma
         config.add_route("careless", "/careless")
         config.add_view(careless, route_name="careless", permission="view")
     admin, viewer = site.operator(), site.operator("viewer", read_only=True)
-    assert admin.get("/careless?search").json == ["https://chat.example/marker-path", '"marker-template"']
+    assert admin.get("/careless").json == ["https://chat.example/marker-path", '"marker-template"']
     assert viewer.get("/careless").json == ["https://chat.example", "***"]
     viewer.get("/careless?search", status=500)

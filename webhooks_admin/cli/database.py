@@ -1,6 +1,7 @@
 """`migrate`, `backup`, `move` and `rekey`."""
 
 import contextlib
+import functools
 import sys
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from ..storage.migrating import migrate as migrate_database
 from ..storage.schema import NEWER, is_newer
 from ..storage.vault import KEY_FILE, new_secret_key
 from .common import Command, actor, counted, current_settings, note, opened_runtime, print_table
+from .progress import showing_progress
 
 _PATH = click.Path(path_type=Path, readable=False)
 
@@ -28,8 +30,10 @@ def migrate() -> None:
 
 def bring_up_to_date(settings: Settings) -> str:
     """Migrate, and say what was done."""
-    with contextlib.closing(open_database(settings.database)) as database:
-        if migrate_database(database, settings):
+    with contextlib.closing(open_database(settings.database)) as database, contextlib.ExitStack() as bars:
+        # It appears only once a migration has rows to convert.
+        bar = functools.cache(lambda total: bars.enter_context(showing_progress(total)))
+        if migrate_database(database, settings, lambda done, total, doing: bar(total)(done, doing)):
             return f"Migrated the database {database}."
         return f"The database {database} {NEWER if is_newer(database) else 'is up to date'}."
 

@@ -5,6 +5,7 @@ import time
 
 import click
 
+from .. import chunked
 from ..errors import Refused, Unavailable
 from ..services.maintenance import erasures
 from ..storage.store import Store
@@ -47,6 +48,7 @@ def _confirm(tenant: str) -> None:
 
 def _wait(store: Store, tenant: str, erasure_id: str) -> None:
     said_at, said = -float("inf"), ""
+    job = chunked.Continue(chunked.Kind.ERASE, erasure_id)
     while True:
         try:
             with store.read() as tx:
@@ -57,7 +59,7 @@ def _wait(store: Store, tenant: str, erasure_id: str) -> None:
             if progress.has_worker:
                 time.sleep(_POLL)
             else:
-                erasures.advance(store, erasure_id)
+                job = chunked.do_chunk(store, erasures.find_chunk, job) or job
         except Unavailable as outage:
             words = f"{outage} Waiting for it."
             time.sleep(_POLL)

@@ -29,9 +29,6 @@ class Alarms:
                 rung.append(key)
         return rung
 
-    def keys(self) -> list[str]:
-        return list(self._at)
-
     def clear(self, key: str) -> None:
         self._at.pop(key, None)
 

@@ -20,12 +20,10 @@ from ..rules.templates import TemplateFailed
 from ..rules.urls import Url, parse_url
 from ..services.shaping.rendering import renderer, rendering_of
 from ..storage.store import Store
-from .claims import Claim
 from .deadline import Deadline
 from .destination import Destination, forget_origins
 from .excerpt import Excerpt
-from .results import Result, worker_lost
-from .target import Target
+from .results import Claim, Result, Target, worker_lost
 from .tokens import TokenSource
 from .transport import PinnedTransport, Progress
 from .transport.failures import explain, out_of_time
@@ -64,6 +62,7 @@ class AttemptRunner:
             return Result(claim, worker_lost(), started_at, 0)
         progress = Progress()
         try:
+            claim.open()
             if claim.target.template:
                 await self._render(claim, claim.target.template)
             outcome = await self._exchange(claim, started_at, progress)

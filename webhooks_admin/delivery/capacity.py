@@ -11,6 +11,7 @@ import msgspec
 
 from ..scheduling.due import DueEndpoint
 from ..settings import Settings
+from ..storage.vault import Vault
 
 # An endpoint is prompt if its last attempt succeeded within this time and no open request to it is older. All others
 # are slow: those that fail, hang or take their time, and those that were never tried.
@@ -27,12 +28,19 @@ def socket_budget(settings: Settings) -> int:
     return max(1, min(settings.max_in_flight, (files - _RESERVED_FILES) // 2))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Content:
-    """What an attempt reads from its message's row."""
+    """What attempts read of their message. Those that share it decrypt its payload only once."""
 
-    payload: bytes
-    traceparent: str | None
+    vault: Vault
+    encrypted: bytes | None = None
+    traceparent: str | None = None
+    _payload: bytes | None = None
+
+    def payload(self) -> bytes | None:
+        if self.encrypted:
+            self._payload, self.encrypted = self.vault.decrypt_payload(self.encrypted), None
+        return self._payload
 
 
 class Payload(msgspec.Struct, frozen=True, gc=False):
@@ -115,9 +123,6 @@ class Capacity:
 
     def is_slow(self, endpoint: DueEndpoint) -> bool:
         return not endpoint.prompt or endpoint.id in self._overdue_by_endpoint
-
-    def in_flight_to(self, endpoint_id: str) -> int:
-        return self._by_endpoint.get(endpoint_id, 0)
 
     def endpoint_room(self, endpoint_id: str) -> int:
         return self._per_endpoint - self._by_endpoint.get(endpoint_id, 0)

@@ -2,29 +2,49 @@
 
 import logging
 from collections.abc import Iterable, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import islice
+from typing import NamedTuple
 
-from ..errors import Unavailable
-from ..scheduling import wakeups
-from ..scheduling.due import DueEndpoint, describe_endpoints, token_holders
-from ..scheduling.locks import lock_endpoints, still_there
+from ..errors import Unavailable, isolating_failures
+from ..rules.times import to_micros
+from ..scheduling.due import DueEndpoint, DueSince, token_holders
+from ..scheduling.gate import Gate
 from ..scheduling.overdue import all_overdue
 from ..storage.store import Store
-from .alarms import Alarms
 from .capacity import Capacity, socket_budget
-from .claims import Claim, claim
+from .claims import Claimed, claim
 from .lanes import Lanes
 from .recording import record
-from .results import Result, log_attempts
+from .results import Claim, Result, log_attempts
 
 log = logging.getLogger(__name__)
 
-_AT_ONCE = 500  # tokens, or endpoints, in one transaction
+_TOKENS_AT_ONCE = 500
+# A transaction that was under way during a poll may yet commit deliveries that fell due before it. Their job, or else
+# the next poll, tells of those that fell due earlier than this.
+_UNSEEN_BY_A_POLL = timedelta(seconds=1)
+
+
+class Poll(NamedTuple):
+    ready: list[DueEndpoint]  # those that have something due, and that nothing holds
+    since: DueSince
+
+
+def poll(store: Store) -> Poll:
+    """Finds the work that no job brings: another worker's backlog, or anything at all while the queue is down."""
+    now = store.clock()
+    overdue, recent = all_overdue(store, now), to_micros(now - _UNSEEN_BY_A_POLL)
+    ready = [
+        DueEndpoint(endpoint.id, endpoint.tenant, endpoint.prompt)
+        for endpoint, _, has_test, _ in overdue
+        if not (endpoint.being_erased or Gate(endpoint, store.settings).hold(now, exempt=has_test))
+    ]
+    return Poll(ready, DueSince({each.endpoint.id: min(each.since, recent) for each in overdue}, recent))
 
 
 class Claimer:
-    """Turns jobs' tokens into claims and records their results. It has no thread of its own, so a test can step it.
+    """Turns jobs' tokens and polls into claims, and records their results. It has no thread, so a test can step it.
 
     A method that raises `Unavailable` has forgotten nothing, and can be called again.
     """
@@ -32,35 +52,25 @@ class Claimer:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._tokens: dict[str, None] = {}
-        self._early = Alarms()  # tokens that came before their deliveries were due
+        self._since = DueSince()
         self.capacity = Capacity(store.settings.max_in_flight_per_endpoint, socket_budget(store.settings))
         self.lanes = Lanes(self.capacity)
 
     def accept(self, tokens: Iterable[str]) -> None:
         self._tokens.update(dict.fromkeys(tokens))
 
-    def look_at(self, endpoint_ids: Iterable[str]) -> None:
-        """Take on the endpoints' due deliveries, without a job."""
-        self._open([endpoint_id for endpoint_id in endpoint_ids if endpoint_id not in self.lanes])
-
-    def look_in_database(self) -> None:
-        """Take on everything that is due, for when no job can come: not even to say that a hold was lifted."""
-        due = all_overdue(self._store, self._store.clock())
-        self._open([endpoint_id for endpoint_id in due if not self.lanes.is_going(endpoint_id)])
+    def accept_poll(self, found: Poll) -> None:
+        self._since = found.since.after(self._since)
+        self.lanes.open([endpoint for endpoint in found.ready if not self.lanes.is_going(endpoint.id)])
 
     def has_work(self) -> bool:
         """Whether `claim` has anything to look at now."""
-        now = self._store.clock()
-        self.accept(self._early.ring(now))
         if self.capacity.note_outputs():
             self.lanes.room_was_freed()
-        return self.lanes.any_ready(now) or bool(self._tokens)
-
-    def next_alarm(self) -> datetime | None:
-        return min(filter(None, (self._early.next(), self.lanes.next_alarm())), default=None)
+        return self.lanes.any_ready(self._store.clock()) or bool(self._tokens)
 
     def claim(self) -> list[Claim]:
-        tokens = list(islice(self._tokens, _AT_ONCE))
+        tokens = list(islice(self._tokens, _TOKENS_AT_ONCE))
         # Without tokens the round is known beforehand, and an empty one needs no transaction.
         wanted = {} if tokens else self.lanes.next_round(self._store.clock())
         if not tokens and not wanted:
@@ -68,11 +78,12 @@ class Claimer:
         try:
             with self.capacity.tentatively(), self._store.write() as tx:
                 if tokens:
-                    holders = token_holders(tx, tokens)
-                    self.lanes.open(holders.endpoints)
-                    self._early.set(holders.early)
+                    self.lanes.open(holders := token_holders(tx, tokens))
+                    for endpoint, due_at in holders.items():
+                        self._since.lower(endpoint.id, due_at)
                     wanted = self.lanes.next_round(tx.now)
-                claimed = claim(tx, {endpoint.id: most for endpoint, most in wanted.items()}, self.capacity)
+                most = {endpoint.id: count for endpoint, count in wanted.items()}
+                claimed = claim(tx, most, self.capacity, self._since) if wanted else Claimed()
         except Unavailable:
             self.lanes.open(wanted)
             raise
@@ -83,7 +94,9 @@ class Claimer:
 
     def record(self, results: Sequence[Result]) -> list[Result]:
         """Returns those whose endpoints somebody else has locked. They are to be passed again in a moment."""
-        locked = self._commit(results)
+        # The claim of a result that cannot be stored is left to expire.
+        parts = isolating_failures(self._commit, results, lambda one: f"record an attempt of {one.claim.delivery_id}")
+        locked = [result for part in parts for result in part]
         left = {result.claim.target.id for result in locked}
         ended: dict[str, DueEndpoint] = {}
         slow_successes = 0
@@ -96,42 +109,18 @@ class Claimer:
         if ended:
             self.lanes.requests_ended(ended.values(), slow_successes)
             # The next of a line gets no job: a trip through the queue for each would slow the line down.
-            advanced = {result.claim.target.id for result in results if result.advanced_line}
-            self.lanes.open(ended[endpoint_id] for endpoint_id in advanced & ended.keys())
+            self.lanes.open(
+                ended[key] for key in ended.keys() & {r.claim.target.id for r in results if r.claim.ordered}
+            )
         return locked
 
-    def hand_over(self) -> None:
-        """Queue jobs for what this sender had taken on, so that another goes on at once and not after a sweep."""
-        tokens = (*self._tokens, *self._early.keys())
-        for at in range(0, len(tokens), _AT_ONCE):
-            wakeups.queue_tokens(self._store, tokens[at : at + _AT_ONCE])
-        endpoint_ids = self.lanes.all()
-        for at in range(0, len(endpoint_ids), _AT_ONCE):
-            with self._store.write() as tx:
-                wakeups.dispatch(tx, *lock_endpoints(tx, endpoint_ids[at : at + _AT_ONCE], wait=True))
-
-    def _open(self, endpoint_ids: list[str]) -> None:
-        if endpoint_ids:
-            with self._store.read() as tx:
-                self.lanes.open(describe_endpoints(tx, endpoint_ids))
+    def next_alarm(self) -> datetime | None:
+        return self.lanes.next_alarm()
 
     def _commit(self, results: Sequence[Result]) -> list[Result]:
-        try:
-            with self._store.write() as tx:
-                endpoint_ids = {result.claim.target.id for result in results}
-                endpoints = lock_endpoints(tx, endpoint_ids, wait=False)
-                locked = still_there(tx, endpoint_ids - endpoints.keys())
-                ours = [result for result in results if result.claim.target.id in endpoints]
-                recorded = record(tx, endpoints, ours) if ours else []
-        except Unavailable:
-            raise
-        except Exception:
-            # One result that cannot be stored must not take the group with it. Its claim is left to expire.
-            if len(results) > 1:
-                return [locked for result in results for locked in self._commit([result])]
-            log.exception("Could not record an attempt of %s.", results[0].claim.delivery_id)
-            return []
-        log_attempts(recorded)
-        if late := len(ours) - len(recorded):
+        with self._store.write() as tx:
+            counted, locked = record(tx, results)
+        log_attempts(counted)
+        if late := len(results) - len(counted) - len(locked):
             log.warning("%d results came after their claims had been taken over, and changed nothing.", late)
-        return [result for result in results if result.claim.target.id in locked]
+        return locked

@@ -1,70 +1,32 @@
 """Claims due deliveries: only as many as the gate and this worker's capacity let start now."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from itertools import accumulate
-from typing import Any
 
-from sqlalchemy import select, update
+from sqlalchemy import LargeBinary, select, type_coerce
 
 from ..rules.ids import new_token
+from ..rules.statuses import Priority
 from ..rules.times import to_micros
-from ..scheduling import backlog_changes, heads, lines, transitions
-from ..scheduling.due import DueEndpoint, FirstDue
-from ..scheduling.exemptions import Exemption, Why, find_exemptions
+from ..scheduling import backlog_changes, lines, transitions
+from ..scheduling.due import DueEndpoint, DueRow, DueSince, by_endpoint, first_due
+from ..scheduling.exemptions import Candidate, Why, find_exemptions
 from ..scheduling.gate import Gate, cancel_reason
-from ..scheduling.locks import lock_endpoints, still_there
+from ..scheduling.rows import IDS, EndpointRow, lock_endpoints, read_queued, still_there
 from ..services.lookup import find
-from ..storage.models import Delivery, Endpoint, Message
-from ..storage.sql import Keys, Record, Rows
+from ..storage import models
+from ..storage.pipeline import Statement
+from ..storage.sql import Record, Rows
 from ..storage.store import Transaction
 from .capacity import Capacity, Content, Payload, Slot
-from .target import Target
+from .results import Claim, Target
 
-_BYTES_PER_READ = 8 << 20  # PostgreSQL's driver holds a result a second time, in hex
+_BYTES_PER_READ = 8 << 20  # the driver holds a result a second time
 _WHILE_LOCKED = timedelta(milliseconds=5)
 # Under a high rate limit, this lets a few attempts start together rather than each in a transaction of its own.
 _SHORTEST_PARKING = timedelta(milliseconds=100)
-
-
-@dataclass(slots=True, kw_only=True)
-class Claim:
-    """The right to make one attempt of a delivery until `expires_at`, with everything that the attempt needs."""
-
-    delivery_id: str
-    message_id: str
-    event_type: str
-    series: int
-    number: int
-    priority: int
-    size: int
-    target: Target
-    token: str
-    expires_at: datetime
-    payload: bytes | None = None
-    traceparent: str | None = None
-    scheduled_at: datetime | None = None  # see `Delivery`; for one that the breaker held, since when
-    exemption: Why | None = None
-    ordered: bool = False  # whether the next of a line may be waiting for its result
-    slot: Slot | None = None  # in the worker that made the claim
-
-    @classmethod
-    def of(cls, row: transitions.ClaimedRow, target: Target, token: str, expires_at: datetime) -> "Claim":
-        return cls(
-            delivery_id=row.id,
-            message_id=row.message_id,
-            event_type=row.event_type,
-            series=row.series,
-            number=row.attempts + 1,
-            priority=row.priority,
-            size=row.payload_size,
-            scheduled_at=row.scheduled_at,
-            target=target,
-            token=token,
-            expires_at=expires_at,
-        )
 
 
 @dataclass
@@ -75,35 +37,110 @@ class Claimed:
     more: list[DueEndpoint] = field(default_factory=list)  # as soon as there is room
     did_not_fit: dict[str, Payload] = field(default_factory=dict)  # for those of `more` whose next was refused
     parked: dict[str, datetime] = field(default_factory=dict)  # at this time
+    allowances: dict[str, int] = field(default_factory=dict)  # what the rate limit will then let start
 
 
 @dataclass(slots=True)
-class _Candidate:
-    delivery_id: str
-    payload: Payload
-    exemption: Exemption | None
-
-    @classmethod
-    def of(cls, row: Any, exemption: Exemption | None = None) -> "_Candidate":
-        return cls(row.id, Payload(row.message_id, row.payload_size), exemption)
-
-
-@dataclass(slots=True)
-class _Lane:
+class _Turn:
     """One endpoint in a round of claiming."""
 
     endpoint: DueEndpoint
-    gate: Gate
-    target: Target
+    gate: Gate[EndpointRow]
     allowance: int
-    candidates: list[_Candidate] = field(default_factory=list)  # more than `allowance`, if it has more
+    candidates: list[Candidate]  # more than `allowance`, if it has more
     started: int = 0
     next_exemption_at: datetime | None = None
-    in_doubt: bool = False  # whether any of its candidates may have to wait for its line
-    unsorted: bool = False  # whether it may have more due deliveries that are to be set back in their lines
+    lines_changed: bool = False  # it is then to be looked at again
 
 
-class _Pace(Record, kw_only=True):
+def claim(tx: Transaction, wanted: Mapping[str, int], capacity: Capacity, since: DueSince) -> Claimed:
+    """Claim up to `wanted` of each endpoint's due deliveries, and take room for them from `capacity`."""
+    locking = lock_endpoints(tx, wanted, wait=False)
+    wanted = {key: min(most, capacity.endpoint_room(key)) for key, most in wanted.items()}
+    firsts = _read_first_due(tx, wanted, since)
+    # An ordered endpoint must not overlook a delivery that committed late, which may be the head of a line.
+    if unsure := {row.id: wanted[row.id] for row in locking.rows if row.ordered and since.of(row.id)}:
+        for endpoint_id in unsure:
+            since.lower(endpoint_id, 0)
+        firsts |= _read_first_due(tx, unsure, since)
+    endpoints, turns = {endpoint.id: endpoint for endpoint in locking.rows}, {}
+    for endpoint in map(endpoints.get, wanted):
+        if endpoint and not endpoint.being_erased:
+            gate, due = Gate(endpoint, tx.settings), DueEndpoint(endpoint.id, endpoint.tenant, endpoint.prompt)
+            candidates = list(map(Candidate, firsts.get(endpoint.id, ())))
+            turns[endpoint.id] = _Turn(due, gate, gate.allowance(tx.now, wanted[endpoint.id]), candidates)
+    _keep_those_that_may_go(tx, turns, firsts)
+
+    locked = still_there(tx, wanted.keys() - endpoints.keys())
+    claimed = Claimed(parked=dict.fromkeys(locked, tx.now + _WHILE_LOCKED))
+    chosen = _take_room(turns.values(), capacity, claimed, tx.now, tx.settings.max_payload_bytes)
+    _save_paces(tx, turns.values())
+    for turn in turns.values():
+        _come_back_to(turn, claimed, tx.now)
+    claimed.claims = _make_claims(tx, turns, chosen)
+    _attach_payloads(tx, claimed.claims, capacity.payloads)
+    return claimed
+
+
+def _read_first_due(tx: Transaction, wanted: Mapping[str, int], since: DueSince) -> dict[str, list[DueRow]]:
+    """One more than is wanted at least, which tells whether the endpoint has more."""
+    # One query has one limit, so endpoints that want a similar number go together.
+    groups: dict[int, list[str]] = defaultdict(list)
+    for endpoint_id, most in wanted.items():
+        groups[(1 << (most - 1).bit_length()) + 1].append(endpoint_id)
+    replies = {limit: first_due(tx, group, limit, since) for limit, group in groups.items()}
+    # Cut at the limit, or a lower priority could overtake what was not read of a higher one.
+    return {key: rows[:limit] for limit, reply in replies.items() for key, rows in by_endpoint(reply.rows).items()}
+
+
+def _keep_those_that_may_go(tx: Transaction, turns: Mapping[str, _Turn], firsts: Mapping[str, list[DueRow]]) -> None:
+    if selective := {key: turn.gate for key, turn in turns.items() if turn.gate.is_selective and turn.allowance}:
+        for endpoint_id, exemptions in find_exemptions(tx, selective, firsts).items():
+            turns[endpoint_id].candidates, turns[endpoint_id].next_exemption_at = exemptions.now, exemptions.next_at
+    behind: list[str] = []
+    for endpoint_id, turn in turns.items():
+        endpoint, first = turn.gate.endpoint, firsts.get(endpoint_id, [])
+        if cancel_reason(endpoint) and not endpoint.cancelling_before:
+            # A publish that raced with the disabling may have left a delivery waiting.
+            backlog_changes.cancel_all(tx, find(tx, models.Endpoint, None, endpoint_id))
+        elif endpoint.ordered:
+            behind += _keep_heads(tx, turn, [*first, *(candidate.row for candidate in turn.candidates)])
+    if behind:
+        lines.set_back(tx, behind)
+
+
+def _keep_heads(tx: Transaction, turn: _Turn, seen: Sequence[DueRow]) -> set[str]:
+    """Returns those that must wait for the head of their line. Under a hold too, or they would count as late."""
+    # A publish that raced with the turning on of `ordered` gave these no line. Until they have one, no head is sure.
+    if strays := {row.id for row in seen if row.is_head is None and row.priority != Priority.TEST}:
+        lines.join_as_queued(tx, read_queued(tx, strays).rows)
+        turn.candidates = []
+    behind = {row.id for row in seen if row.is_head is False}
+    turn.candidates = [candidate for candidate in turn.candidates if candidate.row.id not in behind]
+    turn.lines_changed = bool(strays or behind)
+    return behind
+
+
+def _take_room(
+    turns: Iterable[_Turn], capacity: Capacity, claimed: Claimed, now: datetime, largest_output: int
+) -> list[tuple[Candidate, Slot]]:
+    """Every endpoint's first, then every endpoint's second, so that they share what room there is."""
+    chosen = []
+    while turns := [turn for turn in turns if turn.started < min(turn.allowance, len(turn.candidates))]:
+        for turn in turns:
+            row = (candidate := turn.candidates[turn.started]).row
+            payload = Payload(row.message_id, row.payload_size)
+            if turn.gate.endpoint.template:
+                payload = Payload(row.message_id, row.payload_size + largest_output, row.id)
+            if slot := capacity.take(turn.endpoint, payload, now):
+                chosen.append((candidate, slot))
+                turn.started += 1
+            else:
+                claimed.did_not_fit[turn.endpoint.id], turn.allowance = payload, turn.started
+    return chosen
+
+
+class _Pace(Record):
     """The columns of `Endpoint` that starting an attempt changes."""
 
     id: str
@@ -111,163 +148,101 @@ class _Pace(Record, kw_only=True):
     probe_at: int | None
 
 
-_IDS = Keys("ids")
-_CANDIDATES = FirstDue(Delivery.message_id, Delivery.payload_size)
-_PAYLOADS = select(Message.id, Message.payload, Message.traceparent).where(_IDS.contains(Message.id))
-_ORDERED_CANDIDATES = FirstDue(Delivery.message_id, Delivery.payload_size, lines.MUST_WAIT.label("must_wait"))
 _PACES = Rows("paces", _Pace)
-_SAVE_PACES = update(Endpoint).where(Endpoint.id == _PACES["id"]).values(_PACES.all_but("id"))
+_SAVE_PACES: Statement[None] = Statement(_PACES.update(models.Endpoint))
 
 
-def claim(tx: Transaction, wanted: Mapping[str, int], capacity: Capacity) -> Claimed:
-    """Claim up to `wanted` of each endpoint's due deliveries, and take room for them from `capacity`."""
-    claimed = Claimed()
-    if not wanted:
-        return claimed
-    rows = lock_endpoints(tx, wanted, wait=False)
-    lanes: dict[str, _Lane] = {}
-    claimed.parked = dict.fromkeys(still_there(tx, wanted.keys() - rows.keys()), tx.now + _WHILE_LOCKED)
-    for endpoint_id, most in wanted.items():
-        if not (row := rows.get(endpoint_id)) or row.being_erased:
-            continue
-        if cancel_reason(row) and not row.cancelling_before:
-            # A publish that raced with the disabling may have left a delivery waiting.
-            backlog_changes.cancel_all(tx, find(tx, Endpoint, None, endpoint_id))
-        gate = Gate(row, tx.settings)
-        allowance = gate.allowance(tx.now, min(most, capacity.endpoint_room(endpoint_id)))
-        lanes[endpoint_id] = _Lane(DueEndpoint(row.id, row.tenant, row.prompt), gate, Target.of(row), allowance)
-    if any(row.ordered for row in rows.values()):
-        _read_heads(tx, lanes)
-    else:
-        _read_candidates(tx, lanes)
-    chosen = _take_room(lanes, capacity, claimed, tx.now, tx.settings.max_payload_bytes)
-
-    _save_paces(tx, lanes.values())
-    for lane in lanes.values():
-        _come_back_to(lane, claimed, tx.now)
-    if chosen:
-        marked = _mark(tx, lanes, chosen)
-        for candidate, slot in chosen:
-            row, token, expires_at = marked[candidate.delivery_id]
-            claim = Claim.of(row, lanes[slot.endpoint_id].target, token, expires_at)
-            claim.slot, claim.ordered = slot, rows[slot.endpoint_id].ordered
-            if exemption := candidate.exemption:
-                claim.exemption, claim.scheduled_at = exemption.why, exemption.held_since
-            claimed.claims.append(claim)
-        _attach_payloads(tx, claimed.claims, capacity.payloads)
-    return claimed
-
-
-def _read_candidates(tx: Transaction, lanes: Mapping[str, _Lane]) -> None:
-    # One query has one limit, so similar allowances go together.
-    groups: dict[tuple[bool, bool, int], dict[str, Gate]] = defaultdict(dict)
-    for endpoint_id, lane in lanes.items():
-        if lane.allowance:
-            limit = (1 << (lane.allowance - 1).bit_length()) + 1
-            groups[lane.gate.is_selective, lane.gate.endpoint.ordered, limit][endpoint_id] = lane.gate
-    for (selective, ordered, limit), gates in groups.items():
-        if selective:
-            for endpoint_id, exemptions in find_exemptions(tx, gates, limit).items():
-                lanes[endpoint_id].candidates = [_Candidate.of(each.delivery, each) for each in exemptions.now]
-                lanes[endpoint_id].next_exemption_at = exemptions.next_at
-                lanes[endpoint_id].in_doubt = ordered
-        elif ordered:
-            for row in _ORDERED_CANDIDATES.read(tx, gates, limit):
-                # A full tier may have more, which must not be overtaken if some of its rows turn out not to be heads.
-                if len((lane := lanes[row.endpoint_id]).candidates) < limit:
-                    lane.candidates.append(_Candidate.of(row))
-                    lane.in_doubt |= row.must_wait
-        else:
-            for row in _CANDIDATES.read(tx, gates, limit):
-                lanes[row.endpoint_id].candidates.append(_Candidate.of(row))
-
-
-def _read_heads(tx: Transaction, lanes: Mapping[str, _Lane]) -> None:
-    """`_read_candidates` for a round with ordered endpoints, which may send only the heads of their lines."""
-    gates = {key: lane.gate for key, lane in lanes.items() if lane.gate.endpoint.ordered}
-    held = {key: gate for key, gate in gates.items() if gate.is_selective or not lanes[key].allowance}
-    behind = heads.sort_held(tx, held)
-    _read_candidates(tx, lanes)
-    doubted = [each.delivery_id for lane in lanes.values() if lane.in_doubt for each in lane.candidates]
-    behind |= heads.keep_heads(tx, gates, doubted)
-    for lane in (lanes[endpoint_id] for endpoint_id in set(behind.values())):
-        lane.candidates, lane.unsorted = [each for each in lane.candidates if each.delivery_id not in behind], True
-
-
-def _take_room(
-    lanes: Mapping[str, _Lane], capacity: Capacity, claimed: Claimed, now: datetime, largest_output: int
-) -> list[tuple[_Candidate, Slot]]:
-    """Every endpoint's first, then every endpoint's second, so that they share what room there is."""
-    chosen = []
-    asking = list(lanes.values())
-    while asking := [lane for lane in asking if lane.started < min(lane.allowance, len(lane.candidates))]:
-        for lane in asking:
-            candidate = lane.candidates[lane.started]
-            payload = candidate.payload
-            if lane.target.template:
-                payload = Payload(payload.message_id, payload.size + largest_output, candidate.delivery_id)
-            if slot := capacity.take(lane.endpoint, payload, now):
-                chosen.append((candidate, slot))
-                lane.started += 1
-            else:
-                claimed.did_not_fit[lane.endpoint.id], lane.allowance = payload, lane.started
-    return chosen
-
-
-def _save_paces(tx: Transaction, lanes: Iterable[_Lane]) -> None:
+def _save_paces(tx: Transaction, turns: Iterable[_Turn]) -> None:
     paces = []
-    for lane in lanes:
-        gate = lane.gate
-        gate.start(lane.started, tx.now)
-        last = lane.candidates[lane.started - 1].exemption if lane.started else None
-        if last and last.why is Why.PROBE:
+    for turn in turns:
+        gate = turn.gate
+        gate.start(turn.started, tx.now)
+        if turn.started and turn.candidates[turn.started - 1].exemption is Why.PROBE:
             gate.probe_at = tx.now + tx.settings.probe_interval
-        if (gate.throttle.due_at, gate.probe_at) != (gate.endpoint.rate_limit_due_at, gate.endpoint.probe_at):
-            due_at, probe_at = (to_micros(at) if at else None for at in (gate.throttle.due_at, gate.probe_at))
-            paces.append(_Pace(id=lane.endpoint.id, rate_limit_due_at=due_at, probe_at=probe_at))
+        if (pace := (gate.throttle.due_at, gate.probe_at)) != (gate.endpoint.rate_limit_due_at, gate.endpoint.probe_at):
+            paces.append(_Pace(turn.endpoint.id, *(to_micros(at) if at else None for at in pace)))
     if paces:
-        tx.execute(_SAVE_PACES, _PACES.bind(paces))
+        tx.send(_SAVE_PACES, _PACES.bind(paces))
 
 
-def _come_back_to(lane: _Lane, claimed: Claimed, now: datetime) -> None:
+def _come_back_to(turn: _Turn, claimed: Claimed, now: datetime) -> None:
     """A hold without an end needs no alarm: whoever lifts it dispatches the endpoint."""
-    if lane.unsorted:
-        claimed.more.append(lane.endpoint)
-    elif not lane.allowance or len(lane.candidates) > lane.started:
-        if not (hold := lane.gate.hold(now, exempt=True)):
-            claimed.more.append(lane.endpoint)
+    gate, endpoint_id = turn.gate, turn.endpoint.id
+    if turn.lines_changed:
+        claimed.more.append(turn.endpoint)
+    elif len(turn.candidates) > turn.started:
+        if not (hold := gate.hold(now, exempt=True)):
+            claimed.more.append(turn.endpoint)
         elif hold.until:
-            claimed.parked[lane.endpoint.id] = max(hold.until, now + _SHORTEST_PARKING)
-    elif lane.gate.breaker_open and lane.gate.probe_at and lane.gate.probe_at > now:
-        claimed.parked[lane.endpoint.id] = min(lane.gate.probe_at, lane.next_exemption_at or lane.gate.probe_at)
-    elif lane.gate.breaker_open and lane.started:
-        claimed.more.append(lane.endpoint)  # a probe is due, and all that was seen went for other reasons
+            claimed.parked[endpoint_id] = until = max(hold.until, now + _SHORTEST_PARKING)
+            if gate.throttle.limit:
+                claimed.allowances[endpoint_id] = gate.throttle.allowance(until, gate.throttle.burst)
+    elif gate.breaker_open and gate.probe_at and gate.probe_at > now:
+        claimed.parked[endpoint_id] = min(gate.probe_at, turn.next_exemption_at or gate.probe_at)
+    elif gate.breaker_open and turn.started:
+        claimed.more.append(turn.endpoint)  # a probe is due, and all that was seen went for other reasons
 
 
-def _mark(
-    tx: Transaction, lanes: Mapping[str, _Lane], chosen: list[tuple[_Candidate, Slot]]
-) -> dict[str, tuple[transitions.ClaimedRow, str, datetime]]:
-    """By delivery id, each row with its claim's token and expiry. One statement serves all with the same timeout."""
+def _make_claims(tx: Transaction, turns: Mapping[str, _Turn], chosen: list[tuple[Candidate, Slot]]) -> list[Claim]:
+    """Endpoints with the same timeout share a statement, and the claims that it makes share a token."""
+    targets = {key: Target.of(turn.gate.endpoint) for key, turn in turns.items() if turn.started}
     by_timeout = defaultdict(list)
     for candidate, slot in chosen:
-        by_timeout[lanes[slot.endpoint_id].target.timeout].append(candidate.delivery_id)
-    marked: dict[str, tuple[transitions.ClaimedRow, str, datetime]] = {}
+        by_timeout[targets[slot.endpoint_id].timeout].append(candidate.row.id)
+    leases = {timeout: (new_token(), tx.now + tx.settings.claim_lifetime(timeout)) for timeout in by_timeout}
     for timeout, delivery_ids in by_timeout.items():
-        token, expires_at = new_token(), tx.now + tx.settings.claim_lifetime(timeout)
-        marked |= {row.id: (row, token, expires_at) for row in transitions.claim(tx, delivery_ids, token, expires_at)}
-    return marked
+        transitions.claim(tx, delivery_ids, *leases[timeout])
+    claims = []
+    for (row, exemption, held_since), slot in chosen:
+        target = targets[slot.endpoint_id]
+        claims.append(claim := Claim.of(row, target, *leases[target.timeout]))
+        claim.slot, claim.ordered, claim.exemption, claim.held_since = (
+            slot,
+            row.is_head is not None,
+            exemption,
+            held_since,
+        )
+    return claims
+
+
+class _Stored(Record):
+    message_id: str
+    content: bytes
+    traceparent: str | None
+
+
+_PAYLOADS = Statement(
+    _Stored.select(
+        models.Payload,
+        content=type_coerce(models.Payload.content, LargeBinary),  # still encrypted
+        traceparent=select(models.Message.traceparent)
+        .where(models.Message.id == models.Payload.message_id)
+        .scalar_subquery(),
+    ).where(IDS.contains(models.Payload.message_id)),
+    _Stored,
+)
 
 
 def _attach_payloads(tx: Transaction, claims: list[Claim], in_memory: dict[Payload, Content]) -> None:
-    """A large payload that requests in flight carry already is shared with them, and not read again."""
-    counted = [(claim, claim.slot.payload if claim.slot else None) for claim in claims]
-    sizes = {claim.message_id: claim.size for claim, key in counted if key not in in_memory}
-    parts = defaultdict(list)
-    for message_id, offset in zip(sizes, accumulate(sizes.values()), strict=True):
-        parts[offset // _BYTES_PER_READ].append(message_id)
-    read = {row.id: row for part in parts.values() for row in tx.rows(_PAYLOADS, _IDS.of(part))}
-    for claim, key in counted:
-        if key and key not in in_memory:
-            in_memory[key] = Content(read[claim.message_id].payload, read[claim.message_id].traceparent)
-        content = in_memory[key] if key else read[claim.message_id]
-        claim.payload, claim.traceparent = content.payload, content.traceparent
+    """They are read together with the commit. A large one that requests in flight carry already is shared with them."""
+    contents: dict[str, Content] = {}
+    parts: dict[int, list[str]] = defaultdict(list)
+    size = 0
+    for claim in claims:
+        counted = claim.slot.payload if claim.slot else None
+        content = (counted and in_memory.get(counted)) or contents.get(claim.message_id)
+        if content is None:
+            content = contents[claim.message_id] = Content(tx.vault)
+            size += claim.size
+            parts[size // _BYTES_PER_READ].append(claim.message_id)
+        claim.content = content
+        if counted:
+            in_memory[counted] = content
+
+    def keep(row: _Stored) -> None:
+        contents[row.message_id].encrypted, contents[row.message_id].traceparent = row.content, row.traceparent
+
+    for number, message_ids in enumerate(parts.values()):
+        if number:
+            tx.flush()
+        tx.send(_PAYLOADS, IDS.of(message_ids)).for_each_row(keep)

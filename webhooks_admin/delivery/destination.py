@@ -14,8 +14,7 @@ from ..rules.templates import promises_json
 from ..rules.urls import Origin, Url, basic_authorization, parse_url
 from ..settings import Settings
 from ..storage.vault import Vault
-from .claims import Claim
-from .target import Target
+from .results import Claim, Target
 from .transport import Progress
 from .transport.connection import Route
 

@@ -4,18 +4,18 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 
 from msgspec.structs import replace
-from sqlalchemy import update
 
 from ..rules.statuses import DisabledReason, Priority, Status
 from ..rules.times import from_micros, rfc3339, to_micros
 from ..scheduling import backlog_changes, breaker
 from ..scheduling.gate import cancel_reason
-from ..scheduling.locks import EndpointRow
+from ..scheduling.rows import EndpointRow
 from ..services.endpoints import lifecycle
 from ..services.lookup import find
 from ..services.publishing.alerts import Alert, raise_alerts
 from ..settings import Settings
 from ..storage.models import Endpoint
+from ..storage.pipeline import Statement
 from ..storage.sql import Record, Rows
 from ..storage.store import Transaction
 from .results import Result
@@ -34,7 +34,7 @@ class _Health(Record, kw_only=True):
 
 
 _HEALTH = Rows("health", _Health)
-_SAVE = update(Endpoint).where(Endpoint.id == _HEALTH["id"]).values(_HEALTH.all_but("id"))
+_SAVE: Statement[None] = Statement(_HEALTH.update(Endpoint))
 
 
 def update_health(tx: Transaction, endpoints: Mapping[str, EndpointRow], results: Sequence[Result]) -> None:
@@ -56,7 +56,7 @@ def update_health(tx: Transaction, endpoints: Mapping[str, EndpointRow], results
         elif after.consecutive_failures > before.consecutive_failures >= tx.settings.disable_after - 1 >= 0:
             to_disable.setdefault(endpoint_id, DisabledReason.FAILURES)
     if changed := [health for health in current.values() if health != stored[health.id]]:
-        tx.execute(_SAVE, _HEALTH.bind(changed))
+        tx.send(_SAVE, _HEALTH.bind(changed))
     for endpoint_id, state in breakers.items():
         state.apply(tx, may_open=endpoint_id not in to_disable)
     for endpoint_id, reason in to_disable.items():
@@ -73,7 +73,7 @@ class _Breaker:
     def note(self, result: Result, health: _Health, settings: Settings) -> None:
         if result.outcome.accepted:
             self._succeeded, self._opens = True, False
-        elif settings.breaker_after and health.failing_since and not result.outcome.is_our_fault:
+        elif settings.breaker_after and health.failing_since and _blames_the_receiver(result):
             since = from_micros(health.failing_since)
             self._opens |= (
                 result.ended_at - max(since, self._endpoint.breaker_closed_at or since) >= settings.breaker_after
@@ -91,6 +91,10 @@ class _Breaker:
             breaker.open_breaker(tx, endpoint)
             cause = {"error_code": endpoint.error_code, "status_code": endpoint.status_code}
             _alert(tx, Alert.ENDPOINT_FAILING, endpoint, endpoint.failing_since, **cause)
+
+
+def _blames_the_receiver(result: Result) -> bool:
+    return not result.outcome.is_our_fault and result.claim.priority != Priority.TEST
 
 
 def _alert(tx: Transaction, alert: Alert, endpoint: Endpoint, failing_since: datetime | None, **more: object) -> None:
@@ -112,10 +116,11 @@ def _after(health: _Health, endpoint: EndpointRow, result: Result, settings: Set
     if outcome.asks_for_quiet and result.claim.target.url == endpoint.url:
         asked = result.ended_at + min(timedelta(seconds=outcome.retry_after or 0), settings.max_delay)
         held_until = max(to_micros(asked), held_until or 0)
-    counts = result.status is Status.FAILED and result.claim.priority != Priority.TEST
+    if result.claim.priority == Priority.TEST:  # it may fail on purpose, and must not count as the start of an outage
+        return replace(health, held_until=held_until)
     return replace(
         health,
-        consecutive_failures=health.consecutive_failures + counts,
+        consecutive_failures=health.consecutive_failures + (result.status is Status.FAILED),
         failing_since=health.failing_since or to_micros(result.started_at),
         error_code=outcome.error_code,
         status_code=outcome.status_code,

@@ -1,4 +1,4 @@
-"""How a sender shows that it is alive, shares a backlog with the others, and learns which tenants to forget."""
+"""How a sender shows that it is alive, and learns which tenants to forget."""
 
 import time
 from collections.abc import Callable, Collection
@@ -10,13 +10,10 @@ from ..storage.store import Store
 from .claimer import Claimer
 
 _LOOK_EVERY = 0.5
-_MOST_SHARED = 2000
 
 
 class Heartbeat:
-    """Each sender lists in its row of `workers` the endpoints that it is behind with, and the others join in.
-
-    That goes through the database because a job reaches only one worker, which may well be the one that is behind.
+    """Keeps a sender's row of `workers` up to date.
 
     An erasure waits until every live sender's row lists it. Before that, `forget` is called with its tenant; or with
     None, for all tenants, by a sender that was silent for so long that an erasure may have ended without it.
@@ -31,7 +28,6 @@ class Heartbeat:
         self._store = store
         self._claimer = claimer
         self._id = new_id("wrk", store.clock())
-        self._shared: list[str] = []
         self._beat_at = 0.0
         self.due_at = 0.0  # by `time.monotonic`
 
@@ -40,31 +36,28 @@ class Heartbeat:
 
     def step(self) -> None:
         with self._store.read() as tx:
-            others = workers.backlogs_of_others(tx, self._id)
             erasures = workers.to_forget(tx)
-        self._claimer.look_at(set().union(*others))
         self._forget_erased(erasures)
-        backlogged = sorted(self._claimer.lanes.backlogged(_MOST_SHARED))
-        if time.monotonic() >= self._beat_at or (others and backlogged != self._shared):
-            self._beat(backlogged)
+        if time.monotonic() >= self._beat_at:
+            self._beat()
         self.due_at = time.monotonic() + _LOOK_EVERY
 
     def _forget_erased(self, erasures: dict[str, str]) -> None:
         if erasures:
-            # Each time, since another sender's heartbeat or a late job may have opened a lane again.
+            # Each time, since a poll or a late job may have opened a lane again.
             self._claimer.lanes.close_of(set(erasures.values()))
         if new := {tenant for erasure_id, tenant in erasures.items() if erasure_id not in self._erasures}:
             self._forget(new)
             self.hurry()
         self._erasures = erasures
 
-    def _beat(self, backlogged: list[str]) -> None:
+    def _beat(self) -> None:
         in_flight, forgotten = self._claimer.capacity.in_flight, list(self._erasures)
         with self._store.write() as tx:
-            workers.beat(tx, self._id, in_flight, backlogged, forgotten=forgotten)
+            workers.beat(tx, self._id, in_flight, forgotten=forgotten)
         if self._seen_at and self._store.clock() - self._seen_at >= workers.SILENCE:
             self._forget(None)
-        self._shared, self._seen_at = backlogged, tx.now
+        self._seen_at = tx.now
         self._beat_at = time.monotonic() + workers.HEARTBEAT.total_seconds()
 
     def sign_off(self) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Iterable
 from datetime import datetime, timedelta
-from itertools import chain, islice
+from itertools import islice
 
 from ..scheduling.due import DueEndpoint
 from .alarms import Alarms
@@ -32,23 +32,14 @@ class Lanes:
         self._full: set[str] = set()
         self._parked = Alarms()
         self._did_not_fit: dict[str, Payload] = {}  # so that the database is not asked again before it would
+        self._allowances: dict[str, int] = {}  # so that no more rows are read than a rate limit will let start
         self._out_of_room: set[Turns] = set()  # until a request ends or a lane joins
         self._next_slow_step: datetime | None = None
         self._slow_successes = 0  # that are yet to be replaced
 
-    def __contains__(self, endpoint_id: str) -> bool:
-        return endpoint_id in self._open
-
     def is_going(self, endpoint_id: str) -> bool:
         """Whether it is open and waits for no hold."""
         return endpoint_id in self._open and endpoint_id not in self._parked
-
-    def all(self) -> list[str]:
-        return list(self._open)
-
-    def backlogged(self, most: int) -> list[str]:
-        """Those whose deliveries could go now if this worker had the room or the time."""
-        return list(islice(chain(self._full, self._prompt.last_first(), self._slow.last_first()), most))
 
     def open(self, endpoints: Iterable[DueEndpoint]) -> None:
         """A parked lane is looked at again too, since its hold may have been lifted."""
@@ -73,6 +64,7 @@ class Lanes:
             self._parked.clear(endpoint.id)
             self._full.discard(endpoint.id)
             self._did_not_fit.pop(endpoint.id, None)
+            self._allowances.pop(endpoint.id, None)
             self._prompt.discard(endpoint)
             self._slow.discard(endpoint)
 
@@ -99,7 +91,7 @@ class Lanes:
             self._slow_successes = max(0, self._slow_successes - starts)
             if self._next_slow_step is None or self._next_slow_step <= now:
                 self._next_slow_step = now + _STEP
-        return wanted
+        return {endpoint: min(most, self._allowances.pop(endpoint.id, most)) for endpoint, most in wanted.items()}
 
     def settle(self, wanted: Iterable[DueEndpoint], claimed: Claimed) -> None:
         for endpoint in wanted:
@@ -107,12 +99,13 @@ class Lanes:
             if endpoint.id not in claimed.parked:
                 del self._open[endpoint.id]
         self._did_not_fit |= claimed.did_not_fit
+        self._allowances |= claimed.allowances
         self._parked.set(claimed.parked)
         self.open(claimed.more)
 
-    def waits_for(self, endpoint_ids: set[str]) -> bool:
-        """Whether due deliveries wait for room that requests to these endpoints take up, slow lanes' turns aside."""
-        return self._prompt in self._out_of_room or not self._full.isdisjoint(endpoint_ids)
+    def waits_for(self, endpoint_id: str) -> bool:
+        """Whether due deliveries wait for room that requests to this endpoint take up, slow lanes' turns aside."""
+        return self._prompt in self._out_of_room or endpoint_id in self._full
 
     def requests_ended(self, endpoints: Iterable[DueEndpoint], slow_successes: int) -> None:
         """Each with how prompt it has just shown itself to be."""

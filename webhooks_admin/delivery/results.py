@@ -1,20 +1,80 @@
-"""A finished attempt, on its way to the database and the log."""
+"""An attempt on its way: the claim that allows it, and the result that goes to the database and the log."""
 
 import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 from ..rules.outcomes import ErrorCode, Outcome
 from ..rules.statuses import Status
+from ..scheduling.due import DueRow
+from ..scheduling.exemptions import Why
+from ..scheduling.rows import EndpointRow, QueuedRow
 from ..settings import Settings
-from .capacity import PROMPT_WITHIN
-from .claims import Claim
+from .capacity import PROMPT_WITHIN, Content, Slot
 
 log = logging.getLogger("webhooks_admin.attempts")
 
 _PROMPT_MS = PROMPT_WITHIN // timedelta(milliseconds=1)
+
+
+class Target(NamedTuple):
+    """Where and how to send: columns of `Endpoint`, by name. Equal for as long as the endpoint is not edited."""
+
+    id: str
+    tenant: str
+    revision: int
+    url: str
+    timeout: float | None
+    accepted_statuses: tuple[int, ...]
+    signing: str
+    signature_header: str | None
+    key_id: str | None
+    template: str | None
+    sealed: bytes
+    grace_ends_at: datetime | None
+
+    @classmethod
+    def of(cls, endpoint: EndpointRow) -> "Target":
+        return cls._make(_read_target(endpoint))
+
+
+_read_target = attrgetter(*Target._fields)
+
+
+@dataclass(slots=True)
+class Claim:
+    """The right to make one attempt of a delivery until `expires_at`, with everything that the attempt needs."""
+
+    delivery_id: str
+    message_id: str
+    event_type: str
+    series: int
+    number: int
+    priority: int
+    size: int
+    target: Target
+    token: str
+    expires_at: datetime
+    content: Content | None = None  # until the attempt begins
+    payload: bytes | None = None  # during the attempt, the body that is sent
+    traceparent: str | None = None
+    exemption: Why | None = None
+    held_since: datetime | None = None  # by the breaker that it is exempt from
+    ordered: bool = False  # whether the next of a line may be waiting for its result
+    slot: Slot | None = None  # in the worker that made the claim
+
+    @classmethod
+    def of(cls, row: DueRow | QueuedRow, target: Target, token: str, expires_at: datetime) -> "Claim":
+        about = row.id, row.message_id, row.event_type, row.series, row.attempts + 1, row.priority, row.payload_size
+        return cls(*about, target, token, expires_at)
+
+    def open(self) -> None:
+        """Decrypt the payload. Whoever makes the attempt does that, and not the thread that every claim waits for."""
+        if content := self.content:
+            self.content, self.payload, self.traceparent = None, content.payload(), content.traceparent
 
 
 @dataclass(slots=True)
@@ -28,7 +88,6 @@ class Result:
     # Decided when it is recorded.
     status: Status = Status.SENDING
     next_attempt_at: datetime | None = None
-    advanced_line: bool = False  # whether the recording made the next of a line due on its endpoint
 
     @property
     def ended_at(self) -> datetime:

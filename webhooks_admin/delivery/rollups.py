@@ -2,12 +2,12 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from functools import cache
 
 from sqlalchemy import Executable, case
 
 from ..rules.times import to_micros
 from ..storage.models import DURATION_BUCKETS_MS, EVERY_ENDPOINT, Rollup
+from ..storage.pipeline import Statement
 from ..storage.sql import Record, Rows, upsert
 from ..storage.store import Transaction
 from .results import Result
@@ -45,7 +45,7 @@ def count_attempts(tx: Transaction, results: Sequence[Result]) -> None:
             total = (EVERY_ENDPOINT, hour, count.error_code, count.status_code, count.bucket_ms)
             _add(counts, total, count.attempts, count.total_ms, count.last_at)
     # In order, so that workers wait for each other and do not deadlock.
-    tx.execute(_statement(tx.dialect), _COUNTS.bind([counts[key] for key in sorted(counts)]))
+    tx.send(_ADD, _COUNTS.bind([counts[key] for key in sorted(counts)]))
 
 
 def _add(counts: dict[_Key, _Count], key: _Key, attempts: int, total_ms: int, at: int) -> None:
@@ -56,9 +56,8 @@ def _add(counts: dict[_Key, _Count], key: _Key, attempts: int, total_ms: int, at
     count.last_at = max(count.last_at, at)
 
 
-@cache
 def _statement(dialect: str) -> Executable:
-    insert = upsert(dialect, Rollup).from_select(list(_COUNTS.columns), _COUNTS.select())
+    insert = _COUNTS.insert(upsert(dialect, Rollup))
     new = insert.excluded
     return insert.on_conflict_do_update(
         index_elements=list(Rollup.__table__.primary_key),
@@ -68,3 +67,6 @@ def _statement(dialect: str) -> Executable:
             "last_at": case((new.last_at > Rollup.last_at, new.last_at), else_=Rollup.last_at),
         },
     )
+
+
+_ADD: Statement[None] = Statement(_statement)

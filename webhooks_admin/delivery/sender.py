@@ -1,13 +1,17 @@
 """One sender per worker process: a thread that claims and records, and an event loop that makes the requests.
 
+The thread's loop waits for a job, a poll, a result or an alarm; records the results that are due; and claims all that
+can start now. A third thread polls the database, so that a long poll holds up no claim.
+
 No transaction is open during a request, and no database call blocks the loop.
 """
 
 import asyncio
+import contextlib
 import logging
 import threading
 import time
-from collections import Counter, OrderedDict, deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from math import inf
@@ -19,10 +23,9 @@ import uvloop
 from ..errors import Unavailable
 from ..storage.store import Store
 from .attempt import AttemptRunner
-from .claimer import Claimer
-from .claims import Claim
+from .claimer import Claimer, Poll, poll
 from .heartbeat import Heartbeat
-from .results import Result
+from .results import Claim, Result
 from .transport import PinnedTransport
 
 log = logging.getLogger(__name__)
@@ -30,12 +33,12 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 _DATABASE_RETRY = 0.5
 _STARTS_PER_TURN = 16
-# How long a result waits for others to share its commit: less when deliveries are waiting for its room.
-_LINGER, _LINGER_UNDER_BACKLOG = 0.1, 0.005
-# A claim costs much the same for one delivery as for ten. So jobs that follow another this closely share the next one.
-_GATHERING = 0.05
+# A result waits this long for others to share its commit, and the shorter time if a delivery is waiting for it.
+_TICK, _SHORT_TICK = 0.1, 0.005
+# Between two polls it rests this many times as long as the last one took, within these seconds.
+_REST_BETWEEN_POLLS, _SHORTEST_REST, _LONGEST_REST = 100, 0.5, 4
 _WHILE_LOCKED = 0.005
-# Failures are recorded in parts, between other endpoints' claims. Those that are not urgent go in smaller parts,
+# Failures are recorded in parts, between other endpoints' claims. Those without a reply go in smaller parts,
 # which grow with their number so that a distant database does not let their claims expire.
 _REFUSALS_PER_COMMIT, _UNANSWERED_PER_COMMIT, _SMALLEST_SHARE = 100, 20, 1 / 16
 
@@ -43,7 +46,7 @@ _REFUSALS_PER_COMMIT, _UNANSWERED_PER_COMMIT, _SMALLEST_SHARE = 100, 20, 1 / 16
 class Sender:
     """Makes the attempts of one worker process, from a job's tokens to the recorded results.
 
-    `on_death` is called if either of its threads fails, so that a sender never idles silently. `should_stop` is asked
+    `on_death` is called if any of its threads fails, so that a sender never idles silently. `should_stop` is asked
     before every claim, and at least twice a second; it may read the database.
     """
 
@@ -66,19 +69,17 @@ class Sender:
         self._attempts: set[asyncio.Task[None]] = set()
         self._unstarted: OrderedDict[str, deque[Claim]] = OrderedDict()  # by tenant, in turn
         self._tokens: deque[str] = deque()
-        self._gathering_until = 0.0
+        self._polls: deque[Poll] = deque(maxlen=1)
         self._finished: deque[Result] = deque()
         self._unrecorded: list[Result] = []
-        self._ended_in_line: Counter[str] = Counter()  # by endpoint, since the last commit
         self._record_by = inf
         self._record_not_before = 0.0
-        self._look_in_database = False
         self._nudge = threading.Event()
-        self._stopping = False
+        self._stopping = threading.Event()
         self._done = asyncio.Event()
+        jobs = {"sender-database": self._claim_and_record, "sender-poll": self._poll, "sender-network": self._serve}
         self._threads = [
-            threading.Thread(target=self._guarded, args=(work,), name=name, daemon=True)
-            for name, work in (("sender-database", self._claim_and_record), ("sender-network", self._serve))
+            threading.Thread(target=self._guarded, args=(work,), name=name, daemon=True) for name, work in jobs.items()
         ]
 
     def start(self) -> None:
@@ -87,17 +88,11 @@ class Sender:
 
     def submit(self, tokens: Iterable[str]) -> None:
         self._tokens.extend(tokens)
-        if time.monotonic() >= self._gathering_until:  # otherwise the database thread wakes then by itself
-            self._nudge.set()
-
-    def look_in_database(self) -> None:
-        """Send everything that is due, although no job has come for it. Returns at once."""
-        self._look_in_database = True
         self._nudge.set()
 
     def stop(self) -> None:
-        """Claim nothing more, finish and record the attempts in flight, and hand the rest to other workers."""
-        self._stopping = True
+        """Claim nothing more, and finish and record the attempts in flight. Other workers' polls find the rest."""
+        self._stopping.set()
         self._nudge.set()
         for thread in self._threads:
             thread.join()
@@ -109,13 +104,24 @@ class Sender:
             log.critical("The sender failed, so this worker stops.", exc_info=True)
             self._on_death()
 
+    def _poll(self) -> None:
+        rest = 0.0
+        while not self._stopping.wait(rest):
+            began = time.monotonic()
+            with contextlib.suppress(Unavailable):  # the database thread reports it
+                self._polls.append(found := poll(self._store))
+                if found.ready:
+                    self._nudge.set()
+            rest = min(max((time.monotonic() - began) * _REST_BETWEEN_POLLS, _SHORTEST_REST), _LONGEST_REST)
+
     # The database thread.
 
     def _claim_and_record(self) -> None:
         outage = False
         give_up_at = inf
-        while not self._stopping or (self._claimer.capacity.in_flight and time.monotonic() < give_up_at):
-            if self._stopping:
+        stopping, capacity = self._stopping.is_set, self._claimer.capacity
+        while not stopping() or (capacity.in_flight and time.monotonic() < give_up_at):
+            if stopping():
                 # Requests get as long as any endpoint's may take; after the last, the database gets the usual time.
                 settings, sending = self._store.settings, self._attempts or self._unstarted
                 wait = settings.longest_claim if sending else settings.claim_lifetime(None)
@@ -133,23 +139,21 @@ class Sender:
             if outage:
                 log.info("The database is back.")
                 outage = False
-            if pause > 0 and not (self._stopping and not self._claimer.capacity.in_flight):
+            if pause > 0 and not (stopping() and not capacity.in_flight):
                 self._nudge.wait(pause)
-        self._sign_off()
+        with contextlib.suppress(Unavailable):  # it will count as gone once it has been silent for long enough
+            self._heartbeat.sign_off()
         self._loop.call_soon_threadsafe(self._done.set)
 
     def _step(self) -> float:
         """Returns the seconds until there is more to do."""
         claimer = self._claimer
-        if self._tokens and (now := time.monotonic()) >= self._gathering_until:
-            self._gathering_until = now + _GATHERING
-            claimer.accept(_drain(self._tokens))
+        for found in _drain(self._polls):
+            claimer.accept_poll(found)
+        claimer.accept(_drain(self._tokens))
         # Before claiming, so that a receiver's 429 or 410 holds back the very next request.
         self._record_when_due()
-        claiming = not (self._stopping or self._should_stop())
-        if claiming and self._look_in_database:
-            self._look_in_database = False
-            claimer.look_in_database()
+        claiming = not (self._stopping.is_set() or self._should_stop())
         if claiming and claimer.has_work() and (claims := claimer.claim()):
             self._loop.call_soon_threadsafe(self._guarded, partial(self._launch, claims))
         if time.monotonic() >= self._heartbeat.due_at:
@@ -157,56 +161,35 @@ class Sender:
 
         if self._finished or (claiming and claimer.has_work()):
             return 0
-        now = time.monotonic()
-        gathered_at = self._gathering_until if now < self._gathering_until or self._tokens else inf
-        pause = min(gathered_at, self._record_by, self._heartbeat.due_at) - now
+        pause = min(self._record_by, self._heartbeat.due_at) - time.monotonic()
         if claiming and (alarm := claimer.next_alarm()):
             pause = min(pause, (alarm - self._store.clock()).total_seconds())
         return pause
 
     def _record_when_due(self) -> None:
-        now, claimer = time.monotonic(), self._claimer
+        now = time.monotonic()
         for result in _drain(self._finished):
             self._unrecorded.append(result)
-            self._record_by = min(self._record_by, now + self._linger(result))
-        if not self._unrecorded:
-            return
-        if len(self._unrecorded) == claimer.capacity.in_flight and claimer.lanes.backlogged(1):
-            self._record_by = now  # nothing else will come
-        elif claimer.lanes.waits_for({result.claim.target.id for result in self._unrecorded}):
-            self._record_by = min(self._record_by, now + _LINGER_UNDER_BACKLOG)
+            self._record_by = min(self._record_by, now + (0 if _is_refusal(result) else _TICK))
+        if self._unrecorded and any(map(self._is_waited_for, self._unrecorded)):
+            no_more_to_come = len(self._unrecorded) == self._claimer.capacity.in_flight
+            self._record_by = min(self._record_by, now + (0 if no_more_to_come else _SHORT_TICK))
         self._record_by = max(self._record_by, self._record_not_before)
-        if now >= self._record_by:
+        if self._unrecorded and now >= self._record_by:
             group, later = _next_group(self._unrecorded)
-            locked = claimer.record(group)
-            self._ended_in_line.clear()
+            locked = self._claimer.record(group)
             # The locked ones last, or they could fill every group. They keep their order within an endpoint.
             endpoint_ids = {result.claim.target.id for result in locked}
             self._unrecorded = sorted(locked + later, key=lambda result: result.claim.target.id in endpoint_ids)
             self._record_by = inf if not self._unrecorded else now
             self._record_not_before = time.monotonic() + _WHILE_LOCKED if locked else 0
 
-    def _linger(self, result: Result) -> float:
-        if _is_urgent(result):
-            return 0
-        if not result.claim.ordered:
-            return _LINGER
-        # The next of its line waits for this commit, so it is put off only for results of the same endpoint.
-        endpoint_id = result.claim.target.id
-        self._ended_in_line[endpoint_id] += 1
-        more_to_come = self._claimer.capacity.in_flight_to(endpoint_id) > self._ended_in_line[endpoint_id]
-        return _LINGER_UNDER_BACKLOG if more_to_come else 0
+    def _is_waited_for(self, result: Result) -> bool:
+        """Whether another delivery needs its room, or may be next in its line."""
+        return result.claim.ordered or self._claimer.lanes.waits_for(result.claim.target.id)
 
     def _forget_tenants(self, tenants: Collection[str] | None) -> None:
         asyncio.run_coroutine_threadsafe(self._attempt_runner.forget(tenants), self._loop).result()
-
-    def _sign_off(self) -> None:
-        try:
-            self._claimer.accept(_drain(self._tokens))
-            self._claimer.hand_over()
-            self._heartbeat.sign_off()
-        except Unavailable as error:
-            log.error("%s The sweep will pick up what this worker leaves.", error)
 
     # The network thread.
 
@@ -241,13 +224,10 @@ class Sender:
     async def _attempt(self, claim: Claim) -> None:
         result = await self._attempt_runner.attempt(claim)
         self._finished.append(result)
-        if _is_urgent(result) or claim.ordered or not self._unrecorded or self._hastens_commit(claim):
+        # The database thread need not hear of a result that only joins others in waiting for the same commit.
+        is_soon = self._record_by <= time.monotonic() + _SHORT_TICK and len(self._attempts) > 1
+        if _is_refusal(result) or not self._unrecorded or (not is_soon and self._is_waited_for(result)):
             self._nudge.set()
-
-    def _hastens_commit(self, claim: Claim) -> bool:
-        """While results linger, the database thread need hear only of one whose room a delivery waits for."""
-        soon = self._record_by <= time.monotonic() + _LINGER_UNDER_BACKLOG
-        return len(self._attempts) == 1 or (not soon and self._claimer.lanes.waits_for({claim.target.id}))
 
     def _forget(self, task: asyncio.Task[None]) -> None:
         self._attempts.discard(task)
@@ -255,8 +235,8 @@ class Sender:
             self._guarded(task.result)
 
 
-def _is_urgent(result: Result) -> bool:
-    """A refusal may be a 429 or a 410, which must hold back the endpoint's very next request."""
+def _is_refusal(result: Result) -> bool:
+    """It may be a 429 or a 410, which must hold back the endpoint's very next request."""
     return not result.outcome.accepted and result.outcome.status_code is not None
 
 
@@ -266,8 +246,8 @@ def _next_group(results: list[Result]) -> tuple[list[Result], list[Result]]:
     room = {True: _REFUSALS_PER_COMMIT, False: max(_UNANSWERED_PER_COMMIT, int(len(results) * _SMALLEST_SHARE))}
     for result in results:
         if failed := not result.outcome.accepted:
-            room[_is_urgent(result)] -= 1
-        if (failed and room[_is_urgent(result)] < 0) or result.claim.target.id in put_off:
+            room[_is_refusal(result)] -= 1
+        if (failed and room[_is_refusal(result)] < 0) or result.claim.target.id in put_off:
             put_off.add(result.claim.target.id)
             later.append(result)
         else:

@@ -1,7 +1,7 @@
 """A queue that is fair to tenants."""
 
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Iterator, KeysView
+from collections.abc import Callable, KeysView
 
 from ..scheduling.due import DueEndpoint
 
@@ -26,12 +26,6 @@ class Turns:
     @property
     def tenants(self) -> KeysView[str]:
         return self._by_tenant.keys()
-
-    def last_first(self) -> Iterator[str]:
-        """The endpoints' ids, roughly from the one whose turn is furthest away."""
-        for untried, others in reversed(self._by_tenant.values()):
-            yield from reversed(others)
-            yield from reversed(untried)
 
     def add(self, endpoint: DueEndpoint) -> None:
         """One that waits already keeps its place."""

@@ -28,6 +28,8 @@ class NewIds:
         start, first = f"{self._prefix}_{to_micros(at):013x}", self._used
         self._used += 20 * count
         assert self._used <= len(self._digits)
+        if count == 1:
+            return [start + self._digits[first : first + 19]]
         return sorted([start + self._digits[index : index + 19] for index in range(first, self._used, 20)])
 
 

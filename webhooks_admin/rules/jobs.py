@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from enum import StrEnum
 
 
 @dataclass(frozen=True, slots=True)
@@ -10,27 +11,25 @@ class Deliver:
     at: datetime | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class ContinueRedelivery:
-    redelivery_id: str
-    token: str
+class Kind(StrEnum):
+    """The kinds of chunked work. Each is also the name of its Huey task, which queued jobs hold, so none may change."""
+
+    REDELIVER = "redeliver"  # its subject is the id of a bulk redelivery or a replay
+    RECOVER = "recover"  # the id of a recovery
+    CHANGE_BACKLOG = "change_backlog"  # the id of an endpoint
+    DISMISS = "dismiss"  # the id of an endpoint, or nothing for all
+    ERASE = "erase"  # the id of an erasure
+    PRUNE = "prune_more"  # nothing
 
 
 @dataclass(frozen=True, slots=True)
-class ContinueRecovery:
-    recovery_id: str
-    token: str
+class Continue:
+    """Do the next chunk of some work; see `chunked`."""
+
+    kind: Kind
+    subject: str = ""
+    token: str = ""
+    cursor: str = ""
 
 
-@dataclass(frozen=True, slots=True)
-class ContinueBacklogChange:
-    endpoint_id: str
-
-
-@dataclass(frozen=True, slots=True)
-class ContinueErasure:
-    erasure_id: str
-    token: str
-
-
-Job = Deliver | ContinueRedelivery | ContinueRecovery | ContinueBacklogChange | ContinueErasure
+Job = Deliver | Continue

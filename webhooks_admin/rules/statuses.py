@@ -2,6 +2,8 @@
 
 from enum import IntEnum, StrEnum
 
+import msgspec
+
 
 class Status(StrEnum):
     PENDING = "pending"
@@ -19,6 +21,18 @@ class CancelReason(StrEnum):
     ENDPOINT_DISABLED = "endpoint_disabled"
     ENDPOINT_DELETED = "endpoint_deleted"
     MANUAL = "manual"
+
+
+class EndedSeries(msgspec.Struct):
+    """How a delivery stood before it was redelivered. Cancelling a bulk redelivery puts these values back."""
+
+    status: str
+    attempts: int
+    priority: int
+    needs_resend: bool
+    cancel_reason: str | None
+    cancelled_at: int | None  # in microseconds since 1970, like the next
+    redelivered_at: int | None
 
 
 class DisabledReason(StrEnum):

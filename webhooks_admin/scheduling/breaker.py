@@ -6,13 +6,13 @@ undisturbed schedule has it, whether it was held or brought forward.
 """
 
 from datetime import datetime
-from typing import Any
 
-from ..rules.times import MILLISECOND
+from ..rules.times import MILLISECOND, from_micros
 from ..storage.models import Endpoint
 from ..storage.store import Transaction
 from . import wakeups
-from .locks import EndpointRow
+from .due import DueRow
+from .rows import EndpointRow
 
 
 def open_breaker(tx: Transaction, endpoint: Endpoint) -> None:
@@ -39,9 +39,9 @@ def note_resume(tx: Transaction, endpoint: Endpoint) -> None:
         endpoint.breaker_resumed_at = tx.now
 
 
-def held_since(endpoint: Endpoint | EndpointRow, delivery: Any) -> datetime:
+def held_since(endpoint: EndpointRow, delivery: DueRow) -> datetime:
     """From when a due delivery counts as held by the open breaker. After several pauses it may be later than exact."""
-    due_at: datetime = delivery.scheduled_at or delivery.due_at
+    due_at = from_micros(delivery.scheduled_at or delivery.due_at)
     since = max(due_at, endpoint.breaker_opened_at or due_at)
     if endpoint.breaker_resumed_at and since < endpoint.breaker_resumed_at:
         return min(since + MILLISECOND * (endpoint.breaker_paused_ms or 0), endpoint.breaker_resumed_at)

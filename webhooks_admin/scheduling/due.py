@@ -2,56 +2,105 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
-from datetime import datetime
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 from sqlalchemy import bindparam, func, select
 
 from ..rules.statuses import Priority
-from ..storage.models import STILL_WAITING, Delivery, Endpoint
-from ..storage.sql import Keys, Record, Rows, one_of
+from ..rules.times import to_micros
+from ..storage.models import Endpoint, QueuedDelivery
+from ..storage.pipeline import Reply, Statement
+from ..storage.sql import Keys, Query, Record, Rows, first_rows, for_each, id_text, stored_like
 from ..storage.store import Transaction
+from . import lines
 
-WAITING = Delivery.due_at.is_not(None)  # pending or retrying
-
-_KEYS = Keys("keys")
 _PRIORITIES = tuple(Priority)
 
 
+class DueRow(Record):
+    """What choosing a due delivery and making its attempt need of its row. Instants are microseconds since 1970."""
+
+    priority: int
+    due_at: int
+    id: str
+    endpoint_id: str
+    message_id: str
+    event_type: str
+    payload_size: int
+    series: int
+    attempts: int
+    scheduled_at: int | None
+    token: str | None
+    requeue_count: int
+    dispatched_at: int | None
+    is_head: bool | None  # of its line; None if it stands in none
+
+
+DUE_ROWS = DueRow.select(QueuedDelivery, is_head=lines.IS_HEAD)
+
+
 class Tier(Record):
-    """An endpoint's waiting deliveries of one priority."""
+    """An endpoint's deliveries of one priority, from the instant `since` on."""
 
     endpoint_id: str
     priority: int
+    since: int = 0
 
 
 TIERS = Rows("tiers", Tier)
+DUE_IN_TIER = (
+    QueuedDelivery.endpoint_id == stored_like(QueuedDelivery.endpoint_id, TIERS["endpoint_id"]),
+    QueuedDelivery.priority == TIERS["priority"],
+    QueuedDelivery.due_at.between(TIERS["since"], bindparam("now", type_=QueuedDelivery.due_at.type)),
+)
 
 
-class FirstDue:
-    """A query for the first due deliveries of endpoints, or with `newest` for the last."""
+def for_each_row(rows: Rows, query: Query) -> Statement[DueRow]:
+    return Statement(partial(for_each, source=rows.table, query=query, row_id=QueuedDelivery.id), DueRow)
 
-    def __init__(self, *columns: Any, newest: bool = False) -> None:
-        due = Delivery.__table__.alias("due").c
-        first = (
-            select(due.id)
-            .where(due.endpoint_id == TIERS["endpoint_id"], due.priority == TIERS["priority"])
-            .where(due.due_at <= bindparam("now"))
-            .order_by(*(column.desc() if newest else column for column in (due.due_at, due.id)))
-            .limit(bindparam("limit"))
-            .correlate(TIERS.table)
-        )
-        self._query = (
-            select(Delivery.id, Delivery.endpoint_id, *columns)
-            .select_from(TIERS.table)
-            .join(Delivery, one_of(Delivery.id, first))
-            .order_by(Delivery.priority, Delivery.due_at, Delivery.id)
-        )
 
-    def read(self, tx: Transaction, endpoint_ids: Iterable[str], limit: int = 1) -> list[Any]:
-        """Up to `limit` from each tier, in the order in which they are to go."""
-        tiers = [Tier(endpoint_id, priority) for endpoint_id in endpoint_ids for priority in _PRIORITIES]
-        return tx.rows(self._query, {**TIERS.bind(tiers), "now": tx.now, "limit": limit})
+_in_order = DUE_ROWS.where(*DUE_IN_TIER).order_by(QueuedDelivery.due_at, QueuedDelivery.id)
+_FIRST_DUE = for_each_row(TIERS, first_rows(_in_order, bindparam("limit")))
+
+
+@dataclass
+class DueSince:
+    """For each endpoint, an instant before which it is known to have nothing due, in microseconds since 1970.
+
+    While another transaction holds a snapshot, as a backup does, PostgreSQL keeps the index entries of all that was
+    sent since. Searching from this instant spares reading through them.
+    """
+
+    by_endpoint: dict[str, int] = field(default_factory=dict)
+    others: int = 0
+    lowered: dict[str, int] = field(default_factory=dict)  # since these were found
+
+    def of(self, endpoint_id: str) -> int:
+        return self.by_endpoint.get(endpoint_id, self.others)
+
+    def lower(self, endpoint_id: str, since: int) -> None:
+        if since < self.of(endpoint_id):
+            self.by_endpoint[endpoint_id] = self.lowered[endpoint_id] = since
+
+    def after(self, earlier: "DueSince") -> "DueSince":
+        """These may have been found before `earlier` was last lowered, so that still counts."""
+        self.by_endpoint |= {key: min(since, self.of(key)) for key, since in earlier.lowered.items()}
+        return self
+
+
+def first_due(tx: Transaction, endpoint_ids: Iterable[str], limit: int, since: DueSince | None = None) -> Reply[DueRow]:
+    """Up to `limit` of each priority for each endpoint."""
+    tiers = [Tier(key, priority, since.of(key) if since else 0) for key in endpoint_ids for priority in _PRIORITIES]
+    return tx.send(_FIRST_DUE, {**TIERS.bind(tiers), "now": tx.now, "limit": limit})
+
+
+def by_endpoint(rows: Iterable[DueRow]) -> dict[str, list[DueRow]]:
+    """Each endpoint's, in the order in which they are to go."""
+    grouped: dict[str, list[DueRow]] = {}
+    for row in sorted(rows, key=lambda row: (row.priority, row.due_at, row.id)):
+        grouped.setdefault(row.endpoint_id, []).append(row)
+    return grouped
 
 
 class DueEndpoint(NamedTuple):
@@ -62,56 +111,27 @@ class DueEndpoint(NamedTuple):
     prompt: bool | None
 
 
-_DESCRIBED = select(Endpoint.id, Endpoint.tenant, Endpoint.prompt).where(_KEYS.contains(Endpoint.id))
+class _Holder(Record):
+    endpoint_id: str
+    tenant: str
+    prompt: bool | None
+    due_at: int | None
 
 
-def describe_endpoints(tx: Transaction, endpoint_ids: Iterable[str]) -> list[DueEndpoint]:
-    return [DueEndpoint(row.id, row.tenant, row.prompt) for row in tx.execute(_DESCRIBED, _KEYS.of(endpoint_ids))]
-
-
-@dataclass
-class TokenHolders:
-    endpoints: list[DueEndpoint] = field(default_factory=list)  # those with a due delivery
-    early: dict[str, datetime] = field(default_factory=dict)  # tokens to look up again, and when
-
-
-_HOLDERS = (
-    select(
-        Delivery.token,
-        Delivery.endpoint_id,
-        Delivery.tenant,
-        select(Endpoint.prompt).where(Endpoint.id == Delivery.endpoint_id).scalar_subquery().label("prompt"),
-        func.min(Delivery.due_at).label("first_due_at"),
-        func.max(Delivery.due_at).label("last_due_at"),
+_TOKENS = Keys("tokens")
+_HOLDERS = Statement(
+    _Holder.select(
+        QueuedDelivery,
+        prompt=select(Endpoint.prompt).where(Endpoint.id == id_text(QueuedDelivery.endpoint_id)).scalar_subquery(),
+        due_at=func.min(QueuedDelivery.due_at),
     )
-    .where(_KEYS.contains(Delivery.token), Delivery.token.is_not(None), Delivery.claim_expires_at.is_(None))
-    .group_by(Delivery.token, Delivery.endpoint_id, Delivery.tenant)
+    .where(_TOKENS.contains(QueuedDelivery.token), QueuedDelivery.token.is_not(None))
+    .group_by(QueuedDelivery.endpoint_id, QueuedDelivery.tenant),
+    _Holder,
 )
 
 
-def token_holders(tx: Transaction, tokens: Collection[str]) -> TokenHolders:
-    """Where the deliveries are that still have these jobs' tokens. A used or superseded token finds none."""
-    holders = TokenHolders()
-    for row in tx.rows(_HOLDERS, _KEYS.of(tokens)):
-        if row.first_due_at <= tx.now:
-            holders.endpoints.append(DueEndpoint(row.endpoint_id, row.tenant, row.prompt))
-        if row.last_due_at > tx.now:
-            holders.early[row.token] = max(row.last_due_at, holders.early.get(row.token, row.last_due_at))
-    return holders
-
-
-_FIRST_WITHOUT_JOB = (
-    select(Delivery.id)
-    .where(Delivery.token.is_(None), STILL_WAITING, Delivery.endpoint_id == _KEYS["key"])
-    .order_by(Delivery.due_at)
-    .limit(1)
-    .correlate(_KEYS.table)
-)
-_WITHOUT_JOB = select(Delivery.id, Delivery.due_at).where(
-    one_of(Delivery.id, select(_FIRST_WITHOUT_JOB.scalar_subquery()).select_from(_KEYS.table))
-)
-
-
-def first_without_job(tx: Transaction, endpoint_ids: Iterable[str]) -> list[str]:
-    """For each endpoint that has any, the id of its oldest due delivery that no job stands for."""
-    return [row.id for row in tx.execute(_WITHOUT_JOB, _KEYS.of(endpoint_ids)) if row.due_at <= tx.now]
+def token_holders(tx: Transaction, tokens: Collection[str]) -> dict[DueEndpoint, int]:
+    """The endpoints with a due delivery that still has one of these jobs' tokens, and since when that is due."""
+    now, rows = to_micros(tx.now), tx.send(_HOLDERS, _TOKENS.of(tokens)).rows
+    return {DueEndpoint(r.endpoint_id, r.tenant, r.prompt): r.due_at for r in rows if r.due_at and r.due_at <= now}

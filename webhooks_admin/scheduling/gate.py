@@ -6,13 +6,15 @@ The claim, the sweep and the console all ask here, so they cannot disagree. Each
 from collections.abc import Callable
 from datetime import datetime
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from ..rules.statuses import CancelReason
 from ..rules.throttle import Throttle
 from ..settings import Settings
 from ..storage.models import Endpoint
-from .locks import EndpointRow
+from .rows import GateRow
+
+AnyEndpoint = TypeVar("AnyEndpoint", bound=Endpoint | GateRow, covariant=True)
 
 
 class HoldReason(StrEnum):
@@ -35,28 +37,25 @@ class Hold(NamedTuple):
 _SELECTIVE = {HoldReason.CANCELLING, HoldReason.LINING_UP, HoldReason.BREAKER}
 
 
-def cancel_reason(endpoint: Endpoint | EndpointRow) -> CancelReason | None:
+def cancel_reason(endpoint: Endpoint | GateRow) -> CancelReason | None:
     """Why the endpoint's deliveries are cancelled instead of sent, if they are."""
     if endpoint.deleted_at:
         return CancelReason.ENDPOINT_DELETED
     return CancelReason.ENDPOINT_DISABLED if endpoint.disabled_at else None
 
 
-def is_paused(endpoint: Endpoint | EndpointRow) -> bool:
+def is_paused(endpoint: Endpoint | GateRow) -> bool:
     """Whether it is held with no end in time, so that a job for it would be wasted."""
     return endpoint.paused_at is not None and endpoint.deleted_at is None
 
 
-# `is_paused` as SQL, for queries over many endpoints.
-IS_PAUSED = Endpoint.paused_at.is_not(None) & Endpoint.deleted_at.is_(None)
-
-
-class Gate:
+class Gate(Generic[AnyEndpoint]):
     """Everything that can hold one endpoint's due deliveries back, as its row stood when it was read."""
 
-    def __init__(self, endpoint: Endpoint | EndpointRow, settings: Settings) -> None:
+    def __init__(self, endpoint: AnyEndpoint, settings: Settings) -> None:
         self.endpoint = endpoint
-        self.throttle = Throttle(settings.rate_limit(endpoint.rate_limit_per_minute), endpoint.rate_limit_due_at)
+        limit = settings.rate_limit(endpoint.tenant, endpoint.rate_limit_per_minute)
+        self.throttle = Throttle(limit, endpoint.rate_limit_due_at)
         self.breaker_open = bool(endpoint.breaker_opened_at and settings.breaker_after)
         self.probe_at: datetime | None = endpoint.probe_at
 
@@ -93,36 +92,36 @@ class Gate:
         return [hold for clause in _CLAUSES if (hold := clause(self))]
 
 
-def _paused(gate: Gate) -> Hold | None:
+def _paused(gate: Gate[Endpoint | GateRow]) -> Hold | None:
     return Hold(HoldReason.PAUSED, None) if is_paused(gate.endpoint) else None
 
 
-def _cancelling(gate: Gate) -> Hold | None:
+def _cancelling(gate: Gate[Endpoint | GateRow]) -> Hold | None:
     """An endpoint that is enabled again before its old backlog is all cancelled must not send the rest of it."""
     return Hold(HoldReason.CANCELLING, None) if gate.endpoint.cancelling_before else None
 
 
-def _lining_up(gate: Gate) -> Hold | None:
+def _lining_up(gate: Gate[Endpoint | GateRow]) -> Hold | None:
     """Until all that waited when it became ordered stands in a line, no head is known."""
     return Hold(HoldReason.LINING_UP, None) if gate.endpoint.ordered and gate.endpoint.order_cursor else None
 
 
-def _breaker(gate: Gate) -> Hold | None:
+def _breaker(gate: Gate[Endpoint | GateRow]) -> Hold | None:
     return Hold(HoldReason.BREAKER, gate.probe_at) if gate.breaker_open else None
 
 
-def _retry_after(gate: Gate) -> Hold | None:
+def _retry_after(gate: Gate[Endpoint | GateRow]) -> Hold | None:
     until = gate.endpoint.held_until
     return Hold(HoldReason.RETRY_AFTER, until) if until else None
 
 
-def _rate_limit(gate: Gate) -> Hold | None:
+def _rate_limit(gate: Gate[Endpoint | GateRow]) -> Hold | None:
     until = gate.throttle.opens_at()
     return Hold(HoldReason.RATE_LIMIT, until) if until else None
 
 
 # A clause may return a hold that has ended already: the sweep counts a job as late only from that end.
-_CLAUSES: tuple[Callable[[Gate], Hold | None], ...] = (
+_CLAUSES: tuple[Callable[[Gate[Endpoint | GateRow]], Hold | None], ...] = (
     _paused,
     _cancelling,
     _lining_up,

@@ -1,7 +1,7 @@
 """Lines: the unfinished deliveries of an ordered endpoint that share an ordering key. Only a line's head may be sent.
 
 The head is the delivery that has had an attempt, or else the one with the lowest `place`. The others are *set back*:
-their `due_at` is `BEHIND`, which never comes, so no search for due deliveries meets them.
+they have no `due_at`, so no search for due deliveries meets them.
 
 A publish takes no lock, so it cannot know that the head which it sees is not just ending. It therefore leaves its first
 delivery of each line due. What is decided about a line is decided under the endpoint's lock, in two places:
@@ -13,20 +13,20 @@ So a head is never left set back, however the two race with a publish.
 """
 
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from sqlalchemy import BigInteger, Select, bindparam, case, func, literal, literal_column, select, text, tuple_, update
+from sqlalchemy import BigInteger, Select, bindparam, case, literal, literal_column, null, select, tuple_, update
 
 from ..rules.statuses import Priority, Status
 from ..rules.times import to_micros
-from ..storage.models import STILL_UNFINISHED, STILL_WAITING, Delivery, Endpoint, Message
-from ..storage.models.deliveries import BEHIND, IN_A_LINE, RANK_IN_LINE, queued_at
-from ..storage.sql import Keys, Record, Rows, one_of
+from ..storage.models import RANK_IN_LINE, Delivery, Endpoint, Message, QueuedDelivery
+from ..storage.pipeline import Statement
+from ..storage.sql import Keys, first_rows, id_text, one_of
 from ..storage.store import Transaction
+from .rows import IDS, QUEUED_ROWS, QueuedRow, replace_queued
 
-_IDS, _LINES = Keys("ids"), Keys("lines")
-_member = Delivery.__table__.alias("member").c
-_IS_MEMBER = text(IN_A_LINE.format("member."))
+_LINES = Keys("lines")
+_member = QueuedDelivery.__table__.alias("member").c
 _RANK = literal_column(RANK_IN_LINE.format("member."), BigInteger)
 
 
@@ -40,131 +40,108 @@ def key_of(delivery: Delivery) -> str:
 
 def members_of(line: Any) -> Select[Any]:
     """A query for the ids of a line's deliveries, head first."""
-    return select(_member.id).where(_member.line == line, _IS_MEMBER).order_by(_RANK, _member.id)
+    return select(_member.id).where(_member.line == line).order_by(_RANK, _member.id)
 
 
 def members_before(delivery: Delivery) -> Select[Any]:
     rank = select(_RANK).where(_member.id == delivery.id).correlate(None).scalar_subquery()
-    return members_of(delivery.line).where(tuple_(_RANK, _member.id) < tuple_(rank, literal(delivery.id)))
+    own = tuple_(rank, literal(delivery.id, _member.id.type))
+    return members_of(delivery.line).where(tuple_(_RANK, _member.id) < own)
 
 
 def head_of(line: Any) -> Any:
     """The id of a line's head, as a subquery."""
-    return members_of(line).limit(1).correlate_except(_member.id.table).scalar_subquery()
+    return members_of(line).limit(literal_column("1")).correlate_except(_member.id.table).scalar_subquery()
 
 
-class Place(NamedTuple):
-    number: int
-    behind: bool  # whether it is sure not to be the head: one before it is committed together with it
+IS_HEAD = case((QueuedDelivery.line.is_not(None), QueuedDelivery.id == head_of(QueuedDelivery.line)))
+
+_last = members_of(_LINES["key"]).with_only_columns(_RANK).order_by(None).order_by(_RANK.desc())
+_LAST_PLACES = Statement(
+    _LINES.select(_LINES["key"], _last.limit(literal_column("1")).correlate(_LINES.table).scalar_subquery()),
+    lambda line, place: (line, place or 0),
+)
 
 
-_last = members_of(_LINES["key"]).with_only_columns(_RANK).order_by(None).order_by(_RANK.desc()).limit(1)
-_LAST_PLACES = select(_LINES["key"], _last.correlate(_LINES.table).scalar_subquery()).select_from(_LINES.table)
-
-
-def places_at_the_end(tx: Transaction, lines: Sequence[str]) -> list[Place]:
-    """One for each entry, in order. It needs no lock: only publishes that race can get the same place.
+def place_at_the_end(tx: Transaction, rows: Sequence[QueuedRow]) -> None:
+    """Gives new rows their places, in order. It needs no lock: only publishes that race can get the same place.
 
     A place is the time, unless that would not be after every place that is committed. So no clock can upset the order.
     """
-    last = {line: place or 0 for line, place in tx.execute(_LAST_PLACES, _LINES.of(set(lines)))}
-    now, joined, places = to_micros(tx.now), set[str](), []
-    for line in lines:
-        last[line] = max(last[line] + 1, now)
-        places.append(Place(last[line], behind=line in joined))
-        joined.add(line)
-    return places
+    if not rows:
+        return
+    last = dict(tx.send(_LAST_PLACES, _LINES.of({str(row.line) for row in rows})).rows)
+    now, joined = to_micros(tx.now), set()
+    for row in rows:
+        row.place = last[row.line] = max(last[row.line] + 1, now)
+        if row.line in joined:  # it is sure not to be the head, since one before it is committed together with it
+            row.due_at = row.token = None
+        joined.add(row.line)
 
 
-class _Joining(Record):
-    id: str
-    line: str
-    place: int
+def name_lines(tx: Transaction, rows: Iterable[QueuedRow]) -> list[QueuedRow]:
+    """Gives a `line` to those that need one and have none. Returns them, in the order of their messages."""
+    rows = sorted((row for row in rows if not row.line and row.priority != Priority.TEST), key=lambda row: row.id)
+    keys = select(Message.id, Message.ordering_key).where(IDS.contains(Message.id))
+    key_by_message = dict(tx.execute(keys, IDS.of(row.message_id for row in rows)).all())
+    for row in rows:
+        row.line = name_of(row.endpoint_id, key_by_message.get(row.message_id))
+    return rows
 
 
-_JOINING = Rows("joining", _Joining)
-_JOIN = update(Delivery).where(Delivery.id == _JOINING["id"]).values(_JOINING.all_but("id"))
-_WITHOUT_A_LINE = (
-    select(
-        Delivery.id,
-        Delivery.endpoint_id,
-        select(Message.ordering_key).where(Message.id == Delivery.message_id).scalar_subquery().label("ordering_key"),
-        queued_at(Delivery).label("queued_at"),
-    )
-    .where(_IDS.contains(Delivery.id), Delivery.line.is_(None), Delivery.priority > Priority.TEST, STILL_UNFINISHED)
-    .order_by(Delivery.id)
+def join_as_queued(tx: Transaction, rows: Iterable[QueuedRow]) -> None:
+    """For deliveries from before their endpoint was ordered. Each stands where it would have stood."""
+    joining = name_lines(tx, rows)
+    for row in joining:
+        row.place = row.redelivered_at or row.created_at
+    replace_queued(tx, joining)
+
+
+_SET_BACK: Statement[None] = Statement(
+    update(QueuedDelivery).where(IDS.contains(QueuedDelivery.id)).values(due_at=null(), token=null())
 )
 
 
-def join_at_the_end(tx: Transaction, delivery_ids: Collection[str]) -> None:
-    """For redeliveries, which go in the order of their messages."""
-    rows = tx.rows(_WITHOUT_A_LINE, _IDS.of(delivery_ids))
-    lines = [name_of(row.endpoint_id, row.ordering_key) for row in rows]
-    places = places_at_the_end(tx, lines)
-    joining = [_Joining(row.id, line, place.number) for row, line, place in zip(rows, lines, places, strict=True)]
-    tx.execute(_JOIN, _JOINING.bind(joining))
+def set_back(tx: Transaction, delivery_ids: Collection[str]) -> None:
+    tx.send(_SET_BACK, IDS.of(delivery_ids))
 
 
-def join_as_queued(tx: Transaction, delivery_ids: Collection[str]) -> None:
-    """For deliveries from before their endpoint was ordered. Each stands where it would have stood."""
-    rows = tx.rows(_WITHOUT_A_LINE, _IDS.of(delivery_ids))
-    joining = [_Joining(row.id, name_of(row.endpoint_id, row.ordering_key), to_micros(row.queued_at)) for row in rows]
-    tx.execute(_JOIN, _JOINING.bind(joining))
-
-
-MUST_WAIT = (Delivery.priority > Priority.TEST) & (Delivery.id != func.coalesce(head_of(Delivery.line), ""))
-_NOT_HEADS = select(Delivery.id, Delivery.endpoint_id, Delivery.line).where(_IDS.contains(Delivery.id), MUST_WAIT)
-_SET_BACK = update(Delivery).where(_IDS.contains(Delivery.id), STILL_WAITING).values(due_at=BEHIND, token=None)
-
-
-def set_back(tx: Transaction, delivery_ids: Collection[str]) -> dict[str, str]:
-    """Of these due deliveries of ordered endpoints, those that are not heads. Returns their ids and endpoints."""
-    rows = tx.rows(_NOT_HEADS, _IDS.of(delivery_ids)) if delivery_ids else []
-    # A publish that raced with the turning on of `ordered` gave these no line.
-    if strays := [row.id for row in rows if row.line is None]:
-        join_as_queued(tx, strays)
-        rows = tx.rows(_NOT_HEADS, _IDS.of(delivery_ids))
-    if rows:
-        tx.execute(_SET_BACK, _IDS.of(row.id for row in rows))
-    return {row.id: row.endpoint_id for row in rows}
-
-
-def _due_from(now: Any) -> dict[str, Any]:
-    """The breaker times a retry from `scheduled_at`, and must not count the wait in a line."""
-    return {"due_at": now, "scheduled_at": case((Delivery.scheduled_at < now, now), else_=Delivery.scheduled_at)}
-
-
-_NOW = bindparam("now", type_=Delivery.due_at.type)
-# Not the bare column, so that no index of due deliveries can be chosen for a lookup by key.
-_IS_SET_BACK = func.coalesce(Delivery.due_at, _NOW) == BEHIND
-_BREAKER_IS_OPEN = select(Endpoint.breaker_opened_at.is_not(None)).where(Endpoint.id == Delivery.endpoint_id)
-_ADVANCE = (
-    update(Delivery)
-    .where(one_of(Delivery.id, select(head_of(_LINES["key"])).select_from(_LINES.table)))
+_NOW = bindparam("now", type_=QueuedDelivery.due_at.type)
+_BREAKER_IS_OPEN = select(Endpoint.breaker_opened_at.is_not(None)).where(
+    Endpoint.id == id_text(QueuedDelivery.endpoint_id)
+)
+_ADVANCE: Statement[None] = Statement(
+    update(QueuedDelivery)
+    .where(one_of(QueuedDelivery.id, _LINES.select(head_of(_LINES["key"]))), QueuedDelivery.status != Status.SENDING)
     # A head that no claim had set back yet is due already, but an open breaker may time it only from now.
     .where(
-        _IS_SET_BACK | ((func.coalesce(Delivery.status, "?") == Status.PENDING) & _BREAKER_IS_OPEN.scalar_subquery())
+        QueuedDelivery.due_at.is_(None)
+        | ((QueuedDelivery.status == Status.PENDING) & _BREAKER_IS_OPEN.scalar_subquery())
     )
-    .values(_due_from(_NOW))
-    .returning(Delivery.endpoint_id)
+    # The breaker times a retry from `scheduled_at`, and must not count the wait in a line.
+    .values(
+        due_at=_NOW, scheduled_at=case((QueuedDelivery.scheduled_at < _NOW, _NOW), else_=QueuedDelivery.scheduled_at)
+    )
 )
 
 
-def advance(tx: Transaction, changed: Iterable[Any]) -> set[str]:
-    """For the `line` of each of these deliveries, make the head due. Returns the endpoints that need a worker."""
-    if lines := {delivery.line for delivery in changed if delivery.line}:
-        return set(tx.execute(_ADVANCE, {**_LINES.of(lines), "now": tx.now}).scalars())
-    return set()
+def advance(tx: Transaction, changed: Iterable[QueuedRow]) -> None:
+    """Make the head of each of these deliveries' lines due. It gets no job."""
+    if names := {row.line for row in changed if row.line}:
+        tx.send(_ADVANCE, {**_LINES.of(names), "now": tx.now})
 
 
 def dissolve_some(tx: Transaction, endpoint_id: str, most: int) -> int:
     """Take an endpoint's deliveries out of their lines. Those that were set back become due."""
     # All its lines' names begin with its id and a space, and "!" is the character after that.
-    own = (_member.line >= name_of(endpoint_id, None), _member.line < f"{endpoint_id}!")
-    first = select(_member.id, _member.line).where(*own, _IS_MEMBER).order_by(_member.line, _RANK, _member.id)
-    rows = tx.execute(first.limit(most)).all()
-    those, parameters = update(Delivery).where(_IDS.contains(Delivery.id)), _IDS.of(row.id for row in rows)
-    tx.execute(those.where(_IS_SET_BACK).values(_due_from(_NOW)), {**parameters, "now": tx.now})
-    tx.execute(those.values(line=None, place=None), parameters)
-    advance(tx, rows)
+    own = QUEUED_ROWS.where(QueuedDelivery.line >= name_of(endpoint_id, None), QueuedDelivery.line < f"{endpoint_id}!")
+    order = QueuedDelivery.line, literal_column(RANK_IN_LINE.format("queue."), BigInteger), QueuedDelivery.id
+    rows, now = tx.read(first_rows(own.order_by(*order), most), QueuedRow), to_micros(tx.now)
+    names = {str(row.line) for row in rows}
+    for row in rows:
+        row.line = row.place = None
+        if row.due_at is None and row.status != Status.SENDING:
+            row.due_at, row.scheduled_at = now, row.scheduled_at and max(row.scheduled_at, now)
+    replace_queued(tx, rows)
+    tx.send(_ADVANCE, {**_LINES.of(names), "now": tx.now})
     return len(rows)

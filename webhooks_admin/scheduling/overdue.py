@@ -1,95 +1,129 @@
-"""Which endpoints have had a delivery due since before some time. Paused ones are left out, and those being erased.
+"""Which endpoints have had a delivery due since before some time.
 
 The oldest few thousand waiting rows of the whole installation nearly always tell. Only when large backlogs fill that
 window are the endpoints visited one by one, and then only those that have something waiting.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import datetime
-from typing import Any
+from functools import partial
+from itertools import chain, islice
+from typing import NamedTuple
 
-from sqlalchemy import func, select
+from sqlalchemy import bindparam, func, select
+from sqlalchemy.exc import DBAPIError
 
-from ..storage.models import ANY_WAITING, BEING_ERASED, DUE_AT_OF_ANY, JOBLESS, Delivery, Endpoint
-from ..storage.sql import Keys, distinct_values
+from ..errors import isolating_failures
+from ..rules.statuses import Priority
+from ..rules.times import from_micros, to_micros
+from ..storage.models import QueuedDelivery
+from ..storage.pipeline import Statement
+from ..storage.sql import Record, distinct_values, first_rows
 from ..storage.store import Store, Transaction
-from .due import WAITING, FirstDue
-from .gate import IS_PAUSED
+from .due import by_endpoint, first_due
+from .gate import is_paused
+from .rows import GateRow, read_gates
 
 WINDOW = 2000
 _PAGE = 500
 
-_IDS = Keys("ids")
-_FIRST_DUE = FirstDue(Delivery.due_at)
-_STOPPED = IS_PAUSED | BEING_ERASED
-# What waits for a dead receiver is not late. Otherwise one such customer would hide real lateness for a day.
-_NOT_LATE = _STOPPED | Endpoint.breaker_opened_at.is_not(None)
 
-Overdue = dict[str, datetime]  # by endpoint, when its oldest delivery fell due; the longest wait first
-
-
-def most_overdue(tx: Transaction, before: datetime, most: int, *, thorough: bool = True) -> Overdue:
-    """For pages, at a bounded cost: with thousands of endpoints behind a large backlog, some are passed over.
-
-    Those whose breaker is open are left out too. If `thorough`, it goes on for as long as it has found none at all.
-    """
-    found, complete = _window(tx, before, _NOT_LATE, most=most)
-    if not complete and len(found) < most:
-        for number, page in enumerate(_pages(lambda cursor: _page(tx, before, _NOT_LATE, cursor)), 1):
-            found |= page
-            if (found or not thorough) and number * _PAGE >= WINDOW:
-                break
-    return dict(_longest_first(found)[:most])
+class _Oldest(Record):
+    endpoint_id: str
+    due_at: int
+    priority: int
+    jobless: int  # how many have no job
+    rows: int = 0
 
 
-def all_overdue(store: Store, before: datetime, *, jobless_before: datetime | None = None) -> Overdue:
-    """With `jobless_before`, that later time counts for a delivery without a job. May include more than is asked."""
+class Overdue(NamedTuple):
+    endpoint: GateRow
+    since: int  # when its oldest delivery fell due, in microseconds since 1970
+    has_test: bool
+    lacks_job: bool  # whether a due delivery was seen that no job stands for
+
+
+_rows = select(QueuedDelivery.endpoint_id, QueuedDelivery.due_at, QueuedDelivery.priority, QueuedDelivery.token)
+_rows = _rows.where(QueuedDelivery.claim_expires_at.is_(None), QueuedDelivery.due_at <= bindparam("before"))
+_oldest = first_rows(_rows.order_by(QueuedDelivery.due_at), bindparam("window")).subquery().c
+_WINDOW = Statement(
+    _Oldest.select(
+        QueuedDelivery,
+        endpoint_id=_oldest.endpoint_id,
+        due_at=func.min(_oldest.due_at),
+        priority=func.min(_oldest.priority),
+        jobless=func.count() - func.count(_oldest.token),
+        rows=func.count(),
+    ).group_by(_oldest.endpoint_id),
+    _Oldest,
+)
+
+
+def oldest_await_their_jobs(tx: Transaction, late_before: int) -> bool:
+    """Whether the longest-due deliveries all have jobs that are not late. Those that fell due later are less late."""
+    oldest = tx.send(_WINDOW, {"before": tx.now, "window": WINDOW}).rows
+    return not any(row.jobless or row.due_at <= late_before for row in oldest)
+
+
+def all_overdue(store: Store, before: datetime) -> list[Overdue]:
+    """The longest wait first. Each page of endpoints is read in a transaction of its own."""
     with store.read() as tx:
-        found, complete = _window(tx, before, _STOPPED)
-        if complete and jobless_before:
-            jobless, complete = _window(tx, jobless_before, _STOPPED, JOBLESS)
-            found = jobless | found
-
-    def read_page(cursor: str) -> tuple[Overdue, str | None]:
-        with store.read() as tx:
-            return _page(tx, jobless_before or before, _STOPPED, cursor)
-
-    for page in () if complete else _pages(read_page):
-        found |= page
-    return dict(_longest_first(found))
-
-
-def _window(
-    tx: Transaction, before: datetime, left_out: Any, index: Any = ANY_WAITING, most: int = WINDOW
-) -> tuple[Overdue, bool]:
-    """The endpoints of the oldest rows, and whether those were all the rows."""
-    oldest = select(Delivery.endpoint_id, DUE_AT_OF_ANY.label("due_at")).where(index, before >= DUE_AT_OF_ANY)
-    rows = oldest.order_by(DUE_AT_OF_ANY).limit(WINDOW).subquery().c
-    by_endpoint = select(rows.endpoint_id, func.min(rows.due_at).label("since"), func.count().label("rows"))
-    grouped = by_endpoint.group_by(rows.endpoint_id).subquery().c
-    skipped = select(left_out).where(Endpoint.id == grouped.endpoint_id).scalar_subquery().label("skipped")
-    query = select(grouped.endpoint_id, grouped.since, skipped, func.sum(grouped.rows).over().label("total"))
-    found = tx.execute(query.order_by(skipped, grouped.since).limit(most)).all()
-    return {row.endpoint_id: row.since for row in found if not row.skipped}, not found or found[0].total < WINDOW
-
-
-def _pages(read_page: Callable[[str], tuple[Overdue, str | None]]) -> Iterator[Overdue]:
+        oldest = tx.send(_WINDOW, {"before": before, "window": WINDOW}).rows
+        if sum(row.rows for row in oldest) < WINDOW:
+            return _described(tx, oldest)
+    found: list[Overdue] = []
     cursor: str | None = ""
     while cursor is not None:
-        page, cursor = read_page(cursor)
-        yield page
+        with store.read() as tx:
+            page, cursor = _page(tx, before, cursor)
+        found += page
+    return sorted(found, key=lambda each: each.since)
 
 
-def _page(tx: Transaction, before: datetime, left_out: Any, cursor: str) -> tuple[Overdue, str | None]:
-    waiting = distinct_values(Delivery.endpoint_id, WAITING, after=cursor)
+def most_overdue(tx: Transaction, before: datetime, most: int, *, thorough: bool = True) -> dict[str, datetime]:
+    """For pages, at a bounded cost: with thousands of endpoints behind a large backlog, some are passed over.
+
+    Endpoints that are paused or being erased are left out. So are those whose breaker is open, or one dead receiver
+    would hide real lateness for a day. If `thorough`, it goes on for as long as it has found none at all.
+    """
+    oldest = sorted(tx.send(_WINDOW, {"before": before, "window": WINDOW}).rows, key=lambda row: row.due_at)
+    found: dict[str, int] = {}
+    for start in range(0, len(oldest), _PAGE):
+        if len(found) < most:
+            found |= _late(_described(tx, oldest[start : start + _PAGE]))
+    cursor: str | None = "" if sum(row.rows for row in oldest) == WINDOW and len(found) < most else None
+    visited = 0
+    while cursor is not None and not (visited >= WINDOW and (found or not thorough)):
+        page, cursor = _page(tx, before, cursor)
+        found, visited = found | dict(_late(page)), visited + _PAGE
+    longest_first = sorted(found.items(), key=lambda item: (item[1], item[0]))
+    return {endpoint_id: from_micros(since) for endpoint_id, since in islice(longest_first, most)}
+
+
+def _late(overdue: list[Overdue]) -> Iterator[tuple[str, int]]:
+    for endpoint, since, *_ in overdue:
+        if not (is_paused(endpoint) or endpoint.being_erased or endpoint.breaker_opened_at):
+            yield endpoint.id, since
+
+
+def _page(tx: Transaction, before: datetime, cursor: str) -> tuple[list[Overdue], str | None]:
+    waiting = distinct_values(QueuedDelivery.endpoint_id, QueuedDelivery.due_at.is_not(None), after=cursor)
     endpoint_ids = tx.execute(waiting.limit(_PAGE)).scalars().all()
-    found: Overdue = {}
-    wanted = select(Endpoint.id).where(_IDS.contains(Endpoint.id), ~left_out)
-    for first in _FIRST_DUE.read(tx, tx.execute(wanted, _IDS.of(endpoint_ids)).scalars().all()):
-        if first.due_at <= before:
-            found[first.endpoint_id] = min(first.due_at, found.get(first.endpoint_id, first.due_at))
+    firsts = by_endpoint(first_due(tx, endpoint_ids, 1).rows)
+    oldest = [
+        _Oldest(key, min(row.due_at for row in rows), rows[0].priority, sum(not row.token for row in rows))
+        for key, rows in firsts.items()
+    ]
+    found = _described(tx, [row for row in oldest if row.due_at <= to_micros(before)])
     return found, endpoint_ids[-1] if len(endpoint_ids) == _PAGE else None
 
 
-def _longest_first(found: Overdue) -> list[tuple[str, datetime]]:
-    return sorted(found.items(), key=lambda item: (item[1], item[0]))
+def _described(tx: Transaction, oldest: list[_Oldest]) -> list[Overdue]:
+    ids = [row.endpoint_id for row in oldest]
+    parts = isolating_failures(partial(read_gates, tx), ids, "read {}".format, fatal=DBAPIError) if ids else []
+    endpoints = {endpoint.id: endpoint for endpoint in chain.from_iterable(parts)}
+    return [
+        Overdue(endpoints[row.endpoint_id], row.due_at, row.priority == Priority.TEST, row.jobless > 0)
+        for row in sorted(oldest, key=lambda row: row.due_at)
+        if row.endpoint_id in endpoints
+    ]

@@ -10,6 +10,7 @@ from typing import Any
 
 from ..rules.addresses import AddressPolicy, Network
 from ..rules.admission import parse_entries
+from ..rules.names import SYSTEM_TENANT
 from ..rules.retry import RetryPolicy
 from ..rules.times import parse_duration
 from . import values
@@ -168,9 +169,11 @@ class Settings:
     def claim_lifetime(self, own_timeout: float | None) -> timedelta:
         return self.attempt_timeout(own_timeout) + _CLAIM_MARGIN
 
-    def rate_limit(self, own_limit: int | None) -> int:
-        """The limit in force for an endpoint."""
-        return self.rate_limit_per_minute if own_limit is None else own_limit
+    def rate_limit(self, tenant: str | None, own_limit: int | None) -> int:
+        """The limit in force for an endpoint. The setting is meant for customers, and an alert must not wait for it."""
+        if own_limit is not None:
+            return own_limit
+        return 0 if tenant == SYSTEM_TENANT else self.rate_limit_per_minute
 
 
 def declarations_of(settings_class: type[Settings]) -> dict[str, Declaration]:

@@ -13,13 +13,15 @@ from typing import Any
 
 import msgspec
 from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, text
-from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.pool import ConnectionPoolEntry
 
 from ..errors import Misconfigured, Unavailable
 from ..settings.postgres_url import connection_parameters, public_url
 from . import postgres_connection
+from .column_types import VAULTS
 from .deadlines import PostgresConnection, SqliteConnection
+from .pipeline import Pipeline, Prepared, Statement
+from .vault import Vault
 from .write_lock import POLL, WriteLock
 
 log = logging.getLogger(__name__)
@@ -46,16 +48,26 @@ class Database:
     def __init__(self, url: URL) -> None:
         self.url = url
         self._full_until = 0.0
+        self._prepared: dict[Statement[Any], Prepared] = {}
+
+    def encrypt_with(self, vault: Vault) -> None:
+        """From now on, the encrypted columns can be read and written."""
+        VAULTS[self.engine.dialect] = vault
 
     def now(self) -> datetime:
         return datetime.now(UTC)
 
     @contextlib.contextmanager
     def transaction(self, *, write: bool) -> Iterator[Connection]:
-        """Commits if the block ends well. Whatever makes the database unusable is raised as `Unavailable`."""
+        with self.pipeline(write=write) as pipeline:
+            yield pipeline.connection
+
+    @contextlib.contextmanager
+    def pipeline(self, *, write: bool) -> Iterator[Pipeline]:
+        """A transaction that commits if the block ends well. What makes the database unusable raises `Unavailable`."""
         try:
-            with self._begin(write) as connection:
-                yield connection
+            with self._begin(write) as pipeline:
+                yield pipeline
         except exc.TimeoutError as error:
             raise Unavailable(f"The database {self} is busy: every connection is in use.") from error
         except exc.DBAPIError as error:
@@ -89,7 +101,7 @@ class Database:
     def _unavailable(self, cause: str, hint: str = "") -> Unavailable:
         return Unavailable(f"The database {self} cannot be used: {cause}.", hint=hint)
 
-    def _begin(self, write: bool) -> contextlib.AbstractContextManager[Connection]:
+    def _begin(self, write: bool) -> contextlib.AbstractContextManager[Pipeline]:
         raise NotImplementedError
 
     def _is_outage(self, error: exc.DBAPIError) -> bool:
@@ -140,6 +152,18 @@ class Sqlite(Database):
     def __str__(self) -> str:
         return f"sqlite:///{self.file}"
 
+    def encrypt_with(self, vault: Vault) -> None:
+        super().encrypt_with(vault)
+        VAULTS[self._writer.dialect] = vault
+
+    def compact(self) -> None:
+        """Rewrite the file without its free pages, which still hold whatever was deleted from them."""
+        with self._write_lock.acquire(), contextlib.closing(sqlite3.connect(self.file, isolation_level=None)) as file:
+            try:
+                file.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
+            except sqlite3.Error as error:
+                log.warning("%s could not be compacted (%s), so deleted data remains in it. Run VACUUM.", self, error)
+
     def free_bytes(self) -> int:
         return shutil.disk_usage(self.file).free
 
@@ -175,13 +199,13 @@ class Sqlite(Database):
         return engine
 
     @contextlib.contextmanager
-    def _begin(self, write: bool) -> Iterator[Connection]:
+    def _begin(self, write: bool) -> Iterator[Pipeline]:
         try:
             turn = self._write_lock.acquire() if write else contextlib.nullcontext()
         except OSError as error:
             raise self._unavailable(str(error)) from error
         with turn, (self._writer if write else self.engine).begin() as connection:
-            yield connection
+            yield Pipeline(connection, self._prepared)
 
     def _is_outage(self, error: exc.DBAPIError) -> bool:
         # The others are a full disk, a lock, a damaged file and the like; these are faults of our own.
@@ -228,25 +252,27 @@ class Postgres(Database):
         f"statement_timeout = '{STATEMENT_DEADLINE - 1}s'",
         # A frozen process must not keep its locks.
         f"idle_in_transaction_session_timeout = '{LOCK_TIMEOUT}s'",
-        # Every query here has an index. A plan made while a table was still empty would scan it ever after.
-        "enable_seqscan = off",
+        # Compiling a query would take longer than any of ours does.
         "jit = off",
     )
+    # PostgreSQL keeps a prepared statement's plan until the table is next analysed, which can take a minute. A plan
+    # that reads all of a small table would be slow long before that in a burst, so plans are made anew this often.
+    _PLAN_LIFETIME = 2
 
     def __init__(self, parameters: dict[str, str]) -> None:
         super().__init__(URL.create("postgresql+psycopg", database=parameters.get("dbname")))
         self._name = public_url(parameters, mask="***")
         self.engine = self._engine(self.url, pool_size=8, max_overflow=4)
         self._offset = time.time() - time.monotonic()
-        self._checked = -float("inf")
+        self._checked = self._lost_at = -float("inf")
 
         @event.listens_for(self.engine, "do_connect")
-        def connect(dialect: object, record: object, arguments: Any, options: Any) -> PostgresConnection:
+        def connect(dialect: object, record: Any, arguments: Any, options: Any) -> PostgresConnection:
+            record.info["opened"] = record.info["planned"] = time.monotonic()
             keywords = {**dict(self._CONNECTION), **parameters, **options}
             connection = postgres_connection.connect(keywords, STATEMENT_DEADLINE)
             if not connection.pooled:
                 connection.execute("".join(f"SET {setting};" for setting in self._SESSION))
-            connection.autocommit = False
             return connection
 
         @event.listens_for(self.engine, "checkout")
@@ -257,18 +283,18 @@ class Postgres(Database):
             rested, record.info["used"] = now - record.info.get("used", now), now
             poller = select.poll()
             poller.register(connection.fileno(), select.POLLIN)
-            if poller.poll(0):
+            if poller.poll(0) or record.info["opened"] < self._lost_at:
                 raise exc.DisconnectionError
             if rested > 1 and not _answers(connection):
                 raise exc.InvalidatePoolError  # the others are likely to be silent too
             connection.deadline = STATEMENT_DEADLINE
 
-        @event.listens_for(self.engine, "handle_error")
-        def replace_if_read_only(context: ExceptionContext) -> None:
-            # After a failover the old primary may stay up as a standby, while new connections reach the new one.
-            if getattr(context.original_exception, "sqlstate", None) == _READ_ONLY:
-                log.warning("PostgreSQL is read-only, so the connections are replaced.")
-                context.is_disconnect = True
+        @event.listens_for(self.engine, "rollback")
+        @event.listens_for(self.engine, "rollback_savepoint")
+        def forget_prepared(connection: Connection, *_: object) -> None:
+            # After a rollback, psycopg has the server drop every prepared statement.
+            if not connection.invalidated:
+                driver_of(connection).prepared_names.clear()
 
     def __str__(self) -> str:
         return self._name
@@ -295,13 +321,35 @@ class Postgres(Database):
         return datetime.fromtimestamp(time.monotonic() + self._offset, UTC)
 
     @contextlib.contextmanager
-    def _begin(self, write: bool) -> Iterator[Connection]:
+    def _begin(self, write: bool) -> Iterator[Pipeline]:
+        # The driver is in autocommit mode, so that BEGIN and COMMIT can travel with other statements.
         with self.engine.begin() as connection:
-            if driver_of(connection).pooled:
-                connection.exec_driver_sql("".join(f"SET LOCAL {setting};" for setting in self._SESSION))
-            if time.monotonic() > self._checked + self._CLOCK_CHECK:
-                self._set_clock(connection)
-            yield connection
+            pipeline, driver = Pipeline(connection, self._prepared), driver_of(connection)
+            try:
+                self._open(pipeline, driver, connection.info)
+                yield pipeline
+                pipeline.send_command("COMMIT")
+                pipeline.flush()
+            except exc.DBAPIError as error:
+                # After a failover the old primary may stay up as a standby, while new connections reach the new one.
+                if read_only := getattr(error.orig, "sqlstate", None) == _READ_ONLY:
+                    log.warning("PostgreSQL is read-only, so the connections are replaced.")
+                if read_only or driver.closed:
+                    self._lost_at, error.connection_invalidated = time.monotonic(), True
+                    connection.invalidate()
+                raise
+
+    def _open(self, pipeline: Pipeline, driver: PostgresConnection, about_connection: dict[str, float]) -> None:
+        now = time.monotonic()
+        pipeline.send_command("BEGIN ISOLATION LEVEL READ COMMITTED")
+        if driver.pooled:
+            for setting in self._SESSION:
+                pipeline.send_command(f"SET LOCAL {setting}")
+        elif now > about_connection["planned"] + self._PLAN_LIFETIME:
+            about_connection["planned"] = now
+            pipeline.send_command("DISCARD PLANS")
+        if now > self._checked + self._CLOCK_CHECK:
+            self._set_clock(pipeline.connection)
 
     def _set_clock(self, connection: Connection) -> None:
         # A reading is late by however long its answer took, never early, so the greatest is the truest.
@@ -321,7 +369,7 @@ class Postgres(Database):
 def _answers(connection: Any) -> bool:
     connection.deadline = _PING_DEADLINE
     try:
-        connection.execute("SELECT 1")  # its transaction becomes the caller's
+        connection.execute("SELECT 1")
     except connection.Error:
         return False
     return True

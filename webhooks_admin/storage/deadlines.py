@@ -6,6 +6,7 @@ Keepalives and the server's own timeouts are not enough: a proxy can acknowledge
 import logging
 import sqlite3
 import time
+from functools import cached_property
 from math import inf
 from typing import Any
 
@@ -23,6 +24,11 @@ class PostgresConnection(psycopg.Connection[Any]):
     # Behind a pooler, each transaction may run in another session, which other clients use too.
     pooled = False
 
+    @cached_property
+    def prepared_names(self) -> dict[str, bytes]:
+        """Of the statements that `postgres_pipeline` has prepared, by their text."""
+        return {}
+
     def wait(self, gen: Any, *arguments: Any, **options: Any) -> Any:
         # psycopg waits for the server nowhere else. A caller with a timeout of its own expects it to pass.
         if "timeout" in options:
@@ -31,9 +37,12 @@ class PostgresConnection(psycopg.Connection[Any]):
         try:
             return super().wait(gen, *arguments, **options)
         except psycopg.errors._WaitTimeout:
-            log.warning("PostgreSQL did not answer within %g s, so the connection is replaced.", self.deadline)
-            self.pgconn.finish()
-            raise psycopg.OperationalError(f"no answer within {self.deadline:g} s") from None
+            raise self.give_up() from None
+
+    def give_up(self) -> psycopg.OperationalError:
+        log.warning("PostgreSQL did not answer within %g s, so the connection is replaced.", self.deadline)
+        self.pgconn.finish()
+        return psycopg.OperationalError(f"no answer within {self.deadline:g} s")
 
 
 class SqliteConnection(sqlite3.Connection):

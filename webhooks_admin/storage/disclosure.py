@@ -3,7 +3,7 @@
 A URL beyond its origin may be a whole credential, as Slack's are, and a template may hold a key. While the web process
 answers somebody who may not see secrets, these columns are read in their safe form, by every query. So a page, an
 export or a route cannot show them by forgetting a check. `web/disclosure.py` decides who that is. Workers and commands
-always read the whole values.
+always read the whole values. They are stored encrypted.
 """
 
 from collections.abc import Callable, Iterator
@@ -11,9 +11,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from sqlalchemy import JSON, Dialect, Text, TypeDecorator
+from sqlalchemy import Dialect, TypeDecorator
 
 from ..rules.urls import MASK, origin_of
+from .column_types import EncryptedJson, EncryptedText
 
 _may_see_secrets: ContextVar[Callable[[], bool]] = ContextVar("may_see_secrets", default=lambda: True)
 
@@ -40,16 +41,16 @@ class _SecretColumn(TypeDecorator[Any]):
         return value if not value or secrets_are_visible() else self.safe_form(value)
 
     def process_bind_param(self, value: Any, dialect: Dialect) -> Any:
-        # A comparison would let the value be guessed piece by piece, and a write could store the safe form.
+        # A write could store the safe form in place of the secret.
         if value is not None and not secrets_are_visible():
-            raise PermissionError("A secret column was searched or written for somebody who may not see it.")
+            raise PermissionError("A secret column was written for somebody who may not see it.")
         return value
 
 
 class SecretUrl(_SecretColumn):
     """Its safe form is the origin."""
 
-    impl = Text
+    impl = EncryptedText
     cache_ok = True
 
     def safe_form(self, value: str) -> str:
@@ -59,7 +60,7 @@ class SecretUrl(_SecretColumn):
 class SecretText(_SecretColumn):
     """Its safe form says only that there is a text."""
 
-    impl = Text
+    impl = EncryptedText
     cache_ok = True
 
     def safe_form(self, value: str) -> str:
@@ -69,7 +70,7 @@ class SecretText(_SecretColumn):
 class OAuthOptions(_SecretColumn):
     """Its safe form has only the origin of `token_url`."""
 
-    impl = JSON(none_as_null=True)
+    impl = EncryptedJson
     cache_ok = True
 
     def safe_form(self, value: dict[str, Any]) -> dict[str, Any]:

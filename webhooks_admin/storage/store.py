@@ -5,11 +5,9 @@ import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import cache
 from itertools import starmap
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
-import msgspec
 from sqlalchemy import Connection, CursorResult, Executable
 from sqlalchemy.orm import Session
 
@@ -18,12 +16,15 @@ from ..rules.jobs import Job
 from ..settings import Settings
 from ..settings.sharing import adopt
 from .database import Database, open_database
+from .pipeline import Pipeline, Reply, Statement
 from .schema import open_vault
 from .shared_settings import SharedSettings, read_shared_settings
 from .tally import Tally
 from .vault import Vault
 
 log = logging.getLogger(__name__)
+
+R = TypeVar("R")
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,14 +57,17 @@ class TtlCache:
 
 
 class Transaction:
-    """A database transaction: the first argument of every service. Its `jobs` and `events` go out after the commit."""
+    """A database transaction: the first argument of every service. Its `jobs` and `events` go out after the commit.
 
-    def __init__(self, store: "Store", connection: Connection, actor: Actor) -> None:
+    Ordinary code uses `session` or `execute`. What every delivery passes through uses `send`, which is faster.
+    """
+
+    def __init__(self, store: "Store", pipeline: Pipeline, actor: Actor) -> None:
         self.store = store
         self.settings = store.settings
         self.vault = store.vault
-        self.connection = connection
-        self.dialect = connection.dialect.name
+        self._pipeline = pipeline
+        self.dialect = pipeline.dialect
         self.actor = actor
         self.now = store.clock()
         self.jobs: list[Job] = []
@@ -72,10 +76,15 @@ class Transaction:
         self._session: Session | None = None
 
     @property
+    def connection(self) -> Connection:
+        return self._pipeline.connection
+
+    @property
     def session(self) -> Session:
         """The ORM, on this same transaction. Its objects stay readable after the commit."""
+        connection = self.connection
         if self._session is None:
-            self._session = Session(self.connection, expire_on_commit=False)
+            self._session = Session(connection, expire_on_commit=False)
         return self._session
 
     def execute(
@@ -84,23 +93,29 @@ class Transaction:
         self.flush()
         return self.connection.execute(statement, parameters)
 
-    def rows(self, statement: Executable, parameters: Mapping[str, Any] | None = None) -> list[Any]:
-        """For hot paths. The columns are attributes, as on SQLAlchemy's rows, but several times quicker to read."""
-        result = self.execute(statement, parameters)
-        return list(starmap(_row_type(*result.keys()), result.all()))
+    def read(
+        self, statement: Executable, row: Callable[..., R], parameters: Mapping[str, Any] | None = None
+    ) -> list[R]:
+        """The results, each made into a `row` from its columns in their order."""
+        return list(starmap(row, self.execute(statement, parameters)))
+
+    def send(self, statement: Statement[R], parameters: Mapping[str, Any]) -> Reply[R]:
+        """It may be held back until a result is needed, or until the commit. Statements still run in their order."""
+        self.flush_objects()
+        return self._pipeline.send(statement, parameters)
 
     def flush(self) -> None:
+        """Send what was held back, and the changes to ORM objects."""
+        self._pipeline.flush()
+        self.flush_objects()
+
+    def flush_objects(self) -> None:
         if self._session is not None:
-            self._session.flush()
+            self.session.flush()
 
     def close(self) -> None:
         if self._session is not None:
             self._session.close()
-
-
-@cache
-def _row_type(*columns: str) -> type[msgspec.Struct]:
-    return msgspec.defstruct("Row", columns, gc=False)
 
 
 class Store:
@@ -115,6 +130,7 @@ class Store:
         self.database: Database = open_database(settings.database)
         try:
             self.vault: Vault = open_vault(self.database, settings)
+            self.database.encrypt_with(self.vault)
             self.settings = self.settings_in_force()
         except BaseException:
             self.database.close()
@@ -144,11 +160,11 @@ class Store:
     @contextlib.contextmanager
     def _transaction(self, actor: Actor, *, write: bool) -> Iterator[Transaction]:
         with (
-            self.database.transaction(write=write) as connection,
-            contextlib.closing(Transaction(self, connection, actor)) as tx,
+            self.database.pipeline(write=write) as pipeline,
+            contextlib.closing(Transaction(self, pipeline, actor)) as tx,
         ):
             yield tx
-            tx.flush()
+            tx.flush_objects()
         if tx.jobs:
             _after_commit(self.enqueue, tx.jobs)
         if tx.events and self.announce:

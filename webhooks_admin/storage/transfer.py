@@ -4,14 +4,18 @@ import contextlib
 import sqlite3
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any
+from uuid import UUID
 
 import psycopg
-from sqlalchemy import JSON, Table
+from cryptography.exceptions import InvalidTag
+from sqlalchemy import JSON, Column, LargeBinary, Table, TypeDecorator
 
 from ..errors import Refused
+from .column_types import Id
 from .store import Transaction
 from .vault import Vault
 
@@ -39,7 +43,7 @@ def sole_use(file: Path) -> Iterator[sqlite3.Connection]:
 
 @dataclass(frozen=True)
 class Transfer:
-    """Endpoints' secrets are encrypted anew on the way, since each database has a data key of its own."""
+    """What is encrypted is encrypted anew on the way, since each database has a data key of its own."""
 
     source: sqlite3.Connection
     source_vault: Vault
@@ -48,7 +52,7 @@ class Transfer:
     def copy(self, table: Table, advance: Callable[[int], None]) -> None:
         statement = f'COPY "{table.name}" ({", ".join(_quoted(table.c))}) FROM STDIN'
         with self._originals(table) as originals, self._cursor(table) as cursor:
-            rows = _with_secrets(table, originals, self.target.vault.seal)
+            rows = _as_stored(table, originals, self.target.vault)
             for first in rows:
                 with cursor.copy(statement) as copy:
                     count = _write_batch(copy, chain([first], rows))
@@ -75,12 +79,12 @@ class Transfer:
     @contextlib.contextmanager
     def _originals(self, table: Table) -> Iterator[Iterator[Row]]:
         with contextlib.closing(self.source.execute(_select(table))) as rows:
-            yield _with_secrets(table, rows, self.source_vault.unseal)
+            yield _as_plain(table, rows, self.source_vault)
 
     @contextlib.contextmanager
     def _copies(self, table: Table) -> Iterator[Iterator[Row]]:
         with self._cursor(table) as cursor, contextlib.closing(cursor.stream(_select(table), binary=True)) as rows:
-            yield _with_secrets(table, rows, self.target.vault.unseal)
+            yield _as_plain(table, rows, self.target.vault)
 
     @contextlib.contextmanager
     def _cursor(self, table: Table) -> Iterator[Any]:
@@ -111,14 +115,53 @@ def _quoted(columns: Any) -> list[str]:
 def _select(table: Table) -> str:
     """For both databases: keys sort byte by byte on each, and SQLite's 0 and 1 equal False and True."""
     values = [
-        f"CAST({name} AS text)" if isinstance(getattr(column.type, "impl", column.type), JSON) else name
+        f"CAST({name} AS text)" if isinstance(column.type, JSON) else name
         for column, name in zip(table.c, _quoted(table.c), strict=True)
     ]
     return f'SELECT {", ".join(values)} FROM "{table.name}" ORDER BY {", ".join(_quoted(table.primary_key))}'
 
 
-def _with_secrets(table: Table, rows: Iterator[Row], convert: Callable[[str, Any], Any]) -> Iterator[Row]:
-    if "sealed" not in table.c:
-        return rows
-    owner, at = (table.c.keys().index(name) for name in ("id", "sealed"))
-    return ((*row[:at], convert(row[owner], row[at]), *row[at + 1 :]) for row in rows)
+def _is_encrypted(column: Column[Any]) -> bool:
+    kind = column.type
+    while isinstance(kind, TypeDecorator):
+        kind = kind.impl_instance
+    return kind is not column.type and isinstance(kind, LargeBinary)
+
+
+def _as_plain(table: Table, rows: Iterator[Row], vault: Vault) -> Iterator[Row]:
+    """The form in which both databases' rows can be compared: decrypted, and with each `Id` as the code sees it."""
+    converters = {at: vault.decrypt for at, column in enumerate(table.c) if _is_encrypted(column)}
+    ids = {
+        at: partial(_as_text, column.type.prefix) for at, column in enumerate(table.c) if isinstance(column.type, Id)
+    }
+    return _converted(table, rows, converters | ids, vault.unseal)
+
+
+def _as_stored(table: Table, rows: Iterator[Row], vault: Vault) -> Iterator[Row]:
+    converters = {at: vault.encrypt for at, column in enumerate(table.c) if _is_encrypted(column)}
+    ids = {at: _digits for at, column in enumerate(table.c) if isinstance(column.type, Id)}
+    return _converted(table, rows, converters | ids, vault.seal)
+
+
+def _as_text(prefix: str, row_id: str | UUID) -> str:
+    return f"{prefix}_{row_id.hex}" if isinstance(row_id, UUID) else row_id
+
+
+def _digits(row_id: str) -> str:
+    return row_id.partition("_")[2]
+
+
+def _converted(
+    table: Table, rows: Iterator[Row], converters: dict[int, Any], convert_secrets: Callable[[str, Any], Any]
+) -> Iterator[Row]:
+    names = table.c.keys()
+    for row in rows:
+        values = list(row)
+        try:
+            for at, convert in converters.items():
+                values[at] = None if row[at] is None else convert(row[at])
+            if table.name == "endpoints":
+                values[names.index("sealed")] = convert_secrets(row[names.index("id")], row[names.index("sealed")])
+        except InvalidTag:
+            raise Refused(f"The table {table.name} is damaged at {row[0]!r}, so nothing was moved.") from None
+        yield tuple(values)

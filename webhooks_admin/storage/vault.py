@@ -1,12 +1,13 @@
-"""Encrypts endpoints' secrets, and the settings that processes share.
+"""Encrypts endpoints' secrets, URLs and templates, payloads, excerpts of replies, and the shared settings.
 
-A random data key encrypts them (AES-256-GCM, bound to the endpoint's id) and is stored wrapped by `secret_key`. So a
-wrong `secret_key` shows at the start, and changing it rewrites one row.
+A random data key encrypts them with AES-256-GCM, and is itself stored wrapped by `secret_key`. So a wrong `secret_key`
+shows at the start, and changing it rewrites one row.
 """
 
 import hmac
 import os
 import tempfile
+import zlib
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -29,6 +30,8 @@ _NONCE_BYTES = 12
 _WRAPPED_BYTES = _NONCE_BYTES + 32 + 16  # the nonce, the data key and the tag
 _DATA_KEY = "data key"
 _SETTINGS = "settings"
+_HEADER_BYTES = 1 + _NONCE_BYTES
+_FASTEST, _NO_ZLIB_HEADER = 1, -zlib.MAX_WBITS
 
 
 class EndpointSecrets(msgspec.Struct, omit_defaults=True):
@@ -53,6 +56,7 @@ class Vault:
         self._secret_key = secret_key
         self._data_key = token_bytes(32) if wrapped_key is None else _unwrap(secret_key, wrapped_key)
         self._cipher = AESGCM(self._data_key)
+        self._content_ciphers: dict[int, AESGCM] = {}
 
     def wrapped(self, *secret_keys: str) -> bytes:
         """The data key, so that any one of these opens it."""
@@ -73,6 +77,41 @@ class Vault:
 
     def unseal_settings(self, sealed: bytes) -> dict[str, str]:
         return msgspec.json.decode(_decrypt(self._cipher, sealed, _SETTINGS), type=dict[str, str])
+
+    def encrypt(self, plain: bytes) -> bytes:
+        """Returns a byte that chooses a key, the nonce, and the ciphertext. Nothing is stored as nothing.
+
+        Random nonces are safe for 2**32 values under one key, which a busy installation would pass within weeks. So the
+        values are spread over 256 keys that are derived from the data key.
+        """
+        if not plain:
+            return b""
+        header = token_bytes(_HEADER_BYTES)
+        return header + self._content_cipher(header[0]).encrypt(header[1:], plain, None)
+
+    def decrypt(self, stored: bytes) -> bytes:
+        if not stored:
+            return b""
+        return self._content_cipher(stored[0]).decrypt(stored[1:_HEADER_BYTES], stored[_HEADER_BYTES:], None)
+
+    def encrypt_text(self, text: str) -> bytes:
+        return self.encrypt(text.encode())
+
+    def decrypt_text(self, stored: bytes) -> str:
+        return self.decrypt(stored).decode()
+
+    def encrypt_payload(self, payload: bytes) -> bytes:
+        # For a small payload, clearing zlib's usual tables would take longer than compressing it.
+        packer = zlib.compressobj(_FASTEST, wbits=_NO_ZLIB_HEADER, memLevel=4 if len(payload) < 8192 else 8)
+        return self.encrypt(packer.compress(payload) + packer.flush())
+
+    def decrypt_payload(self, stored: bytes) -> bytes:
+        return zlib.decompress(self.decrypt(stored), _NO_ZLIB_HEADER)
+
+    def _content_cipher(self, number: int) -> AESGCM:
+        if (cipher := self._content_ciphers.get(number)) is None:
+            cipher = self._content_ciphers[number] = AESGCM(hmac.digest(self._data_key, b"key %d" % number, "sha256"))
+        return cipher
 
 
 def read_secret_key(settings: Settings, *, generate: bool = False) -> str:

@@ -19,7 +19,6 @@ from .background import BackgroundTasks
 from .queue import WAKE_UP, Queue
 from .settings_watch import SettingsWatch
 from .storage import PlainHuey
-from .watch import QueueWatch
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +60,6 @@ class WorkerHuey(PlainHuey):
         self._stop_flag: Any = threading.Event()
         self._consumer_pid = os.getpid()
         self._sender: Sender | None = None
-        self._watch: QueueWatch | None = None
         self._settings_watch = SettingsWatch(store)
         self._users = 0
         self._lock = threading.Lock()
@@ -104,7 +102,7 @@ class WorkerHuey(PlainHuey):
         except Exception as error:
             self.queue.report(error)
             return []
-        # They could not be queued, and need not be: during an outage the sender looks in the database.
+        # They could not be queued, and need not be: the sender's poll finds their deliveries.
         return [] if self.queue.is_down else due
 
     def execute(self, task: Task, timestamp: datetime | None = None) -> None:
@@ -146,14 +144,11 @@ class WorkerHuey(PlainHuey):
                     _die()
                     raise
                 self.queue.on_tokens = self._sender.submit
-                self._watch = QueueWatch(self.queue, self._sender.look_in_database)
-                self._watch.start()
 
     def _leave(self) -> None:
         with self._lock:
             self._users -= 1
-            if self._sender and self._watch and not self._users:
-                self._watch.stop()
+            if self._sender and not self._users:
                 self._sender.stop()
                 self._background.finish()
                 self._sender = None

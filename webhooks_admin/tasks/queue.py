@@ -3,20 +3,20 @@
 import logging
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import astuple
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from huey import crontab
 from huey.api import Task
 
+from .. import chunked
 from ..delivery.sweep import sweep
 from ..errors import NotFound, Unavailable
-from ..rules.jobs import ContinueBacklogChange, ContinueErasure, ContinueRecovery, ContinueRedelivery, Deliver, Job
+from ..rules.jobs import Continue, Deliver, Job, Kind
 from ..scheduling import backlog_changes
 from ..services.maintenance import erasures, retention
-from ..services.recovery import bulk_redelivery, recoveries
+from ..services.recovery import bulk_redelivery, dismissal, recoveries
 from ..storage.store import Store
 from .storage import PlainHuey
 
@@ -25,21 +25,13 @@ log = logging.getLogger(__name__)
 WAKE_UP = "deliver"  # the one task that returns at once; a worker runs all others in the background
 
 
-def _in_a_transaction(work: Callable[..., object]) -> Callable[..., None]:
-    def with_store(store: Store, *fields: str) -> None:
-        with store.write() as tx:
-            work(tx, *fields)
-
-    return with_store
-
-
-# Work that is done a chunk at a time. Each job's task calls the function with the store and the job's fields, which
-# are text. Queued jobs hold the name and the fields, so both must keep working in every release.
-_CHUNKED_TASKS: dict[type[Job], tuple[str, Callable[..., object]]] = {
-    ContinueRedelivery: ("redeliver", _in_a_transaction(bulk_redelivery.advance)),
-    ContinueRecovery: ("recover", recoveries.advance),
-    ContinueBacklogChange: ("change_backlog", _in_a_transaction(backlog_changes.advance)),
-    ContinueErasure: ("erase", erasures.advance),
+CHUNKED_WORK: dict[Kind, chunked.FindChunk] = {
+    Kind.REDELIVER: bulk_redelivery.find_chunk,
+    Kind.RECOVER: recoveries.find_chunk,
+    Kind.CHANGE_BACKLOG: backlog_changes.find_chunk,
+    Kind.DISMISS: dismissal.find_chunk,
+    Kind.ERASE: erasures.find_chunk,
+    Kind.PRUNE: retention.find_chunk,
 }
 
 _RETRY_EVERY = 0.5
@@ -59,18 +51,14 @@ class Queue:
         # Set by a worker: who takes the wake-ups' tokens, and who runs the other tasks during an outage.
         self.on_tokens: Callable[[Sequence[str]], None] = lambda tokens: None
         self.run_here: Callable[[Task], None] | None = None
-        self.recoveries = 0  # outages that have ended
         self._held_back: deque[Task] = deque(maxlen=_MOST_HELD_BACK)
         self._outage_lock = threading.Lock()
         self._outage: threading.Event | None = None  # set to end its retrying
-        self._pruning: Iterator[object] | None = None
-        self._pruning_turn = threading.Lock()
 
         self._deliver = self._task(WAKE_UP, lambda *tokens: self.on_tokens(tokens))
-        self._chunked = {job: self._task(name, partial(work, store)) for job, (name, work) in _CHUNKED_TASKS.items()}
-        self._prune_more = self._task("prune_more", self._prune)
+        self._chunked = {kind: self._task(kind.value, partial(advance, store, kind)) for kind in Kind}
         self._task("sweep", lambda: sweep(store), every=crontab())
-        self._task("prune", self._prune, every=crontab(minute="*/10"))
+        self._task("prune", partial(advance, store, Kind.PRUNE), every=crontab(minute="*/10"))
 
     @property
     def is_down(self) -> bool:
@@ -83,7 +71,7 @@ class Queue:
                 task = self._deliver.s(*job.tokens)
                 task.eta = job.at
             else:
-                task = self._chunked[type(job)].s(*astuple(job))
+                task = self._chunked[job.kind].s(job.subject, job.token, job.cursor)
             self.put(task)
 
     def put(self, task: Task) -> None:
@@ -155,7 +143,6 @@ class Queue:
             if self._held_back:
                 return self._held_back.popleft()
             self._outage = None
-            self.recoveries += 1
         closed.set()
         log.info("The queue is back.")
         return None
@@ -170,14 +157,10 @@ class Queue:
         task.__module__ = "webhooks_admin.tasks"
         return (self.huey.periodic_task(every, name=name) if every else self.huey.task(name=name))(task)
 
-    def _prune(self) -> None:
-        """One transaction a job, so that a worker can stop between any two."""
-        with self._pruning_turn:
-            run, self._pruning = self._pruning or retention.pruning(self._store), None
-            if next(run, None) is None:
-                return
-            self._pruning = run
-        self.put(self._prune_more.s())
+
+def advance(store: Store, kind: Kind, *fields: str) -> None:
+    """The task of each kind of chunked work, which takes the other fields of a `Continue`."""
+    chunked.advance(store, CHUNKED_WORK[kind], Continue(kind, *fields))
 
 
 def _describe(error: Exception) -> str:

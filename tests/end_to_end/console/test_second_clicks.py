@@ -88,7 +88,7 @@ def test_two_links_in_two_tabs_keep_their_own_tenants_and_rights(install, page):
     add_endpoint(tabs["full"], "http://127.0.0.1:9/staging")
     for tab in tabs.values():
         tab.reload()
-    tabs["looking"].get_by_role("link", name="/staging").click()
+    tabs["looking"].get_by_role("link", name="127.0.0.1:9").click()
 
     assert (urls_of(installation, "staging"), urls_of(installation, long_name)) == (["http://127.0.0.1:9/staging"], [])
     expect(tabs["full"].get_by_role("button", name="Reveal secret")).to_be_visible()

@@ -34,7 +34,7 @@ ATTEMPT_STEPS = {
     "signed": Step("delivery.destination:Destination.request", "after"),
     "sent": Step("delivery.transport.connection:Connection.data_received", "before"),
     "answered": Step("delivery.claimer:Claimer.record", "before"),
-    "record_written": Step("delivery.claimer:record", "after", bool),
+    "record_written": Step("delivery.claimer:record", "after", lambda recorded: recorded.counted),
     "record_committed": Step("tasks.queue:Queue.enqueue", "before", lambda _, jobs: any(job.at for job in jobs)),
 }
 STEPS = {
@@ -42,7 +42,7 @@ STEPS = {
     "attempt_started": Step("delivery.attempt:AttemptRunner.attempt", "before"),
     "publish_written": Step("services.publishing.publisher:add_deliveries", "after"),
     "publish_committed": Step("tasks.queue:Queue.enqueue", "before"),
-    "sweep_written": Step("delivery.sweep:_resume_redeliveries", "after"),
+    "sweep_written": Step("chunked:requeue_late", "after"),
 }
 # A freeze that is ended sooner than this is repeated at the next chance.
 SHORTEST_FREEZE = 8

@@ -37,7 +37,9 @@ def check_the_way_out(installation, accepted, postgres, spare):
         webtest.TestApp(make_app(runtime)).get("/readyz", status=200)
         publish(runtime)
         with runtime.store.read() as tx:
-            assert tx.execute(select(func.count(), func.count(Message.payload))).one() == (accepted + 1, 1)
+            assert tx.execute(
+                select(func.count(), func.count().filter(~Message.payload_pruned)).select_from(Message)
+            ).one() == (accepted + 1, 1)
 
 
 def test_the_manuals_lines_shrink_the_file_and_keep_the_history(install, postgres, tmp_path):

@@ -30,7 +30,8 @@ def test_a_signalled_worker_records_what_is_in_flight_and_leaves_the_rest_to_the
     api.create_endpoint(receiver.script("/held", after(gate)))
     api.publish_many(10)
     worker = installation.start_worker(*flags)
-    receiver.wait_for(3)
+    in_flight = 6 if flags == PROCESSES else 3  # each process has a sender
+    receiver.wait_for(in_flight)
 
     (worker.signal_family if to_children_too else worker.send_signal)(number)
     worker.wait_for_log("Shutting down gracefully")
@@ -39,8 +40,8 @@ def test_a_signalled_worker_records_what_is_in_flight_and_leaves_the_rest_to_the
     assert worker.wait() == 0
     assert worker.family() == []
     assert Counter((row["status"], row["attempts"]) for row in api.deliveries()) == {
-        ("succeeded", 1): 3,
-        ("pending", 0): 7,
+        ("succeeded", 1): in_flight,
+        ("pending", 0): 10 - in_flight,
     }
     installation.start_worker("--no-periodic")  # So with no sweep.
     wait_for(lambda: len(api.deliveries(status="succeeded")) == 10, "the next worker to send the rest")

@@ -71,5 +71,6 @@ def test_a_moved_installation_goes_on_with_a_new_key_and_a_new_queue(install, re
     moved = installation.cli("move")
 
     count = sum(len(rows[table]) for table in rows.keys() - {"installation", "workers"})
+    count += sum(bool(row["payload"]) for row in rows["messages"]) + len(rows["redeliveries"])  # payloads, and jobs
     assert f"Moved and verified {count} rows into postgresql://" in moved.stdout
     check_that_it_works(installation, rows, receiver)

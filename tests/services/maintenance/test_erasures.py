@@ -1,4 +1,6 @@
+import json
 import random
+import time
 
 import pytest
 import sqlalchemy as sa
@@ -6,12 +8,12 @@ import sqlalchemy as sa
 from tests.support.engine import OK, Engine, database_work, fault, reply
 from tests.support.erasing import erase, every_row, stage_of, start_erasing, stays, step, step_until, traces
 from tests.support.waiting import wait_for
+from webhooks_admin.delivery.claimer import poll
 from webhooks_admin.delivery.heartbeat import Heartbeat
 from webhooks_admin.errors import Conflict, Invalid, NotFound
-from webhooks_admin.rules.jobs import ContinueErasure, ContinueRecovery
+from webhooks_admin.rules.jobs import Kind
 from webhooks_admin.rules.statuses import DisabledReason
 from webhooks_admin.rules.times import EPOCH
-from webhooks_admin.scheduling.overdue import all_overdue
 from webhooks_admin.services.access import api_keys, portal_links
 from webhooks_admin.services.endpoints import lifecycle
 from webhooks_admin.services.maintenance import erasures, tenant_rows
@@ -19,7 +21,7 @@ from webhooks_admin.services.publishing import publisher
 from webhooks_admin.services.recovery import bulk_redelivery, recoveries
 from webhooks_admin.services.recovery.scope import Scope
 from webhooks_admin.services.reports import workers
-from webhooks_admin.storage.models import AuditEntry, Recovery
+from webhooks_admin.storage.models import AuditEntry, Payload, Recovery
 from webhooks_admin.storage.store import Actor
 
 on_sqlite = pytest.mark.parametrize("backend", ["sqlite"])
@@ -40,6 +42,10 @@ def assert_erased(store, *more):
     assert {table: len(rows) for table, rows in traces(store, "acme", *more).items()} == {"audit_entries": 1}
 
 
+def open_lanes(worker):
+    return list(worker.lanes._open)
+
+
 def test_from_its_first_commit_nothing_is_sent_and_nothing_can_be_added(engine, store):
     endpoint_id = engine.add_endpoint()
     engine.add_endpoint("globex")
@@ -53,7 +59,7 @@ def test_from_its_first_commit_nothing_is_sent_and_nothing_can_be_added(engine, 
 
     engine.publish("globex")
     assert [claim.target.tenant for claim in engine.run()] == ["globex"]
-    assert (engine.workers[0].lanes.all(), all_overdue(store, store.clock())) == ([], {})
+    assert (open_lanes(engine.workers[0]), poll(store).ready) == ([], [])
     with store.read() as tx:
         assert (api_keys.authenticate(store, key), portal_links.live_link_for(tx, link)) == (None, None)
     for add in (
@@ -119,14 +125,14 @@ def test_a_worker_that_stood_still_through_it_goes_on_without_spinning_and_leave
     endpoint_ids = [engine.add_endpoint(), engine.add_endpoint(rate_limit_per_minute=1)]
     engine.publish_many(2)
     claims, worker = engine.claim(), engine.workers[0]
-    assert worker.lanes.all() == endpoint_ids[1:]
+    assert open_lanes(worker) == endpoint_ids[1:]
     clock.advance(minutes=2)
 
     erase(store, "acme")
     engine.finish(claims, reply(500))
 
     assert [worker.claim() for _ in range(3) if worker.has_work()] == [[]]
-    assert (worker.lanes.all(), worker.capacity.in_flight) == ([], 0)
+    assert (open_lanes(worker), worker.capacity.in_flight) == ([], 0)
     engine.sweep()
     assert_erased(store, *endpoint_ids)
 
@@ -140,13 +146,13 @@ def test_it_ends_only_when_every_live_worker_has_forgotten_the_tenant(engine, st
     for heartbeat in beats:
         heartbeat.step()
     with store.write() as tx:
-        workers.beat(tx, "killed", 0, [endpoint_id])
+        workers.beat(tx, "killed", 0)
 
     erasure_id = start_erasing(store, "acme")
     step_until(store, erasure_id, "confirming")
     assert stays(store, erasure_id) == "confirming"
     beats[0].step(), beats[0].step()
-    assert (forgotten, engine.workers[0].lanes.all()) == ([[{"acme"}], []], [])
+    assert (forgotten, open_lanes(engine.workers[0])) == ([[{"acme"}], []], [])
     assert stays(store, erasure_id) == "confirming"
 
     for _ in range(3):  # the others fall silent
@@ -166,16 +172,16 @@ def test_no_step_grows_with_the_tenant_and_the_sweep_replaces_a_job_that_is_lost
     with database_work() as written:
         start_erasing(store, "acme")
         for number in range(200):
-            if not (jobs := [job for job in engine.queue if isinstance(job, ContinueErasure)]):
+            if not (jobs := engine.jobs_of(Kind.ERASE)):
                 break
             engine.queue.clear()
             if number % 7 == 0:
                 clock.advance(minutes=3)
                 assert engine.sweep().resumed == 1
-                assert [job for job in engine.queue if isinstance(job, ContinueErasure)] == jobs
+                assert engine.jobs_of(Kind.ERASE) == jobs
                 engine.queue.clear()
             for _ in range(2):  # the second is a copy, which does nothing
-                erasures.advance(store, jobs[0].erasure_id, jobs[0].token, clock.advance)
+                engine.take(jobs[0])
             assert len(engine.queue) <= 1
 
     assert max(written) == 10
@@ -185,9 +191,10 @@ def test_no_step_grows_with_the_tenant_and_the_sweep_replaces_a_job_that_is_lost
 @on_sqlite
 def test_large_payloads_go_a_few_at_a_time(engine, store):
     engine.publish_many(9, payload=b'"%s"' % (b"x" * 1_000_000))
-    with database_work() as written:
-        erase(store, "acme")
-    assert max(written) == 4
+    erasure_id, left = start_erasing(store, "acme"), [9]
+    while step(store, erasure_id):
+        left.append(len(engine.rows(Payload)))
+    assert sorted(set(left)) == [0, 1, 5, 9]
 
 
 @on_postgresql
@@ -200,10 +207,10 @@ def test_it_outlasts_a_publish_that_began_before_it(make_store):
         publisher.publish(publishing, publisher.NewMessage("acme", "a", b"2"))
         erasure_id = start_erasing(store, "acme")
         for _ in range(10):
-            erasures.advance(store, erasure_id, rest=lambda seconds: None)
+            step(store, erasure_id, lambda seconds: None)
         assert stage_of(store, erasure_id) == "draining"
 
-    wait_for(lambda: not erasures.advance(store, erasure_id), "the erasure's end")
+    wait_for(lambda: not step(store, erasure_id, time.sleep), "the erasure's end")
     assert_erased(store)
 
 
@@ -263,8 +270,9 @@ def test_whatever_happens_between_its_steps_nothing_is_left_and_the_others_lose_
     erasure_id, sent_before = start_erasing(store, "acme"), len(engine.sent)
 
     def take_a_job():
-        if engine.queue and not isinstance(
-            job := engine.queue.pop(chance.randrange(len(engine.queue))), ContinueErasure
+        if (
+            engine.queue
+            and getattr(job := engine.queue.pop(chance.randrange(len(engine.queue))), "kind", None) != Kind.ERASE
         ):
             engine.take(job)
 
@@ -284,7 +292,7 @@ def test_whatever_happens_between_its_steps_nothing_is_left_and_the_others_lose_
             try:
                 happening()
             except (NotFound, Conflict):  # as an operator is told, and a job logs
-                assert everybody in {job.recovery_id for job in engine.queue if isinstance(job, ContinueRecovery)} or (
+                assert everybody in {job.subject for job in engine.jobs_of(Kind.RECOVER)} or (
                     engine.get(Recovery, everybody).status == "finished"
                 )
         going = going and step(store, erasure_id)
@@ -294,3 +302,19 @@ def test_whatever_happens_between_its_steps_nothing_is_left_and_the_others_lose_
     assert {claim.target.tenant for _, claim in engine.sent[sent_before:]} == {"globex"}
     assert engine.statuses().keys() == {"succeeded"}
     assert_erased(store, *endpoint_ids)
+
+
+def test_alerts_about_the_tenant_go_with_it_and_one_that_waited_is_never_sent(engine, store):
+    pager = engine.add_endpoint("_system", ordered=True)
+    engine.add_endpoints(["acme", "globex"])
+    engine.publish()
+    engine.run(lambda claim: OK if claim.target.id == pager else fault("blocked"))  # this alert is sent
+    engine.do(lifecycle.pause, pager)
+    engine.fail_many(2), engine.fail_many(1, "globex")
+    assert [alert["data"]["tenant"] for alert in engine.alerts()] == ["acme", "acme", "acme", "globex"]
+
+    erase(store, "acme")
+    engine.do(lifecycle.resume, pager)
+
+    assert [json.loads(claim.payload)["data"]["tenant"] for claim in engine.run()] == ["globex"]
+    assert_erased(store)

@@ -1,3 +1,4 @@
+import random
 import sqlite3
 import tracemalloc
 from contextlib import closing
@@ -5,14 +6,14 @@ from datetime import timedelta
 
 import pytest
 import trustme
-from sqlalchemy import func, select, text
+from sqlalchemy import func, insert, select, text
 
 from tests.support import first_release
 from tests.support.certificates import identity
 from tests.support.store import migrated, settings_with
 from webhooks_admin.delivery.sweep import sweep
 from webhooks_admin.errors import Misconfigured, Refused
-from webhooks_admin.rules.jobs import ContinueErasure, ContinueRedelivery, Deliver
+from webhooks_admin.rules.jobs import Kind
 from webhooks_admin.services.endpoints import editing
 from webhooks_admin.services.maintenance import erasures, web_processes
 from webhooks_admin.services.maintenance.moving import TABLES, move
@@ -20,7 +21,7 @@ from webhooks_admin.services.publishing import publisher
 from webhooks_admin.services.recovery import recoveries
 from webhooks_admin.services.recovery.scope import Scope
 from webhooks_admin.services.reports import workers
-from webhooks_admin.storage.models import Base, Installation, Message
+from webhooks_admin.storage.models import Base, Installation, Payload
 from webhooks_admin.storage.store import SYSTEM, Store
 
 pytestmark = pytest.mark.parametrize("backend", ["postgresql"])
@@ -37,7 +38,7 @@ def file(tmp_path):
     with open_source(tmp_path / "webhooks.db") as source, source.write() as tx:
         oauth = {"token_url": "https://login.example/", "client_id": "a", "client_secret": "b"}
         options = {"timeout": 0.3, "accepted_statuses": [302, 409], "tls": identity(trustme.CA()), "oauth": oauth}
-        editing.update_endpoint(tx, None, first_release.DISABLED, **options)
+        editing.update_endpoint(tx, None, first_release.DISABLED, template='{"a": {{ payload.a }}}', **options)
         publisher.publish(tx, publisher.NewMessage("nobody", "a", b"1", tags=["Größe", "1"]))
         recoveries.start(tx, Scope(since=tx.now - timedelta(days=1))).status = "finished"
         erasures.start(tx, "nobody")
@@ -66,8 +67,11 @@ def contents(store):
         }
         for row in found["endpoints"]:
             row["sealed"] = tx.vault.unseal(row["id"], row["sealed"])
-        for row in found["deliveries"]:
-            row["token"] = None if row["due_at"] else row["token"]
+        # The jobs of the old queue are replaced.
+        for row in found["queue"]:
+            del row["token"]
+        for row in found["chunked_jobs"]:
+            del row["requeue_count"], row["dispatched_at"]
         found["audit_entries"] = [row for row in found["audit_entries"] if row["action"] != "installation.moved"]
         return found | {"console_url": tx.execute(select(Installation.console_url)).scalar_one()}
 
@@ -123,11 +127,13 @@ def test_a_process_that_waited_for_the_file_cannot_write_to_it_afterwards(file, 
 
 
 def test_the_backlog_needs_no_job_of_the_old_queue(file, make_store):
-    change(file, "DELETE FROM deliveries WHERE status = 'sending'")
+    change(file, "DELETE FROM queue WHERE status = 'sending'")
     target = make_store(clock=None, requeue_after="1d")
     move(target, file, SYSTEM)
     sweep(target)
-    assert [type(job) for job in target.jobs] == [ContinueRedelivery, ContinueErasure, Deliver]
+    *continued, wake_up = target.jobs
+    assert sorted(job.kind for job in continued) == [Kind.ERASE, Kind.RECOVER, Kind.REDELIVER]
+    assert wake_up.tokens
 
 
 def test_a_source_whose_key_is_the_setting_moves_too(file, make_store, target):
@@ -199,7 +205,7 @@ def test_a_row_that_does_not_arrive_as_it_was_undoes_the_move(file, target, dama
     assert_nothing_moved(file, target)
 
 
-@pytest.mark.parametrize("value", ["response_excerpt = 'hunter2' || char(0)", "status_code = 1 << 40"])
+@pytest.mark.parametrize("value", ["address = 'hunter2' || char(0)", "status_code = 1 << 40"])
 def test_a_value_that_postgresql_cannot_hold_names_its_table(file, target, value):
     change(file, f"UPDATE attempts SET {value}")
     with pytest.raises(Refused, match="PostgreSQL did not take attempts") as raised:
@@ -208,13 +214,18 @@ def test_a_value_that_postgresql_cannot_hold_names_its_table(file, target, value
     assert_nothing_moved(file, target)
 
 
+def test_a_value_that_cannot_be_decrypted_names_its_row(file, target):
+    change(file, "UPDATE payloads SET content = zeroblob(40)")
+    with pytest.raises(Refused, match=r"payloads is damaged at 'msg_"):
+        move(target, file, SYSTEM)
+    assert not any(contents(target).values())
+
+
 def test_memory_does_not_grow_with_the_installation(file, target):
-    change(
-        file,
-        "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 200) "
-        "INSERT INTO messages (id, tenant, event_type, created_at, payload_pruned, payload) "
-        "SELECT 'msg_' || i, 'acme', 'large', 0, 0, zeroblob(200000) FROM n",
-    )
+    noise = random.Random(1).randbytes(200_000)  # which compression does not shrink
+    with open_source(file) as source, source.write() as tx:
+        large = [{"message_id": f"msg_{n:032x}", "size": len(noise), "content": noise} for n in range(200)]
+        tx.execute(insert(Payload), large)
     tracemalloc.start()
     try:
         move(target, file, SYSTEM)
@@ -222,4 +233,4 @@ def test_memory_does_not_grow_with_the_installation(file, target):
     finally:
         tracemalloc.stop()
     with target.read() as tx:
-        assert tx.execute(select(func.sum(func.length(Message.payload)))).scalar_one() > 40e6 > 5 * peak
+        assert tx.execute(select(func.sum(func.length(Payload.content)))).scalar_one() > 40e6 > 5 * peak

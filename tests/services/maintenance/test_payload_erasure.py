@@ -6,7 +6,7 @@ from webhooks_admin.errors import Conflict
 from webhooks_admin.rules.outcomes import ErrorCode, Outcome
 from webhooks_admin.services.maintenance import payload_erasure
 from webhooks_admin.services.recovery import redelivery
-from webhooks_admin.storage.models import NOT_RESENT, AuditEntry, Delivery
+from webhooks_admin.storage.models import AuditEntry, Delivery
 from webhooks_admin.storage.store import SYSTEM
 
 PAYLOAD = b'{"name": "a private matter"}'
@@ -29,13 +29,13 @@ def test_the_payload_and_its_excerpts_go_and_what_is_unfinished_is_cancelled(eng
     engine.run(lambda claim: answers[claim.delivery_id])
     kept = engine.publish_many(1)
     engine.run(reply(500))
-    assert traces(store, "private").keys() == {"messages", "attempts"}
+    assert traces(store, "private").keys() == {"payloads", "attempts"}
 
     erase(engine, delivery_ids[0]), erase(engine, delivery_ids[0])
 
     assert traces(store, "private") == {}
     assert list(map(engine.state, delivery_ids)) == [("succeeded", 1), ("failed", 1), ("cancelled", 1, "manual")]
-    assert engine.rows(Delivery, NOT_RESENT) == []
+    assert engine.rows(Delivery, Delivery.needs_resend) == []
     assert len(engine.rows(AuditEntry, AuditEntry.action == "payload.erased")) == 1
     assert {engine.attempts(each)[0].response_excerpt for each in kept} == {"reply 500"}
     with pytest.raises(Conflict, match="erased"):

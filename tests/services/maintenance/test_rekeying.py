@@ -5,11 +5,13 @@ from contextlib import closing
 import pytest
 from sqlalchemy import event
 
+from tests.support.engine import Engine, reply
 from tests.support.store import migrated, settings_with
 from webhooks_admin.errors import Invalid, Misconfigured, Refused
 from webhooks_admin.services.access import audit
 from webhooks_admin.services.endpoints import editing
 from webhooks_admin.services.maintenance.rekeying import rekey
+from webhooks_admin.storage.models import Endpoint, Payload
 from webhooks_admin.storage.store import SYSTEM, Store
 from webhooks_admin.storage.vault import read_secret_key
 
@@ -48,6 +50,19 @@ def test_only_the_new_key_opens_the_secrets_also_those_that_a_running_process_ad
         assert secret_after_a_restart(restarted.settings, endpoint_id) == secret
     with restarted.read() as tx:
         assert "secret_key.changed" in [entry.action for entry in audit.list_entries(tx, None).items]
+
+
+def test_payloads_urls_and_excerpts_open_with_the_new_key(make_store):
+    engine = Engine(make_store())
+    engine.add_endpoint(url="http://127.0.0.1/a/secret/path")
+    [delivery_id] = engine.publish_many(1, payload=b'{"kept": true}')
+    engine.run(reply(500))
+    rekey(engine.store, NEW, SYSTEM)
+
+    restarted = Engine(make_store(secret_key=NEW))
+    assert restarted.attempts(delivery_id)[0].response_excerpt == "reply 500"
+    assert [endpoint.url for endpoint in restarted.rows(Endpoint)] == ["http://127.0.0.1/a/secret/path"]
+    assert [payload.content for payload in restarted.rows(Payload)] == [b'{"kept": true}']
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,18 @@
+import base64
 import contextlib
+import random
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
+from sqlalchemy import text
 
 from tests.support.engine import Engine, at_once, ids, reply
 from tests.support.waiting import wait_for
+from webhooks_admin import chunked
 from webhooks_admin.errors import Conflict
+from webhooks_admin.rules.jobs import Continue, Kind
 from webhooks_admin.rules.times import EPOCH
 from webhooks_admin.services.endpoints import lifecycle
 from webhooks_admin.services.maintenance import retention
@@ -74,12 +81,50 @@ def test_old_history_goes_entirely_but_for_the_totals_of_all_time(engine):
     assert engine.endpoint(endpoint_id).enabled
 
 
+def messages_removed_by_each_chunk(store):
+    job, steps = Continue(Kind.PRUNE), []
+    while job:
+        job = chunked.do_chunk(store, partial(retention.find_chunk, removed=(removed := Counter())), job)
+        steps.append(removed["messages"])
+    return list(filter(None, steps))
+
+
+def test_a_run_that_finds_nothing_to_remove_writes_nothing(engine, monkeypatch):
+    engine.do(lifecycle.pause, engine.add_endpoint())
+    engine.publish_many(450)
+    engine.clock.advance(days=91)
+    assert pruned(engine) == (0, 0)  # but for the audit log's old entries
+
+    monkeypatch.setattr(engine.store, "write", None)
+    assert pruned(engine) == (0, 0)
+    engine.queue[:] = [Continue(Kind.PRUNE)]
+    engine.run()
+    assert engine.jobs_taken > 450 / retention.BATCH
+
+
+@pytest.mark.parametrize("backend", ["sqlite"])
+@pytest.mark.parametrize("size", [100, 1000, 20_000])
+def test_the_space_of_pruned_payloads_is_free_to_be_used_again(engine, size):
+    def free_bytes():
+        with engine.store.read() as tx:
+            return tx.execute(
+                text("SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size")
+            ).scalar()
+
+    count, incompressible = 400_000 // size, base64.b64encode(random.Random(size).randbytes(size))
+    engine.publish_many(count, payload=b'"%s"' % incompressible)
+    engine.clock.advance(days=31)
+    before = free_bytes()
+    retention.prune(engine.store)
+    assert free_bytes() - before > count * size
+
+
 def test_pruning_works_in_small_transactions_and_gets_past_what_it_must_keep(engine):
     engine.do(lifecycle.pause, engine.add_endpoint("paused"))
     engine.publish_many(250, "paused")
     engine.publish_many(450, "without-endpoints")
     engine.clock.advance(days=91)
-    steps = [step["messages"] for step in retention.pruning(engine.store)]
+    steps = messages_removed_by_each_chunk(engine.store)
     assert (sum(steps), max(steps)) == (450, retention.BATCH)
     assert engine.statuses() == {"pending": 250}
 
@@ -89,7 +134,7 @@ def test_a_transaction_takes_fewer_messages_where_each_went_to_many_endpoints(en
         engine.do(lifecycle.disable, engine.add_endpoint())
     engine.publish_many(100)
     engine.clock.advance(days=91)
-    assert [step["messages"] for step in retention.pruning(engine.store) if step["messages"]] == [81, 19]
+    assert messages_removed_by_each_chunk(engine.store) == [80, 20]
 
 
 def test_pruning_that_races_with_redelivery_never_sends_an_empty_body(engine):
@@ -99,7 +144,7 @@ def test_pruning_that_races_with_redelivery_never_sends_an_empty_body(engine):
                 engine.do(redelivery.redeliver, delivery_id)
 
     def redeliver_in_bulk():
-        while chunks := [job for job in list(engine.queue) if hasattr(job, "redelivery_id")]:
+        while chunks := engine.jobs_of(Kind.REDELIVER):
             engine.queue.remove(chunks[0])
             engine.take(chunks[0])
 

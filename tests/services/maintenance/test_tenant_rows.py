@@ -72,8 +72,10 @@ def use_everything(site, admin, key, tenant):
     fill(admin.get(f"/tenants/portal-link?tenant={tenant}"), status=200)
     unsent = admin.get(f"/{endpoint}/edit").forms["form"]
     site.stranger().post(f"/{endpoint}/edit", unsent.submit_fields(), status=303)
+    call("post", f"{endpoint}/replay", {"since": "1d"})
+    engine.queue.clear()  # so that it is still under way
     with site.store.write() as tx:
-        workers.beat(tx, "killed", 0, [endpoint.partition("/")[2]])
+        workers.beat(tx, "killed", 0)
 
 
 def test_no_table_holds_anything_of_an_erased_tenant_and_every_other_row_is_as_it_was(make_web_app, clock):

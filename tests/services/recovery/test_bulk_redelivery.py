@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.engine import at_once, database_work, fault, ids, reply
 from webhooks_admin.errors import Conflict, Invalid, NotFound
-from webhooks_admin.rules.jobs import ContinueRedelivery
+from webhooks_admin.rules.jobs import Kind
 from webhooks_admin.rules.times import EPOCH
 from webhooks_admin.services.endpoints import editing, lifecycle
 from webhooks_admin.services.maintenance import retention
@@ -21,14 +21,14 @@ def progress(engine, run):
 
 
 def next_job(engine, run):
-    [job] = [job for job in engine.queue if getattr(job, "redelivery_id", None) == run.id]
+    [job] = [job for job in engine.queue if getattr(job, "subject", None) == run.id]
     engine.queue.remove(job)
     return job
 
 
 def send_what_is_queued(engine, answer):
     """Without advancing any run."""
-    chunks = [job for job in engine.queue if isinstance(job, ContinueRedelivery)]
+    chunks = engine.jobs_of(Kind.REDELIVER)
     engine.queue[:] = [job for job in engine.queue if job not in chunks]
     claims = engine.run(answer)
     engine.queue += chunks
@@ -75,8 +75,9 @@ def test_what_was_published_while_disabled_arrives_with_cancelled_but_not_what_a
 
 def test_a_run_that_is_killed_between_and_within_chunks_resumes_with_exact_counts(engine, endpoint_id):
     def die_before_the_commit(job):
+        chunk = bulk_redelivery.find_chunk(engine.store, job.subject, job.cursor, engine.chunk)
         with engine.store.write() as tx:
-            bulk_redelivery.advance(tx, job.redelivery_id, job.token, engine.chunk)
+            chunk.write(tx)
             raise ZeroDivisionError
 
     engine.fail_many(2)

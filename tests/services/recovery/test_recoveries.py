@@ -4,11 +4,12 @@ from datetime import timedelta
 import pytest
 
 from tests.support.engine import Engine, at_once, fault, ids, reply
+from webhooks_admin import chunked
 from webhooks_admin.errors import Invalid, NotFound
-from webhooks_admin.rules.jobs import ContinueRecovery, Deliver
+from webhooks_admin.rules.jobs import Deliver, Kind
 from webhooks_admin.rules.statuses import DisabledReason
 from webhooks_admin.rules.times import EPOCH
-from webhooks_admin.scheduling import backlog_changes, wakeups
+from webhooks_admin.scheduling import backlog_changes
 from webhooks_admin.services.endpoints import editing, lifecycle
 from webhooks_admin.services.maintenance import retention
 from webhooks_admin.services.recovery import bulk_redelivery, recoveries, scope, selection
@@ -56,7 +57,7 @@ def outage(engine, tenants, each=4):
 
 
 def next_job(engine):
-    [job] = [job for job in engine.queue if isinstance(job, ContinueRecovery)]
+    [job] = engine.jobs_of(Kind.RECOVER)
     engine.queue.remove(job)
     return job
 
@@ -138,7 +139,7 @@ def test_one_that_is_killed_between_and_within_jobs_ends_with_exact_counts(engin
         job, before = next_job(engine), progress(engine, recovery)
         with monkeypatch.context() as patch:
             # The last thing that a job does before it commits, unless it is the one that finishes.
-            patch.setattr(wakeups, "continue_stored_job", lambda *_: 1 / 0)
+            patch.setattr(chunked, "_lease", lambda *_: 1 / 0)
             patch.setattr(recoveries, "raise_alerts", lambda *_: 1 / 0)
             with pytest.raises(ZeroDivisionError):
                 engine.take(job)
@@ -178,7 +179,7 @@ def test_one_that_overlaps_a_bulk_redelivery_queues_nothing_twice_even_if_it_fai
     for _ in range(recovery_jobs_before_the_run):
         work(lambda job: True)
     run = engine.do(bulk_redelivery.start, endpoint_id, Selection(EPOCH))
-    while work(lambda job: not (run_ends_first and isinstance(job, ContinueRecovery))):
+    while work(lambda job: not (run_ends_first and getattr(job, "kind", None) == Kind.RECOVER)):
         pass
     engine.run(fault("blocked"))
     assert {delivery.series for delivery in engine.rows(Delivery)} == {2}
@@ -206,7 +207,7 @@ def test_cancelling_takes_back_what_has_had_no_attempt_whenever_it_comes(engine,
             engine.take(next_job(engine))
     for _ in range(2):
         engine.do(recoveries.cancel, recovery.id)
-    while jobs := [job for job in engine.queue if isinstance(job, ContinueRecovery)]:
+    while jobs := engine.jobs_of(Kind.RECOVER):
         engine.queue.remove(jobs[0])
         engine.take(jobs[0])
 

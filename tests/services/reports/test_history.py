@@ -9,10 +9,10 @@ from webhooks_admin.rules.statuses import Status
 from webhooks_admin.services.publishing import publisher
 from webhooks_admin.services.reports import history
 from webhooks_admin.services.reports.history import Filters
-from webhooks_admin.storage.models import Attempt, Delivery, Message
+from webhooks_admin.storage.models import Attempt, Delivery, FinishedDelivery, Message
 
 ROWS_FETCHED = text(
-    "SELECT sum(pg_stat_get_xact_tuples_fetched(oid))::int FROM pg_class WHERE relname LIKE '%deliveries%'"
+    "SELECT sum(pg_stat_get_xact_tuples_fetched(oid))::int FROM pg_class WHERE relname ~ 'deliveries|queue'"
 )
 
 
@@ -100,15 +100,15 @@ def test_an_api_page_looks_only_so_far_back_and_its_cursor_leads_on_to_the_match
 
 @pytest.mark.parametrize("backend", ["postgresql"])
 @pytest.mark.parametrize("failed_when_analyzed", [False, True])
-def test_a_status_that_no_row_has_is_not_looked_for_in_the_backlog(store, failed_when_analyzed):
-    engine, backlog = Engine(store), 3000
+def test_a_status_that_no_row_has_is_not_looked_for_in_the_backlog(make_store, failed_when_analyzed):
+    engine, backlog = Engine(store := make_store(disable_after=0)), 3000
     engine.add_endpoint()
-    engine.publish_many(backlog)
+    if failed_when_analyzed:
+        engine.fail_many(backlog)
     with store.write() as tx:
-        if failed_when_analyzed:
-            tx.execute(update(Delivery).values(status=Status.FAILED, due_at=None))
         tx.execute(text("ANALYZE"))
-        tx.execute(update(Delivery).values(status=Status.PENDING, due_at=tx.now))
+        tx.execute(update(FinishedDelivery).values(status=Status.SUCCEEDED))
+    engine.publish_many(backlog)
     for _ in range(15):  # past the points at which the statement is prepared and its plan is kept
         for status in (Status.PENDING, Status.FAILED):
             with store.read() as tx:

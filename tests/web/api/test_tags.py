@@ -6,6 +6,7 @@ from sqlalchemy import event
 from tests.support.engine import OK
 from webhooks_admin.services.maintenance.retention import prune
 from webhooks_admin.storage.models import MessageTag
+from webhooks_admin.storage.pipeline import Reply
 
 TRACE = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01"
 
@@ -51,9 +52,13 @@ def test_a_repeat_keeps_the_first_tags_and_they_go_with_their_message(api, engin
 
 
 @pytest.mark.parametrize("backend", ["postgresql"])
-def test_a_message_without_tags_touches_no_table_of_tags(api):
+def test_a_message_without_tags_touches_no_table_of_tags(api, monkeypatch):
     statements = []
     event.listen(api.store.database.engine, "before_cursor_execute", lambda *about: statements.append(about[2]))
+    receive = Reply.receive
+    monkeypatch.setattr(
+        Reply, "receive", lambda own, cursor: (statements.append(own.prepared.text), receive(own, cursor))
+    )
     api.get(f"messages/{publish(api)['id']}")
     assert not any("message_tags" in statement for statement in statements)
     publish(api, "a")

@@ -122,7 +122,7 @@ def test_every_request_is_told_when_the_database_is_down(site, admin, monkeypatc
     def down(**_):
         raise Unavailable("The database at db.internal cannot be reached.")
 
-    monkeypatch.setattr(site.store.database, "transaction", down)
+    monkeypatch.setattr(site.store.database, "pipeline", down)
 
     for answer in (admin.get("/", status=503), admin.put("/", status=503), admin.get("/portal/endpoints", status=503)):
         assert words(answer, "h1") == "The database cannot be reached"

@@ -142,10 +142,10 @@ def _matches(tx: Transaction, rows: Sequence[Row]) -> list[list[str]]:
     """For each row, the ids of the endpoints that have its uid or, if it has none, its URL."""
     found = defaultdict(list)
     if uids := [_TenantUid(row.tenant, uid) for row in rows if (uid := row.fields.get("uid"))]:
-        for endpoint in tx.rows(_BY_UID, _UIDS.bind(uids)):
+        for endpoint in tx.execute(_BY_UID, _UIDS.bind(uids)):
             found[endpoint.tenant, endpoint.uid].append(endpoint.id)
     if tenants := {row.tenant for row in rows if "uid" not in row.fields}:
-        for endpoint in tx.rows(_OF_TENANTS, _TENANTS.of(tenants)):
+        for endpoint in tx.execute(_OF_TENANTS, _TENANTS.of(tenants)):
             found[endpoint.tenant, _address(endpoint.url)].append(endpoint.id)
     return [found.get((row.tenant, row.fields.get("uid") or _address(row.fields["url"])), []) for row in rows]
 

@@ -17,6 +17,7 @@ from ..access import audit
 from ..access.actors import is_customer
 from ..lookup import find_endpoint
 from ..publishing.alerts import Alert, raise_alerts
+from ..recovery.dismissal import dismiss_missed
 
 
 def disable(
@@ -85,7 +86,7 @@ def delete(tx: Transaction, tenant: str | None, endpoint_id: str) -> Endpoint:
     endpoint.sealed = tx.vault.seal(endpoint.id, EndpointSecrets(key=b""))
     _stop_runs(tx, endpoint, CancelReason.ENDPOINT_DELETED)
     backlog_changes.cancel_all(tx, endpoint, wait=True)
-    backlog_changes.dismiss_missed(tx, endpoint.id)
+    dismiss_missed(tx, endpoint.id)
     audit.record(tx, "endpoint.deleted", endpoint=endpoint)
     return endpoint
 

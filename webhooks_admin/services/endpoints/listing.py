@@ -1,10 +1,13 @@
 """Finds and counts endpoints by their state or by a piece of text."""
 
 from collections.abc import Collection, Iterable
+from itertools import islice
 from typing import Any
 
-from sqlalchemy import or_, select
+from sqlalchemy import Select, func, or_, select
 
+from ...errors import Invalid
+from ...rules.urls import origin_of, parse_url
 from ...storage.disclosure import secrets_are_visible
 from ...storage.models import Endpoint
 from ...storage.sql import Keys, has_text
@@ -14,6 +17,7 @@ from ..reports.backlog import count
 from .states import State, in_state
 
 _IDS = Keys("ids")
+_MOST_BY_URL = 10_000
 
 
 def find_endpoints(
@@ -24,15 +28,30 @@ def find_endpoints(
     cursor: str | None = None,
     limit: int = PAGE_SIZE,
 ) -> Page[Endpoint]:
-    """Without `states`, all but the deleted. `text` is looked for in no more of a URL than the caller may see."""
+    """Without `states`, all but the deleted. Of a URL, `text` is looked for in the origin, or else it is the URL."""
     query = select(Endpoint).where(_among(states))
     if tenant is not None:
         query = query.where(Endpoint.tenant == tenant)
     if text:
-        url = Endpoint.url if secrets_are_visible() else Endpoint.origin
-        columns = (url, Endpoint.description, Endpoint.tenant, Endpoint.id, Endpoint.uid)
-        query = query.where(or_(*(has_text(column, text) for column in columns)))
+        columns = (Endpoint.origin, Endpoint.description, Endpoint.tenant, Endpoint.id, Endpoint.uid)
+        by_url = Endpoint.id.in_(_with_url(tx, query, text))
+        query = query.where(or_(by_url, *(has_text(column, text) for column in columns)))
     return fetch_page(tx, query, NewestId(Endpoint.id), cursor, limit)
+
+
+def _with_url(tx: Transaction, among: Select[Endpoint], text: str) -> list[str]:
+    """The ids of those whose URL begins with `text`. URLs are encrypted, so all that have its origin are read."""
+    try:
+        url = parse_url(text).absolute
+    except Invalid:
+        return []
+    if not secrets_are_visible():
+        return []
+    same_origin = among.with_only_columns(Endpoint.id, Endpoint.url).where(
+        func.lower(Endpoint.origin).in_({origin_of(url), origin_of(text).lower()})
+    )
+    found = (row.id for row in tx.execute(same_origin) if parse_url(row.url).absolute.startswith(url))
+    return list(islice(found, _MOST_BY_URL))
 
 
 def count_endpoints(tx: Transaction, states: Collection[State] = (), *, cap: int | None = None) -> int:

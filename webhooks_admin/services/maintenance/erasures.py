@@ -1,10 +1,9 @@
-"""Erases a tenant: at once as far as sending, publishing and access go, and then row by row, as a stored job.
+"""Erases a tenant: at once as far as sending, publishing and access go, and then row by row, as chunked work.
 
 Each step commits together with a note of where the job is, so a crash loses one step at most. A transaction that began
 before the erasure may still add a row. So the job ends only when all such have ended and a fresh walk finds nothing.
 """
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,20 +11,20 @@ from functools import partial
 
 from sqlalchemy import delete, select, update
 
+from ... import chunked
 from ...errors import Invalid
 from ...rules.ids import new_id
 from ...rules.names import SYSTEM_TENANT, clean_name
 from ...rules.statuses import CancelReason, RedeliveryStatus
 from ...rules.statuses import ErasureStage as Stage
-from ...scheduling import wakeups
-from ...scheduling.locks import lock_endpoints
-from ...storage.models import AuditEntry, Base, Delivery, Endpoint, Erasure, Recovery, Redelivery, Tenant
+from ...scheduling.rows import lock_endpoints
+from ...storage.models import AuditEntry, Base, Endpoint, Erasure, QueuedDelivery, Recovery, Redelivery, Tenant
 from ...storage.sql import Keys
 from ...storage.store import SYSTEM, Store, Transaction, TtlCache
 from ..access import api_keys, audit, portal_links
 from ..endpoints.tenants import ensure_tenants, find_tenant
 from ..reports import workers
-from . import tenant_rows
+from . import alerts_about, tenant_rows
 from .tenant_rows import ERASED, STARTED, Chunk, Place
 
 _WHILE_WAITING = 0.2  # seconds between two looks
@@ -77,8 +76,8 @@ def start(tx: Transaction, tenant: str) -> Erasure:
         audit.record(tx, STARTED, tenant=tenant)
         erasure = Erasure(id=new_id("ers", tx.now), tenant=tenant, created_at=tx.now)
         _enter(Stage.STOPPING, tx, erasure)
-    wakeups.continue_stored_job(tx, erasure)
     tx.session.add(erasure)
+    chunked.start(tx, chunked.Kind.ERASE, erasure.id)
     return erasure
 
 
@@ -98,34 +97,33 @@ def erased_at(tx: Transaction, tenant: str) -> datetime | None:
     return tx.execute(entries.order_by(AuditEntry.id.desc()).limit(1)).scalar()
 
 
-def advance(
-    store: Store, erasure_id: str, token: str | None = None, rest: Callable[[float], object] = time.sleep
-) -> bool:
-    """One step, a rest, and a job for the next. With a `token`, only if it is the newest job's. False at the end."""
+def find_chunk(store: Store, erasure_id: str, cursor: str) -> chunked.Chunk | None:
     with store.read() as tx:
-        if (seen := tx.session.get(Erasure, erasure_id)) is None or token not in (None, seen.token):
-            return seen is not None
+        if (seen := tx.session.get(Erasure, erasure_id)) is None:
+            return None
         step = _next_step(tx, seen)
-    with store.write() as tx:
-        began = time.monotonic()
+
+    def write(tx: Transaction) -> bool:
         _lock(tx, seen.tenant)
-        if (erasure := tx.session.get(Erasure, erasure_id)) is None or erasure.token != seen.token:
-            return erasure is not None
-        wakeups.continue_stored_job(tx, erasure)
-        if step:
+        if (erasure := tx.session.get(Erasure, erasure_id)) is None:
+            return False
+        if step and _position(erasure) == _position(seen):  # or else somebody has just done this step
             step(tx, erasure)
-        # Queued only after the rest, or another worker would go on at once.
-        jobs, tx.jobs = tx.jobs, []
-    if step is _finish:
-        return False
-    rest(_REST * (time.monotonic() - began) if step else _WHILE_WAITING)
-    store.enqueue(jobs)
-    return True
+            return step is not _finish
+        return True
+
+    return chunked.Chunk(write, rest=_REST, wait=0 if step else _WHILE_WAITING)
+
+
+def _position(erasure: Erasure) -> tuple[object, ...]:
+    return erasure.stage_since, erasure.table_name, erasure.cursor
 
 
 def _next_step(tx: Transaction, erasure: Erasure) -> _Step | None:
     """None while it has to wait."""
     tenant = erasure.tenant
+    if alerts := alerts_about.next_alerts(tx, tenant):  # before all else, so that none is sent afterwards
+        return partial(_remove_alerts, alerts)
     match Stage(erasure.stage):
         case Stage.STOPPING:
             ids = tenant_rows.next_keys(tx, Base.metadata.tables["endpoints"], tenant, erasure.cursor)
@@ -150,6 +148,10 @@ def _enter(stage: Stage, tx: Transaction, erasure: Erasure) -> None:
     erasure.stage, erasure.stage_since, erasure.table_name, erasure.cursor = stage, tx.now, "", ""
 
 
+def _remove_alerts(message_ids: list[str], tx: Transaction, erasure: Erasure) -> None:
+    erasure.removed += alerts_about.remove_alerts(tx, message_ids)
+
+
 def _stop_endpoints(ids: list[str], tx: Transaction, erasure: Erasure) -> None:
     """Taking their locks also waits for any claim that was being made when the erasure began."""
     lock_endpoints(tx, ids, wait=True)
@@ -170,7 +172,7 @@ def _stop_recoveries(tx: Transaction, erasure: Erasure) -> None:
 
 def _has_claims(tx: Transaction, tenant: str) -> bool:
     # Read through the index of claims, which is short, and not through that of the tenant's deliveries.
-    claimants = select(Delivery.tenant).where(Delivery.claim_expires_at > tx.now)
+    claimants = select(QueuedDelivery.tenant).where(QueuedDelivery.claim_expires_at > tx.now)
     return tenant in tx.execute(claimants).scalars().all()
 
 
@@ -190,7 +192,6 @@ def _finish(tx: Transaction, erasure: Erasure) -> None:
     ended = {"id": new_id("aud", tx.now), "created_at": tx.now, "action": ERASED}
     if not tx.execute(update(AuditEntry).where(*of_start).values(ended)).rowcount:
         audit.record(tx, ERASED, tenant=erasure.tenant, actor=SYSTEM)  # that one has been pruned
-    workers.clear_backlogs_of_the_silent(tx)
     tx.session.delete(erasure)
     tx.execute(delete(Tenant).where(Tenant.id == erasure.tenant))
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from sqlalchemy import select, text, update
 
+from ... import chunked
 from ...errors import Misconfigured, Refused
 from ...scheduling import wakeups
 from ...settings import Settings
@@ -48,7 +49,8 @@ def move(target: Store, file: Path, actor: Actor, progress: Progress = lambda do
             (console_url,) = source.execute("SELECT console_url FROM installation").fetchone()
             tx.execute(update(Installation).values(console_url=console_url))
             _carry_over(tx, shared)
-            wakeups.start_on_a_new_queue(tx)
+            wakeups.forget_jobs(tx)
+            chunked.requeue_late(tx, late_or_not=True)
             audit.record(tx, "installation.moved", f"{sum(rows.values()):,} rows from SQLite")
             tx.execute(text(f"ANALYZE {', '.join(table.name for table in TABLES)}"))
         rename(file, old_file)

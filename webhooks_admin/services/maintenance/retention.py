@@ -1,33 +1,41 @@
-"""Prunes old payloads and old history, in transactions that are too small to hold up a publish."""
+"""Prunes old payloads and old history, in transactions that are too small to hold up a publish.
+
+What there is to remove is looked for before anything is locked, so a run that finds nothing writes nothing.
+"""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
-from datetime import timedelta
+from collections.abc import Collection
+from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
-from sqlalchemy import delete, exists, func, select, tuple_, update
+from sqlalchemy import delete, func, select, tuple_, update
 
+from ... import chunked
 from ...rules.ids import id_floor
 from ...rules.statuses import RedeliveryStatus
 from ...rules.times import EPOCH
 from ...scheduling import transitions
+from ...settings import Settings
+from ...storage.by_message import deliveries_of
 from ...storage.models import (
-    STILL_UNFINISHED,
     Attempt,
     AuditEntry,
-    Delivery,
     EndpointRevision,
+    FinishedDelivery,
     FormRecord,
     LoginFailure,
     Message,
     OperatorSession,
+    Payload,
     PortalLink,
+    QueuedDelivery,
     Recovery,
     Redelivery,
     Rollup,
     Worker,
 )
-from ...storage.sql import Keys, one_of
+from ...storage.sql import Keys, along_index, stored_like
 from ...storage.store import Store, Transaction
 
 BATCH = 200
@@ -37,63 +45,103 @@ _IDS = Keys("ids")
 
 def prune(store: Store) -> Counter[str]:
     """One whole run. Counts the `messages` removed, the `payloads` removed from those that stay, and `other` rows."""
-    return sum(pruning(store), Counter())
+    removed: Counter[str] = Counter()
+    chunked.run_to_the_end(store, partial(find_chunk, removed=removed), chunked.Continue(chunked.Kind.PRUNE))
+    return removed
 
 
-def pruning(store: Store) -> Iterator[Counter[str]]:
-    """A run that commits one transaction each time it is advanced."""
-    yield from _old_messages(store, store.settings.history_retention, _remove_messages, "messages")
-    has_payload = Message.payload.is_not(None)
-    yield from _old_messages(store, store.settings.payload_retention, _remove_payloads, "payloads", has_payload)
-    yield from _other_rows(store)
+def find_chunk(store: Store, subject: str, cursor: str, removed: Counter[str] | None = None) -> chunked.Chunk | None:
+    """The cursor names what is being pruned, and the last message that was looked at."""
+    stage, _, last_id = (cursor or "messages").partition(" ")
+    removed = Counter() if removed is None else removed
+    with store.read() as tx:
+        if stage == "other":
+            return _expired_rows(tx, removed)
+        whole = stage == "messages"
+        key = Message.id if whole else Payload.message_id
+        retention = tx.settings.history_retention if whole else tx.settings.payload_retention
+        old = select(key).where(key > last_id, key < id_floor("msg", tx.now - retention)).order_by(key)
+        if not (ids := _within_budget(tx, list(tx.execute(old.limit(BATCH)).scalars()))):
+            return chunked.Chunk(None, "payloads" if whole else "other")
+        finished = _finished(tx, ids)
 
+    def write(tx: Transaction) -> bool:
+        removed[stage] += (_remove_messages if whole else _remove_payloads)(tx, finished)
+        return True
 
-def _old_messages(
-    store: Store, retention: timedelta, remove: Callable[[Transaction, list[str]], None], counted: str, *only: Any
-) -> Iterator[Counter[str]]:
-    old = select(Message.id).where(Message.id < id_floor("msg", store.clock() - retention), *only)
-    cursor = ""
-    while True:
-        with store.write() as tx:
-            # Locked first and checked after: a redelivery holds the same lock while it makes a delivery pending.
-            batch = old.where(Message.id > cursor).order_by(Message.id).limit(BATCH).with_for_update(skip_locked=True)
-            ids = _within_budget(tx, list(tx.execute(batch).scalars()))
-            unfinished = exists().where(Delivery.message_id == Message.id, STILL_UNFINISHED)
-            finished = select(Message.id).where(_IDS.contains(Message.id), ~unfinished)
-            if removable := list(tx.execute(finished, _IDS.of(ids)).scalars()):
-                remove(tx, removable)
-        if not ids:
-            return
-        cursor = ids[-1]
-        yield Counter({counted: len(removable)})
+    return chunked.Chunk(write if finished else None, f"{stage} {ids[-1]}")
 
 
 def _within_budget(tx: Transaction, ids: list[str]) -> list[str]:
     """Fewer messages, where each went to many endpoints."""
-    owners = select(Delivery.message_id).where(_IDS.contains(Delivery.message_id)).order_by(Delivery.message_id)
-    last = tx.execute(owners.offset(_DELIVERIES_PER_BATCH).limit(1), _IDS.of(ids)).scalar()
-    return ids[: ids.index(last) + 1] if last else ids
+    owners = deliveries_of(tx, ids, "message_id", tables=(FinishedDelivery,), most=_DELIVERIES_PER_BATCH)
+    return ids[: ids.index(owners[-1].message_id) + 1] if len(owners) == _DELIVERIES_PER_BATCH else ids
 
 
-def _remove_messages(tx: Transaction, ids: list[str]) -> None:
-    tx.execute(delete(Message).where(_IDS.contains(Message.id)), _IDS.of(ids))
+def _finished(tx: Transaction, ids: Collection[str]) -> set[str]:
+    """Those that have no unfinished delivery."""
+    return set(ids) - {row.message_id for row in deliveries_of(tx, ids, "message_id", tables=(QueuedDelivery,), each=1)}
 
 
-def _remove_payloads(tx: Transaction, ids: list[str]) -> None:
-    tx.execute(update(Message).where(_IDS.contains(Message.id)).values(payload=None, payload_pruned=True), _IDS.of(ids))
-    transitions.dismiss_of_messages(tx, ids)
-    of_messages = one_of(Attempt.delivery_id, select(Delivery.id).where(_IDS.contains(Delivery.message_id)))
-    excerpts = update(Attempt).where(of_messages, Attempt.response_excerpt.is_not(None))
-    tx.execute(excerpts.values(response_excerpt=None), _IDS.of(ids))
+def _delete_payloads(tx: Transaction, ids: Collection[str]) -> set[str]:
+    # Locked first and checked after: a redelivery holds the same lock while it makes a delivery pending.
+    own = select(Payload.message_id).where(_IDS.contains(Payload.message_id))
+    ids = _finished(tx, tx.execute(own.with_for_update(skip_locked=True), _IDS.of(ids)).scalars().all())
+    tx.execute(delete(Payload).where(_IDS.contains(Payload.message_id)), _IDS.of(ids))
+    return ids
 
 
-def _other_rows(store: Store) -> Iterator[Counter[str]]:
-    now = store.clock()
-    horizon, yesterday = now - store.settings.history_retention, now - timedelta(days=1)
-    oldest_attempt = select(Attempt.revision).where(Attempt.endpoint_id == EndpointRevision.endpoint_id)
-    in_use_from = oldest_attempt.order_by(Attempt.id).limit(1).scalar_subquery()
-    unused = func.coalesce(in_use_from > EndpointRevision.revision, True)
-    expired: list[tuple[Any, Any]] = [
+def _remove_payloads(tx: Transaction, ids: Collection[str]) -> int:
+    ids = _delete_payloads(tx, ids)
+    delivery_ids = [row.id for row in deliveries_of(tx, ids, "id", tables=(FinishedDelivery,))]
+    transitions.dismiss(tx, delivery_ids)
+    remove_excerpts(tx, delivery_ids)
+    return len(ids)
+
+
+def remove_excerpts(tx: Transaction, delivery_ids: Collection[str]) -> None:
+    excerpts = update(Attempt).where(_IDS.contains(Attempt.delivery_id), Attempt.response_excerpt.is_not(None))
+    tx.execute(excerpts.values(response_excerpt=None), _IDS.of(delivery_ids))
+
+
+def _remove_messages(tx: Transaction, ids: Collection[str]) -> int:
+    _delete_payloads(tx, ids)
+    # Without its payload a message cannot be redelivered, so what is finished now stays finished.
+    pruned = select(Message.id).where(_IDS.contains(Message.id), Message.payload_pruned)
+    return delete_messages(tx, _finished(tx, tx.execute(pruned, _IDS.of(ids)).scalars().all()))
+
+
+def delete_messages(tx: Transaction, ids: Collection[str]) -> int:
+    """With their history. They have neither a payload nor an unfinished delivery."""
+    delivery_ids = [row.id for row in deliveries_of(tx, ids, "id", tables=(FinishedDelivery,))]
+    transitions.remove(tx, FinishedDelivery, delivery_ids)
+    tx.execute(delete(Attempt).where(_IDS.contains(Attempt.delivery_id)), _IDS.of(delivery_ids))
+    return tx.execute(delete(Message).where(_IDS.contains(Message.id)), _IDS.of(ids)).rowcount
+
+
+def _expired_rows(tx: Transaction, removed: Counter[str]) -> chunked.Chunk | None:
+    for model, condition in _expiries(tx.settings, tx.now):
+        key = list(model.__table__.primary_key)
+        batch = select(*key).where(condition).limit(BATCH).correlate(None)
+        if tx.execute(batch.limit(1)).first():
+            # It waits for a row that is locked, so that the next look does not find the same one again.
+            return chunked.Chunk(
+                partial(_delete, delete(model).where(tuple_(*key).in_(batch), condition), removed), "other"
+            )
+    return None
+
+
+def _delete(statement: Any, removed: Counter[str], tx: Transaction) -> bool:
+    removed["other"] += tx.execute(statement).rowcount
+    return True
+
+
+def _expiries(settings: Settings, now: datetime) -> list[tuple[Any, Any]]:
+    horizon, yesterday = now - settings.history_retention, now - timedelta(days=1)
+    its_endpoint = stored_like(Attempt.endpoint_id, EndpointRevision.endpoint_id)
+    oldest_attempt = along_index(select(Attempt.revision), Attempt.endpoint_id, its_endpoint, Attempt.id).limit(1)
+    unused = func.coalesce(oldest_attempt.scalar_subquery() > EndpointRevision.revision, True)
+    return [
         (AuditEntry, AuditEntry.id < id_floor("aud", horizon)),
         (Redelivery, (Redelivery.status != RedeliveryStatus.RUNNING) & (Redelivery.ended_at < horizon)),
         (Recovery, (Recovery.status != RedeliveryStatus.RUNNING) & (Recovery.ended_at < horizon)),
@@ -106,11 +154,3 @@ def _other_rows(store: Store) -> Iterator[Counter[str]]:
         (PortalLink, PortalLink.expires_at < now - timedelta(days=30)),
         (Worker, Worker.seen_at < yesterday),
     ]
-    for model, condition in expired:
-        key = list(model.__table__.primary_key)
-        batch = select(*key).where(condition).limit(BATCH).with_for_update(skip_locked=True).correlate(None)
-        removed = BATCH
-        while removed == BATCH:
-            with store.write() as tx:
-                removed = tx.execute(delete(model).where(tuple_(*key).in_(batch))).rowcount
-            yield Counter(other=removed)

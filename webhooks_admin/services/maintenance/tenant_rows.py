@@ -1,19 +1,19 @@
 """Finds and removes a tenant's rows. The schema says which they are, so a new table needs no entry here.
 
-A row is the tenant's if its `tenant` says so, if its `endpoint_id` names one of the tenant's endpoints, or if a foreign
-key deletes it together with such a row.
+A row is the tenant's if its `tenant` says so, or if its `endpoint_id` or its `message_id` names one of the tenant's.
 """
 
 from collections.abc import Iterable
 from itertools import accumulate, takewhile
 from typing import Any, NamedTuple
 
-from sqlalchemy import LargeBinary, Select, Table, delete, func, literal, select, tuple_
+from sqlalchemy import Select, Table, delete, func, literal, select, tuple_
 
 from ...scheduling import transitions
-from ...storage.models import Base
+from ...storage.models import Base, FinishedDelivery, Payload, QueuedDelivery
 from ...storage.sql import Keys, one_of
 from ...storage.store import Transaction
+from ..reports.unfinished import newest_unfinished
 
 CHUNK = 500
 _BYTES_PER_CHUNK = 4 << 20
@@ -23,7 +23,8 @@ _MOST_COUNTED = 3_000_000  # in one table
 STARTED, ERASED = "tenant.erasure_started", "tenant.erased"
 
 _VALUES = Keys("values")
-_ENDPOINTS = Base.metadata.tables["endpoints"]
+_ENDPOINTS, _MESSAGES, _QUEUE = (Base.metadata.tables[name] for name in ("endpoints", "messages", "queue"))
+_DELIVERIES: dict[str, Any] = {"queue": QueuedDelivery, "deliveries": FinishedDelivery}
 
 
 def _is_indexed(table: Table) -> bool:
@@ -32,18 +33,20 @@ def _is_indexed(table: Table) -> bool:
     return any(first is table.c.tenant for first in firsts)
 
 
-def _goes_with_its_parent(table: Table) -> bool:
-    """Then it need not be read through for the tenant's rows."""
-    cascades = (key for key in table.foreign_keys if key.ondelete == "CASCADE" and not key.parent.nullable)
-    return not _is_indexed(table) and any(key.column.table.name in ("messages", "deliveries") for key in cascades)
-
-
 _CHILDREN_FIRST = [table for table in reversed(Base.metadata.sorted_tables) if table.name != "erasures"]
-_BY_ENDPOINT = [table for table in _CHILDREN_FIRST if "endpoint_id" in table.c and "tenant" not in table.c]
-# Endpoints go last, because other rows name them without a foreign key.
+# The tables whose rows are found through a chunk of another table's, with the column that names those.
+_DEPENDENTS = {
+    _ENDPOINTS: [
+        table.c.endpoint_id for table in _CHILDREN_FIRST if "endpoint_id" in table.c and "tenant" not in table.c
+    ],
+    _MESSAGES: [table.c.message_id for table in _CHILDREN_FIRST if "message_id" in table.primary_key.columns],
+}
+for _subjects in ("endpoints", "redeliveries", "recoveries"):
+    _DEPENDENTS.setdefault(Base.metadata.tables[_subjects], []).append(Base.metadata.tables["chunked_jobs"].c.subject)
+# What is unfinished goes first, and what other rows name without a foreign key goes last.
 TABLES = sorted(
-    (table for table in _CHILDREN_FIRST if "tenant" in table.c and not _goes_with_its_parent(table)),
-    key=lambda table: table is _ENDPOINTS,
+    (table for table in _CHILDREN_FIRST if "tenant" in table.c and "message_id" not in table.primary_key.columns),
+    key=lambda table: {_QUEUE: -1, _MESSAGES: 1, _ENDPOINTS: 2}.get(table, 0),
 )
 
 
@@ -67,21 +70,25 @@ def next_chunk(tx: Transaction, tenant: str, place: Place) -> Chunk | None:
     names = [table.name for table in TABLES]
     for table in TABLES[names.index(place.table_name) if place.table_name in names else 0 :]:
         place = place if place.table_name == table.name else Place(table.name)
-        if len(table.primary_key) > 1:
+        if table is _QUEUE:
+            if keys := newest_unfinished(tx, [QueuedDelivery.tenant == tenant], CHUNK, tenant=tenant, any_will_do=True):
+                return Chunk(table.c.id, keys, place)
+        elif len(table.primary_key) > 1:
             if _has_any(tx, table.c.tenant, [tenant]):
                 return Chunk(table.c.tenant, [tenant], place)
         elif keys := next_keys(tx, table, tenant, place.cursor):
-            for dependent in _BY_ENDPOINT if table is _ENDPOINTS else ():
-                if _has_any(tx, dependent.c.endpoint_id, keys):
-                    return Chunk(dependent.c.endpoint_id, keys, place)
+            for dependent in _DEPENDENTS.get(table, ()):
+                if _has_any(tx, dependent, keys):
+                    return Chunk(dependent, keys, place)
             return Chunk(table.primary_key.columns[0], keys, Place(table.name, keys[-1]))
     return None
 
 
 def next_keys(tx: Transaction, table: Table, tenant: str, cursor: str) -> list[str]:
-    """Fewer than `CHUNK` where the rows are large."""
+    """Fewer than `CHUNK` where the payloads are large."""
     key = table.primary_key.columns[0]
-    size = sum((func.coalesce(func.length(c), 0) for c in table.c if isinstance(c.type, LargeBinary)), literal(0))
+    of_payload = select(Payload.size).where(Payload.message_id == key).scalar_subquery()
+    size = func.coalesce(of_payload, 0) if table is _MESSAGES else literal(0)
     rows = tx.execute(_in_order(table, tenant, cursor).with_only_columns(key, size).limit(CHUNK)).all()
     fitting = takewhile(lambda total: total <= _BYTES_PER_CHUNK, accumulate(size for _, size in rows))
     return [key for key, _ in rows[: max(1, len(list(fitting)))]]
@@ -92,8 +99,10 @@ def remove(tx: Transaction, chunk: Chunk) -> int:
     table: Table = chunk.column.table
     key = list(table.primary_key)
     free = select(*key).where(_VALUES.contains(chunk.column)).limit(CHUNK).with_for_update(skip_locked=True)
-    if table.name == "deliveries":
-        return transitions.remove(tx, tx.execute(free, _VALUES.of(chunk.values)).scalars().all())
+    if table.name in _DELIVERIES:
+        return transitions.remove(
+            tx, _DELIVERIES[table.name], tx.execute(free, _VALUES.of(chunk.values)).scalars().all()
+        )
     among = one_of(key[0], free.correlate(None)) if len(key) == 1 else tuple_(*key).in_(free.correlate(None))
     return tx.execute(delete(table).where(among), _VALUES.of(chunk.values)).rowcount
 

@@ -46,14 +46,17 @@ def raise_alerts(tx: Transaction, alert: Alert, subjects: Sequence[Mapping[str, 
     if not subjects or not (subscriptions := Subscriptions(tx, [SYSTEM_TENANT])).subscribers(SYSTEM_TENANT, alert):
         return
     console = tx.settings.public_url or tx.execute(select(Installation.console_url)).scalar() or ""
-    rows = tx.rows(_UIDS, _IDS.of({data.get("endpoint_id", "") for data in subjects}))
+    rows = tx.execute(_UIDS, _IDS.of({data.get("endpoint_id", "") for data in subjects}))
     uids = {row.id: {"uid": row.uid} for row in rows if row.uid}
     subjects = [{**data, **uids.get(data.get("endpoint_id"), {})} for data in subjects]
     payloads = (
         {"type": alert, "timestamp": rfc3339(tx.now), "data": {**data, "link": console + _PAGES[alert].format(**data)}}
         for data in subjects
     )
-    messages = [CheckedMessage(SYSTEM_TENANT, alert.value, msgspec.json.encode(payload)) for payload in payloads]
+    messages = [
+        CheckedMessage(SYSTEM_TENANT, alert.value, msgspec.json.encode(payload), about_tenant=data["tenant"])
+        for data, payload in zip(subjects, payloads, strict=True)
+    ]
     # Filters are checked within the transaction here: they are an operator's, and the payloads are ours and small.
     for recipients, alike in groupby(messages, subscriptions.recipients):
         publish_to(tx, list(alike), recipients, Priority.LIVE)

@@ -7,15 +7,14 @@ from datetime import datetime
 from operator import attrgetter
 from typing import NamedTuple, Protocol
 
-from sqlalchemy import select
-
 from ...errors import Invalid
 from ...rules.names import patterns_matching
 from ...rules.statuses import Priority
 from ...scheduling import transitions
 from ...scheduling.transitions import Fanout, Recipient
 from ...storage.models import BEING_ERASED, Endpoint
-from ...storage.sql import Keys
+from ...storage.pipeline import Statement
+from ...storage.sql import Keys, Record
 from ...storage.store import Transaction
 from ..shaping.matching import matching
 
@@ -62,9 +61,23 @@ class Filterable(Protocol):
     filter_results: FilterResults | None
 
 
+class _Subscriber(Record):
+    id: str
+    tenant: str
+    event_types: list[str]
+    filter: str | None
+    ordered: bool
+    deleted_at: datetime | None
+    disabled_at: datetime | None
+    paused_at: datetime | None
+
+
 _TENANTS = Keys("tenants")
-_ENDPOINTS = select(Endpoint.tenant, Endpoint.event_types, Endpoint.filter, *transitions.RECIPIENT_COLUMNS).where(
-    _TENANTS.contains(Endpoint.tenant), Endpoint.deleted_at.is_(None), ~BEING_ERASED
+_ENDPOINTS = Statement(
+    _Subscriber.select(Endpoint).where(
+        _TENANTS.contains(Endpoint.tenant), Endpoint.deleted_at.is_(None), ~BEING_ERASED
+    ),
+    _Subscriber,
 )
 
 
@@ -80,7 +93,7 @@ class Subscriptions:
         self.tenants_with_endpoints: set[str] = set()
         self._found: dict[tuple[str, str], list[Recipient]] = {}
         self._filters: dict[str, str] = {}  # by endpoint
-        for endpoint in tx.rows(_ENDPOINTS, _TENANTS.of(tenants)):
+        for endpoint in tx.send(_ENDPOINTS, _TENANTS.of(tenants)).rows:
             recipient, tenant = Recipient.of(endpoint), endpoint.tenant
             self.tenants_with_endpoints.add(tenant)
             if endpoint.filter:
@@ -144,7 +157,9 @@ def add_deliveries(
         for message, size, recipients in messages
     )
     summaries = {message.id: message for message, _, _ in messages}
-    for part in _parts(fanouts):
+    for number, part in enumerate(_parts(fanouts)):
+        if number:
+            tx.flush()
         for added in transitions.add(tx, part, priority):
             summaries[added.message_id].deliveries.append(DeliverySummary(added.id, added.endpoint_id, added.status))
 

@@ -4,6 +4,8 @@ import threading
 from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
 
+from sqlalchemy.exc import DBAPIError
+
 from ...errors import Unavailable
 from ...storage.store import Store
 from ..helper_processes import stepping_aside
@@ -102,9 +104,10 @@ class GroupCommit:
         except Unavailable as outage:
             for waiting in group:
                 waiting.answer = outage
-        except Exception:
-            # Once the commit has begun the messages may be stored, and a second try would publish them twice.
-            if summaries is not None or len(group) == 1:
+        except Exception as error:
+            # Once the commit has begun the messages may be stored, and a second try would publish them twice. Only an
+            # error that the database itself gave says that they are not.
+            if (summaries is not None and not isinstance(error, DBAPIError)) or len(group) == 1:
                 raise
             for waiting in group:
                 waiting.goes_alone = True  # so that only the one at fault is refused

@@ -1,41 +1,62 @@
 """Message rows: stores them, each idempotency key once, and reads them back."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from collections.abc import Iterable, Sequence
 from hashlib import sha256
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
-from sqlalchemy import JSON, Executable, Integer, LargeBinary, and_, bindparam, cast, false, func, select
+from sqlalchemy import JSON, cast, select
 
 from ...errors import Conflict
 from ...rules.times import to_micros
-from ...storage.models import Delivery, Message
-from ...storage.sql import Keys, Record, Rows, upsert
+from ...storage.by_message import deliveries_of
+from ...storage.models import Message, Payload
+from ...storage.pipeline import Statement
+from ...storage.sql import Bytes, Record, Rows, for_each, upsert
 from ...storage.store import Transaction
 from ..lookup import find
 from .fanout import DeliverySummary, MessageSummary
 
 IdempotencyKey = tuple[str, str | None]  # with its tenant
-NewRow = tuple[MessageSummary, bytes, str | None]  # with its payload and its idempotency key
 
-_DIGEST_BYTES = 32
 _BYTES_PER_STATEMENT = 2 << 20  # the driver and the database each make copies
 
 
-class _NewMessage(Record, kw_only=True):
+class NewRow(NamedTuple):
+    summary: MessageSummary
+    payload: bytes
+    encrypted: bytes  # the payload as it is stored
+    idempotency_key: str | None = None
+    about_tenant: str | None = None
+
+
+class Holder(Record):
+    """The message that holds an idempotency key."""
+
+    tenant: str
+    idempotency_key: str
+    id: str
+    event_type: str
+    payload_digest: bytes
+
+
+class _NewMessage(Record):
     id: str
     tenant: str
     event_type: str
     created_at: int
-    key: str | None
+    idempotency_key: str | None
+    digest: int | None  # see `Bytes`
     ordering_key: str | None
-    # JSON cannot carry bytes, so all rows' bytes go end to end in another parameter. These say where this row's are.
-    start: int
-    size: int
-    digest_start: int | None
     tags: str | None  # as JSON
     traceparent: str | None
+    about_tenant: str | None
+
+
+class _NewPayload(Record):
+    message_id: str
+    size: int
+    position: int  # see `Bytes`
 
 
 class _TenantKey(Record):
@@ -43,17 +64,22 @@ class _TenantKey(Record):
     key: str
 
 
-_NEW = Rows("new", _NewMessage)
-_KEYS = Rows("keys", _TenantKey)
-_MESSAGES = Keys("messages")
-_DELIVERIES_OF = (
-    select(Delivery.message_id, Delivery.id, Delivery.endpoint_id, Delivery.status)
-    .where(_MESSAGES.contains(Delivery.message_id))
-    .order_by(Delivery.endpoint_id)
+_MESSAGES, _PAYLOADS, _KEYS = Rows("new", _NewMessage), Rows("new", _NewPayload), Rows("keys", _TenantKey)
+
+
+def _insert(dialect: str, into: Any) -> Any:
+    # SQLite keeps JSON as the text that it is, and would cast it to a number.
+    tags = cast(_MESSAGES["tags"], JSON) if dialect == "postgresql" else _MESSAGES["tags"]
+    return _MESSAGES.insert(into, tags=tags, payload_digest=Bytes.at(_MESSAGES["digest"]))
+
+
+_INSERT: Statement[None] = Statement(lambda dialect: _insert(dialect, Message))
+_INSERT_IF_FREE: Statement[None] = Statement(
+    lambda dialect: _insert(dialect, upsert(dialect, Message)).on_conflict_do_nothing()
 )
-_HOLDERS = select(Message).join(
-    _KEYS.table, and_(Message.idempotency_key == _KEYS["key"], Message.tenant == _KEYS["tenant"])
-)
+_INSERT_PAYLOADS: Statement[None] = Statement(_PAYLOADS.insert(Payload, content=Bytes.at(_PAYLOADS["position"])))
+_holder = Holder.select(Message).where(Message.idempotency_key == _KEYS["key"], Message.tenant == _KEYS["tenant"])
+_HOLDERS = Statement(lambda dialect: for_each(dialect, _KEYS.table, _holder, Message.id), Holder)
 
 
 def digest(payload: bytes) -> bytes:
@@ -64,75 +90,61 @@ def used_keys(tx: Transaction, keys: Iterable[IdempotencyKey]) -> set[Idempotenc
     return set(_holders(tx, keys))
 
 
-def store_messages(tx: Transaction, rows: Sequence[NewRow]) -> dict[IdempotencyKey, Message]:
+def store_messages(tx: Transaction, rows: Sequence[NewRow]) -> dict[IdempotencyKey, Holder]:
     """Store those whose idempotency key is free. Returns the message that now holds each key."""
-    holders: dict[IdempotencyKey, Message] = {}
+    holders: dict[IdempotencyKey, Holder] = {}
+    if without_key := [row for row in rows if not row.idempotency_key]:
+        tx.send(_INSERT, _parameters(without_key))
     # In order, so that racing batches wait for each other and do not deadlock.
-    left = sorted(rows, key=lambda row: (row[0].tenant, row[2]) if row[2] else ("", ""))
+    left = sorted((row for row in rows if row.idempotency_key), key=_key_of)
     # Repeats only if a key's holder is pruned between the two statements.
     while left:
-        for part in _parts(left):
-            labelled = any(message.tags or message.traceparent for message, _, _ in part)
-            tx.execute(_insert(tx.dialect, labelled), _parameters(part))
-        holders |= _holders(tx, ((message.tenant, key) for message, _, key in left))
-        left = [row for row in left if row[2] and (row[0].tenant, row[2]) not in holders]
+        tx.send(_INSERT_IF_FREE, _parameters(left))
+        holders |= _holders(tx, map(_key_of, left))
+        left = [row for row in left if _key_of(row) not in holders]
+    _store_payloads(tx, [row for row in rows if not row.idempotency_key or holders[_key_of(row)].id == row.summary.id])
     return holders
 
 
-def _holders(tx: Transaction, keys: Iterable[IdempotencyKey]) -> dict[IdempotencyKey, Message]:
+def _key_of(row: NewRow) -> tuple[str, str]:
+    return row.summary.tenant, row.idempotency_key or ""
+
+
+def _holders(tx: Transaction, keys: Iterable[IdempotencyKey]) -> dict[IdempotencyKey, Holder]:
     wanted = [_TenantKey(tenant, key) for tenant, key in keys if key]
-    rows = tx.session.scalars(_HOLDERS, _KEYS.bind(wanted)) if wanted else ()
+    rows = tx.send(_HOLDERS, _KEYS.bind(wanted)).rows if wanted else ()
     return {(row.tenant, row.idempotency_key): row for row in rows}
 
 
-def _parts(rows: Sequence[NewRow]) -> Iterator[Sequence[NewRow]]:
-    start = size = 0
-    for end, (_, payload, _) in enumerate(rows, 1):
-        size += len(payload)
-        if size >= _BYTES_PER_STATEMENT or end == len(rows):
-            yield rows[start:end]
-            start, size = end, 0
-
-
 def _parameters(rows: Sequence[NewRow]) -> dict[str, Any]:
-    described, start = [], 1
-    parts: list[bytes] = []
-    for message, payload, key in rows:
-        row = _NewMessage(
+    digests = Bytes()
+    described = [
+        _NewMessage(
             id=message.id,
             tenant=message.tenant,
             event_type=message.event_type,
             created_at=to_micros(message.created_at),
-            key=key,
+            idempotency_key=key,
+            digest=digests.add(digest(payload)) if key else None,
             ordering_key=message.ordering_key,
             tags=msgspec.json.encode(message.tags).decode() if message.tags else None,
             traceparent=message.traceparent,
-            start=start,
-            size=len(payload),
-            digest_start=start + len(payload) if key else None,
+            about_tenant=about_tenant,
         )
-        described.append(row)
-        parts += (payload, digest(payload)) if key else (payload,)
-        start += len(payload) + (_DIGEST_BYTES if key else 0)
-    return {**_NEW.bind(described), "bytes": b"".join(parts)}
+        for message, payload, _, key, about_tenant in rows
+    ]
+    return _MESSAGES.bind(described) | digests.bind()
 
 
-@cache
-def _insert(dialect: str, labelled: bool) -> Executable:
-    everything = bindparam("bytes", type_=LargeBinary)
-    values = {
-        **{name: _NEW[name] for name in ("id", "tenant", "event_type", "created_at", "ordering_key")},
-        "idempotency_key": _NEW["key"],
-        "payload_pruned": false(),
-        "payload": func.substr(everything, cast(_NEW["start"], Integer), cast(_NEW["size"], Integer)),
-        "payload_digest": func.substr(everything, cast(_NEW["digest_start"], Integer), _DIGEST_BYTES),
-    }
-    if labelled:
-        # SQLite keeps JSON as the text that it is, and would cast it to a number.
-        tags = cast(_NEW["tags"], JSON) if dialect == "postgresql" else _NEW["tags"]
-        values |= {"tags": tags, "traceparent": _NEW["traceparent"]}
-    rows = _NEW.select().with_only_columns(*values.values())
-    return upsert(dialect, Message).from_select(list(values), rows).on_conflict_do_nothing()
+def _store_payloads(tx: Transaction, rows: Sequence[NewRow]) -> None:
+    contents, described = Bytes(), []
+    for number, row in enumerate(rows, 1):
+        described.append(_NewPayload(row.summary.id, len(row.payload), contents.add(row.encrypted)))
+        if contents.size >= _BYTES_PER_STATEMENT or number == len(rows):
+            tx.send(_INSERT_PAYLOADS, _PAYLOADS.bind(described) | contents.bind())
+            if number < len(rows):
+                tx.flush()
+            contents, described = Bytes(), []
 
 
 def summarise(tx: Transaction, messages: Sequence[Message]) -> list[MessageSummary]:
@@ -151,14 +163,15 @@ def summarise(tx: Transaction, messages: Sequence[Message]) -> list[MessageSumma
         for message in messages
     }
     if summaries:
-        for message_id, *delivery in tx.execute(_DELIVERIES_OF, _MESSAGES.of(summaries)).all():
+        found = deliveries_of(tx, summaries, "message_id", "id", "endpoint_id", "status")
+        for message_id, *delivery in sorted(found, key=lambda row: row.endpoint_id):
             summaries[message_id].deliveries.append(DeliverySummary(*delivery))
     return [summaries[message.id] for message in messages]
 
 
 def payload_of(tx: Transaction, tenant: str | None, message_id: str) -> bytes:
     message = find(tx, Message, tenant, message_id)
-    payload = tx.execute(select(Message.payload).where(Message.id == message.id)).scalar()
+    payload = tx.execute(select(Payload.content).where(Payload.message_id == message.id)).scalar()
     if payload is None:
         raise payload_pruned(message.id)
     return payload

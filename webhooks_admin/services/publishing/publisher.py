@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 
 import msgspec
+from sqlalchemy import select
 
-from ...errors import Conflict, Invalid, quoted
+from ...errors import Conflict, Invalid, Unavailable, quoted
 from ...rules.ids import NewIds
 from ...rules.labels import clean_tags, clean_traceparent
 from ...rules.names import SYSTEM_TENANT, clean_name, clean_text
@@ -15,6 +16,7 @@ from ...rules.payloads import check_payload
 from ...rules.statuses import Priority
 from ...rules.times import MICROSECOND, rfc3339
 from ...scheduling.transitions import Recipient
+from ...storage.models import Message
 from ...storage.store import Store, Transaction
 from ...storage.tally import PUBLISHED
 from ..access import audit
@@ -22,7 +24,7 @@ from ..endpoints.tenants import ensure_tenants, refuse_early, refuse_if_being_er
 from ..lookup import find_endpoint
 from . import catalogue
 from .fanout import FilterResults, MessageSummary, Subscriptions, add_deliveries
-from .messages import IdempotencyKey, digest, store_messages, summarise, used_keys
+from .messages import IdempotencyKey, NewRow, digest, store_messages, summarise, used_keys
 from .schema_check import check_against_schema
 from .tags import index_tags
 
@@ -50,6 +52,8 @@ class CheckedMessage(NewMessage):
     place: str | None = None  # in its batch, such as `messages[3]`
     type_is_new: bool = False
     filter_results: FilterResults | None = None
+    encrypted: bytes | None = None  # its payload as it is stored, if that was made before the transaction
+    about_tenant: str | None = None  # for an alert
 
 
 def check_message(store: Store, message: NewMessage) -> CheckedMessage:
@@ -86,14 +90,14 @@ def add_messages(
     subscriptions = subscriptions or Subscriptions(tx, tenants)
     summaries = _summaries(tx, messages)
     pairs = list(zip(messages, summaries, strict=True))
-    holders = store_messages(tx, [(summary, message.payload, message.idempotency_key) for message, summary in pairs])
+    holders = store_messages(tx, [_row(tx, message, summary) for message, summary in pairs])
     new, repeats = [], {}
     for index, (message, summary) in enumerate(pairs):
         holder = holders.get((message.tenant, message.idempotency_key))
         if holder is None or holder.id == summary.id:
             new.append((summary, len(message.payload), subscriptions.recipients(message)))
         elif (holder.event_type, holder.payload_digest) == (message.event_type, digest(message.payload)):
-            repeats[index] = holder
+            repeats[index] = holder.id
         else:
             field = f"{message.place}.idempotency_key" if message.place else "Idempotency-Key"
             key = quoted(message.idempotency_key or "")
@@ -101,8 +105,13 @@ def add_messages(
             raise Conflict("idempotency_conflict", cause, field=field)
     index_tags(tx, (entry[0] for entry in new))
     add_deliveries(tx, new)
-    for index, summary in zip(repeats, summarise(tx, list(repeats.values())), strict=True):
-        summaries[index] = summary
+    if repeats:
+        firsts = tx.session.scalars(select(Message).where(Message.id.in_(repeats.values()))).all()
+        by_id = {summary.id: summary for summary in summarise(tx, firsts)}
+        for index, message_id in repeats.items():
+            if message_id not in by_id:
+                raise Unavailable("The first message with this idempotency key was just being pruned; try again.")
+            summaries[index] = by_id[message_id]
     # Last, since on PostgreSQL whoever else uses one of these new names waits from here until the commit.
     catalogue.register(tx, (message.event_type for message in messages if message.type_is_new))
     if others := tenants - subscriptions.tenants_with_endpoints:  # new ones, and those that are being erased
@@ -141,19 +150,24 @@ def send_test(
         payload = msgspec.json.encode({"type": event_type, "timestamp": rfc3339(tx.now), "data": data})
     check_payload(payload, tx.settings.max_payload_bytes)
     audit.record(tx, "endpoint.tested", event_type, endpoint=endpoint)
-    message = NewMessage(endpoint.tenant, event_type, payload)
+    message = CheckedMessage(endpoint.tenant, event_type, payload)
     return publish_to(tx, [message], [Recipient.of(endpoint)], Priority.TEST)[0]
 
 
 def publish_to(
-    tx: Transaction, messages: Sequence[NewMessage], recipients: Sequence[Recipient], priority: Priority
+    tx: Transaction, messages: Sequence[CheckedMessage], recipients: Sequence[Recipient], priority: Priority
 ) -> list[MessageSummary]:
     """For messages that need no checking and have no idempotency key."""
     summaries = _summaries(tx, messages)
     pairs = list(zip(messages, summaries, strict=True))
-    store_messages(tx, [(summary, message.payload, None) for message, summary in pairs])
+    store_messages(tx, [_row(tx, message, summary) for message, summary in pairs])
     add_deliveries(tx, [(summary, len(message.payload), recipients) for message, summary in pairs], priority)
     return summaries
+
+
+def _row(tx: Transaction, message: CheckedMessage, summary: MessageSummary) -> NewRow:
+    encrypted = message.encrypted or tx.vault.encrypt_payload(message.payload)
+    return NewRow(summary, message.payload, encrypted, message.idempotency_key, message.about_tenant)
 
 
 def _clean(store: Store, message: NewMessage, place: str | None) -> CheckedMessage:
@@ -167,9 +181,9 @@ def _clean(store: Store, message: NewMessage, place: str | None) -> CheckedMessa
         ordering_key = message.ordering_key and clean_text(message.ordering_key, "ordering_key", MAX_ORDERING_KEY)
         tags = message.tags and clean_tags(message.tags)
     trace = clean_traceparent(message.traceparent) if message.traceparent else None
-    return CheckedMessage(
-        tenant, event_type, message.payload, key or None, ordering_key or None, tags, trace, place=place
-    )
+    checked = CheckedMessage(tenant, event_type, message.payload, key or None, ordering_key or None, tags, trace, place)
+    checked.encrypted = store.vault.encrypt_payload(message.payload)
+    return checked
 
 
 def _check(store: Store, messages: list[CheckedMessage]) -> list[CheckedMessage]:

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable
 
-from sqlalchemy import insert
-
 from ...storage.models import MessageTag
+from ...storage.pipeline import Statement
 from ...storage.sql import Record, Rows
 from ...storage.store import Transaction
 from .fanout import MessageSummary
@@ -17,9 +16,9 @@ class _NewTag(Record):
 
 
 _NEW = Rows("new", _NewTag)
-_INSERT = insert(MessageTag).from_select(list(_NEW.columns), _NEW.select())
+_INSERT: Statement[None] = Statement(_NEW.insert(MessageTag))
 
 
 def index_tags(tx: Transaction, messages: Iterable[MessageSummary]) -> None:
     if rows := [_NewTag(message.id, tag, message.tenant) for message in messages for tag in message.tags]:
-        tx.execute(_INSERT, _NEW.bind(rows))
+        tx.send(_INSERT, _NEW.bind(rows))

@@ -1,14 +1,15 @@
-"""Runs: a bulk redelivery or a replay to one endpoint, as a stored job that advances a chunk at a time."""
+"""Runs: a bulk redelivery or a replay to one endpoint, which is queued a chunk at a time."""
 
 from collections.abc import Mapping
 from functools import partial
 
 from sqlalchemy import select
 
+from ... import chunked
 from ...rules.ids import id_floor, new_id
 from ...rules.statuses import CancelReason, RedeliveryStatus
 from ...rules.times import rfc3339
-from ...scheduling import backlog_changes, transitions, wakeups
+from ...scheduling import backlog_changes, transitions
 from ...storage.models import Endpoint, Recovery, Redelivery
 from ...storage.store import Store, Transaction
 from ..access import audit
@@ -44,8 +45,8 @@ def start(tx: Transaction, tenant: str | None, endpoint_id: str, selection: Sele
     require_accepting(endpoint)
     selection.check(tx.now, may_be_empty=not selection.replay)
     run = plan(tx, endpoint, selection)
-    wakeups.continue_stored_job(tx, run)
     tx.session.add(run)
+    chunked.start(tx, chunked.Kind.REDELIVER, run.id)
     extra = ", with successes" * run.include_succeeded if run.replay else ", with cancelled" * run.include_cancelled
     action = "replay.started" if run.replay else "redelivery.started"
     audit.record(tx, action, f"{run.id} since {rfc3339(run.since)}{extra}", endpoint=endpoint)
@@ -67,31 +68,38 @@ def cancel(tx: Transaction, tenant: str | None, redelivery_id: str, chunk: int =
     if not run.taking_back and (run.status != RedeliveryStatus.STOPPED or run.waiting):
         mark_stopped(tx, run)
         audit.record(tx, "redelivery.cancelled", run.id, endpoint=endpoint)
-        _take_back(tx, run, chunk)
+        if _take_back(tx, run, chunk):
+            chunked.start(tx, chunked.Kind.REDELIVER, run.id)
     return run
 
 
-def advance(
-    tx: Transaction, redelivery_id: str, token: str, chunk: int = CHUNK, passed: Mapping[str, bool] | None = None
-) -> None:
-    """The work of one job. Its deliveries, the counts, the cursor and the next job's token commit together.
+def find_chunk(store: Store, redelivery_id: str, cursor: str, size: int = CHUNK) -> chunked.Chunk | None:
+    """A replay's next messages are held to the endpoint's filter here, where no lock is held."""
+    with store.read() as tx:
+        if (run := tx.session.get(Redelivery, redelivery_id)) is None:  # it has gone with its tenant
+            return None
+        endpoint = find(tx, Endpoint, None, run.endpoint_id)
+        if not (run.status == RedeliveryStatus.RUNNING and run.replay and endpoint.filter):
+            return chunked.Chunk(partial(_advance, redelivery_id, size, None))
+        payloads = filtering.payloads_to_check(tx, selecting.next_chunk(tx, run, endpoint, size).taken, endpoint.filter)
+    return chunked.Chunk(partial(_advance, redelivery_id, size, filtering.check(payloads, endpoint.filter)))
 
-    A replay to an endpoint with a filter comes here twice, the second time with the messages that have `passed` it.
-    """
+
+def _advance(redelivery_id: str, size: int, passed: Mapping[str, bool] | None, tx: Transaction) -> bool:
+    """A chunk's deliveries commit together with the counts and the cursor. Returns whether more is left."""
     endpoint, run = locked(tx, None, redelivery_id)
-    if run.token != token:
-        return
     if run.taking_back:
-        _take_back(tx, run, chunk)
-    elif run.status == RedeliveryStatus.RUNNING and run.replay and endpoint.filter and passed is None:
-        tx.follow_ups.append(partial(_advance_filtered, tx.store, endpoint, run, endpoint.filter, chunk))
-    elif run.status == RedeliveryStatus.RUNNING:
-        queue_chunk(tx, endpoint, run, chunk, passed)
-        if run.status == RedeliveryStatus.RUNNING:
-            wakeups.continue_stored_job(tx, run)
-        else:
-            data = {name: getattr(run, name) for name in ("tenant", "endpoint_id", "queued", "skipped_pruned")}
-            raise_alerts(tx, Alert.REDELIVERY_FINISHED, [{"redelivery_id": run.id, **data}])
+        return _take_back(tx, run, size)
+    if run.status != RedeliveryStatus.RUNNING:
+        return False
+    if run.replay and endpoint.filter and passed is None:  # the filter has just been added
+        return True
+    queue_chunk(tx, endpoint, run, size, passed)
+    if run.status == RedeliveryStatus.RUNNING:
+        return True
+    data = {name: getattr(run, name) for name in ("tenant", "endpoint_id", "queued", "skipped_pruned")}
+    raise_alerts(tx, Alert.REDELIVERY_FINISHED, [{"redelivery_id": run.id, **data}])
+    return False
 
 
 def list_redeliveries(
@@ -133,8 +141,7 @@ def plan(tx: Transaction, endpoint: Endpoint, selection: Selection, recovery: Re
         untouched_since=min(tx.execute(select(untouched_since)).scalar_one(), began),
         status=RedeliveryStatus.RUNNING,
         cursor=id_floor("msg" if selection.replay else "dlv", selection.since),
-        token="",
-        dispatched_at=tx.now,
+        advanced_at=tx.now,
         **dict.fromkeys(("queued", "skipped_pruned", "arrived", "missed_again", "taken_back"), 0),
     )
 
@@ -150,9 +157,10 @@ def queue_chunk(
         taken, cursor = filtering.narrowed(taken, run.cursor, cursor, passed)
     kept = with_payload(tx, [each.message_id for each in taken if not each.pruned])
     sendable = [each for each in taken if each.message_id in kept]
-    again = [each.delivery_id for each in sendable if each.delivery_id]
+    again = {each.delivery_id: kept[each.message_id] for each in sendable if each.delivery_id}
     fanouts = [each.fanout for each in sendable if each.fanout]
-    run.queued += transitions.queue_for_run(tx, endpoint, run.id, again, fanouts)
+    run.queued += transitions.start_series(tx, endpoint, again, fanouts, run.id)
+    run.advanced_at = tx.now
     run.skipped_pruned += len(taken) - len(sendable)
     if cursor is None:
         run.status, run.ended_at = RedeliveryStatus.FINISHED, tx.now
@@ -163,8 +171,6 @@ def queue_chunk(
 def take_back_chunk(tx: Transaction, run: Redelivery, size: int) -> int:
     count = transitions.take_back(tx, run.id, size)
     run.taken_back += count
-    if count:
-        wakeups.dispatch(tx, run.endpoint_id)  # the job of one of them may have been for those behind it too
     return count
 
 
@@ -180,15 +186,6 @@ def locked(tx: Transaction, tenant: str | None, redelivery_id: str) -> tuple[End
     return endpoint, find(tx, Redelivery, tenant, redelivery_id)
 
 
-def _advance_filtered(store: Store, endpoint: Endpoint, run: Redelivery, filter_text: str, size: int) -> None:
-    with store.read() as tx:
-        payloads = filtering.payloads_to_check(tx, selecting.next_chunk(tx, run, endpoint, size).taken, filter_text)
-    passed = filtering.check(payloads, filter_text)
-    with store.write() as tx:
-        advance(tx, run.id, run.token, size, passed)
-
-
-def _take_back(tx: Transaction, run: Redelivery, size: int) -> None:
+def _take_back(tx: Transaction, run: Redelivery, size: int) -> bool:
     run.taking_back = take_back_chunk(tx, run, size) == size
-    if run.taking_back:
-        wakeups.continue_stored_job(tx, run)
+    return run.taking_back

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from sqlalchemy import select
 
 from ...rules.filters import weight
-from ...storage.models import Message
+from ...storage.models import Payload
 from ...storage.sql import Keys
 from ...storage.store import Transaction
 from ..shaping.matching import matching
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _BYTES_AT_ONCE = 8 << 20  # for the lightest filter
 
 _IDS = Keys("ids")
-_PAYLOADS = select(Message.id, Message.payload).where(_IDS.contains(Message.id))
+_PAYLOADS = select(Payload.message_id, Payload.content).where(_IDS.contains(Payload.message_id))
 
 
 def payloads_to_check(tx: Transaction, taken: Sequence["Taken"], filter_text: str) -> dict[str, bytes | None]:
@@ -32,7 +32,7 @@ def payloads_to_check(tx: Transaction, taken: Sequence["Taken"], filter_text: st
         if each.fanout and room > 0:
             message_ids.append(each.message_id)
             room -= each.fanout.payload_size
-    return dict(tx.execute(_PAYLOADS, _IDS.of(message_ids)).all())
+    return dict.fromkeys(message_ids) | dict(tx.execute(_PAYLOADS, _IDS.of(message_ids)).all())
 
 
 def check(payloads: Mapping[str, bytes | None], filter_text: str) -> dict[str, bool]:

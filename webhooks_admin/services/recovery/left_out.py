@@ -9,14 +9,15 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Select, func, select
 
-from ...rules.ids import id_floor
+from ...rules.ids import created_at_of, id_floor
 from ...rules.statuses import DisabledReason
-from ...storage.models import NOT_RESENT, Delivery, Endpoint
-from ...storage.sql import distinct_values
+from ...storage.models import NOT_RESENT, Endpoint, FinishedDelivery
+from ...storage.sql import distinct_values, id_text, stored_like
 from ...storage.store import Transaction
 from ..reports.backlog import count
 
 MOST_COUNTED = 1000
+_ITS_ID = stored_like(FinishedDelivery.endpoint_id, Endpoint.id)
 
 
 class LeftOut(NamedTuple):
@@ -37,10 +38,15 @@ class LeftOut(NamedTuple):
 
 def oldest_missed(tx: Transaction, *, tenant: str | None = None, endpoint_id: str | None = None) -> datetime | None:
     """When the oldest missed delivery of one endpoint was created, or of all the endpoints that a recovery takes."""
-    own = select(Delivery.id).where(Delivery.endpoint_id == Endpoint.id, NOT_RESENT).order_by(Delivery.id).limit(1)
+    own = (
+        select(id_text(FinishedDelivery.id))
+        .where(FinishedDelivery.endpoint_id == _ITS_ID, NOT_RESENT)
+        .order_by(FinishedDelivery.id)
+        .limit(1)
+    )
     firsts = _endpoints(tenant, endpoint_id).with_only_columns(own.scalar_subquery().label("id")).select_from(Endpoint)
     oldest = tx.execute(select(func.min(firsts.subquery().c.id))).scalar()
-    return tx.execute(select(Delivery.created_at).where(Delivery.id == oldest)).scalar() if oldest else None
+    return created_at_of(oldest) if oldest else None
 
 
 def left_out(
@@ -52,10 +58,10 @@ def left_out(
     endpoint_id: str | None = None,
 ) -> LeftOut:
     """What the range leaves out for one endpoint, or for all the endpoints that a recovery takes."""
-    missed = (Delivery.endpoint_id.in_(_endpoints(tenant, endpoint_id)), NOT_RESENT)
+    missed = (FinishedDelivery.endpoint_id.in_(_endpoints(tenant, endpoint_id).with_only_columns(_ITS_ID)), NOT_RESENT)
     return LeftOut(
-        earlier=count(tx, *missed, Delivery.id < id_floor("dlv", since), cap=MOST_COUNTED),
-        later=count(tx, *missed, Delivery.id > id_floor("dlv", until), cap=MOST_COUNTED) if until else 0,
+        earlier=count(tx, *missed, FinishedDelivery.id < id_floor("dlv", since), cap=MOST_COUNTED),
+        later=count(tx, *missed, FinishedDelivery.id > id_floor("dlv", until), cap=MOST_COUNTED) if until else 0,
         oldest=oldest_missed(tx, tenant=tenant, endpoint_id=endpoint_id),
     )
 
@@ -68,4 +74,5 @@ def _endpoints(tenant: str | None, endpoint_id: str | None) -> Select[Any]:
     taken = live.where(func.coalesce(Endpoint.disabled_reason, DisabledReason.FAILURES) == DisabledReason.FAILURES)
     if tenant:
         return taken.where(Endpoint.tenant == tenant)
-    return taken.where(Endpoint.id.in_(distinct_values(Delivery.endpoint_id, NOT_RESENT).correlate(None)))
+    with_misses = distinct_values(FinishedDelivery.endpoint_id, NOT_RESENT)
+    return taken.where(Endpoint.id.in_(with_misses.with_only_columns(id_text(with_misses.selected_columns.value))))

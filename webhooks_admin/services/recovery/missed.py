@@ -4,9 +4,10 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import ColumnElement, and_, func, or_, select
 
-from ...rules.ids import id_floor
+from ...rules.ids import created_at_of, id_floor
 from ...rules.statuses import CancelReason, Priority, Status
-from ...storage.models import FAILED_OR_CANCELLED, Attempt, Delivery, Endpoint, Message
+from ...storage.models import FAILED_OR_CANCELLED, Attempt, Endpoint, FinishedDelivery, Payload
+from ...storage.sql import id_text
 from ...storage.store import Transaction
 from ..reports.backlog import count
 
@@ -17,17 +18,19 @@ _SAME_OUTAGE = timedelta(days=1)
 
 def is_missed(*, include_cancelled: bool = True) -> ColumnElement[bool]:
     """Failed, or cancelled because the endpoint was disabled. Never a test, whose event is made up."""
-    failed = Delivery.status == Status.FAILED
-    lost = or_(failed, Delivery.cancel_reason == CancelReason.ENDPOINT_DISABLED) if include_cancelled else failed
-    return and_(FAILED_OR_CANCELLED, lost, Delivery.priority != Priority.TEST)
+    failed = FinishedDelivery.status == Status.FAILED
+    lost = (
+        or_(failed, FinishedDelivery.cancel_reason == CancelReason.ENDPOINT_DISABLED) if include_cancelled else failed
+    )
+    return and_(FAILED_OR_CANCELLED, lost, FinishedDelivery.priority != Priority.TEST)
 
 
 def count_missed(tx: Transaction, endpoint_id: str, cap: int = MOST_MISSED) -> int:
     """Those that still have their payload. Pruning takes the oldest, so only the newest are looked at."""
-    missed = select(Delivery.message_id).where(Delivery.endpoint_id == endpoint_id, is_missed())
-    newest = missed.order_by(Delivery.id.desc()).limit(MOST_MISSED).subquery().c
-    pruned = select(Message.payload_pruned).where(Message.id == newest.message_id).scalar_subquery()
-    return count(tx, newest.message_id.is_not(None), ~pruned, cap=cap)
+    missed = select(FinishedDelivery.message_id).where(FinishedDelivery.endpoint_id == endpoint_id, is_missed())
+    newest = missed.order_by(FinishedDelivery.id.desc()).limit(MOST_MISSED).subquery().c
+    size = select(Payload.size).where(Payload.message_id == newest.message_id).scalar_subquery()
+    return count(tx, newest.message_id.is_not(None), size.is_not(None), cap=cap)
 
 
 def outage_start(tx: Transaction, endpoint_id: str) -> datetime | None:
@@ -35,15 +38,17 @@ def outage_start(tx: Transaction, endpoint_id: str) -> datetime | None:
 
     Missed deliveries belong to one outage if they are less than a day apart or no success lies between them.
     """
-    own = select(Delivery.created_at).where(Delivery.endpoint_id == endpoint_id).limit(1)
+    own = select(FinishedDelivery.created_at).where(FinishedDelivery.endpoint_id == endpoint_id).limit(1)
     missed = own.where(is_missed())
-    start, earlier = None, tx.execute(missed.order_by(Delivery.id.desc())).scalar()
+    start, earlier = None, tx.execute(missed.order_by(FinishedDelivery.id.desc())).scalar()
     while earlier is not None and earlier != start:
         start = earlier
-        succeeded = own.where(Delivery.id < id_floor("dlv", start), Delivery.status == Status.SUCCEEDED)
-        success = tx.execute(succeeded.where(Delivery.priority != Priority.TEST).order_by(Delivery.id.desc())).scalar()
+        succeeded = own.where(FinishedDelivery.id < id_floor("dlv", start), FinishedDelivery.status == Status.SUCCEEDED)
+        success = tx.execute(
+            succeeded.where(FinishedDelivery.priority != Priority.TEST).order_by(FinishedDelivery.id.desc())
+        ).scalar()
         floor = id_floor("dlv", min(success, start - _SAME_OUTAGE)) if success else ""
-        earlier = tx.execute(missed.where(Delivery.id >= floor).order_by(Delivery.id)).scalar()
+        earlier = tx.execute(missed.where(FinishedDelivery.id >= floor).order_by(FinishedDelivery.id)).scalar()
     return start
 
 
@@ -58,14 +63,15 @@ def first_hit(tx: Transaction, failing_since: datetime) -> datetime:
     floor = id_floor("att", failing_since - tx.settings.total_timeout)
     since_then = select(Attempt.delivery_id, Attempt.endpoint_id, Attempt.error_code).where(Attempt.id >= floor)
     attempts = since_then.order_by(Attempt.id).limit(MOST_ATTEMPTS_READ).subquery().c
-    its_failing_since = select(Endpoint.failing_since).where(Endpoint.id == attempts.endpoint_id).scalar_subquery()
+    its_failing_since = (
+        select(Endpoint.failing_since).where(Endpoint.id == id_text(attempts.endpoint_id)).scalar_subquery()
+    )
     hit = and_(
         attempts.error_code.is_not(None),
         func.coalesce(its_failing_since >= failing_since, True),
     )
-    read, oldest = tx.execute(select(func.count(), func.min(attempts.delivery_id).filter(hit))).one()
-    created = tx.execute(select(Delivery.created_at).where(Delivery.id == oldest)).scalar()
-    start = min(created or failing_since, failing_since)
+    read, oldest = tx.execute(select(func.count(), func.min(id_text(attempts.delivery_id)).filter(hit))).one()
+    start = min(created_at_of(oldest), failing_since) if oldest else failing_since
     if read < MOST_ATTEMPTS_READ:
         return start
     # Among the attempts that were not read, there may be the last retry of a delivery.

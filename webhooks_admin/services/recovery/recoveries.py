@@ -1,18 +1,19 @@
-"""Recoveries: a bulk redelivery for every endpoint that an outage hit, as one stored job.
+"""Recoveries: a bulk redelivery for every endpoint that an outage hit, as one piece of chunked work.
 
 It first visits the endpoints in id order, and gives each a run with its first chunk. Then it takes the runs that are
 not finished in turn, so that one large backlog delays no other endpoint's. Its counts are the sums of its runs'.
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 from sqlalchemy import func, or_, select
 
+from ... import chunked
 from ...errors import NotFound
 from ...rules.ids import new_id
 from ...rules.statuses import RedeliveryStatus
 from ...rules.times import rfc3339
-from ...scheduling import wakeups
 from ...storage.models import BEING_ERASED, Endpoint, Recovery, Redelivery
 from ...storage.store import Store, Transaction
 from ..access import audit
@@ -62,8 +63,8 @@ def start(tx: Transaction, scope: Scope) -> Recovery:
         status=RedeliveryStatus.RUNNING,
         cursor="",
     )
-    wakeups.continue_stored_job(tx, recovery)
     tx.session.add(recovery)
+    chunked.start(tx, chunked.Kind.RECOVER, recovery.id)
     codes = "".join(f", {code}" for code in scope.error_codes)
     audit.record(tx, "recovery.started", f"{recovery.id} since {rfc3339(scope.since)}{codes}", tenant=scope.tenant)
     return recovery
@@ -75,7 +76,7 @@ def cancel(tx: Transaction, tenant: str | None, recovery_id: str) -> Recovery:
     if recovery.status != RedeliveryStatus.STOPPED:
         recovery.status, recovery.ended_at = RedeliveryStatus.STOPPED, recovery.ended_at or tx.now
         recovery.taking_back, recovery.cursor = True, ""
-        wakeups.continue_stored_job(tx, recovery)
+        chunked.start(tx, chunked.Kind.RECOVER, recovery.id)
         audit.record(tx, "recovery.cancelled", recovery.id, tenant=recovery.tenant)
     return recovery
 
@@ -119,26 +120,27 @@ def has_stopped_runs(tx: Transaction, recovery: Recovery) -> bool:
     return tx.execute(stopped.limit(1)).first() is not None
 
 
-def advance(store: Store, recovery_id: str, token: str, chunk: int = CHUNK) -> None:
-    """The work of one job. It commits together with the counts, the cursor and the next job's token."""
+def find_chunk(store: Store, recovery_id: str, cursor: str, size: int = CHUNK) -> chunked.Chunk | None:
+    """Finding the next endpoints can mean reading an endpoint's whole outage, so it is done without a lock."""
     with store.read() as tx:
-        # Apart from the writing, since finding them can mean reading an endpoint's whole outage.
-        recovery = find(tx, Recovery, None, recovery_id)
+        if (recovery := tx.session.get(Recovery, recovery_id)) is None:  # it has gone with its tenant
+            return None
         affected = None
-        if recovery.token == token and recovery.status == RedeliveryStatus.RUNNING and recovery.cursor is not None:
+        if recovery.status == RedeliveryStatus.RUNNING and recovery.cursor is not None:
             affected = affected_endpoints(tx, _scope(recovery), recovery.cursor, _ENDPOINTS_PER_JOB)
-    with store.write() as tx:
-        recovery = find(tx, Recovery, None, recovery_id, lock=True)
-        if recovery.token != token:
-            return
-        if recovery.taking_back:
-            _take_back(tx, recovery, chunk)
-        elif affected:
-            _take_endpoints(tx, recovery, affected, chunk)
-        elif recovery.status == RedeliveryStatus.RUNNING:
-            _continue_a_run(tx, recovery, chunk)
-        if recovery.taking_back or recovery.status == RedeliveryStatus.RUNNING:
-            wakeups.continue_stored_job(tx, recovery)
+    return chunked.Chunk(partial(_advance, recovery_id, affected, size))
+
+
+def _advance(recovery_id: str, affected: Affected | None, size: int, tx: Transaction) -> bool:
+    """A chunk commits together with the counts and the cursor. Returns whether more is left."""
+    recovery = find(tx, Recovery, None, recovery_id, lock=True)
+    if recovery.taking_back:
+        _take_back(tx, recovery, size)
+    elif recovery.status == RedeliveryStatus.RUNNING and affected:
+        _take_endpoints(tx, recovery, affected, size)
+    elif recovery.status == RedeliveryStatus.RUNNING:
+        _continue_a_run(tx, recovery, size)
+    return recovery.taking_back or recovery.status == RedeliveryStatus.RUNNING
 
 
 def _take_endpoints(tx: Transaction, recovery: Recovery, affected: Affected, chunk: int) -> None:
@@ -172,14 +174,13 @@ def _continue_a_run(tx: Transaction, recovery: Recovery, chunk: int) -> None:
     running = select(Redelivery.id).where(
         Redelivery.recovery_id == recovery.id, Redelivery.status == RedeliveryStatus.RUNNING
     )
-    if run_id := tx.execute(running.order_by(Redelivery.dispatched_at).limit(1)).scalar():
+    if run_id := tx.execute(running.order_by(Redelivery.advanced_at).limit(1)).scalar():
         try:
             endpoint, run = bulk_redelivery.locked(tx, None, run_id)
         except NotFound:  # it has just gone with its tenant
             return
         if run.status == RedeliveryStatus.RUNNING:
             bulk_redelivery.queue_chunk(tx, endpoint, run, chunk)
-            run.dispatched_at = tx.now
         return
     recovery.status, recovery.ended_at = RedeliveryStatus.FINISHED, tx.now
     done = progress(tx, recovery)

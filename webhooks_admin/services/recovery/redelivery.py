@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from sqlalchemy import select
 
 from ...errors import Conflict
-from ...rules.statuses import FINAL, Status
-from ...rules.times import to_micros
+from ...rules.statuses import FINAL, CancelReason, Status
 from ...scheduling import breaker, transitions, wakeups
-from ...scheduling.transitions import Rescheduled
-from ...storage.models import Delivery, Endpoint, Message
+from ...scheduling.rows import read_queued
+from ...storage.by_message import deliveries_of
+from ...storage.models import Delivery, Endpoint, Message, Payload
 from ...storage.sql import Keys
 from ...storage.store import Transaction
 from ..access import audit
@@ -32,9 +32,9 @@ def redeliver(tx: Transaction, tenant: str | None, delivery_id: str) -> Delivery
     require_accepting(endpoint)
     if delivery.status not in FINAL:
         raise _in_progress(endpoint, delivery)
-    if not with_payload(tx, [delivery.message_id]):
+    if not (sizes := with_payload(tx, [delivery.message_id])):
         raise payload_pruned(delivery.message_id)
-    transitions.start_series(tx, endpoint, delivery.id)
+    transitions.start_series(tx, endpoint, {delivery.id: sizes[delivery.message_id]})
     audit.record(tx, "delivery.redelivered", delivery.id, endpoint=endpoint)
     return find(tx, Delivery, tenant, delivery.id)
 
@@ -42,9 +42,8 @@ def redeliver(tx: Transaction, tenant: str | None, delivery_id: str) -> Delivery
 def redeliver_message(tx: Transaction, tenant: str | None, message_id: str) -> MessageRedelivery:
     """Every finished delivery that can be redelivered. If none can, the first one's refusal is raised."""
     message = find(tx, Message, tenant, message_id)
-    deliveries = select(Delivery.id).where(Delivery.message_id == message.id).order_by(Delivery.endpoint_id)
     result = MessageRedelivery()
-    for delivery_id in tx.execute(deliveries).scalars().all():
+    for _, delivery_id in sorted(deliveries_of(tx, [message.id], "endpoint_id", "id")):
         try:
             result.queued.append(redeliver(tx, tenant, delivery_id))
         except Conflict as refusal:
@@ -62,12 +61,11 @@ def retry_now(tx: Transaction, tenant: str | None, delivery_id: str) -> Delivery
         require_accepting(endpoint)
         endpoint.held_until = None
         breaker.close_breaker(tx, endpoint)
-        if delivery.next_attempt_at and delivery.next_attempt_at > tx.now:
-            now = to_micros(tx.now)
-            transitions.reschedule(tx, [Rescheduled(id=delivery.id, due_at=now, scheduled_at=now, token=None)])
+        if delivery.due_at and delivery.due_at > tx.now:
+            transitions.retry_now(tx, delivery.id)
         wakeups.dispatch(tx, endpoint.id)
         audit.record(tx, "delivery.retried", delivery.id, endpoint=endpoint)
-    return delivery
+    return find(tx, Delivery, tenant, delivery.id)
 
 
 def cancel(tx: Transaction, tenant: str | None, delivery_id: str) -> Delivery:
@@ -77,16 +75,15 @@ def cancel(tx: Transaction, tenant: str | None, delivery_id: str) -> Delivery:
         raise Conflict(
             "delivery_in_progress", f"The delivery {delivery.id} is being sent; try again when the attempt has ended."
         )
-    if transitions.cancel(tx, delivery.id):
-        wakeups.dispatch(tx, endpoint.id)  # its job may have been the one for those behind it too
+    if transitions.cancel(tx, read_queued(tx, [delivery.id]).rows, CancelReason.MANUAL):
         audit.record(tx, "delivery.cancelled", delivery.id, endpoint=endpoint)
     return find(tx, Delivery, tenant, delivery.id)
 
 
-def with_payload(tx: Transaction, message_ids: Collection[str]) -> set[str]:
-    """Those that still have their payload, locked so that pruning leaves it until this transaction has ended."""
-    query = select(Message.id, Message.payload_pruned).where(_IDS.contains(Message.id)).with_for_update(read=True)
-    return {message_id for message_id, pruned in tx.execute(query, _IDS.of(message_ids)).all() if not pruned}
+def with_payload(tx: Transaction, message_ids: Collection[str]) -> dict[str, int]:
+    """Those that still have their payload, with its size. Pruning leaves it until this transaction has ended."""
+    query = select(Payload.message_id, Payload.size).where(_IDS.contains(Payload.message_id))
+    return dict(tx.execute(query.with_for_update(read=True), _IDS.of(message_ids)).all())
 
 
 def _in_progress(endpoint: Endpoint, delivery: Delivery) -> Conflict:

@@ -5,15 +5,16 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from sqlalchemy import func, or_, select
+from sqlalchemy import func, literal, or_, select
 
 from ...errors import Invalid, quoted
 from ...rules.names import clean_name
 from ...rules.outcomes import ErrorCode
 from ...rules.statuses import DisabledReason
 from ...rules.throttle import Throttle
-from ...storage.models import RETRYING, Delivery, Endpoint, Tenant
-from ...storage.sql import Keys
+from ...storage.by_message import Table
+from ...storage.models import RETRYING, Endpoint, FinishedDelivery, QueuedDelivery, Tenant
+from ...storage.sql import Keys, stored_like
 from ...storage.store import Transaction
 from ..endpoints.tenants import refuse_if_being_erased
 from . import selection as selecting
@@ -63,7 +64,7 @@ class Preview:
 
 
 class Affected(NamedTuple):
-    endpoints: Sequence[Any]  # with `id`, `disabled_reason`, `paused_at` and `rate_limit_per_minute`
+    endpoints: Sequence[Any]  # with `id`, `tenant`, `disabled_reason`, `paused_at` and `rate_limit_per_minute`
     cursor: str | None  # None after the last
 
 
@@ -76,22 +77,25 @@ def affected_endpoints(tx: Transaction, scope: Scope, cursor: str, most: int = W
     """The next that have a retrying or a missed delivery in the range. It may be none, with more still to come."""
     ahead = [Endpoint.id > cursor, *([] if scope.tenant is None else [Endpoint.tenant == scope.tenant])]
     last = tx.execute(select(Endpoint.id).where(*ahead).order_by(Endpoint.id).offset(WINDOW - 1).limit(1)).scalar()
-    in_range = select(Delivery.id).where(
-        Delivery.endpoint_id == Endpoint.id, selecting.created_within(scope.since, scope.selection.end(tx.now))
+    troubled = or_(_has_any(tx, scope, FinishedDelivery, is_missed()), _has_any(tx, scope, QueuedDelivery, RETRYING))
+    query = select(
+        Endpoint.id, Endpoint.tenant, Endpoint.disabled_reason, Endpoint.paused_at, Endpoint.rate_limit_per_minute
     )
-    if scope.error_codes:
-        # Not the bare column, whose index would be read through for each endpoint.
-        in_range = in_range.where(func.coalesce(Delivery.error_code, "").in_(scope.error_codes))
-    troubled = or_(
-        *(
-            in_range.where(kind).order_by(Delivery.id).limit(1).scalar_subquery().is_not(None)
-            for kind in (is_missed(), RETRYING)
-        )
-    )
-    query = select(Endpoint.id, Endpoint.disabled_reason, Endpoint.paused_at, Endpoint.rate_limit_per_minute)
     query = query.where(*ahead, *([Endpoint.id <= last] if last else []), Endpoint.deleted_at.is_(None), troubled)
     found = tx.execute(query.order_by(Endpoint.id).limit(most)).all()
     return Affected(found, found[-1].id if len(found) == most else last)
+
+
+def _has_any(tx: Transaction, scope: Scope, table: Table, kind: Any) -> Any:
+    """For a query of endpoints: whether one has a delivery of this kind in the scope."""
+    own = select(table.error_code).where(table.endpoint_id == stored_like(table.endpoint_id, Endpoint.id), kind)
+    in_range = own.where(selecting.created_within(scope.since, scope.selection.end(tx.now), table))
+    # The OFFSET keeps the codes from being looked up in their own index, which holds every endpoint's.
+    rows = in_range.correlate(Endpoint).offset(0).subquery().c
+    with_code = [rows.error_code.in_(scope.error_codes)] if scope.error_codes else []
+    return (
+        select(literal(1)).select_from(rows.error_code.table).where(*with_code).limit(1).scalar_subquery().is_not(None)
+    )
 
 
 def preview(tx: Transaction, scope: Scope) -> Preview:
@@ -114,7 +118,7 @@ def _count(tx: Transaction, scope: Scope, endpoints: dict[str, Any], counts: Pre
     missed = selecting.count_missed_by_endpoint(
         tx, endpoints, scope.selection, most - counts.queued - counts.skipped_pruned
     )
-    retries = select(Delivery.endpoint_id).where(RETRYING, _IDS.contains(Delivery.endpoint_id))
+    retries = select(QueuedDelivery.endpoint_id).where(RETRYING, _IDS.contains(QueuedDelivery.endpoint_id))
     rows = retries.limit(most - counts.retried).subquery().c
     retrying = dict(
         tx.execute(select(rows.endpoint_id, func.count()).group_by(rows.endpoint_id), _IDS.of(endpoints)).all()
@@ -127,7 +131,8 @@ def _count(tx: Transaction, scope: Scope, endpoints: dict[str, Any], counts: Pre
         counts.retried += retried
         counts.queued += own.queued
         counts.skipped_pruned += own.skipped_pruned
-        takes = Throttle(tx.settings.rate_limit(endpoint.rate_limit_per_minute)).time_to_send(own.queued + retried)
+        limit = tx.settings.rate_limit(endpoint.tenant, endpoint.rate_limit_per_minute)
+        takes = Throttle(limit).time_to_send(own.queued + retried)
         counts.takes = max(counts.takes, takes or timedelta(0))
     counts.capped = max(counts.queued + counts.skipped_pruned, counts.retried) >= most
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, and_, func, literal, or_, select
+from sqlalchemy import ColumnElement, and_, false, func, literal, or_, select, union_all
 
 from ...errors import Invalid
 from ...rules.ids import id_floor
@@ -13,8 +13,18 @@ from ...rules.names import wants
 from ...rules.statuses import Priority, RedeliveryStatus, Status
 from ...rules.times import MICROSECOND, check_past, check_range, rfc3339
 from ...scheduling.transitions import Fanout, Recipient
-from ...storage.models import FAILED_OR_CANCELLED, Delivery, Endpoint, Message, Recovery, Redelivery
-from ...storage.sql import Keys
+from ...storage.by_message import Table, deliveries_of
+from ...storage.models import (
+    FAILED_OR_CANCELLED,
+    Endpoint,
+    FinishedDelivery,
+    Message,
+    Payload,
+    QueuedDelivery,
+    Recovery,
+    Redelivery,
+)
+from ...storage.sql import Keys, along_index, id_text
 from ...storage.store import Transaction
 from . import filtering
 from .missed import is_missed
@@ -86,19 +96,21 @@ def untouched_since(endpoint_id: Any, now: datetime, overlapping_since: datetime
     return func.coalesce(earliest.scalar_subquery(), literal(now, Redelivery.untouched_since.type))
 
 
-def created_within(since: datetime, until: datetime) -> ColumnElement[bool]:
-    return and_(Delivery.id > id_floor("dlv", since), Delivery.id < id_floor("dlv", until))
+def created_within(since: datetime, until: datetime, table: Table = FinishedDelivery) -> ColumnElement[bool]:
+    return and_(table.id >= id_floor("dlv", since), table.id < id_floor("dlv", until))
 
 
 def count_missed_by_endpoint(
     tx: Transaction, endpoint_ids: Collection[str], selection: Selection, most: int
 ) -> dict[str, Counts]:
     """What runs that start now would count, for the endpoints that have any. It stops after `most` in all."""
-    own = Delivery.endpoint_id
+    own = FinishedDelivery.endpoint_id
     wanted = (
         select(own, _is_pruned().label("pruned"))
         .where(_IDS.contains(own), created_within(selection.since, selection.end(tx.now)))
-        .where(is_missed(include_cancelled=selection.include_cancelled), _untouched(untouched_since(own, tx.now)))
+        .where(
+            is_missed(include_cancelled=selection.include_cancelled), _untouched(untouched_since(id_text(own), tx.now))
+        )
         .limit(most)
         .subquery()
         .c
@@ -128,41 +140,49 @@ def next_chunk(tx: Transaction, run: Redelivery, endpoint: Endpoint, size: int) 
     if run.replay:
         return _replay_chunk(tx, run, endpoint, run.cursor, size)
     ahead = select(
-        Delivery.id, Delivery.message_id, _is_pruned().label("pruned"), _is_wanted(run).label("wanted")
+        FinishedDelivery.id, FinishedDelivery.message_id, _is_pruned().label("pruned"), _is_wanted(run).label("wanted")
     ).where(
-        Delivery.endpoint_id == run.endpoint_id,
+        FinishedDelivery.endpoint_id == run.endpoint_id,
         FAILED_OR_CANCELLED,
-        Delivery.id > run.cursor,
-        Delivery.id < id_floor("dlv", run.until),
+        FinishedDelivery.id > run.cursor,
+        FinishedDelivery.id < id_floor("dlv", run.until),
     )
-    rows = tx.execute(ahead.order_by(Delivery.id).limit(size)).all()
+    rows = tx.execute(ahead.order_by(FinishedDelivery.id).limit(size)).all()
     taken = [Taken(row.message_id, row.pruned, delivery_id=row.id) for row in rows if row.wanted]
     return Chunk(taken, rows[-1].id if len(rows) == size else None)
 
 
 def _replay_chunk(tx: Transaction, run: Redelivery, endpoint: Endpoint, cursor: str, size: int) -> Chunk:
-    # A test message is known by its one delivery.
-    priority = select(Delivery.priority).where(Delivery.message_id == Message.id).limit(1).scalar_subquery()
-    ahead = select(
-        *(Message.id, Message.event_type, Message.created_at, Message.payload_pruned, Message.ordering_key),
-        *(func.length(Message.payload).label("size"), priority.label("priority")),
-    ).where(Message.tenant == run.tenant, Message.id > cursor, Message.id < id_floor("msg", run.until))
-    messages = tx.execute(ahead.order_by(Message.id).limit(size)).all()
+    payload_size = select(Payload.size).where(Payload.message_id == Message.id).scalar_subquery()
+    ahead = select(Message.id, Message.event_type, Message.created_at, Message.ordering_key, payload_size.label("size"))
+    ahead = ahead.where(Message.id > cursor, Message.id < id_floor("msg", run.until))
+    messages = tx.execute(along_index(ahead, Message.tenant, run.tenant, Message.id).limit(size)).all()
     if not messages:
         return Chunk([], None)
-    theirs = created_within(messages[0].created_at, messages[-1].created_at + MICROSECOND)
-    existing = select(Delivery.id, Delivery.message_id, _is_wanted(run).label("wanted"))
-    deliveries = {
-        row.message_id: row for row in tx.execute(existing.where(Delivery.endpoint_id == endpoint.id, theirs))
-    }
+    span = messages[0].created_at, messages[-1].created_at + MICROSECOND
+    # One statement reads both tables, so that no delivery is missed as it moves from one to the other.
+    existing = union_all(
+        select(FinishedDelivery.id, FinishedDelivery.message_id, _is_wanted(run).label("wanted")).where(
+            FinishedDelivery.endpoint_id == endpoint.id, created_within(*span)
+        ),
+        select(QueuedDelivery.id, QueuedDelivery.message_id, false()).where(
+            QueuedDelivery.endpoint_id == endpoint.id, created_within(*span, QueuedDelivery)
+        ),
+    )
+    deliveries = {row.message_id: row for row in tx.execute(select(existing.subquery()))}
+    # A test message is known by its one delivery.
+    others = deliveries_of(
+        tx, {message.id for message in messages} - deliveries.keys(), "message_id", "priority", each=1
+    )
+    tests = {row.message_id for row in others if row.priority == Priority.TEST}
 
     taken, recipients = [], [Recipient.of(endpoint)]
     wanted_types = {name for name in {message.event_type for message in messages} if wants(endpoint.event_types, name)}
     for message in messages:
         if delivery := deliveries.get(message.id):
             if delivery.wanted:
-                taken.append(Taken(message.id, message.payload_pruned, delivery_id=delivery.id))
-        elif message.priority != Priority.TEST and message.event_type in wanted_types:
+                taken.append(Taken(message.id, message.size is None, delivery_id=delivery.id))
+        elif message.id not in tests and message.event_type in wanted_types:
             fanout = Fanout(
                 message_id=message.id,
                 tenant=run.tenant,
@@ -172,20 +192,20 @@ def _replay_chunk(tx: Transaction, run: Redelivery, endpoint: Endpoint, cursor: 
                 ordering_key=message.ordering_key,
                 recipients=recipients,
             )
-            taken.append(Taken(message.id, message.payload_pruned, fanout=fanout))
+            taken.append(Taken(message.id, message.size is None, fanout=fanout))
     return Chunk(taken, messages[-1].id if len(messages) == size else None)
 
 
 def _is_wanted(run: Redelivery) -> ColumnElement[bool]:
     wanted = is_missed(include_cancelled=run.include_cancelled)
     if run.include_succeeded:
-        wanted |= (Delivery.status == Status.SUCCEEDED) & (Delivery.priority != Priority.TEST)
+        wanted |= (FinishedDelivery.status == Status.SUCCEEDED) & (FinishedDelivery.priority != Priority.TEST)
     return and_(wanted, _untouched(run.untouched_since))
 
 
 def _untouched(since: Any) -> ColumnElement[bool]:
-    return or_(Delivery.redelivered_at.is_(None), Delivery.redelivered_at < since)
+    return or_(FinishedDelivery.redelivered_at.is_(None), FinishedDelivery.redelivered_at < since)
 
 
 def _is_pruned() -> Any:
-    return select(Message.payload_pruned).where(Message.id == Delivery.message_id).scalar_subquery()
+    return select(Payload.size).where(Payload.message_id == FinishedDelivery.message_id).scalar_subquery().is_(None)

@@ -18,8 +18,8 @@ from ...storage.models import (
     TROUBLE_SINCE,
     URGENCY,
     Attempt,
-    Delivery,
     Endpoint,
+    FinishedDelivery,
 )
 from ...storage.sql import distinct_values
 from ...storage.store import Transaction
@@ -91,12 +91,12 @@ def count_succeeding(tx: Transaction, since: datetime) -> int:
 
 def not_resent(tx: Transaction, shown: int) -> NotResent:
     """The endpoints with missed deliveries that have been neither resent, pruned nor dismissed."""
-    ids = tx.execute(distinct_values(Delivery.endpoint_id, NOT_RESENT).limit(MOST_NOT_RESENT)).scalars().all()
+    ids = tx.execute(distinct_values(FinishedDelivery.endpoint_id, NOT_RESENT).limit(MOST_NOT_RESENT)).scalars().all()
     live = [endpoint for _, endpoint in sorted(endpoints_by_id(tx, ids).items()) if not endpoint.deleted]
     return NotResent(list(filter(None, (missed_by(tx, endpoint) for endpoint in live[:shown]))), len(live))
 
 
 def missed_by(tx: Transaction, endpoint: Endpoint) -> Missed | None:
-    own = (Delivery.endpoint_id == endpoint.id, NOT_RESENT)
-    since = tx.execute(select(Delivery.created_at).where(*own).order_by(Delivery.id).limit(1)).scalar()
+    own = (FinishedDelivery.endpoint_id == endpoint.id, NOT_RESENT)
+    since = tx.execute(select(FinishedDelivery.created_at).where(*own).order_by(FinishedDelivery.id).limit(1)).scalar()
     return Missed(endpoint, count(tx, *own, cap=MOST_DELIVERIES), since) if since else None

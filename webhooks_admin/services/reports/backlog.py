@@ -5,9 +5,8 @@ from typing import Any
 
 from sqlalchemy import func, literal_column, select
 
-from ...scheduling.due import WAITING
 from ...scheduling.overdue import most_overdue
-from ...storage.models import Delivery
+from ...storage.models import QueuedDelivery
 from ...storage.store import Transaction
 
 
@@ -19,8 +18,8 @@ def count(tx: Transaction, *conditions: Any, cap: int | None) -> int:
 
 def backlog(tx: Transaction, cap: int | None = None, endpoint_id: str | None = None) -> int:
     """Deliveries that are pending or retrying, due or not."""
-    own = [] if endpoint_id is None else [Delivery.endpoint_id == endpoint_id]
-    return count(tx, WAITING, *own, cap=cap)
+    own = [] if endpoint_id is None else [QueuedDelivery.endpoint_id == endpoint_id]
+    return count(tx, QueuedDelivery.claim_expires_at.is_(None), *own, cap=cap)
 
 
 def oldest_due(tx: Transaction) -> datetime | None:

@@ -4,14 +4,17 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from sqlalchemy import Select, func, select, tuple_
+import msgspec
+from sqlalchemy import Select, select, tuple_
 
 from ...rules.outcomes import NOT_RETRIED
-from ...rules.statuses import Priority
+from ...rules.statuses import EndedSeries, Priority
 from ...rules.throttle import Throttle
-from ...scheduling.due import WAITING
+from ...rules.times import from_micros
 from ...scheduling.gate import Gate, Hold, HoldReason
-from ...storage.models import Attempt, Delivery, Endpoint, Message
+from ...storage.by_message import count_by_status, deliveries_of
+from ...storage.models import Attempt, Delivery, Endpoint, Message, QueuedDelivery
+from ...storage.sql import Keys
 from ...storage.store import Transaction
 from ..recovery.missed import count_missed
 from . import replies
@@ -19,6 +22,7 @@ from .backlog import backlog, count
 
 # Counting stops here, so that a page is as quick during a large outage as during a small one.
 CAP = 10_000
+_IDS = Keys("ids")
 _BETWEEN_ATTEMPTS = timedelta(seconds=5)
 
 
@@ -52,8 +56,8 @@ def why_waiting(tx: Transaction, endpoint: Endpoint, *, test: bool = False) -> H
 
 
 def outstanding(tx: Transaction, endpoint: Endpoint) -> Outstanding:
-    own, gate = Delivery.endpoint_id == endpoint.id, Gate(endpoint, tx.settings)
-    due = count(tx, own, Delivery.priority.in_(Priority), Delivery.due_at <= tx.now, cap=CAP)
+    own, gate = QueuedDelivery.endpoint_id == endpoint.id, Gate(endpoint, tx.settings)
+    due = count(tx, own, QueuedDelivery.priority.in_(Priority), QueuedDelivery.due_at <= tx.now, cap=CAP)
     held = max((endpoint.held_until or tx.now) - tx.now, timedelta(0))
     return Outstanding(
         waiting=backlog(tx, CAP, endpoint.id),
@@ -70,24 +74,27 @@ def ahead_of(tx: Transaction, delivery: Delivery) -> int:
     """How many of its endpoint's deliveries go before this one, if it is due."""
     if delivery.due_at is None or delivery.due_at > tx.now:
         return 0
-    own = Delivery.endpoint_id == delivery.endpoint_id
-    before = tuple_(Delivery.due_at, Delivery.id) < (delivery.due_at, delivery.id)
-    more_urgent = Delivery.priority.in_([priority for priority in Priority if priority < delivery.priority])
-    same = count(tx, own, WAITING, Delivery.priority == delivery.priority, before, cap=CAP)
-    return min(same + count(tx, own, more_urgent, Delivery.due_at <= tx.now, cap=CAP), CAP)
+    own, due_at, priority = (
+        QueuedDelivery.endpoint_id == delivery.endpoint_id,
+        QueuedDelivery.due_at,
+        QueuedDelivery.priority,
+    )
+    before = tuple_(due_at, QueuedDelivery.id) < (delivery.due_at, delivery.id)
+    same = count(tx, own, due_at <= delivery.due_at, priority == delivery.priority, before, cap=CAP)
+    more_urgent = priority.in_([each for each in Priority if each < delivery.priority])
+    return min(same + count(tx, own, more_urgent, due_at <= tx.now, cap=CAP), CAP)
 
 
 def cancels_of(delivery: Delivery) -> dict[int, Cancel]:
     """By the series that each ended: the present one, and the one before. Older ones are not kept."""
-    at, began = delivery.cancelled_at, delivery.redelivered_at
-    in_this_series = bool(at and (not began or at >= began))
-    in_the_one_before = bool(at and not in_this_series and at >= (delivery.earlier_redelivered_at or at))
     cancels = {}
     if delivery.cancel_reason:
-        cancels[delivery.series] = Cancel(delivery.cancel_reason, at if in_this_series else None)
-    # Taking a redelivery back leaves the `earlier_` columns describing the series that it returns to.
-    if delivery.earlier_cancel_reason and delivery.earlier_redelivered_at != began:
-        cancels[delivery.series - 1] = Cancel(delivery.earlier_cancel_reason, at if in_the_one_before else None)
+        cancels[delivery.series] = Cancel(delivery.cancel_reason, delivery.cancelled_at)
+    if delivery.previous_series:
+        before = msgspec.json.decode(delivery.previous_series, type=EndedSeries)
+        if before.cancel_reason:
+            at = from_micros(before.cancelled_at) if before.cancelled_at else None
+            cancels[delivery.series - 1] = Cancel(before.cancel_reason, at)
     return cancels
 
 
@@ -103,9 +110,9 @@ def latest_attempts(tx: Transaction, delivery_id: str, limit: int) -> list[Attem
 
 def last_attempts(tx: Transaction, deliveries: list[Delivery]) -> dict[str, Attempt]:
     """By delivery id, for those that have one."""
-    own = select(Attempt.id).where(Attempt.delivery_id == Delivery.id).correlate(Delivery)
+    own = select(Attempt.id).where(Attempt.delivery_id == _IDS.like(Attempt.delivery_id)).correlate(_IDS.table)
     last = own.order_by(Attempt.series.desc(), Attempt.number.desc()).limit(1).scalar_subquery()
-    ids = tx.execute(select(last).where(Delivery.id.in_([delivery.id for delivery in deliveries]))).scalars().all()
+    ids = tx.execute(_IDS.select(last), _IDS.of(delivery.id for delivery in deliveries)).scalars().all()
     return {found.delivery_id: found for found in _readable(tx, select(Attempt).where(Attempt.id.in_(ids)))}
 
 
@@ -118,15 +125,13 @@ def _readable(tx: Transaction, query: Select[Attempt]) -> list[Attempt]:
 def statuses_of(tx: Transaction, messages: list[Message]) -> dict[str, dict[str, int]]:
     """For each message, how many of its deliveries have each status."""
     statuses: dict[str, dict[str, int]] = {message.id: {} for message in messages}
-    key = (Delivery.message_id, Delivery.status)
-    query = select(*key, func.count()).where(Delivery.message_id.in_(statuses)).group_by(*key).order_by(*key)
-    for message_id, status, deliveries in tx.execute(query):
+    for (message_id, status), deliveries in sorted(count_by_status(tx, statuses).items()):
         statuses[message_id][status] = deliveries
     return statuses
 
 
 def passed_over(tx: Transaction, message: Message, limit: int) -> list[Endpoint]:
     """The endpoints of the message's tenant that have no delivery of it."""
-    served = select(Delivery.endpoint_id).where(Delivery.message_id == message.id)
-    query = select(Endpoint).where(Endpoint.tenant == message.tenant, Endpoint.id.not_in(served))
-    return list(tx.session.scalars(query.order_by(Endpoint.deleted_at.is_not(None), Endpoint.id).limit(limit)))
+    served = _IDS.of(row.endpoint_id for row in deliveries_of(tx, [message.id], "endpoint_id"))
+    query = select(Endpoint).where(Endpoint.tenant == message.tenant, Endpoint.id.not_in(_IDS.select()))
+    return list(tx.session.scalars(query.order_by(Endpoint.deleted_at.is_not(None), Endpoint.id).limit(limit), served))

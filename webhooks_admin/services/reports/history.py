@@ -1,35 +1,39 @@
 """Lists history under any mix of filters, at a cost that does not grow with the history.
 
 No index serves every mix. So a page follows the index that reaches furthest back within `WINDOW` rows, checks the other
-filters on those rows alone, and says where it stopped.
+filters on those rows alone, and says where it stopped. Unfinished deliveries are added from the queue, which is
+searched as far back as that; see `unfinished`.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, NamedTuple, TypeVar, cast
 
-from sqlalchemy import Select, Text, and_, func, literal, select
+from sqlalchemy import Select, func, select
 
-from ...rules.ids import clean_id, id_floor
-from ...rules.statuses import Status
-from ...rules.times import check_range, from_micros
+from ...rules.ids import clean_id, created_at_of, id_floor
+from ...rules.statuses import FINAL, Status
+from ...rules.times import MICROSECOND, check_range
+from ...storage.by_message import of_message
 from ...storage.models import (
     FAILED_OR_CANCELLED,
     NOT_2XX,
     NOT_SUCCEEDED,
-    OUTCOME,
     STATUS_CLASS,
     TENANT_AND_TAG,
     Attempt,
     Delivery,
+    FinishedDelivery,
     Message,
     MessageTag,
+    QueuedDelivery,
 )
-from ...storage.sql import one_of
+from ...storage.sql import along_index, for_each, id_text
 from ...storage.store import Transaction
-from ..paging import PAGE_SIZE, NewestId, Page, clean_cursor, fetch_page
+from ..paging import PAGE_SIZE, Page, clean_cursor
 from . import replies
+from .unfinished import newest_unfinished
 
 WINDOW = 2000
 _MOST_WINDOWS = 5  # for one page of the API
@@ -39,7 +43,7 @@ Listed = TypeVar("Listed", Message, Delivery, Attempt)
 _PREFIXES: dict[Any, str] = {Message: "msg", Delivery: "dlv", Attempt: "att"}
 _INDEXED: dict[Any, tuple[str, ...]] = {
     Message: ("idempotency_key", "tenant"),
-    Delivery: ("message_id", "endpoint_id", "error_code", "tenant", "event_type"),
+    FinishedDelivery: ("endpoint_id", "error_code", "tenant", "event_type"),
     Attempt: ("delivery_id", "endpoint_id", "error_code", "tenant"),
 }
 
@@ -77,7 +81,7 @@ class _Bounds(NamedTuple):
 
 @dataclass(frozen=True)
 class _Index:
-    """An index on a column and the id, or without a column the primary key."""
+    """An index on a column and the id, or without a column on the id alone."""
 
     model: Any
     column: Any = None
@@ -88,15 +92,16 @@ class _Index:
         """The last id of its window; None if the window holds all that there is."""
         return _last_of_window(tx, self._follow(select(self.model.id), bounds))
 
-    def window(self, query: Select[Any], bounds: _Bounds, floor: str | None) -> Select[Any]:
+    def window(self, tx: Transaction, query: Select[Any], bounds: _Bounds, floor: str | None) -> Select[Any]:
         # The limit keeps the planner from trying the other filters' indexes; it leaves room for rows that just arrived.
         return self._follow(query, _Bounds(floor or bounds.start, bounds.end)).limit(2 * WINDOW)
 
     def _follow(self, query: Select[Any], bounds: _Bounds) -> Select[Any]:
         query = query.where(*bounds.on(self.model.id))
         if self.column is None:
-            return query.order_by(self.model.id.desc())
-        return _newest_with(query.where(self.column.is_not(None), self.partial), self.column, self.value, self.model.id)
+            return query.where(self.partial).order_by(self.model.id.desc())
+        query = query.where(self.column.is_not(None), self.partial)
+        return along_index(query, self.column, self.value, self.model.id, newest_first=True)
 
 
 @dataclass(frozen=True)
@@ -108,37 +113,32 @@ class _TagIndex:
     tenant: str | None
 
     def floor(self, tx: Transaction, bounds: _Bounds) -> str | None:
-        tagged = self._tagged(bounds)
+        last = _last_of_window(tx, self._tagged(bounds))
         if self.model is Message:
-            return _last_of_window(tx, tagged)
-        # The id is bounded as an expression, so that deliveries are looked up by their message and not by that range.
-        of_message = and_(Delivery.message_id == MessageTag.message_id, *bounds.on(Delivery.id.concat("")))
-        last = _last_of_window(tx, tagged.outerjoin(Delivery, of_message))
+            return last
+        # A window holds neither more messages than that, nor the deliveries of many more messages than fill it.
+        last = _last_of_window(tx, self._rows(tx, select(self.model.id), bounds, WINDOW)) or last
         return last and f"dlv_{_time_of(last):0<32}"
 
-    def window(self, query: Select[Any], bounds: _Bounds, floor: str | None) -> Select[Any]:
-        bounds = _Bounds(floor or bounds.start, bounds.end)
-        # The offsets keep the planner from trying other indexes. A limit could cut one message's deliveries short.
-        rows = query.where(one_of(_message_id(self.model, self.model), self._tagged(bounds))).offset(0).subquery()
-        return select(rows).where(*bounds.on(rows.c.id)).offset(0)
+    def window(self, tx: Transaction, query: Select[Any], bounds: _Bounds, floor: str | None) -> Select[Any]:
+        # The limit leaves room for messages that just arrived.
+        return self._rows(tx, query, _Bounds(floor or bounds.start, bounds.end), 2 * WINDOW)
+
+    def _rows(self, tx: Transaction, query: Select[Any], bounds: _Bounds, messages: int) -> Select[Any]:
+        tagged = self._tagged(bounds).limit(messages).subquery("tagged")
+        if self.model is Message:
+            own = query.where(Message.id == tagged.c.message_id)
+        else:
+            own = query.where(of_message(self.model, id_text(tagged.c.message_id)), *bounds.on(self.model.id))
+        return for_each(tx.dialect, tagged, own, self.model.id)
 
     def _tagged(self, bounds: _Bounds) -> Select[Any]:
-        if self.model is Delivery:
+        if self.model is not Message:
             start, end = bounds
-            bounds = _Bounds(start and f"msg_{_time_of(start)}", end and f"msg_{_time_of(end)}g")
+            bounds = _Bounds(start and f"msg_{_time_of(start)}", end and _after_the_time_of(end, "msg"))
         query = select(MessageTag.message_id).where(*bounds.on(MessageTag.message_id))
-        if self.tenant is None:
-            return _newest_with(query, MessageTag.tag, self.tag, MessageTag.message_id)
-        return _newest_with(query, TENANT_AND_TAG, f"{self.tenant} {self.tag}", MessageTag.message_id)
-
-
-def _newest_with(query: Select[Any], column: Any, value: Any, row_id: Any) -> Select[Any]:
-    """Worded so that only the index on `column` and `row_id` gives that order.
-
-    With a plain `=`, PostgreSQL reads the primary key backwards whenever its statistics say that the value is common,
-    and so reads the whole table once the value has become rare.
-    """
-    return query.where(one_of(column, select(literal(str(value), Text)))).order_by(column.desc(), row_id.desc())
+        column, value = (TENANT_AND_TAG, f"{self.tenant} {self.tag}") if self.tenant else (MessageTag.tag, self.tag)
+        return along_index(query, column, value, MessageTag.message_id, newest_first=True)
 
 
 def _last_of_window(tx: Transaction, ids: Select[Any]) -> str | None:
@@ -149,8 +149,8 @@ def _time_of(row_id: str) -> str:
     return row_id.partition("_")[2][:13]
 
 
-def _message_id(model: Any, columns: Any) -> Any:
-    return columns.id if model is Message else columns.message_id
+def _after_the_time_of(row_id: str, prefix: str) -> str:
+    return id_floor(prefix, created_at_of(row_id) + MICROSECOND)
 
 
 def list_rows(
@@ -176,26 +176,60 @@ def scan(
         if value is not None and hasattr(model, name)
     }
     tag: str | None = None if model is Attempt else filters.tag
-    by_tag: list[_TagIndex] = [_TagIndex(model, tag, filters.tenant)] if tag else []
     bounds = _bounds(model, filters, cursor)
-    index, floor = _best_index(tx, [*by_tag, *_indexes(model, wanted, filters.status)] or [_Index(model)], bounds)
+    stored: Any = FinishedDelivery if model is Delivery else model
+    status = wanted.get("status")
+    by_tag: list[_TagIndex] = [_TagIndex(stored, tag, filters.tenant)] if tag else []
+    ids: list[str] = []
+    index, floor = None, None
+    if status is None or status in FINAL:
+        # For one message, the bounds are narrow enough that the primary key serves best.
+        indexes: list[_Index | _TagIndex] = [*by_tag, *_indexes(stored, wanted, filters.status)]
+        index, floor = _best_index(tx, indexes if indexes and "message_id" not in wanted else [_Index(stored)], bounds)
+    elif by_tag:
+        index, floor = _best_index(tx, by_tag, bounds)
 
-    names = {"id", *wanted, *["error_code"] * (model is Attempt), *["message_id"] * bool(tag and model is Delivery)}
-    window = index.window(select(*(getattr(model, name) for name in sorted(names))), bounds, floor).subquery().c
-    matching = select(window.id).where(*(_matches(window[name], value) for name, value in wanted.items()))
-    if model is Attempt and filters.status:
-        matching = matching.where(window.error_code.is_(None) == (filters.status == Status.SUCCEEDED))
-    if tag and index not in by_tag:
-        # Not EXISTS, which PostgreSQL may answer by reading every message that has the tag.
-        own = select(MessageTag.tag).where(MessageTag.message_id == _message_id(model, window), MessageTag.tag == tag)
-        matching = matching.where(own.scalar_subquery().is_not(None))
-    found = select(model).where(one_of(model.id, matching.order_by(window.id.desc()).limit(limit + 1)))
-    page = fetch_page(tx, found, NewestId(model.id), None, limit)
+    def matching(index: _Index | _TagIndex) -> list[str]:
+        names = {"id", *wanted, *["error_code"] * (stored is Attempt), *["message_id"] * (stored is FinishedDelivery)}
+        window = index.window(tx, select(*(getattr(index.model, name) for name in sorted(names))), bounds, floor)
+        columns = window.subquery().c
+        query = select(columns.id).where(*_conditions(columns, wanted, None if isinstance(index, _TagIndex) else tag))
+        if stored is Attempt and filters.status:
+            query = query.where(columns.error_code.is_(None) == (filters.status == Status.SUCCEEDED))
+        return list(tx.execute(query.order_by(columns.id.desc()).limit(limit + 1)).scalars())
+
+    # The queue comes first, so that a delivery that ends in between is found in the history.
+    if stored is FinishedDelivery and status not in FINAL:
+        if isinstance(index, _TagIndex):
+            ids += matching(replace(index, model=QueuedDelivery))
+        else:
+            within: Iterator[Any] = _Bounds(floor or bounds.start, bounds.end).on(QueuedDelivery.id)
+            conditions = [*within, *_conditions(QueuedDelivery.__table__.c, wanted, tag)]
+            by: Any = {} if "message_id" in wanted else {name: wanted.get(name) for name in ("tenant", "endpoint_id")}
+            ids += newest_unfinished(tx, conditions, limit + 1, status=status, **by)
+    if index and (status is None or status in FINAL):
+        ids += matching(index)
+    return _page(tx, model, sorted(set(ids), reverse=True), limit, floor, status)
+
+
+def _page(
+    tx: Transaction, model: type[Listed], ids: list[str], limit: int, floor: str | None, status: str | None
+) -> Page[Listed]:
+    found = select(model).where(model.id.in_(ids[:limit]), *([Delivery.status == status] if status else []))
+    items = sorted(tx.session.scalars(found), key=lambda row: row.id, reverse=True)
     if model is Attempt:
-        replies.prepare_for_reader(tx, cast(Any, page.items))
-    if page.next_cursor or floor is None:
-        return page
-    return Page(page.items, floor, stopped_at=from_micros(int(_time_of(floor), 16)))
+        replies.prepare_for_reader(tx, cast(Any, items))
+    if len(ids) > limit:
+        return Page(items, ids[limit - 1])
+    return Page(items, floor, stopped_at=created_at_of(floor)) if floor else Page(items)
+
+
+def _conditions(columns: Any, wanted: dict[str, Any], tag: str | None) -> Iterator[Any]:
+    yield from (_matches(columns[name], value) for name, value in wanted.items())
+    if tag:
+        # Not EXISTS, which PostgreSQL may answer by reading every message that has the tag.
+        its_own = MessageTag.message_id == columns.get("message_id", columns.id)
+        yield select(MessageTag.tag).where(its_own, MessageTag.tag == tag).scalar_subquery().is_not(None)
 
 
 def _matches(column: Any, value: Any) -> Any:
@@ -211,6 +245,9 @@ def _bounds(model: Any, filters: Filters, cursor: str | None) -> _Bounds:
     start = id_floor(_PREFIXES[model], filters.since) if filters.since else None
     # One upper bound, since SQLite seeks by the first that it meets.
     ends = [id_floor(_PREFIXES[model], filters.until) if filters.until else None, cursor and clean_cursor(cursor)]
+    if model is Delivery and (message_id := clean_id(filters.message_id or "")):  # its deliveries' ids have its time
+        start = max(start or "", f"dlv_{_time_of(message_id)}")
+        ends.append(_after_the_time_of(message_id, "dlv"))
     return _Bounds(start, min(filter(None, ends), default=None))
 
 
@@ -229,7 +266,7 @@ def _best_index(
 def _indexes(model: Any, wanted: dict[str, Any], outcome: Status | None) -> Iterator[_Index]:
     status = wanted.get("status")
     if model is Attempt and outcome not in (None, Status.SUCCEEDED):
-        yield _Index(model, OUTCOME, Status.FAILED)
+        yield _Index(model, partial=Attempt.error_code.is_not(None))
     if status in (Status.FAILED, Status.CANCELLED) and "endpoint_id" in wanted:
         yield _Index(model, model.endpoint_id, wanted["endpoint_id"], FAILED_OR_CANCELLED)
     if status not in (None, Status.SUCCEEDED):

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 from sqlalchemy import func, select
 
 from ...scheduling import lines
-from ...storage.models import RETRYING, Delivery, Endpoint
+from ...storage.models import RETRYING, Delivery, Endpoint, QueuedDelivery
 from ...storage.store import Transaction
 from .diagnosis import CAP
 
 MOST_LISTED = 10
-_RETRIES_READ = 1000  # the oldest, among which stuck lines are looked for
+_RETRIES_READ = 1000  # those with the most attempts, among which stuck lines are looked for
 
 
 class Standing(NamedTuple):
@@ -28,9 +28,10 @@ class StuckLines(NamedTuple):
 
 
 def standing_of(tx: Transaction, delivery: Delivery) -> Standing | None:
-    if not (delivery.line and (delivery.due_at or delivery.claim_expires_at)):
+    if not delivery.line:
         return None
-    head = tx.session.scalar(select(Delivery).where(Delivery.id == lines.head_of(delivery.line)))
+    head_id = tx.execute(lines.members_of(delivery.line).limit(1)).scalar()
+    head = tx.session.get(Delivery, head_id) if head_id else None
     if head is None or head.id == delivery.id:
         return _as_head(tx, delivery)
     return Standing(lines.key_of(delivery), head, _count(tx, lines.members_before(delivery), CAP), 0)
@@ -40,8 +41,8 @@ def stuck_lines(tx: Transaction, endpoint: Endpoint) -> StuckLines:
     """Those whose head has failed and waits for a retry. First those that hold others back, and then the oldest."""
     if not endpoint.ordered:
         return StuckLines([], more=False)
-    retries = select(Delivery.id, Delivery.line).where(RETRYING, Delivery.endpoint_id == endpoint.id)
-    oldest = retries.order_by(Delivery.id).limit(_RETRIES_READ).subquery().c
+    retries = select(QueuedDelivery.id, QueuedDelivery.line).where(RETRYING, QueuedDelivery.endpoint_id == endpoint.id)
+    oldest = retries.order_by(QueuedDelivery.attempts.desc()).limit(_RETRIES_READ).subquery().c
     second = lines.members_of(oldest.line).offset(1).limit(1).correlate(oldest.id.table).scalar_subquery()
     heads = select(oldest.id).where(oldest.id == lines.head_of(oldest.line)).order_by(second.is_(None), oldest.id)
     ids = tx.execute(heads.limit(MOST_LISTED + 1)).scalars().all()

@@ -40,16 +40,10 @@ _EARLIER_URLS = select(EndpointRevision.endpoint_id, EndpointRevision.revision, 
 
 def prepare_for_reader(tx: Transaction, attempts: Collection[Attempt]) -> None:
     """Sets `response_excerpt` and `error_message` on these objects. What is stored does not change."""
-    if not (attempts := [attempt for attempt in attempts if attempt.response_excerpt or attempt.error_message]):
+    attempts = [attempt for attempt in attempts if attempt.response_excerpt or attempt.error_message]
+    if not attempts or secrets_are_visible():
         return
     endpoints = _secrets_by_endpoint(tx, {attempt.endpoint_id for attempt in attempts})
-    if secrets_are_visible():
-        # Releases up to 0.2 kept replies unmasked.
-        for attempt in attempts:
-            if attempt.response_excerpt and (endpoint := endpoints.get(attempt.endpoint_id)) and endpoint.credentials:
-                masked = endpoint.credentials.apply(attempt.response_excerpt, truncated=attempt.response_truncated)
-                set_committed_value(attempt, "response_excerpt", masked)
-        return
     with secrets_visible_if(lambda: True):
         stored = {row.id: row for row in tx.execute(_TEXTS, _IDS.of([attempt.id for attempt in attempts]))}
         for earlier in tx.execute(_EARLIER_URLS, _IDS.of(endpoints)):

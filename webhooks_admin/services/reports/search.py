@@ -1,4 +1,4 @@
-"""One search for any id, a tag, an idempotency key, a tenant, or part of a URL or a uid."""
+"""One search for any id, a tag, an idempotency key, a URL, or part of a tenant, a host or a uid."""
 
 import re
 from contextlib import suppress
@@ -8,8 +8,9 @@ from typing import Any
 from sqlalchemy import select
 
 from ...errors import NotFound
+from ...storage.by_message import BOTH_TABLES
 from ...storage.models import Attempt, Delivery, Endpoint, Message, Recovery, Redelivery
-from ...storage.sql import one_of
+from ...storage.sql import id_text
 from ...storage.store import Transaction
 from ..endpoints import listing
 from ..endpoints.states import State
@@ -81,9 +82,11 @@ def _by_id(tx: Transaction, tenant: str | None, match: re.Match[str]) -> list[Re
 
 def _by_short_id(tx: Transaction, tenant: str | None, prefix: str, head: str, tail: str) -> list[Record]:
     """An id begins with its time, so the head narrows the search to a few seconds. Without one, the newest are read."""
-    model, start = _MODELS[prefix], f"{prefix}_{head}"
-    own = [] if tenant is None else [model.tenant == tenant]
-    ids = select(model.id).where(*own, model.id >= start, model.id < f"{start}g")
-    window = ids.order_by(model.id.desc()).limit(_MOST_IDS_READ).subquery().c
-    matching = select(window.id).where(window.id.endswith(tail)).limit(_SHOWN)
-    return list(tx.session.scalars(select(model).where(one_of(model.id, matching)).order_by(model.id.desc())))
+    model = _MODELS[prefix]
+    found: list[str] = []
+    for table in BOTH_TABLES if model is Delivery else [model]:
+        own = [] if tenant is None else [table.tenant == tenant]
+        ids = select(table.id).where(*own, table.id.between(f"{prefix}_{head}", f"{prefix}_{head:f<32}"))
+        window = ids.order_by(table.id.desc()).limit(_MOST_IDS_READ).subquery().c
+        found += tx.execute(select(window.id).where(id_text(window.id).endswith(tail)).limit(_SHOWN)).scalars()
+    return list(tx.session.scalars(select(model).where(model.id.in_(found)).order_by(model.id.desc()).limit(_SHOWN)))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from sqlalchemy import exists, select
+from sqlalchemy import select
 
 from ...rules.outcomes import OUR_FAULT
 from ...rules.statuses import Priority
@@ -12,7 +12,8 @@ from ...rules.verdict import Facts, QueueState
 from ...rules.waves import Wave
 from ...scheduling.gate import Hold
 from ...scheduling.overdue import most_overdue
-from ...storage.models import EVERY_ENDPOINT, Delivery, Endpoint, Message
+from ...storage.by_message import BOTH_TABLES, deliveries_of
+from ...storage.models import EVERY_ENDPOINT, Endpoint, Message
 from ...storage.store import Transaction
 from ..endpoints.listing import endpoints_by_id, find_endpoints
 from ..endpoints.states import State, state_of
@@ -25,6 +26,7 @@ SHOWN = 8  # rows of each list
 # A long wait is ended by the sweep, which runs once a minute.
 _LATE = timedelta(minutes=2)
 _MOST_LATE = 200
+_MOST_TESTS = 200  # that are looked past for a message that went nowhere
 _JUST_NOW = timedelta(minutes=15)
 
 
@@ -78,8 +80,8 @@ def read_situation(tx: Transaction, span: charts.Span) -> Situation:
     due = most_overdue(tx, tx.now, _MOST_LATE, thorough=False)
     activity, wave = charts.activity(tx, EVERY_ENDPOINT, span), attention.latest_wave(tx)
     recent = (failure.error_code for failure in activity.failures if tx.now - failure.last_at < _JUST_NOW)
-    real = select(Delivery.id).where(Delivery.priority != Priority.TEST).order_by(Delivery.id.desc())
-    routed = tx.execute(real.limit(1)).first() is not None
+    real = (select(table.id).where(table.priority != Priority.TEST).order_by(table.id.desc()) for table in BOTH_TABLES)
+    routed = any(tx.execute(query.limit(1)).first() for query in real)
     return Situation(
         fleet=read_fleet(tx),
         backlog=backlog(tx, CAP),
@@ -103,6 +105,7 @@ def _late(tx: Transaction, overdue: dict[str, datetime]) -> list[Late]:
 
 
 def _latest_unrouted(tx: Transaction) -> Unrouted | None:
-    query = select(Message).where(~exists().where(Delivery.message_id == Message.id))
-    message = tx.session.scalar(query.order_by(Message.id.desc()).limit(1))
+    latest = tx.session.scalars(select(Message).order_by(Message.id.desc()).limit(_MOST_TESTS)).all()
+    tests = {row.message_id for row in deliveries_of(tx, (message.id for message in latest), "message_id")}
+    message = next((message for message in latest if message.id not in tests), None)
     return Unrouted(message, bool(find_endpoints(tx, message.tenant, limit=1).items)) if message else None

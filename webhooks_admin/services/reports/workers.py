@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
-from sqlalchemy import bindparam, delete, select, update
+from sqlalchemy import delete, select
 
 from ...rules.statuses import ErasureStage
 from ...settings.profiles import Difference, Profile, differences, profile_of, profile_of_texts
@@ -17,7 +17,6 @@ from ...storage.store import Transaction
 
 HEARTBEAT = timedelta(seconds=5)
 SILENCE = HEARTBEAT * 4  # after which a process counts as dead
-_OTHERS = select(Worker.backlogged).where(Worker.seen_at > bindparam("since"), Worker.id != bindparam("own"))
 _TO_FORGET = select(Erasure.id, Erasure.tenant).where(
     (Erasure.stage == ErasureStage.REMOVING) | (Erasure.stage == ErasureStage.CONFIRMING)
 )
@@ -55,20 +54,14 @@ def stored_worker_command(tx: Transaction) -> str:
     return tx.execute(select(Installation.worker_command)).scalar() or ""
 
 
-def backlogs_of_others(tx: Transaction, worker_id: str) -> list[list[str]]:
-    """For each other live worker, the endpoints that it is behind with."""
-    return [ids or [] for ids in tx.execute(_OTHERS, {"since": tx.now - SILENCE, "own": worker_id}).scalars()]
-
-
 def beat(
     tx: Transaction,
     worker_id: str,
     in_flight: int,
-    backlogged: Sequence[str] = (),
     *,
     forgotten: Sequence[str] = (),
 ) -> None:
-    state = {"seen_at": tx.now, "in_flight": in_flight, "backlogged": list(backlogged), "forgotten": list(forgotten)}
+    state = {"seen_at": tx.now, "in_flight": in_flight, "forgotten": list(forgotten)}
     who = {"id": worker_id, "host": socket.gethostname(), "pid": os.getpid(), "profile": profile_of(tx.settings)}
     first = upsert(tx.dialect, Worker).values({**who, "started_at": tx.now, **state})
     tx.execute(first.on_conflict_do_update(index_elements=["id"], set_=state))
@@ -81,11 +74,6 @@ def to_forget(tx: Transaction) -> dict[str, str]:
 
 def have_all_forgotten(tx: Transaction, erasure_id: str) -> bool:
     return all(erasure_id in (worker.forgotten or ()) for worker in live_workers(tx))
-
-
-def clear_backlogs_of_the_silent(tx: Transaction) -> None:
-    """Their last heartbeats may name the endpoints of an erased tenant."""
-    tx.execute(update(Worker).where(Worker.seen_at <= tx.now - SILENCE).values(backlogged=[]))
 
 
 def sign_off(tx: Transaction, worker_id: str) -> None:

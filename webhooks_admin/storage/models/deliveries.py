@@ -1,185 +1,191 @@
-"""Messages, their deliveries and attempts.
+"""Deliveries and their attempts.
 
-These rows name their endpoint and tenant without a foreign key: on PostgreSQL the key's share lock would make every
-publish contend for the endpoint's busy row. Only an erasure removes either, and it removes these rows first.
+A delivery is a row of `queue` while it is unfinished, and a row of `deliveries` once it has ended; never both. So the
+table that workers search and change stays small, and the long history is written once.
+
+A delivery's id begins with the time of its message's id, so no index is needed to find a message's deliveries.
 """
 
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 from sqlalchemy import (
-    JSON,
     CheckConstraint,
     ColumnElement,
-    ForeignKey,
     Index,
+    Integer,
     SmallInteger,
-    Text,
+    cast,
+    false,
     func,
     literal_column,
+    null,
+    select,
     text,
+    union_all,
 )
 from sqlalchemy.orm import Mapped, mapped_column
 
-from .base import Base, Count, Instant, Key, partial_index
+from ..column_types import Id
+from ..disclosure import SecretText
+from .base import Base, Count, Key, partial_index
+from .messages import ORDERED_BY_KEY
 
-# A query can use a partial index only if it repeats the index's condition literally, without bound values.
+# The conditions and expressions of indexes. A query must repeat one without bound values, or it cannot use the index.
+RETRYING = text("queue.status = 'retrying'")
 FAILED_OR_CANCELLED = text("deliveries.status IN ('failed', 'cancelled')")
 NOT_SUCCEEDED = text("deliveries.status <> 'succeeded'")
-# Written with coalesce() so that PostgreSQL cannot choose a partial index for a lookup by key. After a calm spell it
-# believes those indexes empty, and would read a whole backlog through one.
-STILL_WAITING = text("coalesce(deliveries.due_at, -1) >= 0")
-STILL_UNFINISHED = text("coalesce(deliveries.due_at, deliveries.claim_expires_at, -1) >= 0")
-# For the same reason, these indexes each have a wording of their own: no other query can be planned on one, and a
-# query that uses the wording can be planned on no other.
-RETRYING = text("coalesce(deliveries.status, '') = 'retrying'")
-UNTRIED_IN_A_RUN = text("deliveries.redelivery_id IS NOT NULL AND coalesce(deliveries.status, '') = 'pending'")
-DUE_AT_OF_ANY = literal_column("coalesce(deliveries.due_at, 0)", Instant)
-ANY_WAITING = text("coalesce(deliveries.due_at, 0) > 0")
-# Missed (failed, or cancelled by a disabling; never a test), and neither resent nor dismissed.
-_NOT_RESENT = (
-    "coalesce({0}cancel_reason, {0}status) IN ('failed', 'endpoint_disabled') AND {0}priority > 0"
-    " AND coalesce({0}dismissed_series, 0) <> {0}series"
-)
-NOT_RESENT = text(_NOT_RESENT.format("deliveries."))
-# For the history's filters. Successes are left out, so that recording one does not write to these indexes.
-STATUS_CLASS = literal_column("CAST(status_code / 100 AS TEXT)", Text)
-NOT_2XX = text("coalesce(status_code, 0) >= 300")
-OUTCOME = literal_column("(CASE WHEN error_code IS NOT NULL THEN 'failed' END)", Text)
-JOBLESS = text("deliveries.token IS NULL AND coalesce(deliveries.due_at, -2) > 0")
-# For `scheduling.lines`, with a table's prefix in place of the braces. A delivery that has had an attempt ranks first.
-IN_A_LINE = "{0}line IS NOT NULL AND coalesce({0}due_at, {0}claim_expires_at, -2) >= 0"
+NOT_RESENT = text("deliveries.needs_resend")
+STATUS_CLASS = literal_column("(status_code / 100)", Integer)
+NOT_2XX = text("status_code >= 300")
+# Within a line, a delivery that has had an attempt goes first. Fill in the table's name and a dot.
 RANK_IN_LINE = "(CASE {0}status WHEN 'sending' THEN 0 WHEN 'retrying' THEN 1 ELSE {0}place END)"
-BEHIND = datetime(9000, 1, 1, tzinfo=UTC)  # the `due_at` of a delivery that waits for the head of its line
-TENANT_AND_TAG = literal_column("(message_tags.tenant || ' ' || message_tags.tag)", Text)
+
+# By default PostgreSQL would vacuum the queue only once a fifth of a backlog had been replaced, and then perhaps
+# leave the dead entries in its indexes. Half of each page is left for the rows' claimed versions, since an update
+# within a page writes far less to the log.
+QUEUE_OPTIONS = {
+    "fillfactor": 50,
+    "autovacuum_vacuum_scale_factor": 0.01,
+    "autovacuum_vacuum_threshold": 1000,
+    "autovacuum_analyze_scale_factor": 0.05,
+    "autovacuum_analyze_threshold": 200,
+    "vacuum_index_cleanup": "on",
+}
 
 
-def queued_at(delivery: Any) -> ColumnElement[datetime]:
-    """When a delivery's present series began. It takes `Delivery`, or the columns of an alias."""
-    return func.coalesce(delivery.redelivered_at, delivery.created_at)
+class _DeliveryColumns:
+    """What is known of a delivery both before and after it has ended."""
 
-
-class Message(Base):
-    """One published event. Its payload is stored once, however many endpoints get it."""
-
-    __tablename__ = "messages"
-
-    id: Mapped[Key] = mapped_column(primary_key=True)
-    tenant: Mapped[Key]
-    event_type: Mapped[Key]
-    created_at: Mapped[datetime]
-    idempotency_key: Mapped[Key | None]
-    ordering_key: Mapped[Key | None]
-    tags: Mapped[list[str] | None] = mapped_column(JSON(none_as_null=True))  # `MessageTag` finds them
-    traceparent: Mapped[str | None]
-    payload_digest: Mapped[bytes | None]  # tells a repeat from a conflict once the payload is pruned
-    payload_pruned: Mapped[bool] = mapped_column(default=False)
-    payload: Mapped[bytes | None] = mapped_column(deferred=True)
-
-    __table_args__ = (
-        CheckConstraint("payload_pruned = (payload IS NULL)", name="pruned"),
-        Index("ix_messages_tenant", "tenant", "id"),
-        partial_index("ix_messages_key", "idempotency_key", "tenant", where="idempotency_key IS NOT NULL", unique=True),
-        partial_index("ix_messages_unpruned", "id", where="payload IS NOT NULL"),
-    )
-
-
-class MessageTag(Base):
-    """One tag of one message, by which it is found."""
-
-    __tablename__ = "message_tags"
-
-    message_id: Mapped[Key] = mapped_column(ForeignKey("messages.id", ondelete="CASCADE"), primary_key=True)
-    tag: Mapped[Key] = mapped_column(primary_key=True)
-    tenant: Mapped[Key]
-
-    __table_args__ = (
-        Index("ix_message_tags_tag", "tag", "message_id"),
-        # One expression and not two columns, so that it is followed like every other index of the history.
-        Index("ix_message_tags_tenant", text("(tenant || ' ' || tag)"), "message_id"),
-    )
-
-
-class Delivery(Base):
-    """One message for one endpoint: the row that has a status. Only `scheduling` writes it."""
-
-    __tablename__ = "deliveries"
-
-    id: Mapped[Key] = mapped_column(primary_key=True)
-    message_id: Mapped[Key] = mapped_column(ForeignKey("messages.id", ondelete="CASCADE"))
-    endpoint_id: Mapped[Key]
-    tenant: Mapped[Key]
-    event_type: Mapped[Key]
-    payload_size: Mapped[int]
-    created_at: Mapped[datetime]
-
+    id: Mapped[str] = mapped_column(Id("dlv"), primary_key=True, sort_order=-2)
+    message_id: Mapped[str] = mapped_column(Id("msg"), sort_order=-1)
+    endpoint_id: Mapped[str] = mapped_column(Id("ep"), sort_order=-1)
+    created_at: Mapped[datetime] = mapped_column(sort_order=-1)  # that of its message
+    series: Mapped[int] = mapped_column(server_default="1", sort_order=-1)
+    attempts: Mapped[int] = mapped_column(server_default="0", sort_order=-1)  # recorded in this series
+    priority: Mapped[int] = mapped_column(SmallInteger, sort_order=-1)
     status: Mapped[Key]
-    priority: Mapped[int] = mapped_column(SmallInteger)
-    series: Mapped[int] = mapped_column(server_default="1")
-    attempts: Mapped[int] = mapped_column(server_default="0")  # recorded in this series
-    redelivered_at: Mapped[datetime | None]
+    tenant: Mapped[Key]
+    event_type: Mapped[Key]
     error_code: Mapped[Key | None]  # of the last attempt
     status_code: Mapped[int | None]
-    cancel_reason: Mapped[str | None]
-    cancelled_at: Mapped[datetime | None]  # when it was last cancelled while it waited
-    dismissed_series: Mapped[int | None]  # the one whose miss needs no more attention, or can no longer be made good
 
-    due_at: Mapped[datetime | None]
+    redelivered_at: Mapped[datetime | None]  # when this series began, unless it was published
+    redelivery_id: Mapped[Key | None]  # the bulk redelivery or replay that began this series
+    previous_series: Mapped[str | None]  # how the series before this one ended: an `EndedSeries`, as JSON
+
+
+class QueuedDelivery(_DeliveryColumns, Base):
+    """A delivery that is pending, sending or retrying. Only `scheduling` writes it.
+
+    This table is often empty when PostgreSQL takes its statistics, and the planner then believes that every index costs
+    the same. So each partial index holds only the rows that it is for, and a lookup by id states no other condition.
+    """
+
+    __tablename__ = "queue"
+
+    payload_size: Mapped[int]
+    payload_erased: Mapped[bool] = mapped_column(server_default=false())  # during the attempt that is in flight
+
+    due_at: Mapped[datetime | None]  # None while it is being sent, and while it waits behind the head of its line
     scheduled_at: Mapped[datetime | None]  # a retry's `due_at` if the breaker had neither held nor hurried it
-    token: Mapped[Key | None]  # while waiting, its job's (or none); while sending, its claim's
-    copies: Mapped[int] = mapped_column(server_default="0")  # of its job, queued by the sweep
+
+    # The queue job that is to bring a worker to it, if it has one.
+    token: Mapped[Key | None]
+    requeue_count: Mapped[int] = mapped_column(server_default="0")  # how many copies of that job the sweep has queued
     dispatched_at: Mapped[datetime | None]  # when it last got a job or a copy, if that was after `due_at`
+
+    claim_token: Mapped[str | None]
     claim_expires_at: Mapped[datetime | None]
 
-    # Where it stands, or last stood, on an ordered endpoint.
+    # Where it stands, if its endpoint is ordered.
     line: Mapped[Key | None]  # the endpoint's id and the message's ordering key
     place: Mapped[Count | None]
 
-    # The run that queued this series, and what to put back if that run is cancelled.
-    redelivery_id: Mapped[Key | None]
-    earlier_status: Mapped[str | None]  # None if a replay made the delivery
-    earlier_cancel_reason: Mapped[str | None]
-    earlier_attempts: Mapped[int | None]
-    earlier_redelivered_at: Mapped[datetime | None]
-
     __table_args__ = (
-        CheckConstraint("(due_at IS NOT NULL) = (status IN ('pending', 'retrying'))", name="due_while_waiting"),
         CheckConstraint("(claim_expires_at IS NOT NULL) = (status = 'sending')", name="claimed_while_sending"),
+        partial_index("ix_queue_due", "endpoint_id", "priority", "due_at", "id", where="due_at IS NOT NULL"),
+        partial_index("ix_queue_oldest", "due_at", where="claim_expires_at IS NULL"),
+        partial_index("ix_queue_endpoint", "endpoint_id", "id", where="claim_expires_at IS NULL"),
+        partial_index("ix_queue_claims", "claim_expires_at", where="claim_expires_at IS NOT NULL"),
+        partial_index("ix_queue_token", "token", where="token IS NOT NULL"),
+        partial_index("ix_queue_retries", "endpoint_id", "attempts", "scheduled_at", "id", where="status = 'retrying'"),
+        partial_index("ix_queue_line", "line", text(RANK_IN_LINE.format("")), "id", where="line IS NOT NULL"),
+        partial_index("ix_queue_run", "redelivery_id", where="redelivery_id IS NOT NULL"),
+        {**ORDERED_BY_KEY, "postgresql_with": QUEUE_OPTIONS},
+    )
+
+
+class FinishedDelivery(_DeliveryColumns, Base):
+    """A delivery that has succeeded, failed or been cancelled. Only `scheduling` writes it."""
+
+    __tablename__ = "deliveries"
+
+    cancel_reason: Mapped[str | None]
+    cancelled_at: Mapped[datetime | None]  # None unless it was waiting when it was cancelled
+    # It failed or was cancelled by a disabling, is no test, can still be resent, and nobody has dismissed it.
+    needs_resend: Mapped[bool] = mapped_column(server_default=false())
+
+    # Most of the indexes leave out successes, so that recording one does not write to them.
+    __table_args__ = (
         CheckConstraint("(cancel_reason IS NOT NULL) = (status = 'cancelled')", name="reason_while_cancelled"),
-        partial_index("ix_deliveries_due", "endpoint_id", "priority", "due_at", "id", where="due_at IS NOT NULL"),
-        partial_index("ix_deliveries_token", "token", where="token IS NOT NULL AND claim_expires_at IS NULL"),
-        partial_index(
-            "ix_deliveries_jobless", "endpoint_id", "due_at", where="token IS NULL AND coalesce(due_at, -1) >= 0"
-        ),
-        partial_index("ix_deliveries_oldest", text("coalesce(due_at, 0)"), where="coalesce(due_at, 0) > 0"),
-        partial_index(
-            "ix_deliveries_oldest_jobless",
-            text("coalesce(due_at, 0)"),
-            where="token IS NULL AND coalesce(due_at, -2) > 0",
-        ),
-        partial_index("ix_deliveries_retrying", "endpoint_id", "id", where="coalesce(status, '') = 'retrying'"),
-        partial_index(
-            "ix_deliveries_held", "endpoint_id", "attempts", "scheduled_at", where="coalesce(status, '-') = 'retrying'"
-        ),
-        partial_index(
-            "ix_deliveries_run", "redelivery_id", where="redelivery_id IS NOT NULL AND coalesce(status, '') = 'pending'"
-        ),
-        partial_index("ix_deliveries_line", "line", text(RANK_IN_LINE.format("")), "id", where=IN_A_LINE.format("")),
-        partial_index("ix_deliveries_claimed", "claim_expires_at", where="claim_expires_at IS NOT NULL"),
-        partial_index("ix_deliveries_missed", "endpoint_id", "id", where="status IN ('failed', 'cancelled')"),
-        partial_index("ix_deliveries_not_resent", "endpoint_id", "id", where=_NOT_RESENT.format("")),
-        partial_index("ix_deliveries_status_class", text(str(STATUS_CLASS)), "id", where=NOT_2XX.text),
-        partial_index("ix_deliveries_status", "status", "id", where="status <> 'succeeded'"),
-        partial_index("ix_deliveries_error", "error_code", "id", where="error_code IS NOT NULL"),
-        Index("ix_deliveries_message", "message_id"),
         Index("ix_deliveries_endpoint", "endpoint_id", "id"),
         Index("ix_deliveries_tenant", "tenant", "id"),
         Index("ix_deliveries_event_type", "event_type", "id"),
+        partial_index("ix_deliveries_missed", "endpoint_id", "id", where="status IN ('failed', 'cancelled')"),
+        partial_index("ix_deliveries_not_resent", "endpoint_id", "id", where="needs_resend"),
+        partial_index("ix_deliveries_status", "status", "id", where="status <> 'succeeded'"),
+        partial_index("ix_deliveries_status_class", text(str(STATUS_CLASS)), "id", where=NOT_2XX.text),
+        partial_index("ix_deliveries_error", "error_code", "id", where="error_code IS NOT NULL"),
+        ORDERED_BY_KEY,
     )
+
+
+def _both_tables() -> Any:
+    tables = QueuedDelivery.__table__, FinishedDelivery.__table__
+    columns = {column.name: column for table in tables for column in table.c}
+    selects = (
+        select(*(table.c.get(name, cast(null(), column.type)).label(name) for name, column in columns.items()))
+        for table in tables
+    )
+    return union_all(*selects).subquery("any_delivery")
+
+
+class Delivery(Base):
+    """One message for one endpoint, from whichever table it is in, for reading. The other table's columns are None.
+
+    Look it up by id. A query with any other condition should be written for each table, to use that table's indexes.
+    """
+
+    __table__ = _both_tables()
+    __mapper_args__ = {"primary_key": [__table__.c.id]}  # noqa: RUF012
+
+    id: Mapped[str]
+    message_id: Mapped[str]
+    endpoint_id: Mapped[str]
+    tenant: Mapped[str]
+    event_type: Mapped[str]
+    created_at: Mapped[datetime]
+    status: Mapped[str]
+    priority: Mapped[int]
+    series: Mapped[int]
+    attempts: Mapped[int]
+    error_code: Mapped[str | None]
+    status_code: Mapped[int | None]
+    redelivered_at: Mapped[datetime | None]
+    previous_series: Mapped[str | None]
+    due_at: Mapped[datetime | None]
+    line: Mapped[str | None]
+    cancel_reason: Mapped[str | None]
+    cancelled_at: Mapped[datetime | None]
 
     @property
     def next_attempt_at(self) -> datetime | None:
-        return None if self.due_at == BEHIND else self.due_at
+        return self.due_at
+
+
+# When a delivery's present series began.
+QUEUED_AT: ColumnElement[datetime] = func.coalesce(QueuedDelivery.redelivered_at, QueuedDelivery.created_at)
 
 
 class Attempt(Base):
@@ -187,31 +193,32 @@ class Attempt(Base):
 
     __tablename__ = "attempts"
 
-    id: Mapped[Key] = mapped_column(primary_key=True)
-    delivery_id: Mapped[Key] = mapped_column(ForeignKey("deliveries.id", ondelete="CASCADE"))
-    endpoint_id: Mapped[Key]
-    tenant: Mapped[Key]
-    event_type: Mapped[Key]
-    series: Mapped[int]
-    number: Mapped[int]
+    id: Mapped[str] = mapped_column(Id("att"), primary_key=True)
+    delivery_id: Mapped[str] = mapped_column(Id("dlv"))
+    endpoint_id: Mapped[str] = mapped_column(Id("ep"))
     started_at: Mapped[datetime]
     duration_ms: Mapped[Count]
-    status_code: Mapped[int | None]
     retry_after: Mapped[Count | None]
+    series: Mapped[int]
+    number: Mapped[int]
+    status_code: Mapped[int | None]
     revision: Mapped[int] = mapped_column(server_default="0")  # of the endpoint, which says what URL was called
+    tenant: Mapped[Key]
+    event_type: Mapped[Key]
     address: Mapped[str | None]
     error_code: Mapped[Key | None]
-    error_message: Mapped[str | None]
+    error_message: Mapped[str | None] = mapped_column(SecretText)
     response_truncated: Mapped[bool]
-    response_excerpt: Mapped[str | None]
+    response_excerpt: Mapped[str | None] = mapped_column(SecretText)
 
     __table_args__ = (
         Index("ix_attempts_delivery", "delivery_id", "series", "number", unique=True),
         Index("ix_attempts_endpoint", "endpoint_id", "id"),
         Index("ix_attempts_tenant", "tenant", "id"),
-        partial_index("ix_attempts_outcome", text(str(OUTCOME)), "id", where=f"{OUTCOME} IS NOT NULL"),
+        partial_index("ix_attempts_failed", "id", where="error_code IS NOT NULL"),
         partial_index("ix_attempts_status_class", text(str(STATUS_CLASS)), "id", where=NOT_2XX.text),
         partial_index("ix_attempts_error", "error_code", "id", where="error_code IS NOT NULL"),
+        ORDERED_BY_KEY,
     )
 
     @property

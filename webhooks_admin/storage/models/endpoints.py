@@ -6,12 +6,11 @@ from sqlalchemy import JSON, Double, ForeignKey, Index, Integer, false, literal_
 from sqlalchemy.orm import Mapped, mapped_column, validates
 
 from ...rules.urls import origin_of
+from ..column_types import Instant, Numbers
 from ..disclosure import OAuthOptions, SecretText, SecretUrl
-from .base import Base, Count, Instant, Key, Numbers, partial_index
+from .base import Base, Count, Key, partial_index
 
 _MAYBE_TROUBLED = "coalesce(disabled_at, paused_at, failing_since) IS NOT NULL OR signing <> 'standard'"
-_CHANGING_BACKLOG = "cancelling_before IS NOT NULL OR retry_cursor IS NOT NULL OR order_cursor IS NOT NULL"
-CHANGING_BACKLOG = text(f"({_CHANGING_BACKLOG})")
 MAYBE_TROUBLED = text(f"({_MAYBE_TROUBLED})")
 # The conditions and the order of the two indexes that the overview reads.
 TROUBLE_SINCE = literal_column("coalesce(disabled_at, failing_since, paused_at)", Instant)
@@ -42,7 +41,7 @@ class Endpoint(Base):
     deleted_at: Mapped[datetime | None]
 
     uid: Mapped[Key | None]  # the producer's own name for it
-    url: Mapped[str] = mapped_column(SecretUrl)  # credentials are masked here and kept in `sealed`
+    url: Mapped[str] = mapped_column(SecretUrl, server_default="")  # credentials are masked here and kept in `sealed`
     # The part of the URL that everybody may search by. It follows `url` by itself.
     origin: Mapped[str] = mapped_column(
         default=lambda insert: origin_of(insert.get_current_parameters()["url"]), server_default=""
@@ -105,7 +104,6 @@ class Endpoint(Base):
         partial_index("ix_endpoints_urgency", text(str(URGENCY)), text(str(TROUBLE_SINCE)), where=IN_TROUBLE.text),
         partial_index("ix_endpoints_signing", "signing", "key_id", where=OTHERWISE_WELL.text),
         partial_index("ix_endpoints_troubled", "id", where=_MAYBE_TROUBLED),
-        partial_index("ix_endpoints_changing", "id", where=_CHANGING_BACKLOG),
         partial_index("ix_endpoints_deleted", "id", where="deleted_at IS NOT NULL"),
     )
 
@@ -135,7 +133,7 @@ class EndpointRevision(Base):
     endpoint_id: Mapped[Key] = mapped_column(ForeignKey("endpoints.id", ondelete="CASCADE"), primary_key=True)
     revision: Mapped[int] = mapped_column(primary_key=True)
     replaced_at: Mapped[datetime]
-    url: Mapped[str] = mapped_column(SecretUrl)
+    url: Mapped[str] = mapped_column(SecretUrl, server_default="")
     headers: Mapped[dict[str, str]] = mapped_column(JSON)
 
 

@@ -10,7 +10,7 @@ from .endpoints import Endpoint
 
 
 class Erasure(Base):
-    """A stored job. From the commit of this row nothing is sent for its tenant, and nothing is added to it."""
+    """From the commit of this row nothing is sent for its tenant, and nothing is added to it."""
 
     __tablename__ = "erasures"
 
@@ -24,10 +24,6 @@ class Erasure(Base):
     cursor: Mapped[str] = mapped_column(default="")  # the last key that was looked at
     removed: Mapped[Count] = mapped_column(default=0)  # rows
     expected: Mapped[Count | None]  # roughly; None until they are counted, or if they are too many
-
-    token: Mapped[str]
-    copies: Mapped[int] = mapped_column(default=0)
-    dispatched_at: Mapped[datetime]
 
 
 # For a query of endpoints. It looks in a table that is nearly always empty.

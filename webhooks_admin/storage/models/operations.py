@@ -53,7 +53,6 @@ class Worker(Base):
     started_at: Mapped[datetime]
     seen_at: Mapped[datetime]
     in_flight: Mapped[int]
-    backlogged: Mapped[list[str] | None] = mapped_column(deferred=True)  # endpoints that others may help with
     profile: Mapped[dict[str, str] | None] = mapped_column(JSON)  # its shared settings, in words
     forgotten: Mapped[list[str] | None]  # the erasures under way of whose tenants it holds nothing any more
 

@@ -1,4 +1,4 @@
-"""Stored jobs that send things again: a run for one endpoint, and a recovery for many."""
+"""Work that is done a chunk at a time, and the two kinds that send things again: runs and recoveries."""
 
 from datetime import datetime
 
@@ -7,11 +7,24 @@ from sqlalchemy.ext.hybrid import hybrid_property
 from sqlalchemy.orm import Mapped, mapped_column
 
 from ...rules.statuses import RedeliveryStatus
-from .base import Base, Count, Key, partial_index
+from .base import Base, Count, Key
 
 
-class StoredJob:
-    """Work that is done a chunk at a time. Each chunk commits with the token of the queue job for the next."""
+class ChunkedJob(Base):
+    """Work that is under way; see `chunked`. Its row goes when the work is done."""
+
+    __tablename__ = "chunked_jobs"
+
+    kind: Mapped[Key] = mapped_column(primary_key=True)
+    subject: Mapped[Key] = mapped_column(primary_key=True)
+    cursor: Mapped[str]  # for work whose subject has no row that could say how far it has come
+    token: Mapped[str]  # of the queue job that is to do the next chunk
+    requeue_count: Mapped[int]  # how many copies of that job the sweep has queued
+    dispatched_at: Mapped[datetime]
+
+
+class Resending:
+    """What a run and a recovery have in common."""
 
     id: Mapped[Key] = mapped_column(primary_key=True)
     created_at: Mapped[datetime]
@@ -22,12 +35,8 @@ class StoredJob:
     ended_at: Mapped[datetime | None]
     taking_back: Mapped[bool] = mapped_column(server_default=false(), default=False)  # cancelled, and not done yet
 
-    token: Mapped[str]
-    copies: Mapped[int] = mapped_column(default=0)
-    dispatched_at: Mapped[datetime]
 
-
-class Redelivery(StoredJob, Base):
+class Redelivery(Resending, Base):
     """A run: a bulk redelivery or a replay to one endpoint."""
 
     __tablename__ = "redeliveries"
@@ -42,6 +51,7 @@ class Redelivery(StoredJob, Base):
     untouched_since: Mapped[datetime]
     stop_reason: Mapped[str | None]  # a `CancelReason`
     cursor: Mapped[str]  # the last id that was looked at: a delivery's, or in a replay a message's
+    advanced_at: Mapped[datetime]  # when its last chunk was queued, so that a recovery's runs can take turns
 
     queued: Mapped[Count] = mapped_column(default=0)
     skipped_pruned: Mapped[Count] = mapped_column(default=0)
@@ -54,7 +64,6 @@ class Redelivery(StoredJob, Base):
         Index("ix_redeliveries_endpoint", "endpoint_id", "id"),
         Index("ix_redeliveries_status", "status"),
         Index("ix_redeliveries_recovery", "recovery_id", "endpoint_id"),
-        partial_index("ix_redeliveries_taking_back", "id", where="taking_back"),
     )
 
     @hybrid_property
@@ -67,7 +76,7 @@ class Redelivery(StoredJob, Base):
         return (self.status == RedeliveryStatus.RUNNING) | (self.waiting > 0)
 
 
-class Recovery(StoredJob, Base):
+class Recovery(Resending, Base):
     """A run for each endpoint, of one tenant or of all, that has missed something in a range."""
 
     __tablename__ = "recoveries"

@@ -58,7 +58,7 @@ Signing = Annotated[
 OwnSecret = Annotated[
     str | None,
     Meta(
-        description="`whsec_` and the base64 of 16 to 64 bytes; for `github` and `stripe`, any text of 8 to 256 "
+        description="`whsec_` and the base64 of 16 to 75 bytes; for `github` and `stripe`, any text of 8 to 256 "
         "characters. Without it, one is generated."
     ),
 ]

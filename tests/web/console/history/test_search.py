@@ -21,7 +21,7 @@ def search(admin):
 
 
 @on_both_databases
-def test_search_takes_any_id_a_key_a_tenant_or_part_of_a_url(site, search):
+def test_search_takes_any_id_a_key_a_tenant_or_a_url(site, search):
     things = site.furnish("acme")
     site.furnish("globex")
 
@@ -30,7 +30,7 @@ def test_search_takes_any_id_a_key_a_tenant_or_part_of_a_url(site, search):
         assert search(f' webhook-id: "{wanted.upper()}" ').location == f"http://localhost/{kind}/{wanted}"
     assert search(things.attempts).location.endswith(f"/deliveries/{things.deliveries}#{things.attempts}")
     assert things.messages in words(search("acme-key"))
-    assert listed(search("0.1/ACM"), "ep") == [things.endpoints]
+    assert listed(search(site.engine.endpoint(things.endpoints).url), "ep") == [things.endpoints]
     assert words(search("cme"), "main h2") == "Tenants Endpoints"
     for nothing in ("%", "a_me", "msg_" + "0" * 32):
         assert "Nothing was found" in search(nothing)

@@ -5,6 +5,7 @@ Each is named as in `editing.Fields`, whose rules check it; `tls.ca` is `tls_ca`
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from math import inf
 from typing import cast
 
@@ -140,7 +141,7 @@ def _about_rate_limit(node: nodes.Node, bindings: Values) -> str:
     if bindings["request"].in_portal:
         return "Attempts a minute. You can lower it, but not raise it again."
     default = bindings["request"].store.settings.rate_limit_per_minute or "no limit"
-    return f"Attempts a minute. 0 is no limit. Blank means {default}."
+    return f"Attempts a minute. 0 is no limit. Blank means {default}, and no limit for alerts."
 
 
 @colander.deferred
@@ -262,7 +263,7 @@ class EndpointSchema(Schema):
                 fields["headers"] = {}  # they could not be read, which is not the same as keeping the stored ones
             yield from editing.refusals(tx, current, fields)
         if self.request.in_portal and "rate_limit_per_minute" in values:
-            in_force = tx.settings.rate_limit
+            in_force = partial(tx.settings.rate_limit, self.request.tenant)
             ceiling = in_force(current.rate_limit_per_minute if current else None) or inf
             if (in_force(values["rate_limit_per_minute"]) or inf) > ceiling:
                 yield Invalid("rate_limit_per_minute", f"must be from 1 to {ceiling:,}; it cannot be raised here.")

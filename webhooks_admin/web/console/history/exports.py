@@ -13,10 +13,12 @@ from pyramid.response import Response
 from ....rules.times import rfc3339
 from ....services.reports import history
 from ....services.reports.history import Filters
+from ....storage.models import Attempt, Delivery
 from ....storage.store import Transaction
 from ...request import Request
 
 _CHUNK = 1000
+_FILE_NAMES: dict[Any, str] = {Delivery: "deliveries.csv", Attempt: "attempts.csv"}
 # Also after a semicolon, a tab or a line break, where a spreadsheet with another separator starts a cell.
 _FORMULA = re.compile(r"(^|[;\t\r\n])(?=[ \"]*+[=+\-@＝＋－＠]|(?<![\s\S])\s)")
 
@@ -36,7 +38,7 @@ def export(request: Request, model: Any, filters: Filters, columns: Sequence[str
             if (cursor := page.next_cursor) is None:
                 return
 
-    disposition = f'attachment; filename="{model.__tablename__}.csv"'
+    disposition = f'attachment; filename="{_FILE_NAMES[model]}"'
     return Response(app_iter=chunks(), content_type="text/csv", charset="utf-8", content_disposition=disposition)
 
 

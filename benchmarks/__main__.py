@@ -10,12 +10,18 @@ import click
 
 from . import report
 from .lab import Backend, Lab, say
+from .releases import LAST_RELEASE
 
 BOTH: tuple[Backend, ...] = ("postgresql", "sqlite")
 POSTGRESQL: tuple[Backend, ...] = ("postgresql",)
 
 # Each is a module of `scenarios`, with the backends that it runs on unless --backend names others.
 SCENARIOS = {
+    "latency": BOTH,
+    "cost": BOTH,
+    "remote": POSTGRESQL,
+    "snapshot": BOTH,
+    "retention": BOTH,
     "drain": BOTH,
     "peers": POSTGRESQL,
     "journey": POSTGRESQL,
@@ -53,17 +59,30 @@ SCENARIOS = {
 )
 @click.option("--quick", is_flag=True, help="Tiny sizes, to show that the scenarios work. The figures mean nothing.")
 @click.option(
+    "--against",
+    default=LAST_RELEASE,
+    show_default=True,
+    metavar="COMMIT",
+    help="The commit of this checkout's history that latency, cost and remote compare with.",
+)
+@click.option(
     "--peers",
     type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
     help="Keep the peers' virtual environment in this folder, for later runs.",
 )
 def main(
-    names: tuple[str, ...], repeat: int | None, backends: tuple[Backend, ...], quick: bool, peers: Path | None
+    names: tuple[str, ...],
+    repeat: int | None,
+    backends: tuple[Backend, ...],
+    quick: bool,
+    against: str,
+    peers: Path | None,
 ) -> None:
     """Run the scenarios, or those named, and print the figures as Markdown.
 
-    NAME is one of drain, peers, journey, fanout, steady, hanging, neighbours, erasure, sharing, distance, idle,
-    publish, backlog, history, endpoints, redelivery, recovery, order, shaping, importing, tags and upgrade.
+    NAME is one of latency, cost, remote, snapshot, retention, drain, peers, journey, fanout, steady, hanging,
+    neighbours, erasure, sharing, distance, idle, publish, backlog, history, endpoints, redelivery, recovery, order,
+    shaping, importing, tags and upgrade.
     The exit status is 1 if a scenario could not finish its work. A missed target is only reported.
     """
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped then too
@@ -78,7 +97,7 @@ def main(
             began = time.monotonic()
             try:
                 # New servers each time, so that none is still writing out what the last scenario left.
-                with Lab(Path(directory), backend, repeat=rounds, quick=quick, peers=peers) as lab:
+                with Lab(Path(directory), backend, repeat=rounds, quick=quick, against=against, peers=peers) as lab:
                     found = importlib.import_module(f".scenarios.{name}", __package__).run(lab)
             except Exception:
                 say(traceback.format_exc())

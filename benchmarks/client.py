@@ -1,6 +1,8 @@
 """The cheapest HTTP client that Python allows: prepared bytes on kept-alive asyncio connections."""
 
 import asyncio
+import itertools
+import random
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, cast
@@ -86,12 +88,17 @@ async def flood(url: str, requests: Iterable[bytes], connections: int) -> None:
     pool.close()
 
 
-async def pace(url: str, requests: Sequence[bytes], per_second: float) -> list[float]:
-    """Send on a schedule that no slow answer holds up. Returns when each request went out."""
+async def pace(url: str, requests: Sequence[bytes], per_second: float, *, at_random: bool = False) -> list[float]:
+    """Send on a schedule that no slow answer holds up. Returns when each request went out.
+
+    With `at_random` the schedule is that of independent producers (a Poisson process), and the same in every run.
+    """
+    chance = random.Random(0)
+    gaps = [chance.expovariate(per_second) if at_random else 1 / per_second for _ in requests]
     pool, sent_at, answers = Pool(url), [], []
     start = time.monotonic()
-    for index, prepared in enumerate(requests):
-        await asyncio.sleep(start + index / per_second - time.monotonic())
+    for offset, prepared in zip(itertools.accumulate(gaps), requests, strict=True):
+        await asyncio.sleep(start + offset - time.monotonic())
         sent_at.append(time.monotonic())
         answers.append(asyncio.create_task(pool.send(prepared)))
     await asyncio.gather(*answers)

@@ -29,13 +29,14 @@ class Lab(contextlib.ExitStack):
     """Each server starts when it is first used, and stops at the end of the `with` block."""
 
     def __init__(
-        self, directory: Path, backend: Backend, *, repeat: int, quick: bool, peers: Path | None = None
+        self, directory: Path, backend: Backend, *, repeat: int, quick: bool, against: str, peers: Path | None = None
     ) -> None:
         super().__init__()
         self.directory = directory
         self.backend = backend
         self.repeat = repeat
         self.quick = quick
+        self.against = against  # the commit that this code is compared with
         self.peers = peers or directory / "peers"  # their virtual environment
         self._folders = itertools.count(1)
 

@@ -55,7 +55,7 @@ class Meter:
         self._processes, self._servers = list(processes), list(servers)
         self._members = _families(self._processes)
         self._peak_bytes = 0
-        self._cpu, self._server_cpu = _cpu_seconds(self._processes), _cpu_seconds(self._servers)
+        self._cpu, self._server_cpu = cpu_seconds(self._processes), cpu_seconds(self._servers)
         self._start = time.monotonic()
 
     def sample_memory(self) -> None:
@@ -64,7 +64,7 @@ class Meter:
     def read(self, count: int) -> Cost:
         seconds = time.monotonic() - self._start
         self.sample_memory()
-        cpu, server_cpu = _cpu_seconds(self._processes), _cpu_seconds(self._servers)
+        cpu, server_cpu = cpu_seconds(self._processes), cpu_seconds(self._servers)
         return Cost(count, seconds, cpu - self._cpu, server_cpu - self._server_cpu, self._peak_bytes)
 
 
@@ -72,7 +72,7 @@ def _families(processes: Iterable[Process]) -> list[psutil.Process]:
     return [member for process in processes for member in process.family()]
 
 
-def _cpu_seconds(processes: Iterable[Process]) -> float:
+def cpu_seconds(processes: Iterable[Process]) -> float:
     total = 0.0
     for member in _families(processes):
         with contextlib.suppress(psutil.NoSuchProcess):

@@ -3,14 +3,14 @@
 import contextlib
 import itertools
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import httpx
 import uvloop
-from sqlalchemy import func, select, text
+from sqlalchemy import func, select, text, update
 
 from tests.support.installation import Installation
 from tests.support.processes import Process
@@ -23,8 +23,9 @@ from webhooks_admin.services.reports.workers import live_workers
 from webhooks_admin.settings import load_settings
 from webhooks_admin.storage.database import open_database
 from webhooks_admin.storage.migrating import migrate
-from webhooks_admin.storage.models import Attempt, Delivery
-from webhooks_admin.storage.store import Store
+from webhooks_admin.storage.models import Attempt, Delivery, Endpoint, FinishedDelivery, QueuedDelivery
+from webhooks_admin.storage.sql import Keys
+from webhooks_admin.storage.store import Store, Transaction
 from webhooks_admin.tasks import Queue
 from webhooks_admin.web.security import SESSION_COOKIE
 
@@ -36,24 +37,30 @@ from .workload import ENDPOINTS, EVENT_TYPE, WARM_UP, dealt, payload, tenant
 
 BATCH = 100
 BATCH_PATH = "/api/v1/messages/batch"
+_TENANTS = Keys("tenants")
 
 
 @contextlib.contextmanager
-def open_site(lab: Lab, urls: Sequence[str] = (), **settings: object) -> Iterator["Site"]:
-    """With a tenant and an endpoint for each URL. No process runs yet."""
+def open_installation(lab: Lab, **settings: object) -> Iterator[Installation]:
+    """On an empty database, which is not migrated yet."""
     with contextlib.ExitStack() as stack:
         if lab.backend == "postgresql":
             settings["database_url"], settings["queue_url"] = stack.enter_context(lab.database_and_queue())
         folder = stack.enter_context(lab.folder())
         installation = stack.enter_context(Installation(folder, ca_bundle=lab.receiver.ca_bundle, **settings))
-        site = Site(lab, installation)
-        stack.callback(site.close)
-        site.add_endpoints((tenant(index), url) for index, url in enumerate(urls))
         try:
-            yield site
+            yield installation
         except Exception as error:
             error.add_note(installation.log_tails(lines=15))
             raise
+
+
+@contextlib.contextmanager
+def open_site(lab: Lab, urls: Sequence[str] = (), **settings: object) -> Iterator["Site"]:
+    """With a tenant and an endpoint for each URL. No process runs yet."""
+    with open_installation(lab, **settings) as installation, contextlib.closing(Site(lab, installation)) as site:
+        site.add_endpoints((tenant(index), url) for index, url in enumerate(urls))
+        yield site
 
 
 class Site:
@@ -70,6 +77,7 @@ class Site:
         self.store = Store(settings)
         self._queue = Queue(self.store)
         self._held_jobs: list[Job] = []
+        self._held_tenants: set[str] = set()
         self.store.enqueue = self._held_jobs.extend
         self._clients = contextlib.ExitStack()
 
@@ -83,18 +91,34 @@ class Site:
             self.endpoint_ids += [editing.create_endpoint(tx, name, url=url).id for name, url in tenants_and_urls]
 
     def publish(self, numbers: Iterable[int], tenants: int = ENDPOINTS) -> None:
-        """Store messages in batches and hold their jobs back, so that workers can start before the work does."""
-        remaining = iter(numbers)
-        while batch := list(itertools.islice(remaining, BATCH)):
-            messages = [publisher.NewMessage(tenant(n % tenants), EVENT_TYPE, payload(n)) for n in batch]
-            with self.store.write() as tx:
-                publisher.publish_batch(tx, messages)
+        self.publish_held(publisher.NewMessage(tenant(n % tenants), EVENT_TYPE, payload(n)) for n in numbers)
 
-    def release_jobs(self) -> None:
+    def publish_held(self, messages: Iterable[publisher.NewMessage], batch_size: int = BATCH) -> None:
+        """Store messages in batches, and hold them back until `release`, so that workers can start before the work.
+
+        Their jobs are kept here. Workers also poll the database, so while any runs, the tenants' endpoints are paused.
+        """
+        remaining = iter(messages)
+        while batch := list(itertools.islice(remaining, batch_size)):
+            tenants = {message.tenant for message in batch}
+            self._held_tenants |= tenants
+            with self.store.write() as tx:
+                # A paused endpoint would get no job. Nobody else sees that it is resumed for a moment.
+                _set_paused(tx, tenants, paused=False)
+                publisher.publish_batch(tx, batch)
+                if self.workers:
+                    _set_paused(tx, tenants, paused=True)
+
+    def release(self) -> None:
+        with self.store.write() as tx:
+            _set_paused(tx, self._held_tenants, paused=False)
         self._queue.enqueue(self._held_jobs)
+        self._held_tenants.clear()
         self._held_jobs.clear()
 
     def start_workers(self, count: int = 1) -> None:
+        with self.store.write() as tx:
+            _set_paused(tx, self._held_tenants, paused=True)
         self.workers = [self.installation.start_worker(wait=False) for _ in range(count)]
         for worker in self.workers:
             worker.wait_until(lambda: self._live_workers() >= count, "the workers' heartbeats")
@@ -114,7 +138,7 @@ class Site:
         connections, meter = self.lab.receiver.connections(), self.meter()
         if self.lab.receiver.arrived():
             raise InvalidRun("The workers began before the measurement did.")
-        self.release_jobs()
+        self.release()
         self.lab.wait_for_arrivals(len(expected), meter)
         self.wait_until_recorded()
         cost = meter.read(len(expected))
@@ -170,7 +194,7 @@ class Site:
         url = self.installation.url + messages_path(number % tenants)
         return client.request("POST", url, message_body(number), self.authorization)
 
-    def count(self, model: type[Delivery | Attempt], *conditions: Any) -> int:
+    def count(self, model: type[Delivery | QueuedDelivery | FinishedDelivery | Attempt], *conditions: Any) -> int:
         with self.store.read() as tx:
             return int(tx.execute(select(func.count()).select_from(model).where(*conditions)).scalar_one())
 
@@ -183,7 +207,7 @@ class Site:
             return int(tx.execute(text(size[self.lab.backend])).scalar_one())
 
     def succeeded(self) -> int:
-        return self.count(Delivery, Delivery.status == "succeeded")
+        return self.count(FinishedDelivery, FinishedDelivery.status == "succeeded")
 
     def expect_succeeded(self, total: int) -> None:
         found = self.succeeded(), self.count(Attempt, Attempt.error_code.is_(None))
@@ -192,11 +216,18 @@ class Site:
 
     def wait_until_recorded(self) -> None:
         """For after the last arrival, when whatever is not yet recorded still holds its claim."""
-        wait_for(lambda: not self.count(Delivery, Delivery.claim_expires_at.is_not(None)), "results", every=0.01)
+        claimed = QueuedDelivery.claim_expires_at.is_not(None)
+        wait_for(lambda: not self.count(QueuedDelivery, claimed), "results", every=0.01)
 
     def _live_workers(self) -> int:
         with self.store.read() as tx:
             return len(live_workers(tx))
+
+
+def _set_paused(tx: Transaction, tenants: Collection[str], *, paused: bool) -> None:
+    to_change = Endpoint.paused_at.is_(None) if paused else Endpoint.paused_at.is_not(None)
+    endpoints = update(Endpoint).where(_TENANTS.contains(Endpoint.tenant), to_change)
+    tx.execute(endpoints.values(paused_at=tx.now if paused else None), _TENANTS.of(tenants))
 
 
 def messages_path(tenant_index: int) -> str:
@@ -208,8 +239,8 @@ def message_body(number: int, **fields: str) -> bytes:
     return f'{head[:-1]}, "payload": '.encode() + payload(number) + b"}"
 
 
-def batch_body(numbers: Iterable[int]) -> bytes:
-    return b'{"messages":[%b]}' % b",".join(message_body(n, tenant=tenant(n % ENDPOINTS)) for n in numbers)
+def batch_body(numbers: Iterable[int], tenants: int = ENDPOINTS) -> bytes:
+    return b'{"messages":[%b]}' % b",".join(message_body(n, tenant=tenant(n % tenants)) for n in numbers)
 
 
 def drain_backlog(lab: Lab, count: int, urls: Sequence[str], workers: int = 1) -> Cost:

@@ -6,18 +6,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import timedelta
-from itertools import islice
 from typing import Any
 
-from sqlalchemy import Connection, LargeBinary, false, insert, literal
+from sqlalchemy import Connection, false, insert, literal
 
 from webhooks_admin.rules.ids import new_id
 from webhooks_admin.rules.times import to_micros
 from webhooks_admin.services.endpoints.tenants import ensure_tenants
 from webhooks_admin.services.publishing import publisher
-from webhooks_admin.storage.models import Attempt, Delivery, Endpoint, Message, Rollup
+from webhooks_admin.storage.models import Attempt, Endpoint, FinishedDelivery, Message, Payload, Rollup
 from webhooks_admin.storage.models.operations import DURATION_BUCKETS_MS, EVERY_ENDPOINT
-from webhooks_admin.storage.sql import Record, Rows, upsert
+from webhooks_admin.storage.sql import Record, Rows, stored_like, upsert
 from webhooks_admin.storage.vault import EndpointSecrets
 
 from .product import Site
@@ -61,44 +60,38 @@ _Rollups = dict[tuple[Any, ...], list[int]]  # the last three fields of a `_Tota
 _ROW = Rows("history", _History)
 
 
-def _insert(model: type[Message | Delivery | Attempt], *copied: str, **values: Any) -> Any:
-    values |= {name: _ROW[name] for name in ("tenant", "event_type", *copied)}
-    return insert(model).from_select(list(values), _ROW.select().with_only_columns(*values.values()))
+def _id(column: Any) -> Any:
+    return stored_like(column, literal(f"{column.type.prefix}_") + _ROW["suffix"])
 
 
-def _id(prefix: str) -> Any:
-    return literal(f"{prefix}_") + _ROW["suffix"]
-
-
+# The fields of `_History` that are named like a column are copied to it.
 _INSERTS = (
-    _insert(
-        Message,
-        id=_id("msg"),
-        created_at=_ROW["at"],
-        payload_pruned=false(),
-        payload=literal(payload(OLD_MESSAGE), LargeBinary),
+    _ROW.insert(Message, id=_id(Message.id), created_at=_ROW["at"]),
+    _ROW.insert(
+        Payload,
+        message_id=_id(Message.id),
+        size=literal(PAYLOAD_BYTES),
+        content=literal(payload(OLD_MESSAGE), Payload.content.type),
     ),
-    _insert(
-        Delivery,
-        *("endpoint_id", "status", "error_code", "status_code"),
-        id=_id("dlv"),
-        message_id=_id("msg"),
+    _ROW.insert(
+        FinishedDelivery,
+        id=_id(FinishedDelivery.id),
+        message_id=_id(Message.id),
         created_at=_ROW["at"],
-        payload_size=literal(PAYLOAD_BYTES),
         priority=literal(1),
         attempts=literal(1),
+        needs_resend=_ROW["error_code"].is_not(None),
     ),
-    _insert(
+    _ROW.insert(
         Attempt,
-        *("endpoint_id", "error_code", "status_code", "duration_ms"),
-        id=_id("att"),
-        delivery_id=_id("dlv"),
+        id=_id(Attempt.id),
+        delivery_id=_id(FinishedDelivery.id),
         started_at=_ROW["at"],
         series=literal(1),
         number=literal(1),
         address=literal("127.0.0.1"),
         response_truncated=false(),
-        response_excerpt=literal("ok"),
+        response_excerpt=literal("ok", Attempt.response_excerpt.type),
     ),
 )
 
@@ -121,11 +114,9 @@ def seed_endpoints(site: Site, tenants_and_urls: Sequence[tuple[str, str]]) -> l
 
 
 def seed_waiting(site: Site, tenants: Iterable[str], messages: int) -> None:
-    """So many tiny messages for each tenant, whose jobs are held back."""
-    remaining = (publisher.NewMessage(name, EVENT_TYPE, b"1") for name in tenants for _ in range(messages))
-    while batch := list(islice(remaining, publisher.MAX_BATCH)):
-        with site.store.write() as tx:
-            publisher.publish_batch(tx, batch)
+    """So many tiny messages for each tenant, which are held back until the site releases them."""
+    tiny = (publisher.NewMessage(name, EVENT_TYPE, b"1") for name in tenants for _ in range(messages))
+    site.publish_held(tiny, publisher.MAX_BATCH)
 
 
 def seed_history(site: Site, count: int, failing: float, first_endpoint: int = 0) -> None:
@@ -175,7 +166,6 @@ def _history(
 
 def _write_history(site: Site, rows: list[_History]) -> None:
     with site.store.write() as tx:
-        skip_foreign_keys(tx.connection)
         for statement in _INSERTS:
             tx.execute(statement, _ROW.bind(rows))
 

@@ -1,12 +1,15 @@
 import contextlib
+import json
+import zlib
 
 import httpx
 import pytest
 
 from benchmarks.errors import InvalidRun
 from benchmarks.receiver import Receiver
+from benchmarks.releases import earlier_release
 from benchmarks.report import Comparison, at_least, at_most
-from benchmarks.workload import payload
+from benchmarks.workload import number_in, payload
 
 EXPECTED = {(1, 0), (2, 0)}
 
@@ -45,3 +48,19 @@ def test_a_run_with_a_faulty_delivery_is_refused(counting_receiver, bodies):
 )
 def test_a_target_is_judged_by_the_median_of_each_rounds_ratio(target, verdict):
     assert Comparison("work", "ms", [2, 30, 100], "other", [1, 1, 100], target).verdict == verdict
+
+
+def test_payloads_are_repeatable_json_that_differs_and_compresses_like_real_events():
+    numbers = [0, 1, 999, 10**8]
+    bodies = [payload(number) for number in numbers]
+    assert bodies == [payload(number) for number in numbers]
+    assert [number_in(body) for body in bodies] == numbers
+    assert len({json.loads(body)["customer"]["id"] for body in bodies}) == len(numbers)
+    for body in bodies:
+        assert 900 <= len(body) <= 1024
+        assert 0.35 <= len(zlib.compress(body, 1)) / len(body) <= 0.45
+
+
+def test_a_commit_that_the_history_lacks_is_named_with_what_to_do(tmp_path):
+    with pytest.raises(InvalidRun, match=r"The commit 0{40} cannot be read.*--unshallow"):
+        earlier_release("0" * 40, tmp_path)

@@ -31,7 +31,7 @@ def _erasing(count: int, site: Site) -> Noticed:
     seed_endpoints(site, [(name, site.lab.receiver.url(ERASED, "hanging"))])
     seed_waiting(site, [name], messages=count // 10)
     seed_history(site, count - count // 10, failing=0.03, first_endpoint=ERASED)
-    site.release_jobs()
+    site.release()
     wait_for(site.lab.receiver.hanging, "hanging requests")
 
     def is_going() -> bool:

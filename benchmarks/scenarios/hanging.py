@@ -34,7 +34,7 @@ def _p99_ms(lab: Lab, count: int, hanging: bool) -> float:
         if hanging:
             site.add_endpoints((tenant(index), receiver.url(index, "hanging")) for index in others)
             site.publish(number for number in range(BACKLOG_EACH * ENDPOINTS) if number % ENDPOINTS in others)
-            site.release_jobs()
+            site.release()
             full = len(others) * site.store.settings.max_in_flight_per_endpoint
             wait_for(lambda: receiver.hanging() >= full, f"{full} hanging requests")
 

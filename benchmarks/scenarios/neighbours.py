@@ -10,7 +10,7 @@ from typing import NamedTuple
 import uvloop
 
 from tests.support.waiting import wait_for
-from webhooks_admin.storage.models import Delivery
+from webhooks_admin.storage.models import Delivery, QueuedDelivery
 
 from .. import client
 from ..errors import InvalidRun
@@ -68,7 +68,7 @@ def _hanging(tenants: list[str], site: Site) -> Noticed:
     seed_endpoints(site, [(name, receiver.url(number, "hanging")) for number, name in enumerate(tenants)])
     seed_waiting(site, set(tenants), messages=3)
     site.settle()
-    site.release_jobs()
+    site.release()
     wait_for(lambda: receiver.hanging() >= min(len(tenants), 500), "hanging requests")
     return measure(site)
 
@@ -77,14 +77,14 @@ def _disabling(backlog: int, site: Site) -> Noticed:
     [endpoint_id] = seed_endpoints(site, [("noisy", site.lab.receiver.url(2, "hanging"))])
     seed_waiting(site, ["noisy"], messages=backlog)
     site.settle()
-    site.release_jobs()
+    site.release()
     wait_for(site.lab.receiver.hanging, "hanging requests")
 
     def disable() -> float:
         began, path = time.monotonic(), f"/api/v1/tenants/noisy/endpoints/{endpoint_id}/disable"
         site.http.post(path, headers=site.authorization, timeout=600)
         say(f"    disabling took {time.monotonic() - began:.0f} s")
-        if site.count(Delivery, Delivery.endpoint_id == endpoint_id, Delivery.status == "pending"):
+        if site.count(QueuedDelivery, QueuedDelivery.endpoint_id == endpoint_id, QueuedDelivery.status == "pending"):
             raise InvalidRun("The endpoint was disabled, but deliveries still wait for it.")
         return time.monotonic()
 
@@ -100,7 +100,7 @@ def measure(site: Site, begin_trouble: Callable[[], Callable[[], float]] = lambd
     backlog = range(10**6 + BUSY, 10**6 + 2 * int(seconds * most_per_second), 2)
     site.publish(backlog, tenants=2)
     requests = [site.publish_request(number, tenants=1) for number in steady]
-    site.release_jobs()
+    site.release()
     trouble_ended_at = begin_trouble()
     sent_at = uvloop.run(client.pace(site.installation.url, requests, PER_SECOND))
     start, end = sent_at[0], min(sent_at[-1], trouble_ended_at())

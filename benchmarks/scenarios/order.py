@@ -1,9 +1,8 @@
 """One ordered endpoint drains a backlog: of many keys, of one, and beside a key that is stuck."""
 
-import itertools
 from collections.abc import Callable, Iterable
 
-from webhooks_admin.delivery.claimer import Claimer
+from webhooks_admin.delivery.claimer import Claimer, poll
 from webhooks_admin.delivery.results import Result
 from webhooks_admin.rules.outcomes import ErrorCode, Outcome
 from webhooks_admin.services.endpoints import editing
@@ -11,7 +10,7 @@ from webhooks_admin.services.publishing import publisher
 
 from ..lab import Lab
 from ..meter import Cost
-from ..product import BATCH, Site, open_site
+from ..product import Site, open_site
 from ..report import Comparison, Findings, at_least, compare, each
 from ..workload import EVENT_TYPE, dealt, payload, tenant
 
@@ -57,7 +56,7 @@ def _get_stuck(site: Site, behind: int) -> None:
     """The head of a line is refused for an hour. This process plays the worker that saw that, and the rest arrive."""
     _publish(site, [(b"{}", "stuck")] * (1 + behind))
     claimer = Claimer(site.store)
-    claimer.look_in_database()
+    claimer.accept_poll(poll(site.store))
     refused = Outcome(ErrorCode.HTTP_STATUS, "Refused.", 500, retry_after=3600)
     while claimer.has_work():
         claimer.record([Result(claim, refused, site.store.clock(), 1) for claim in claimer.claim()])
@@ -65,8 +64,6 @@ def _get_stuck(site: Site, behind: int) -> None:
 
 
 def _publish(site: Site, payloads_and_keys: Iterable[tuple[bytes, str]]) -> None:
-    remaining = iter(payloads_and_keys)
-    while batch := list(itertools.islice(remaining, BATCH)):
-        messages = [publisher.NewMessage(tenant(0), EVENT_TYPE, body, ordering_key=key) for body, key in batch]
-        with site.store.write() as tx:
-            publisher.publish_batch(tx, messages)
+    site.publish_held(
+        publisher.NewMessage(tenant(0), EVENT_TYPE, body, ordering_key=key) for body, key in payloads_and_keys
+    )

@@ -48,11 +48,11 @@ def _drain(lab: Lab, count: int, urls: list[str], template: str | None, runaways
             for endpoint_id in site.endpoint_ids:
                 editing.update_endpoint(tx, None, endpoint_id, template=template)
             editing.create_endpoint(tx, "runaway", url=urls[0], template=RUNAWAY)
-            publisher.publish_batch(tx, [publisher.NewMessage("runaway", EVENT_TYPE, b"{}")] * runaways)
+        site.publish_held([publisher.NewMessage("runaway", EVENT_TYPE, b"{}")] * runaways)
         site.publish(range(count), len(urls))
         site.start_workers()
         meter = site.meter()
-        site.release_jobs()
+        site.release()
         lab.wait_for_arrivals(count, meter)
         cost = meter.read(count)
         lab.receiver.collect(dealt(range(count), len(urls)))

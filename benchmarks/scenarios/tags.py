@@ -1,8 +1,9 @@
 """A tag is looked for among ten times as many messages."""
 
-from sqlalchemy import func, insert, literal, select
+from sqlalchemy import insert, literal, select
 
 from webhooks_admin.storage.models import Message, MessageTag
+from webhooks_admin.storage.sql import id_text
 
 from ..errors import InvalidRun
 from ..lab import Lab, say
@@ -47,12 +48,13 @@ def run(lab: Lab) -> Findings:
 
 
 def _tag_every_message(site: Site) -> None:
-    own, after = literal("order-") + Message.id, ""
+    own, after = literal("order-") + id_text(Message.id), ""
     while True:
         with site.store.write() as tx:
-            ids = select(Message.id).where(Message.id > after).order_by(Message.id).limit(_CHUNK).subquery()
-            if (last := tx.execute(select(func.max(ids.c.id))).scalar()) is None:
+            ids = select(Message.id).where(Message.id > after).order_by(Message.id).limit(_CHUNK)
+            if not (chunk := tx.execute(ids).scalars().all()):
                 break
+            last = chunk[-1]
             skip_foreign_keys(tx.connection)
             for tag in (own, literal("eu")):
                 rows = select(Message.id, tag, Message.tenant).where(Message.id > after, Message.id <= last)

@@ -40,7 +40,7 @@ def produce(add_endpoint: Callable[[int, str], None], publish: Callable[[int, st
             due = None
             print("done", flush=True)
             continue
-        pause, endpoint, payload = line.split()
+        pause, endpoint, payload = line.strip().split(maxsplit=2)
         due = (due or time.monotonic()) + float(pause)
         time.sleep(max(0, due - time.monotonic()))
         publish(int(endpoint), payload)

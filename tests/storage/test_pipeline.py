@@ -7,10 +7,13 @@ import sqlalchemy
 from sqlalchemy import bindparam, exc, insert, select
 
 from tests.support.engine import Engine, reply
+from webhooks_admin.delivery.claimer import Claimer
+from webhooks_admin.delivery.heartbeat import Heartbeat
 from webhooks_admin.services.publishing import publisher
 from webhooks_admin.storage import pipeline
 from webhooks_admin.storage.models import Tenant
 from webhooks_admin.storage.pipeline import Statement
+from webhooks_admin.tasks.settings_watch import SettingsWatch
 
 ADD = Statement(insert(Tenant).values(id=bindparam("name"), created_at=bindparam("now")))
 NAMES = Statement(select(Tenant.id).order_by(Tenant.id), str)
@@ -62,20 +65,34 @@ def test_a_statement_still_runs_after_a_rollback_has_made_the_driver_drop_all_th
     assert len(names(store)) == (0 if whole else 16)
 
 
-@pytest.mark.parametrize("backend", ["postgresql"])
-def test_publishing_claiming_and_recording_take_two_three_and_two_round_trips(store, monkeypatch):
-    def round_trips(work):
+@pytest.fixture
+def round_trips(store, monkeypatch):
+    def count(work):
         trips.clear()
         work()
         return len(trips)
 
-    engine, trips, claims = Engine(store), [], []
+    trips, run_together = [], pipeline.run_together
+    monkeypatch.setattr(pipeline, "run_together", lambda *given: trips.append(1) or run_together(*given))
+    sqlalchemy.event.listen(store.database.engine, "before_cursor_execute", lambda *_: trips.append(1))
+    return count
+
+
+@pytest.mark.parametrize("backend", ["postgresql"])
+def test_what_a_sender_looks_up_between_its_claims_takes_one_round_trip_each(store, round_trips):
+    heartbeat = Heartbeat(store, Claimer(store))
+    heartbeat.step()  # the first also writes the sender's row
+
+    assert round_trips(heartbeat.step) == 1
+    assert round_trips(SettingsWatch(store).is_out_of_date) == 1
+
+
+@pytest.mark.parametrize("backend", ["postgresql"])
+def test_publishing_claiming_and_recording_take_two_three_and_two_round_trips(store, round_trips):
+    engine, claims = Engine(store), []
     engine.add_endpoint(rate_limit_per_minute=6000)
     engine.publish()
     engine.run(reply(500))
-    run_together = pipeline.run_together
-    monkeypatch.setattr(pipeline, "run_together", lambda *given: trips.append(1) or run_together(*given))
-    sqlalchemy.event.listen(store.database.engine, "before_cursor_execute", lambda *_: trips.append(1))
     messages = publisher.check_batch(store, [publisher.NewMessage("acme", "invoice.paid", b"{}", tags=["a"])] * 3)
 
     assert round_trips(lambda: publisher.commit_messages(store.write, messages)) == 2

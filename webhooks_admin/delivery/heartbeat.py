@@ -37,7 +37,7 @@ class Heartbeat:
     def step(self) -> None:
         with self._store.read() as tx:
             erasures = workers.to_forget(tx)
-        self._forget_erased(erasures)
+        self._forget_erased(dict(erasures.rows))
         if time.monotonic() >= self._beat_at:
             self._beat()
         self.due_at = time.monotonic() + _LOOK_EVERY

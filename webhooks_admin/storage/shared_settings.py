@@ -8,6 +8,7 @@ from sqlalchemy import Connection, select
 from ..rules.times import LONGEST
 from ..settings.sharing import SHARED, Texts
 from .models import Installation
+from .pipeline import Statement
 from .vault import Vault
 
 RETENTIONS = ("payload_retention", "history_retention")
@@ -36,9 +37,19 @@ class SharedSettings(NamedTuple):
         return {**unknown, **self.texts}
 
 
+class StoredSettings(NamedTuple):
+    sealed: bytes | None
+    profile: Mapping[str, str] | None
+
+    def unseal(self, vault: Vault) -> SharedSettings:
+        if (profile := self.profile) is None:
+            return SharedSettings(vault.unseal_settings(self.sealed) if self.sealed else {})
+        whole = (name for name in SHARED if name not in _NOT_WHOLE_IN_A_PROFILE)
+        return SharedSettings({name: profile[name] for name in whole if profile.get(name, "none") != "none"}, profile)
+
+
+STORED_SETTINGS = Statement(_STORED, StoredSettings)
+
+
 def read_shared_settings(connection: Connection, vault: Vault) -> SharedSettings:
-    sealed, profile = connection.execute(_STORED).one()
-    if profile is None:
-        return SharedSettings(vault.unseal_settings(sealed) if sealed else {})
-    whole = (name for name in SHARED if name not in _NOT_WHOLE_IN_A_PROFILE)
-    return SharedSettings({name: profile[name] for name in whole if profile.get(name, "none") != "none"}, profile)
+    return StoredSettings(*connection.execute(_STORED).one()).unseal(vault)

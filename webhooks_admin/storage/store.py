@@ -18,7 +18,7 @@ from ..settings.sharing import adopt
 from .database import Database, open_database
 from .pipeline import Pipeline, Reply, Statement
 from .schema import open_vault
-from .shared_settings import SharedSettings, read_shared_settings
+from .shared_settings import STORED_SETTINGS, SharedSettings
 from .tally import Tally
 from .vault import Vault
 
@@ -143,8 +143,10 @@ class Store:
         self.announce: Callable[[Sequence[Event]], None] | None = None
 
     def shared_settings(self) -> SharedSettings:
-        with self.database.transaction(write=False) as connection:
-            return read_shared_settings(connection, self.vault)
+        """It takes one round trip, because a busy worker asks between its claims."""
+        with self.database.pipeline(write=False) as pipeline:
+            stored = pipeline.send(STORED_SETTINGS, {})
+        return stored.rows[0].unseal(self.vault)
 
     def settings_in_force(self) -> Settings:
         """What `settings` would be if the process started now."""

@@ -11,14 +11,25 @@ from sqlalchemy import delete, select
 from ...rules.statuses import ErasureStage
 from ...settings.profiles import Difference, Profile, differences, profile_of, profile_of_texts
 from ...storage.models import Erasure, Installation, WebProcess, Worker
+from ...storage.pipeline import Reply, Statement
 from ...storage.shared_settings import read_shared_settings
 from ...storage.sql import upsert
 from ...storage.store import Transaction
 
 HEARTBEAT = timedelta(seconds=5)
 SILENCE = HEARTBEAT * 4  # after which a process counts as dead
-_TO_FORGET = select(Erasure.id, Erasure.tenant).where(
-    (Erasure.stage == ErasureStage.REMOVING) | (Erasure.stage == ErasureStage.CONFIRMING)
+
+
+class Forgettable(NamedTuple):
+    erasure_id: str
+    tenant: str
+
+
+_TO_FORGET = Statement(
+    select(Erasure.id, Erasure.tenant).where(
+        (Erasure.stage == ErasureStage.REMOVING) | (Erasure.stage == ErasureStage.CONFIRMING)
+    ),
+    Forgettable,
 )
 
 
@@ -67,9 +78,9 @@ def beat(
     tx.execute(first.on_conflict_do_update(index_elements=["id"], set_=state))
 
 
-def to_forget(tx: Transaction) -> dict[str, str]:
-    """By erasure, the tenants for which no more attempts are made, so that nothing of them is cached again."""
-    return {row.id: row.tenant for row in tx.execute(_TO_FORGET)}
+def to_forget(tx: Transaction) -> Reply[Forgettable]:
+    """The tenants for which no more attempts are made, so that nothing of them is cached again."""
+    return tx.send(_TO_FORGET, {})
 
 
 def have_all_forgotten(tx: Transaction, erasure_id: str) -> bool:

@@ -11,6 +11,7 @@ from tests.support.fixtures import or_skip
 from tests.support.processes import free_port
 from tests.support.servers import Redis
 from tests.support.waiting import wait_for
+from webhooks_admin import chunked
 from webhooks_admin.rules.jobs import Continue, Deliver, Kind
 from webhooks_admin.rules.times import EPOCH
 from webhooks_admin.services.recovery import bulk_redelivery
@@ -57,10 +58,22 @@ def worker(engine):
         yield opened
 
 
+def redelivery_jobs(store, count):
+    """Each holds its lease and is not queued yet. A superseded job would end without waiting for the writer."""
+    with store.write() as tx:
+        for number in range(count):
+            chunked.start(tx, Kind.REDELIVER, f"rdl_{number:032}")
+        jobs, tx.jobs = tx.jobs, []
+    return jobs
+
+
 def test_a_wake_up_is_taken_while_the_sweep_pruning_and_a_redelivery_all_wait(engine, worker):
+    engine.publish_many(1)
+    engine.clock.advance(days=91)  # so that there is something to prune
+    jobs = redelivery_jobs(engine.store, 1)
     with engine.store.write():  # each of them needs SQLite's one writer
         worker.schedule_periodic_tasks()
-        worker.queue.enqueue([Continue(Kind.REDELIVER, "rdl_" + "0" * 32, "token"), Deliver(("a",))])
+        worker.queue.enqueue([*jobs, Deliver(("a",))])
         worker.take_jobs()
         assert (worker.tokens, worker.executed) == (["a"], ["deliver"])
     wait_for(lambda: {"sweep", "prune", "redeliver"} < set(worker.executed), "the other tasks")
@@ -76,7 +89,7 @@ def test_sweeps_do_not_pile_up_behind_a_slow_one(engine, worker):
 
 
 def test_a_stopping_worker_puts_back_the_jobs_that_it_has_not_begun(engine, worker):
-    jobs = [Continue(Kind.REDELIVER, f"rdl_{number:032}", "token") for number in range(3)]
+    jobs = redelivery_jobs(engine.store, 3)
     with engine.store.write():
         worker.queue.enqueue(jobs)
         worker.take_jobs()

@@ -5,6 +5,7 @@ import tempfile
 import time
 import traceback
 from pathlib import Path
+from types import ModuleType
 
 import click
 
@@ -15,7 +16,7 @@ from .releases import LAST_RELEASE
 BOTH: tuple[Backend, ...] = ("postgresql", "sqlite")
 POSTGRESQL: tuple[Backend, ...] = ("postgresql",)
 
-# Each is a module of `scenarios`, with the backends that it runs on unless --backend names others.
+# Each is a module under `scenarios/`, with the backends that it runs on unless --backend names others.
 SCENARIOS = {
     "latency": BOTH,
     "cost": BOTH,
@@ -45,6 +46,12 @@ SCENARIOS = {
     "tags": BOTH,
     "upgrade": BOTH,
 }
+
+
+def _scenario(name: str) -> ModuleType:
+    (file,) = Path(__file__).with_name("scenarios").rglob(f"{name}.py")
+    parts = file.with_suffix("").relative_to(Path(__file__).parent).parts
+    return importlib.import_module("." + ".".join(parts), __package__)
 
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"]})
@@ -98,7 +105,7 @@ def main(
             try:
                 # New servers each time, so that none is still writing out what the last scenario left.
                 with Lab(Path(directory), backend, repeat=rounds, quick=quick, against=against, peers=peers) as lab:
-                    found = importlib.import_module(f".scenarios.{name}", __package__).run(lab)
+                    found = _scenario(name).run(lab)
             except Exception:
                 say(traceback.format_exc())
             else:

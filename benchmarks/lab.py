@@ -15,7 +15,7 @@ from tests.support.servers import Postgres, Redis
 
 from .errors import InvalidRun
 from .meter import Meter
-from .receiver import Receiver
+from .traffic.receiver import Receiver
 
 Backend = Literal["postgresql", "sqlite"]
 T = TypeVar("T")

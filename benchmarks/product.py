@@ -15,25 +15,25 @@ from sqlalchemy import func, select, text, update
 from tests.support.installation import Installation
 from tests.support.processes import Process
 from tests.support.waiting import wait_for
-from webhooks_admin.rules.jobs import Job
-from webhooks_admin.services.access import api_keys, operators, sessions
-from webhooks_admin.services.endpoints import editing
-from webhooks_admin.services.publishing import publisher
-from webhooks_admin.services.reports.workers import live_workers
+from webhooks_admin.access import api_keys, operators, sessions
+from webhooks_admin.db.database import open_database
+from webhooks_admin.db.jobs import Job
+from webhooks_admin.db.models import Attempt, Delivery, Endpoint, FinishedDelivery, QueuedDelivery
+from webhooks_admin.db.sql import Keys
+from webhooks_admin.db.store import Store, Transaction
+from webhooks_admin.db.upkeep.migrating import migrate
+from webhooks_admin.endpoints import creating
+from webhooks_admin.installation.workers import live_workers
+from webhooks_admin.publishing import publisher
 from webhooks_admin.settings import load_settings
-from webhooks_admin.storage.database import open_database
-from webhooks_admin.storage.migrating import migrate
-from webhooks_admin.storage.models import Attempt, Delivery, Endpoint, FinishedDelivery, QueuedDelivery
-from webhooks_admin.storage.sql import Keys
-from webhooks_admin.storage.store import Store, Transaction
 from webhooks_admin.tasks import Queue
 from webhooks_admin.web.security import SESSION_COOKIE
 
-from . import client
 from .errors import InvalidRun
 from .lab import Lab
 from .meter import Cost, Meter
-from .workload import ENDPOINTS, EVENT_TYPE, WARM_UP, dealt, payload, tenant
+from .traffic import client
+from .traffic.workload import ENDPOINTS, EVENT_TYPE, WARM_UP, dealt, payload, tenant
 
 BATCH = 100
 BATCH_PATH = "/api/v1/messages/batch"
@@ -88,7 +88,7 @@ class Site:
 
     def add_endpoints(self, tenants_and_urls: Iterable[tuple[str, str]]) -> None:
         with self.store.write() as tx:
-            self.endpoint_ids += [editing.create_endpoint(tx, name, url=url).id for name, url in tenants_and_urls]
+            self.endpoint_ids += [creating.create_endpoint(tx, name, url=url).id for name, url in tenants_and_urls]
 
     def publish(self, numbers: Iterable[int], tenants: int = ENDPOINTS) -> None:
         self.publish_held(publisher.NewMessage(tenant(n % tenants), EVENT_TYPE, payload(n)) for n in numbers)

@@ -8,14 +8,14 @@ from statistics import median
 
 from sqlalchemy import select
 
-from webhooks_admin.delivery.sweep import sweep
-from webhooks_admin.storage.models import Delivery
+from webhooks_admin.db.models import Delivery
+from webhooks_admin.engine.sweep import sweep
 
 from .errors import InvalidRun
 from .lab import say
 from .product import Site
 from .report import Comparison, at_most, number
-from .workload import EVENT_TYPE, tenant
+from .traffic.workload import EVENT_TYPE, tenant
 
 Read = Callable[[Site], object]
 

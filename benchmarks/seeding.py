@@ -10,17 +10,17 @@ from typing import Any
 
 from sqlalchemy import Connection, false, insert, literal
 
-from webhooks_admin.rules.ids import new_id
-from webhooks_admin.rules.times import to_micros
-from webhooks_admin.services.endpoints.tenants import ensure_tenants
-from webhooks_admin.services.publishing import publisher
-from webhooks_admin.storage.models import Attempt, Endpoint, FinishedDelivery, Message, Payload, Rollup
-from webhooks_admin.storage.models.operations import DURATION_BUCKETS_MS, EVERY_ENDPOINT
-from webhooks_admin.storage.sql import Record, Rows, stored_like, upsert
-from webhooks_admin.storage.vault import EndpointSecrets
+from webhooks_admin.db.models import Attempt, Endpoint, FinishedDelivery, Message, Payload, Rollup
+from webhooks_admin.db.models.operations import DURATION_BUCKETS_MS, EVERY_ENDPOINT
+from webhooks_admin.db.sql import Record, Rows, stored_like, upsert
+from webhooks_admin.db.vault import EndpointSecrets
+from webhooks_admin.publishing import publisher
+from webhooks_admin.tenants.registry import ensure_tenants
+from webhooks_admin.values.ids import new_id
+from webhooks_admin.values.times import to_micros
 
 from .product import Site
-from .workload import EVENT_TYPE, PAYLOAD_BYTES, payload, tenant
+from .traffic.workload import EVENT_TYPE, PAYLOAD_BYTES, payload, tenant
 
 SPAN = timedelta(days=7)
 OLD_MESSAGE = 10**8  # the number in every seeded payload

@@ -14,15 +14,15 @@ from tests.support.installation import Installation
 from tests.support.processes import Process
 from tests.support.waiting import wait_for
 
-from . import client
 from .inspection import Inspector, PostgresInspector, SqliteInspector
 from .lab import Lab
 from .meter import cpu_seconds
 from .product import BATCH, BATCH_PATH, batch_body, message_body, messages_path, open_installation
-from .receiver import Arrival
 from .releases import THIS_CODE, Release, earlier_release
 from .report import Comparison, Target
-from .workload import dealt, tenant
+from .traffic import client
+from .traffic.receiver import Arrival
+from .traffic.workload import dealt, tenant
 
 T = TypeVar("T")
 

@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from webhooks_admin.storage.models import Base
+from webhooks_admin.db.models import Base
 
 context.configure(connection=context.config.attributes["connection"], target_metadata=Base.metadata)
 context.run_migrations()

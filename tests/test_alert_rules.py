@@ -1,7 +1,7 @@
 import re
 
 from tests.support.installation import CHECKOUT
-from webhooks_admin.rules.outcomes import OUR_FAULT
+from webhooks_admin.protocol.outcomes import OUR_FAULT
 
 
 def test_every_failure_that_is_our_own_raises_a_prometheus_alert():

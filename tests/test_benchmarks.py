@@ -6,10 +6,10 @@ import httpx
 import pytest
 
 from benchmarks.errors import InvalidRun
-from benchmarks.receiver import Receiver
 from benchmarks.releases import earlier_release
 from benchmarks.report import Comparison, at_least, at_most
-from benchmarks.workload import number_in, payload
+from benchmarks.traffic.receiver import Receiver
+from benchmarks.traffic.workload import number_in, payload
 
 EXPECTED = {(1, 0), (2, 0)}
 

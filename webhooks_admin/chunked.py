@@ -13,13 +13,13 @@ from dataclasses import dataclass, replace
 
 from sqlalchemy import delete, select
 
-from .rules.ids import new_token
-from .rules.jobs import Continue as Continue
-from .rules.jobs import Kind as Kind
-from .rules.retry import requeue_delay
-from .storage.models import ChunkedJob
-from .storage.sql import upsert
-from .storage.store import Store, Transaction
+from .db.jobs import Continue as Continue
+from .db.jobs import Kind as Kind
+from .db.models import ChunkedJob
+from .db.sql import upsert
+from .db.store import Store, Transaction
+from .protocol.retry import requeue_delay
+from .values.ids import new_token
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,12 @@
 """`huey_consumer webhooks_admin.worker.huey`. The only module that reads the settings when it is imported."""
 
+from .db.store import Store
 from .errors import Refused
 from .logs import configure_logging
 from .process import shorten_collector_pauses
 from .runtime import subscribers
 from .settings import load_settings, log_warnings
 from .settings.profiles import log_kept_settings
-from .storage.store import Store
 from .tasks.consumer import WorkerHuey
 from .tasks.settings_watch import wait_until_settings_are_known
 

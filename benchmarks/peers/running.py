@@ -16,8 +16,8 @@ from tests.support.waiting import wait_for
 from ..errors import InvalidRun
 from ..lab import Lab, say
 from ..meter import Cost, Meter
-from ..receiver import Behaviour
-from ..workload import ENDPOINTS, WARM_UP, dealt, payload
+from ..traffic.receiver import Behaviour
+from ..traffic.workload import ENDPOINTS, WARM_UP, dealt, payload
 
 _HERE = Path(__file__).parent
 

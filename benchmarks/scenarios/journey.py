@@ -6,13 +6,13 @@ from functools import partial
 
 import uvloop
 
-from .. import client
 from ..lab import Lab
 from ..meter import Cost
 from ..peers.running import CELERY, RunningPeer
 from ..product import BATCH, BATCH_PATH, Site, batch_body, open_site
 from ..report import Findings, at_least, compare
-from ..workload import WARM_UP, dealt
+from ..traffic import client
+from ..traffic.workload import WARM_UP, dealt
 
 TLS = "https://127.0.0.1"
 CONNECTIONS = 16

@@ -8,8 +8,8 @@ from ..lab import Lab
 from ..meter import Cost
 from ..peers.running import PEERS, Peer, RunningPeer
 from ..product import drain_backlog
-from ..receiver import Behaviour
 from ..report import Findings, at_least, compare, each
+from ..traffic.receiver import Behaviour
 
 WORKERS = os.cpu_count() or 1
 RECEIVERS: dict[Behaviour, str] = {"instant": "instant replies", "slow": "replies after 100 ms"}

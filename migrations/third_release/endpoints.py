@@ -6,7 +6,7 @@ Release 0.2 did not record who made a stop, so whatever is stopped already count
 import sqlalchemy as sa
 from alembic import op
 
-from webhooks_admin.rules.urls import origin_of
+from webhooks_admin.protocol.urls import origin_of
 
 CHUNK = 1000
 

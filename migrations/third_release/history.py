@@ -12,7 +12,7 @@ from typing import Any
 import sqlalchemy as sa
 from alembic import op
 
-from webhooks_admin.rules.masking import Mask, credentials
+from webhooks_admin.protocol.masking import Mask, credentials
 
 KEY = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 ID = sa.Text().with_variant(sa.Uuid(), "postgresql")

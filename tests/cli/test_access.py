@@ -1,7 +1,7 @@
 import pytest
 
-from webhooks_admin.services.access import api_keys, audit, operators, portal_links
-from webhooks_admin.services.access.withdrawal import KeyChoice
+from webhooks_admin.access import api_keys, audit, operators, portal_links
+from webhooks_admin.access.withdrawal import KeyChoice
 
 
 def can_log_in(store, name, password):

@@ -5,9 +5,9 @@ import types
 import pytest
 
 from tests.support.engine import Engine, reply
+from webhooks_admin.db.lookup import find
+from webhooks_admin.db.models import Endpoint
 from webhooks_admin.events import EndpointDisabled
-from webhooks_admin.services.lookup import find
-from webhooks_admin.storage.models import Endpoint
 
 
 @pytest.fixture

@@ -4,13 +4,14 @@ from functools import partial
 import pytest
 import trustme
 
-from tests.support.certificates import identity
 from tests.support.engine import Engine, at_once
+from tests.support.network.certificates import identity
+from webhooks_admin.db.models import AuditEntry, Endpoint
+from webhooks_admin.db.store import SYSTEM
+from webhooks_admin.endpoints import creating, editing, lifecycle, validation
+from webhooks_admin.endpoints.importing import importer
+from webhooks_admin.endpoints.importing.files import read_rows
 from webhooks_admin.errors import Unavailable
-from webhooks_admin.services.endpoints import editing, importing, lifecycle
-from webhooks_admin.services.endpoints.import_files import read_rows
-from webhooks_admin.storage.models import AuditEntry, Endpoint
-from webhooks_admin.storage.store import SYSTEM
 
 URL = "https://example.com/hook"
 SECRET = "whsec_" + "a" * 32
@@ -53,7 +54,7 @@ def test_every_field_is_imported_and_a_second_import_changes_nothing(cli, engine
     oauth = {"token_url": URL, "client_id": "a", "client_secret": "b"}
     rest = {"headers": {"X-Key": "1"}, "secret": "any old secret", "accepted_statuses": [409], "oauth": oauth}
     row = shown | rest | {"tls": identity(trustme.CA()), "filter": {"total": {"$gt": 1}}}
-    assert set(row) == set(editing.Fields.__annotations__)
+    assert set(row) == set(validation.Fields.__annotations__)
     rows = file(row, {"tenant": "globex", "url": URL, "enabled": False, "description": None})
 
     assert cli("import", rows, "--dry-run").stdout == "Would create 2 endpoints, update 0 and leave 0 unchanged.\n"
@@ -123,14 +124,14 @@ def test_every_wrong_row_is_named_and_nothing_is_written(cli, engine, file):
 
 
 def test_a_repeat_finishes_an_interrupted_import(cli, engine, file, monkeypatch):
-    rows, add = file(*({"url": f"{URL}/{n}"} for n in range(5))), editing.add_endpoints
+    rows, add = file(*({"url": f"{URL}/{n}"} for n in range(5))), creating.add_endpoints
 
     def fail_in_the_second_chunk(tx, drafts):
         add(tx, drafts)
         if drafts[0].endpoint.url.endswith("2"):
             raise Unavailable("The database is gone.")
 
-    monkeypatch.setattr(importing, "CHUNK", 2)
+    monkeypatch.setattr(importer, "CHUNK", 2)
     with monkeypatch.context() as outage:
         outage.setattr(editing, "add_endpoints", fail_in_the_second_chunk)
         assert "run the same command again to finish" in cli("import", rows, status=1).stderr
@@ -140,7 +141,7 @@ def test_a_repeat_finishes_an_interrupted_import(cli, engine, file, monkeypatch)
 
 def test_imports_that_run_at_once_add_each_endpoint_once(store, engine, file):
     rows = file({"url": URL}, {"uid": "a", "url": f"{URL}2"})
-    plans = [importing.plan(store, list(read_rows(rows))) for _ in range(2)]
-    done = at_once(*(partial(importing.apply, store, SYSTEM, plan) for plan in plans))
+    plans = [importer.plan(store, list(read_rows(rows))) for _ in range(2)]
+    done = at_once(*(partial(importer.apply, store, SYSTEM, plan) for plan in plans))
     assert sorted(each["created"] for each in done) == [0, 2]
     assert len(engine.rows(Endpoint)) == 2

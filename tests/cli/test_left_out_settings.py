@@ -11,18 +11,18 @@ import pytest
 
 from tests.support.engine import Engine
 from tests.support.fixtures import or_skip
-from tests.support.proxies import Tinyproxy
+from tests.support.network.proxies import Tinyproxy
 from tests.support.store import DEFAULTS
 from tests.support.waiting import wait_for
 from tests.support.web_processes import start_web_process
 from webhooks_admin.cli import main
-from webhooks_admin.delivery.sender import Sender
+from webhooks_admin.db.store import Store
+from webhooks_admin.engine.sender import Sender
 from webhooks_admin.errors import Invalid
-from webhooks_admin.services.maintenance import retention
+from webhooks_admin.retention import pruning
 from webhooks_admin.settings.profiles import profile_of
 from webhooks_admin.settings.schema import DECLARATIONS
 from webhooks_admin.settings.sharing import SHARED
-from webhooks_admin.storage.store import Store
 
 pytestmark = pytest.mark.parametrize("backend", ["sqlite"])
 
@@ -85,8 +85,8 @@ def acted_on(settings):
 
 def history_is_whole(make_store):
     """Pruning by a shorter retention still finds the payload, and then the message."""
-    payloads = retention.prune(make_store(payload_retention="1d"))["payloads"]
-    return (payloads, retention.prune(make_store(history_retention="1d"))["messages"]) == (1, 1)
+    payloads = pruning.prune(make_store(payload_retention="1d"))["payloads"]
+    return (payloads, pruning.prune(make_store(history_retention="1d"))["messages"]) == (1, 1)
 
 
 def test_a_worker_sends_and_prunes_as_the_web_process_would(web, given, make_store, proxy, tls_receiver):
@@ -101,7 +101,7 @@ def test_a_worker_sends_and_prunes_as_the_web_process_would(web, given, make_sto
         sender.start()
         wait_for(lambda id=delivery_id: producer.attempts(id), f"an attempt without {name}")
         sender.stop()
-        retention.prune(worker)
+        pruning.prune(worker)
 
         assert producer.state(delivery_id) == ("succeeded", 1), name
         assert tls_receiver.requests[-1].headers["user-agent"] == "Shop/1", name

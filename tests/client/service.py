@@ -7,7 +7,7 @@ from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
 
 import httpx
 
-from webhooks_admin.services.access import api_keys
+from webhooks_admin.access import api_keys
 from webhooks_admin.web import make_app
 
 

@@ -18,7 +18,7 @@ from svix.webhooks import Webhook
 
 from tests.client.service import payloads
 from tests.support.installation import CHECKOUT
-from tests.support.receiver import respond
+from tests.support.network.receiver import respond
 from webhooks_admin.settings import parse_settings
 from webhooks_admin_client import Client
 from webhooks_admin_client.operations import Operations

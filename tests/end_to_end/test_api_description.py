@@ -6,7 +6,7 @@ import subprocess
 from axe_playwright_python.sync_playwright import Axe
 
 from tests.support.installation import PROGRAMS
-from tests.support.receiver import respond
+from tests.support.network.receiver import respond
 
 # Not the two checks of what is accepted: the API takes "60" for 60, and refuses much that a schema cannot express.
 CHECKS = (

@@ -4,9 +4,9 @@ import pytest
 
 from tests.support.erasing import traces
 from tests.support.waiting import wait_for
-from webhooks_admin.services.maintenance import erasures
+from webhooks_admin.db.store import Store
+from webhooks_admin.retention import tenant_erasure
 from webhooks_admin.settings import load_settings
-from webhooks_admin.storage.store import Store
 
 
 @pytest.mark.parametrize(
@@ -19,7 +19,7 @@ from webhooks_admin.storage.store import Store
 def test_an_erasure_goes_on_after_its_worker_is_killed(install, receiver, backend, messages):
     def progress():
         with store.read() as tx:
-            return erasures.progress(tx, "acme")
+            return tenant_erasure.progress(tx, "acme")
 
     installation = install(backend, requeue_after=1).start(workers=0)
     worker, api = installation.start_worker(wait=False), installation.api

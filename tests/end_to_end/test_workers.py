@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from tests.support.receiver import after, respond
+from tests.support.network.receiver import after, respond
 from tests.support.waiting import wait_for
 
 SUBSCRIBER = """

@@ -6,10 +6,10 @@ import threading
 import pytest
 
 from tests.support.engine import OK, Engine, reply
+from webhooks_admin.endpoints import lifecycle
 from webhooks_admin.errors import Misconfigured
 from webhooks_admin.events import DeliveryFailed, DeliverySucceeded, EndpointDisabled
 from webhooks_admin.runtime import subscribers
-from webhooks_admin.services.endpoints import lifecycle
 
 RECORDING = """
 from pyramid.events import subscriber

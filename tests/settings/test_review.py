@@ -5,12 +5,12 @@ from sqlalchemy import update
 
 from tests.support.installation import CHECKOUT
 from tests.support.store import migrated, settings_with
+from webhooks_admin.db.models import Installation
+from webhooks_admin.db.store import SYSTEM
 from webhooks_admin.errors import Invalid, Misconfigured
-from webhooks_admin.services.maintenance.rekeying import rekey
+from webhooks_admin.installation.rekeying import rekey
 from webhooks_admin.settings import load_settings, parse_settings, warnings_about
 from webhooks_admin.settings.schema import DECLARATIONS
-from webhooks_admin.storage.models import Installation
-from webhooks_admin.storage.store import SYSTEM
 from webhooks_admin.web import main
 
 LONG_VARIABLE = "${hunter2_IS_THE_NAME_OF_A_LONG_VARIABLE}"

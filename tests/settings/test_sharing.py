@@ -10,10 +10,10 @@ from sqlalchemy import select, update
 from tests.support.engine import Engine
 from tests.support.waiting import wait_for
 from tests.support.web_processes import start_web_process
+from webhooks_admin.db.models import Installation, WebProcess
 from webhooks_admin.errors import Misconfigured
-from webhooks_admin.services.maintenance import retention
+from webhooks_admin.retention import pruning
 from webhooks_admin.settings.schema import Settings, declarations_of
-from webhooks_admin.storage.models import Installation, WebProcess
 from webhooks_admin.tasks.settings_watch import wait_until_settings_are_known
 
 on_sqlite = pytest.mark.parametrize("backend", ["sqlite"])
@@ -152,11 +152,11 @@ def test_pruning_after_an_upgrade_removes_no_more(web, store, make_store, profil
     engine.clock.advance(days=200)
     upgraded_with(store, profile)
 
-    removed = retention.prune(make_store())
+    removed = pruning.prune(make_store())
 
     assert (removed["messages"], removed["payloads"], make_store().settings.user_agent) == (0, 0, None)
     web()
-    assert retention.prune(make_store())["messages"] == pruned_once_a_web_process_runs
+    assert pruning.prune(make_store())["messages"] == pruned_once_a_web_process_runs
 
 
 def test_the_proxy_of_the_earlier_release_is_not_lost_by_being_left_out(web, store, in_force):

@@ -4,8 +4,8 @@ import contextlib
 
 import pytest
 
+from webhooks_admin.publishing.group_commit import GroupCommit
 from webhooks_admin.runtime.web_presence import WebPresence
-from webhooks_admin.services.publishing.group_commit import GroupCommit
 from webhooks_admin.tasks.probe import QueueProbe
 from webhooks_admin.web import make_app
 

@@ -12,14 +12,15 @@ from sqlalchemy import select
 from webtest import TestApp
 
 from tests.support.engine import Engine, reply
-from webhooks_admin.rules.jobs import Kind
-from webhooks_admin.rules.times import EPOCH, MILLISECOND
-from webhooks_admin.services.access import api_keys, operators, portal_links
-from webhooks_admin.services.access.audit import OperatorActor
-from webhooks_admin.services.publishing import catalogue, publisher
-from webhooks_admin.services.recovery import bulk_redelivery, recoveries
-from webhooks_admin.services.recovery.scope import Scope
-from webhooks_admin.storage.models import Endpoint
+from webhooks_admin.access import api_keys, operators, portal_links
+from webhooks_admin.access.audit import OperatorActor
+from webhooks_admin.db.jobs import Kind
+from webhooks_admin.db.models import Endpoint
+from webhooks_admin.event_types import catalogue
+from webhooks_admin.publishing import publisher
+from webhooks_admin.recovery import bulk_redelivery, recoveries
+from webhooks_admin.recovery.scope import Scope
+from webhooks_admin.values.times import EPOCH, MILLISECOND
 
 PASSWORD = "a long password"
 PUBLIC_ROUTES = {"login", "portal_enter"}

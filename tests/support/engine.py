@@ -19,25 +19,17 @@ import sqlalchemy
 from sqlalchemy import func, select
 
 from webhooks_admin import chunked
-from webhooks_admin.delivery.claimer import Claimer, poll
-from webhooks_admin.delivery.results import Result
-from webhooks_admin.delivery.sweep import sweep
-from webhooks_admin.rules.jobs import Deliver, Kind
-from webhooks_admin.rules.outcomes import ErrorCode, Outcome
-from webhooks_admin.services.endpoints import editing
-from webhooks_admin.services.publishing import publisher
-from webhooks_admin.services.recovery import bulk_redelivery
-from webhooks_admin.storage.models import (
-    Attempt,
-    Delivery,
-    Endpoint,
-    FinishedDelivery,
-    Message,
-    Payload,
-    QueuedDelivery,
-)
-from webhooks_admin.storage.pipeline import Reply
-from webhooks_admin.tasks.queue import CHUNKED_WORK
+from webhooks_admin.db.jobs import Deliver, Kind
+from webhooks_admin.db.models import Attempt, Delivery, Endpoint, FinishedDelivery, Message, Payload, QueuedDelivery
+from webhooks_admin.db.pipeline import Reply
+from webhooks_admin.endpoints import creating
+from webhooks_admin.engine.claimer import Claimer, poll
+from webhooks_admin.engine.sweep import sweep
+from webhooks_admin.protocol.outcomes import ErrorCode, Outcome
+from webhooks_admin.publishing import publisher
+from webhooks_admin.recovery import bulk_redelivery
+from webhooks_admin.sending.results import Result
+from webhooks_admin.tasks.job_queue import CHUNKED_WORK
 
 MINUTE = timedelta(minutes=1)
 HISTORY = (Attempt, QueuedDelivery, FinishedDelivery, Payload, Message)
@@ -122,12 +114,12 @@ class Engine:
 
     def add_endpoint(self, tenant="acme", url="http://127.0.0.1/hook", **fields):
         with self.store.write() as tx:
-            return editing.create_endpoint(tx, tenant, url=url, **fields).id
+            return creating.create_endpoint(tx, tenant, url=url, **fields).id
 
     def add_endpoints(self, tenants, **fields):
         """One for each entry of `tenants`."""
         with self.store.write() as tx:
-            return [editing.create_endpoint(tx, tenant, url="http://127.0.0.1/", **fields).id for tenant in tenants]
+            return [creating.create_endpoint(tx, tenant, url="http://127.0.0.1/", **fields).id for tenant in tenants]
 
     def publish(self, tenant="acme"):
         """The id of the message's only delivery."""

@@ -8,14 +8,14 @@ import sqlalchemy as sa
 from cryptography.exceptions import InvalidTag
 
 from webhooks_admin import chunked
-from webhooks_admin.rules.jobs import Continue, Kind
-from webhooks_admin.services.maintenance import erasures
-from webhooks_admin.storage.models import Erasure
+from webhooks_admin.db.jobs import Continue, Kind
+from webhooks_admin.db.models import Erasure
+from webhooks_admin.retention import tenant_erasure
 
 
 def start_erasing(store, tenant):
     with store.write() as tx:
-        return erasures.start(tx, tenant).id
+        return tenant_erasure.start(tx, tenant).id
 
 
 def stage_of(store, erasure_id):
@@ -27,7 +27,7 @@ def stage_of(store, erasure_id):
 def step(store, erasure_id, sleep=None):
     """Whether there is more to do. Its rests pass on the test's clock, and the erasure's queued job is dropped."""
     following = chunked.do_chunk(
-        store, erasures.find_chunk, Continue(Kind.ERASE, erasure_id), sleep or store.clock.advance
+        store, tenant_erasure.find_chunk, Continue(Kind.ERASE, erasure_id), sleep or store.clock.advance
     )
     store.jobs[:] = [job for job in store.jobs if getattr(job, "kind", None) != Kind.ERASE]
     return following is not None

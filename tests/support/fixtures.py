@@ -9,7 +9,7 @@ import pytest
 import trustme
 
 from tests.support.installation import Installation
-from tests.support.receiver import Receiver, tls_context
+from tests.support.network.receiver import Receiver, tls_context
 from tests.support.servers import MissingProgram, Postgres, Redis, find_program
 
 T = TypeVar("T")

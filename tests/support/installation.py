@@ -14,10 +14,10 @@ import httpx
 
 from tests.support.api import Api
 from tests.support.processes import Process, free_port
+from webhooks_admin.access import api_keys, operators
 from webhooks_admin.cli.database import bring_up_to_date
-from webhooks_admin.services.access import api_keys, operators
+from webhooks_admin.db.store import Store
 from webhooks_admin.settings import Settings, load_settings
-from webhooks_admin.storage.store import Store
 
 PROGRAMS = Path(sysconfig.get_path("scripts"))
 CHECKOUT = Path(__file__).parents[2]

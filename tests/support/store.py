@@ -6,10 +6,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from webhooks_admin.db.database import open_database
+from webhooks_admin.db.upkeep.migrating import migrate
 from webhooks_admin.runtime import open_runtime
 from webhooks_admin.settings import parse_settings
-from webhooks_admin.storage.database import open_database
-from webhooks_admin.storage.migrating import migrate
 
 DEFAULTS = {
     "secret_key": "a secret key that is only for tests",

@@ -12,12 +12,12 @@ from tests.support.processes import free_port
 from tests.support.servers import Redis
 from tests.support.waiting import wait_for
 from webhooks_admin import chunked
-from webhooks_admin.rules.jobs import Continue, Deliver, Kind
-from webhooks_admin.rules.times import EPOCH
-from webhooks_admin.services.recovery import bulk_redelivery
-from webhooks_admin.storage.models import Delivery, Message, Redelivery
+from webhooks_admin.db.jobs import Continue, Deliver, Kind
+from webhooks_admin.db.models import Delivery, Message, Redelivery
+from webhooks_admin.recovery import bulk_redelivery
 from webhooks_admin.tasks import consumer
 from webhooks_admin.tasks.consumer import WorkerHuey
+from webhooks_admin.values.times import EPOCH
 
 pytestmark = pytest.mark.parametrize("backend", ["sqlite"])
 

@@ -8,12 +8,12 @@ import pytest
 import redis
 
 from tests.support.fixtures import or_skip
+from tests.support.network.relay import Relay
 from tests.support.processes import free_port
-from tests.support.relay import Relay
 from tests.support.servers import Redis
 from tests.support.waiting import wait_for
+from webhooks_admin.db.jobs import Deliver
 from webhooks_admin.errors import Unavailable
-from webhooks_admin.rules.jobs import Deliver
 
 pytestmark = pytest.mark.parametrize("backend", ["sqlite"])
 

@@ -4,12 +4,12 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.engine import OK, Engine, fault, reply
 from tests.support.waiting import wait_for
+from webhooks_admin.access import api_keys
+from webhooks_admin.endpoints import lifecycle
 from webhooks_admin.errors import Unavailable
-from webhooks_admin.scheduling import overdue
-from webhooks_admin.services.access import api_keys
-from webhooks_admin.services.endpoints import lifecycle
-from webhooks_admin.services.maintenance import retention
-from webhooks_admin.services.reports import workers
+from webhooks_admin.installation import workers
+from webhooks_admin.queue import overdue
+from webhooks_admin.retention import pruning
 from webhooks_admin.web import make_app
 
 
@@ -62,7 +62,7 @@ def test_attempts_are_counted_by_outcome_and_pruning_takes_none_back(scrape, eng
         engine.publish_many(count)
         engine.run_for(seconds=1, answer=answer)
     engine.clock.advance(days=100)
-    assert retention.prune(engine.store)["messages"] == 6
+    assert pruning.prune(engine.store)["messages"] == 6
     figures = scrape()
     assert [figures[f"attempts_total {outcome}"] for outcome in ("success", "http_status", "timeout")] == [3, 2, 1]
     assert figures["attempt_duration_seconds_count"] == figures["attempt_duration_seconds_bucket 30.0"] == 6

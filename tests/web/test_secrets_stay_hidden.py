@@ -18,18 +18,18 @@ from sqlalchemy import select
 
 from tests.support.console import Site, on_both_databases, words
 from tests.support.engine import MINUTE
-from tests.support.receiver import respond
+from tests.support.network.receiver import respond
+from webhooks_admin.access import api_keys
+from webhooks_admin.access.api_keys import KeyScope
+from webhooks_admin.db.models import Attempt, Delivery, Endpoint, Message, Redelivery
+from webhooks_admin.endpoints import editing, lifecycle
 from webhooks_admin.logs import TextFormatter
-from webhooks_admin.rules.outcomes import ErrorCode, Outcome
-from webhooks_admin.services.access import api_keys
-from webhooks_admin.services.access.api_keys import KeyScope
-from webhooks_admin.services.endpoints import editing, lifecycle
-from webhooks_admin.services.publishing import publisher
-from webhooks_admin.services.recovery import bulk_redelivery
-from webhooks_admin.services.reports.replies import REPLY_WITHHELD
-from webhooks_admin.storage.models import Attempt, Delivery, Endpoint, Message, Redelivery
+from webhooks_admin.protocol.outcomes import ErrorCode, Outcome
+from webhooks_admin.publishing import publisher
+from webhooks_admin.recovery import bulk_redelivery
+from webhooks_admin.reports.replies import REPLY_WITHHELD
 
-pytest_plugins = ["tests.support.wire"]
+pytest_plugins = ["tests.support.network.wire"]
 
 MARKER = re.compile(r"marker-[a-z]+", re.IGNORECASE)
 # Those who may change an endpoint see these. The rest nobody gets by a GET, but for the signing secret's own route.

@@ -10,9 +10,9 @@ from pyramid.util import as_sorted_tuple
 from webob import Request
 
 from tests.support.console import Site, cheap_hash
-from webhooks_admin.rules.admission import Person
-from webhooks_admin.services.access import api_keys, operators, portal_links, provider_logins, sessions
-from webhooks_admin.services.access.api_keys import KeyScope
+from webhooks_admin.access import api_keys, operators, portal_links, provider_logins, sessions
+from webhooks_admin.access.api_keys import KeyScope
+from webhooks_admin.settings.admission import Person
 from webhooks_admin.web.console.safeguards import _token_for
 from webhooks_admin.web.security import PORTAL_COOKIE, SESSION_COOKIE
 

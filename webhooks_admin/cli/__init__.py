@@ -2,22 +2,11 @@
 
 import click
 
-from . import (
-    access,
-    database,
-    demo,
-    doctor,
-    endpoints,
-    erase,
-    importing,
-    listen,
-    periodic,
-    recover,
-    redeliver,
-    run,
-    serve,
-)
+from . import access, database, endpoints, erase, importing
 from .common import Group
+from .recovery import recover, redeliver
+from .running import doctor, periodic, run, serve
+from .trying import demo, listen
 
 __all__ = ["main"]
 

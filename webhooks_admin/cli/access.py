@@ -4,12 +4,12 @@ import sys
 
 import click
 
-from ..rules.admission import Role
-from ..services.access import api_keys, operators, roles, withdrawal
-from ..services.access.api_keys import KeyScope
-from ..services.access.withdrawal import KeyChoice
-from ..storage.models import ApiKey
-from ..storage.store import Transaction
+from ..access import api_keys, operators, roles, withdrawal
+from ..access.api_keys import KeyScope
+from ..access.withdrawal import KeyChoice
+from ..db.models import ApiKey
+from ..db.store import Transaction
+from ..settings.admission import Role
 from .common import Group, actor, in_utc, note, opened_runtime, print_table, printable, reading, writing
 
 _password_stdin = click.option(

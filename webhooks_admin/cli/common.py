@@ -10,12 +10,12 @@ from typing import Any
 
 import click
 
+from ..db.store import Actor, Transaction
 from ..errors import Refused
 from ..logs import configure_logging
 from ..runtime import Runtime, open_runtime, subscribers
 from ..settings import Settings, load_settings, log_warnings, read_section
 from ..settings.profiles import log_kept_settings
-from ..storage.store import Actor, Transaction
 
 _CONFIG = "webhooks_admin.config"
 

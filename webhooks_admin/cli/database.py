@@ -7,15 +7,15 @@ from pathlib import Path
 
 import click
 
-from ..delivery.sweep import sweep
+from ..db.database import open_database
+from ..db.upkeep.backup import back_up
+from ..db.upkeep.migrating import migrate as migrate_database
+from ..db.upkeep.schema import NEWER, is_newer
+from ..db.vault import KEY_FILE, new_secret_key
+from ..engine.sweep import sweep
 from ..errors import Misconfigured
-from ..services.maintenance import moving, rekeying
+from ..installation import moving, rekeying
 from ..settings import Settings
-from ..storage.backup import back_up
-from ..storage.database import open_database
-from ..storage.migrating import migrate as migrate_database
-from ..storage.schema import NEWER, is_newer
-from ..storage.vault import KEY_FILE, new_secret_key
 from .common import Command, actor, counted, current_settings, note, opened_runtime, print_table
 from .progress import showing_progress
 

@@ -2,13 +2,13 @@
 
 import click
 
-from ..services.endpoints import lifecycle
-from ..services.lookup import find
-from ..services.recovery.missed import outage_start
-from ..services.reports.workers import live_workers, stored_worker_command
+from ..db.lookup import find
+from ..db.models import Endpoint
+from ..db.store import Transaction
+from ..endpoints import lifecycle
+from ..installation.workers import live_workers, stored_worker_command
+from ..queue.missed import outage_start
 from ..settings.worker_command import worker_command
-from ..storage.models import Endpoint
-from ..storage.store import Transaction
 from .common import Command, config_file, counted, in_utc, note, writing
 
 _endpoint = click.argument("endpoint_id", metavar="ENDPOINT")

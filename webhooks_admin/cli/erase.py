@@ -6,9 +6,9 @@ import time
 import click
 
 from .. import chunked
+from ..db.store import Store
 from ..errors import Refused, Unavailable
-from ..services.maintenance import erasures
-from ..storage.store import Store
+from ..retention import tenant_erasure
 from .common import Command, actor, note, opened_runtime
 
 _POLL, _LINE_EVERY = 0.25, 2  # seconds
@@ -25,11 +25,11 @@ def erase(tenant: str, yes: bool) -> None:
     with opened_runtime() as runtime:
         store = runtime.store
         with store.read() as tx:
-            tenant = erasures.check_erasable(tx, tenant)
+            tenant = tenant_erasure.check_erasable(tx, tenant)
         if not yes:
             _confirm(tenant)
         with store.write(actor()) as tx:
-            erasure_id = erasures.start(tx, tenant).id
+            erasure_id = tenant_erasure.start(tx, tenant).id
         note(f"Erasing {tenant}. Nothing more is sent for it, and its keys and links are ended.")
         try:
             _wait(store, tenant, erasure_id)
@@ -52,14 +52,14 @@ def _wait(store: Store, tenant: str, erasure_id: str) -> None:
     while True:
         try:
             with store.read() as tx:
-                progress = erasures.progress(tx, tenant)
+                progress = tenant_erasure.progress(tx, tenant)
             if progress is None:
                 return
             words = f"{progress.doing.capitalize()}."
             if progress.has_worker:
                 time.sleep(_POLL)
             else:
-                job = chunked.do_chunk(store, erasures.find_chunk, job) or job
+                job = chunked.do_chunk(store, tenant_erasure.find_chunk, job) or job
         except Unavailable as outage:
             words = f"{outage} Waiting for it."
             time.sleep(_POLL)

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import click
 
+from ..db.store import Store
+from ..endpoints.importing import importer
+from ..endpoints.importing.files import read_rows
 from ..errors import Refused
 from ..process import shorten_collector_pauses
-from ..services.endpoints import importing
-from ..services.endpoints.import_files import read_rows
-from ..storage.store import Store
 from .common import Command, actor, counted, note, opened_runtime, printable
 from .progress import showing_progress
 
@@ -34,7 +34,7 @@ def import_endpoints(file: Path, dry_run: bool, as_json: bool) -> None:
         raise Refused(f"{file} holds no endpoints.")
     with opened_runtime() as runtime:
         with _counting(len(entries), "checked") as progress:
-            plan = importing.plan(runtime.store, entries, progress)
+            plan = importer.plan(runtime.store, entries, progress)
         _refuse_faults(plan)
         counts = plan.counts if dry_run else _write(runtime.store, plan)
     if as_json:
@@ -45,7 +45,7 @@ def import_endpoints(file: Path, dry_run: bool, as_json: bool) -> None:
         click.echo(f"{create} {made}, {update} {counts['updated']:,} and {leave} {counts['unchanged']:,} unchanged.")
 
 
-def _refuse_faults(plan: importing.Plan) -> None:
+def _refuse_faults(plan: importer.Plan) -> None:
     for fault in plan.faults[:_MOST_FAULTS_SHOWN]:
         note(f"Line {fault.line}, {printable(fault.detail)}")
     if plan.faults:
@@ -53,12 +53,12 @@ def _refuse_faults(plan: importing.Plan) -> None:
         raise Refused(f"{counted(len(plan.faults), 'line is', 'lines are')} wrong{shown}, so nothing was imported.")
 
 
-def _write(store: Store, plan: importing.Plan) -> dict[str, int]:
+def _write(store: Store, plan: importer.Plan) -> dict[str, int]:
     if not (total := len(plan.new) + len(plan.changes)):
         return plan.counts
     try:
         with _counting(total, "written") as progress:
-            return importing.apply(store, actor(), plan, progress)
+            return importer.apply(store, actor(), plan, progress)
     except Refused as refusal:
         raise Refused(f"The import stopped. {refusal.detail}", hint=_REPEAT) from None
     except KeyboardInterrupt:
@@ -67,7 +67,7 @@ def _write(store: Store, plan: importing.Plan) -> dict[str, int]:
 
 
 @contextlib.contextmanager
-def _counting(total: int, words: str) -> Iterator[importing.Progress]:
+def _counting(total: int, words: str) -> Iterator[importer.Progress]:
     with showing_progress(total) as report:
         done = 0
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 
+from ..db.store import Store
 from ..settings import Settings
-from ..storage.store import Store
 from ..tasks import Queue
 
 

@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from ..db.store import Store
 from ..errors import Misconfigured
 from ..events import Event
 from ..settings import read_section
-from ..storage.store import Store
 
 log = logging.getLogger(__name__)
 

@@ -9,12 +9,12 @@ import time
 from pathlib import Path
 
 from ..errors import Unavailable
-from ..rules.ids import new_id
-from ..services.maintenance import web_processes
+from ..installation import web_processes
 from ..settings.profiles import log_kept_settings
 from ..settings.sharing import act_alike, offer_of
 from ..settings.worker_command import worker_command
 from ..tasks.settings_watch import FRESH_FOR
+from ..values.ids import new_id
 from . import Runtime
 
 log = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Mapping
 from datetime import timedelta
 
-from ..rules.times import parse_duration
+from ..values.times import parse_duration
 from .mistakes import unread_variables
 from .schema import DECLARATIONS, Settings
 from .values import BARE_NUMBER, PLACEHOLDER

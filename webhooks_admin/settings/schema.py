@@ -8,12 +8,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ..rules.addresses import AddressPolicy, Network
-from ..rules.admission import parse_entries
-from ..rules.names import SYSTEM_TENANT
-from ..rules.retry import RetryPolicy
-from ..rules.times import parse_duration
+from ..protocol.addresses import AddressPolicy, Network
+from ..protocol.retry import RetryPolicy
+from ..values.names import SYSTEM_TENANT
+from ..values.times import parse_duration
 from . import values
+from .admission import parse_entries
 
 MAX_RATE_LIMIT = 10_000_000
 # The time beyond an attempt's deadline that a worker has to record it.

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..rules.signing import schemes
+from ..signing.schemes import schemes
 from .schema import DECLARATIONS, Settings, Sharing
 
 SHARED = [name for name, declaration in DECLARATIONS.items() if declaration.sharing is not Sharing.OWN]

@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
 from ..errors import Invalid, quoted
-from ..rules.addresses import Network
-from ..rules.headers import can_be_sent
-from ..rules.times import parse_duration
+from ..protocol.addresses import Network
+from ..protocol.headers import can_be_sent
+from ..values.times import parse_duration
 from .postgres_url import connection_parameters
 
 T = TypeVar("T")

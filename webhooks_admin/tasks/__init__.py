@@ -1,5 +1,5 @@
 """The Huey queue, its tasks and its consumer."""
 
-from .queue import Queue
+from .job_queue import Queue
 
 __all__ = ["Queue"]

@@ -12,11 +12,11 @@ from huey.api import Task
 from huey.consumer import Consumer, ConsumerStopped, Scheduler
 from huey.consumer_options import ConsumerConfig
 
-from ..delivery.sender import Sender
+from ..db.store import Store
+from ..engine.sender import Sender
 from ..process import allow_every_file
-from ..storage.store import Store
 from .background import BackgroundTasks
-from .queue import WAKE_UP, Queue
+from .job_queue import WAKE_UP, Queue
 from .settings_watch import SettingsWatch
 from .storage import PlainHuey
 

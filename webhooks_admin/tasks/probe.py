@@ -2,8 +2,8 @@
 
 import threading
 
-from ..rules.verdict import QueueState
-from .queue import Queue
+from ..reports.verdict import QueueState
+from .job_queue import Queue
 
 _PATIENCE = 0.5  # seconds
 

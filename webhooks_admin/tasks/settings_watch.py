@@ -8,10 +8,10 @@ import contextlib
 import logging
 import time
 
+from ..db.shared_settings import AWAITS_WEB_PROCESS
+from ..db.store import Store
 from ..errors import Unavailable
 from ..settings.sharing import act_alike
-from ..storage.shared_settings import AWAITS_WEB_PROCESS
-from ..storage.store import Store
 
 log = logging.getLogger(__name__)
 

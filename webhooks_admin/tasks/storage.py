@@ -16,11 +16,11 @@ from huey.serializer import Serializer
 from huey.storage import BaseSqlStorage, PostgresStorage, RedisStorage, SqliteStorage
 from redis import ConnectionPool
 
+from ..db.connections import postgres_connection
+from ..db.connections.deadlines import PostgresConnection
+from ..db.upkeep.files import make_folder
 from ..errors import Misconfigured
 from ..settings.postgres_url import connection_parameters
-from ..storage import postgres_connection
-from ..storage.deadlines import PostgresConnection
-from ..storage.files import make_folder
 
 _NAME = "webhooks"
 _CREATING_TABLES = 0x68756579  # an advisory lock: "huey"

@@ -16,7 +16,7 @@ from gunicorn.http import errors
 from gunicorn.util import close_graceful, write_nonblock
 from gunicorn.workers.gthread import ThreadWorker
 
-from ..rules.status_phrases import PHRASES
+from ..protocol.status_phrases import PHRASES
 from .api.problems import MEDIA_TYPE, Problem
 from .turns import Turns
 

@@ -8,7 +8,7 @@ from pyramid.config import Configurator
 from pyramid.response import FileResponse, Response
 from pyramid.viewderivers import INGRESS
 
-from ..storage.disclosure import secrets_visible_if
+from ..db.disclosure import secrets_visible_if
 from .request import Request
 
 View = Callable[[object, Request], Response]

@@ -11,7 +11,7 @@ from pyramid.request import Request
 from pyramid.response import Response
 
 from ..errors import Conflict
-from ..services.reports.metrics import Metrics, read_metrics
+from ..reports.metrics import Metrics, read_metrics
 from .api import RESOURCES
 from .api.problems import STATUSES
 

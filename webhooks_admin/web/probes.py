@@ -7,8 +7,8 @@ from pyramid.request import Request
 from pyramid.response import Response
 from pyramid.security import NO_PERMISSION_REQUIRED
 
+from ..db.upkeep.schema import check_schema
 from ..errors import Refused
-from ..storage.schema import check_schema
 
 log = logging.getLogger(__name__)
 

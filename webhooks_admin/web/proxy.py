@@ -12,7 +12,7 @@ from pyramid.request import Request
 from pyramid.response import Response
 from pyramid.tweens import INGRESS
 
-from ..rules.addresses import Network
+from ..protocol.addresses import Network
 
 Handler = Callable[[Request], Response]
 Environ = dict[str, Any]

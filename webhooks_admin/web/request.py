@@ -10,7 +10,7 @@ from pyramid.decorator import reify
 from pyramid.util import as_sorted_tuple
 from webob.cookies import parse_cookie
 
-from ..storage.store import Store, Transaction
+from ..db.store import Store, Transaction
 
 if TYPE_CHECKING:
     from .security import Visitor

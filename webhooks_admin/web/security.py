@@ -7,12 +7,12 @@ from pyramid.config import Configurator
 from pyramid.response import Response
 from pyramid.security import Allowed, Denied
 
-from ..rules.admission import Role
-from ..services.access import api_keys, portal_links, roles, sessions
-from ..services.access.api_keys import KeyScope
-from ..services.access.audit import LinkActor, OperatorActor
-from ..storage.models import PortalLink
-from ..storage.store import Actor
+from ..access import api_keys, portal_links, roles, sessions
+from ..access.api_keys import KeyScope
+from ..access.audit import LinkActor, OperatorActor
+from ..db.models import PortalLink
+from ..db.store import Actor
+from ..settings.admission import Role
 from .request import PORTAL, Request
 
 SESSION_COOKIE = "webhooks_session"

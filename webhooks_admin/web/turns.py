@@ -11,8 +11,8 @@ from functools import partial
 from threading import Semaphore
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
+from ..helper_processes import stepping_aside
 from ..process import give_back_memory
-from ..services.helper_processes import stepping_aside
 
 _PIECE = 64 << 10  # what a client must send or read within each deadline
 _LARGE = 4 << 20  # a body or an answer

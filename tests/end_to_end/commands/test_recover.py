@@ -12,9 +12,9 @@ import pytest
 from tests.support.engine import Engine
 from tests.support.store import Clock, settings_with
 from tests.support.waiting import wait_for
-from webhooks_admin.services.endpoints import lifecycle
-from webhooks_admin.storage.models import Delivery
-from webhooks_admin.storage.store import Store
+from webhooks_admin.db.models import Delivery
+from webhooks_admin.db.store import Store
+from webhooks_admin.endpoints import lifecycle
 
 PER_TENANT = 20  # endpoints
 

@@ -8,10 +8,10 @@ import httpx
 import pytest
 
 from tests.support.api import Api
+from tests.support.network.receiver import after
 from tests.support.processes import free_port
-from tests.support.receiver import after
 from tests.support.waiting import wait_for
-from webhooks_admin.cli.listen import DEFAULT_PORT
+from webhooks_admin.cli.trying.listen import DEFAULT_PORT
 
 
 def start(installation, *arguments, **options):

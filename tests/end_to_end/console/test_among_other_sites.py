@@ -10,10 +10,10 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support.browsing import Inspector
 from tests.support.fixtures import QUIET_CHROMIUM, or_skip
 from tests.support.installation import Installation
-from tests.support.nginx import start_nginx
-from tests.support.openid import OpenIdProvider, tolerating_the_provider
+from tests.support.network.nginx import start_nginx
+from tests.support.network.openid import OpenIdProvider, tolerating_the_provider
+from tests.support.network.receiver import Receiver, respond, tls_context
 from tests.support.processes import free_port
-from tests.support.receiver import Receiver, respond, tls_context
 from tests.support.servers import find_program
 
 pytestmark = tolerating_the_provider

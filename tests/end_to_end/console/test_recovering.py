@@ -5,7 +5,7 @@ import re
 from playwright.sync_api import expect
 
 from tests.support.browsing import Inspector, figure
-from tests.support.receiver import respond
+from tests.support.network.receiver import respond
 from tests.support.waiting import wait_for
 
 TENANTS = [f"tenant-{number}" for number in range(6)]

@@ -11,9 +11,9 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.nginx import start_nginx
+from tests.support.network.nginx import start_nginx
+from tests.support.network.receiver import respond
 from tests.support.processes import free_port
-from tests.support.receiver import respond
 from tests.support.waiting import wait_for
 
 

@@ -2,4 +2,4 @@
 
 import pytest
 
-pytest.register_assert_rewrite(*(f"{__name__}.{name}" for name in ("audit", "catalogue", "network", "rig")))
+pytest.register_assert_rewrite(*(f"{__name__}.tools.{name}" for name in ("audit", "catalogue", "network", "rig")))

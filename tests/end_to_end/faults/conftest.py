@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.end_to_end.faults.rig import ENDPOINTS_PER_MESSAGE, SETTINGS, Rig
-from tests.end_to_end.faults.traffic import Endpoints, PatientApi, Producers
+from tests.end_to_end.faults.tools.rig import ENDPOINTS_PER_MESSAGE, SETTINGS, Rig
+from tests.end_to_end.faults.tools.traffic import Endpoints, PatientApi, Producers
 from tests.support.fixtures import or_skip
-from tests.support.relay import Relay
+from tests.support.network.relay import Relay
 from tests.support.servers import Postgres, Redis
 
 

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import pytest
 
-from tests.end_to_end.faults.audit import is_settled
+from tests.end_to_end.faults.tools.audit import is_settled
 from tests.support.installation import PROGRAMS
+from tests.support.network.receiver import after, hang, respond
 from tests.support.processes import Process
-from tests.support.receiver import after, hang, respond
 from tests.support.servers import find_program
 from tests.support.waiting import wait_for
 

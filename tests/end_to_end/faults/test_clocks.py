@@ -4,8 +4,8 @@ from datetime import datetime
 
 import pytest
 
-from tests.end_to_end.faults.planting import spawn_with, web_with, worker_with
-from tests.support.receiver import after, respond
+from tests.end_to_end.faults.tools.planting import spawn_with, web_with, worker_with
+from tests.support.network.receiver import after, respond
 
 HOUR = 3600
 

@@ -10,10 +10,10 @@ from sqlalchemy import func, select
 
 from tests.end_to_end.operations.test_restoring import run_from_manual
 from tests.support.store import Clock, migrated, settings_with
+from webhooks_admin.db.models import Message
 from webhooks_admin.errors import Unavailable
+from webhooks_admin.publishing import publisher
 from webhooks_admin.runtime import open_runtime
-from webhooks_admin.services.publishing import publisher
-from webhooks_admin.storage.models import Message
 from webhooks_admin.web import make_app
 
 

@@ -4,12 +4,12 @@ import traceback
 
 import pytest
 
-from tests.end_to_end.faults import incidents
-from tests.end_to_end.faults.audit import check_order
-from tests.end_to_end.faults.catalogue import faults_for
-from tests.end_to_end.faults.network import network_faults_for
-from tests.end_to_end.faults.rig import ENDPOINTS_PER_MESSAGE
-from tests.end_to_end.faults.traffic import Event
+from tests.end_to_end.faults.tools import incidents
+from tests.end_to_end.faults.tools.audit import check_order
+from tests.end_to_end.faults.tools.catalogue import faults_for
+from tests.end_to_end.faults.tools.network import network_faults_for
+from tests.end_to_end.faults.tools.rig import ENDPOINTS_PER_MESSAGE
+from tests.end_to_end.faults.tools.traffic import Event
 
 # The long run. It has each kind of fault at least once, unless its minutes are up: then it audits what it has.
 SEED = int(os.environ.get("CHAOS_SEED", "1"))

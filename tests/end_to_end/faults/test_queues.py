@@ -1,5 +1,5 @@
 from tests.support.fixtures import or_skip
-from tests.support.receiver import respond
+from tests.support.network.receiver import respond
 from tests.support.servers import Postgres, Redis
 
 

@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from tests.support.fixtures import or_skip
-from tests.support.relay import Relay
+from tests.support.network.relay import Relay
 from tests.support.servers import Redis
 from tests.support.waiting import wait_for
 

@@ -4,8 +4,8 @@ from collections import Counter
 
 import pytest
 
-from tests.end_to_end.faults.planting import wait_until_struck, worker_with
-from tests.support.receiver import after
+from tests.end_to_end.faults.tools.planting import wait_until_struck, worker_with
+from tests.support.network.receiver import after
 from tests.support.waiting import wait_for
 
 THREADS = ("--workers=2",)

@@ -12,7 +12,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.installation import CHECKOUT, Installation
-from tests.support.nginx import edited, start_nginx
+from tests.support.network.nginx import edited, start_nginx
 from tests.support.processes import free_port
 from webhooks_admin.settings import parse_settings
 

@@ -1,8 +1,8 @@
 import pytest
 
 from tests.support.fixtures import or_skip
-from tests.support.pgbouncer import PgBouncer
-from tests.support.receiver import respond
+from tests.support.network.pgbouncer import PgBouncer
+from tests.support.network.receiver import respond
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from standardwebhooks import Webhook
 
 from tests.support.api import Api
 from tests.support.installation import CHECKOUT, PROGRAMS
-from tests.support.receiver import Receiver, hang, respond
+from tests.support.network.receiver import Receiver, hang, respond
 from tests.support.waiting import wait_for
 
 # A short timeout, since a claim lasts 20 s longer; and a backup counts as old after a second.

@@ -2,7 +2,7 @@ import httpx
 import pytest
 
 from tests.end_to_end.operations.test_restoring import publishing
-from tests.support.next_release import migrate_further
+from tests.support.releases.next_release import migrate_further
 from tests.support.store import settings_with
 from tests.support.waiting import wait_for
 

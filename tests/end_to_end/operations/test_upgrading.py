@@ -4,8 +4,8 @@ from base64 import b64encode
 
 from standardwebhooks import Webhook
 
-from tests.support import first_release as old
 from tests.support.api import Api
+from tests.support.releases import first_release as old
 from tests.support.store import settings_with
 from tests.support.waiting import wait_for
 

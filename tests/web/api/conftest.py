@@ -4,7 +4,7 @@ import pytest
 from webtest import TestApp
 
 from tests.support.engine import Engine
-from webhooks_admin.services.access import api_keys
+from webhooks_admin.access import api_keys
 
 
 class Client:

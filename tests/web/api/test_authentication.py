@@ -1,6 +1,6 @@
 import pytest
 
-from webhooks_admin.services.access.api_keys import KeyScope
+from webhooks_admin.access.api_keys import KeyScope
 from webhooks_admin.web.api import RESOURCES
 
 OPERATIONS = [operation for resource in RESOURCES for operation in resource.operations]

@@ -5,9 +5,9 @@ import pytest
 from sqlalchemy import select
 
 from tests.support.engine import fault
-from webhooks_admin.services.access import form_records
-from webhooks_admin.services.maintenance.retention import prune
-from webhooks_admin.storage.models import AuditEntry, FormRecord
+from webhooks_admin.access import form_records
+from webhooks_admin.db.models import AuditEntry, FormRecord
+from webhooks_admin.retention.pruning import prune
 from webhooks_admin.web.api import RESOURCES
 
 KEY = {"Idempotency-Key": "signup-1"}

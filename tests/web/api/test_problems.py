@@ -4,7 +4,7 @@ import pytest
 from webtest import TestRequest as Request
 
 from tests.support.servers import database_name
-from webhooks_admin.services.publishing import publisher
+from webhooks_admin.publishing import publisher
 
 MESSAGE = b'{"event_type": "a", "payload": 1}'
 

@@ -8,7 +8,7 @@ from pyramid.scripts.proutes import PRoutesCommand
 from pyramid.scripts.pviews import PViewsCommand
 
 from tests.support.console import words
-from webhooks_admin.services.access import api_keys
+from webhooks_admin.access import api_keys
 
 MODULE = """
 from pyramid.response import Response

@@ -1,7 +1,7 @@
 """Which pages may stand in a frame, and the cookies that they need there."""
 
 from tests.support.console import press
-from webhooks_admin.services.access import portal_links
+from webhooks_admin.access import portal_links
 
 ORIGINS = "https://app.acme.test https://*.acme.test"
 

@@ -8,10 +8,10 @@ import pytest
 from webob import Request
 
 from tests.support.console import fill, on_both_databases, words
-from webhooks_admin.rules.outcomes import ErrorCode, Outcome
-from webhooks_admin.services.access import api_keys
-from webhooks_admin.services.endpoints import editing
-from webhooks_admin.services.publishing import catalogue
+from webhooks_admin.access import api_keys
+from webhooks_admin.endpoints import editing
+from webhooks_admin.event_types import catalogue
+from webhooks_admin.protocol.outcomes import ErrorCode, Outcome
 from webhooks_admin.web.console.layout.formatting import SHOWN_BYTES
 
 ODD = [b"a\x00b", b"\xff\xed\xa0\x80", b"9" * 5000, "²٣‮😀%_\\'".encode()]

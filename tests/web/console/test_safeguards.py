@@ -7,9 +7,9 @@ from pyramid.httpexceptions import HTTPForbidden
 from pyramid.security import NO_PERMISSION_REQUIRED
 
 from tests.support.console import PUBLIC_ROUTES, areas_of, words
+from webhooks_admin.access import api_keys
+from webhooks_admin.endpoints import editing, signing_keys
 from webhooks_admin.errors import Unavailable
-from webhooks_admin.services.access import api_keys
-from webhooks_admin.services.endpoints import editing
 
 OWN_BUSINESS = {"console.logout", "console.password"}
 
@@ -91,7 +91,7 @@ def test_a_read_only_operator_sees_no_secret_and_no_control_that_would_be_refuse
     hidden = {"url": "http://user:url-password@127.0.0.1/", "headers": {"X-Token": "header-value"}}
     engine.do(editing.update_endpoint, things.endpoints, **hidden)
     key, token = site.do(api_keys.create_key, "billing")
-    secret = engine.do(editing.reveal_secret, things.endpoints)["secret"]
+    secret = engine.do(signing_keys.reveal_secret, things.endpoints)["secret"]
     pages = {path: viewer.get(path, status="*") for path in site.paths("console", things).values()}
     refused = {path.partition("?")[0] for path, page in pages.items() if page.status_code in (403, 405)}
 

@@ -5,7 +5,7 @@ import re
 from pyramid_jinja2 import IJinja2Environment
 
 from tests.support.engine import fault, reply
-from webhooks_admin.services.endpoints import editing, lifecycle
+from webhooks_admin.endpoints import editing, lifecycle, signing_keys
 
 RUN_TOGETHER = re.compile(r"\S*[a-z0-9)][.!?:;][A-Z][a-z ]\S*")
 
@@ -20,7 +20,7 @@ def test_a_line_break_after_a_tag_separates_words_like_any_other(site):
 def test_no_page_runs_its_sentences_together(site, engine, admin):
     things = site.furnish()
     engine.do(editing.update_endpoint, things.endpoints, rate_limit_per_minute=600)
-    engine.do(editing.rotate_secret, things.endpoints)
+    engine.do(signing_keys.rotate_secret, things.endpoints)
     paths, found = site.paths("console", things).values(), set()
 
     def fail(answer):

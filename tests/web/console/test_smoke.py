@@ -3,10 +3,11 @@
 import pytest
 from webtest import TestApp as Browser
 
-from webhooks_admin.services.access import api_keys, operators, portal_links
-from webhooks_admin.services.endpoints import editing, lifecycle
-from webhooks_admin.services.publishing import catalogue, publisher
-from webhooks_admin.services.recovery import bulk_redelivery
+from webhooks_admin.access import api_keys, operators, portal_links
+from webhooks_admin.endpoints import creating, lifecycle
+from webhooks_admin.event_types import catalogue
+from webhooks_admin.publishing import publisher
+from webhooks_admin.recovery import bulk_redelivery
 from webhooks_admin.web import make_app
 
 PASSWORD = "a long password"
@@ -21,7 +22,7 @@ def runtime(make_runtime):
         operators.create_operator(tx, "viewer", hashed, read_only=True)
         api_keys.create_key(tx, "billing")
         catalogue.save_event_type(tx, "invoice.paid", "An invoice was paid.", b'{"id": 1}', b'{"type": "object"}')
-        made = [editing.create_endpoint(tx, "acme", url=f"http://127.0.0.1:9/{n}") for n in range(3)]
+        made = [creating.create_endpoint(tx, "acme", url=f"http://127.0.0.1:9/{n}") for n in range(3)]
         lifecycle.disable(tx, None, made[0].id)
         lifecycle.pause(tx, None, made[1].id)
     with runtime.store.write() as tx:

@@ -4,10 +4,10 @@ from pyramid.config import Configurator
 from pyramid.security import NO_PERMISSION_REQUIRED
 from pyramid.tweens import EXCVIEW
 
-from ...services.publishing.group_commit import GroupCommit
-from . import deliveries, endpoints, event_types, messages, recoveries, redeliveries, tenants
+from ...publishing.group_commit import GroupCommit
 from .operations import BASE
 from .reference import Reference
+from .resources import deliveries, endpoints, event_types, messages, recoveries, redeliveries, tenants
 
 # Routes are tried in order, so publishing comes first.
 RESOURCES = [

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import msgspec
 
+from ...access import form_records
+from ...db.store import Transaction
 from ...errors import Conflict, Invalid, quoted
-from ...rules.names import clean_text
-from ...services.access import form_records
-from ...services.publishing.publisher import MAX_IDEMPOTENCY_KEY
-from ...storage.store import Transaction
+from ...publishing.publisher import MAX_IDEMPOTENCY_KEY
+from ...values.names import clean_text
 from ..request import Request
 from ..security import bearer_token
 

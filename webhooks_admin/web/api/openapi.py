@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 import msgspec
 
-from ...rules.status_phrases import PHRASES
+from ...protocol.status_phrases import PHRASES
 from .operations import BASE, Operation, Resource
 from .problems import MEDIA_TYPE, Problem
 from .shapes import EventTypeName, TenantId

@@ -9,11 +9,11 @@ from typing import Any, TypeVar, get_type_hints
 import msgspec
 from pyramid.response import Response
 
+from ...access.api_keys import Caller
+from ...db.store import Transaction
 from ...errors import NotFound, quoted
-from ...rules.names import clean_name
-from ...rules.times import parse_instant
-from ...services.access.api_keys import Caller
-from ...storage.store import Transaction
+from ...values.names import clean_name
+from ...values.times import parse_instant
 from ..request import Request
 from .idempotency import HEADER, Answer, IdempotentCall, idempotency_key
 from .reading import ENVELOPE_BYTES, Input, read_body, read_query

@@ -12,9 +12,9 @@ from pyramid.httpexceptions import HTTPException, HTTPForbidden, HTTPNotFound
 from pyramid.registry import Registry
 from pyramid.response import Response
 
+from ...db.tally import REFUSED
 from ...errors import Conflict, Forbidden, Invalid, NotFound, Refused, TooLarge, Unavailable, quoted
-from ...rules.status_phrases import PHRASES
-from ...storage.tally import REFUSED
+from ...protocol.status_phrases import PHRASES
 from ..request import Request
 from ..security import Headers, bearer_token
 

@@ -10,7 +10,7 @@ import msgspec
 from pyramid.request import Request
 
 from ...errors import Invalid, TooLarge, quoted
-from ...rules.payloads import MAX_DEPTH, TOO_DEEP, decode_json, depths, syntax_fault
+from ...values.payloads import MAX_DEPTH, TOO_DEEP, decode_json, depths, syntax_fault
 from .problems import InvalidJson
 
 # What a body may hold beside one payload.

@@ -6,7 +6,7 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from msgspec import Meta, Raw
 
-from ...services.paging import MAX_PAGE_SIZE, PAGE_SIZE
+from ...db.paging import MAX_PAGE_SIZE, PAGE_SIZE
 from .reading import Input
 
 Shape = TypeVar("Shape")

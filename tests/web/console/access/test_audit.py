@@ -1,5 +1,5 @@
 from tests.support.console import fill, marked, on_both_databases, press, words
-from webhooks_admin.services.access import api_keys, audit
+from webhooks_admin.access import api_keys, audit
 
 
 def entries(page):

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.console import PASSWORD, cheap_hash, fill, marked, on_both_databases, press, twice, words
-from webhooks_admin.services.access import operators, sessions
+from webhooks_admin.access import operators, sessions
 
 
 def test_logging_in_leads_to_the_page_that_was_wanted(site, admin):

@@ -9,12 +9,12 @@ import pytest
 
 from tests.support.console import fill, listed, marked, on_both_databases, press, words
 from tests.support.engine import OK
-from webhooks_admin.delivery.transport import failures
-from webhooks_admin.rules.addresses import Refusal
-from webhooks_admin.rules.outcomes import ErrorCode, Outcome
-from webhooks_admin.services.access import portal_links
-from webhooks_admin.services.publishing import catalogue
-from webhooks_admin.storage.models import Endpoint, EventType, Message
+from webhooks_admin.access import portal_links
+from webhooks_admin.db.models import Endpoint, EventType, Message
+from webhooks_admin.event_types import catalogue
+from webhooks_admin.protocol.addresses import Refusal
+from webhooks_admin.protocol.outcomes import ErrorCode, Outcome
+from webhooks_admin.sending.transport import failures
 
 LISTS = ("endpoints", "messages", "deliveries", "attempts", "deliveries.csv", "attempts.csv", "redeliveries")
 

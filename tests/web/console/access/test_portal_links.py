@@ -5,8 +5,8 @@ from datetime import timedelta
 import pytest
 
 from tests.support.console import fill, on_both_databases, press, words
-from webhooks_admin.services.access import api_keys, portal_links
-from webhooks_admin.storage.models import Endpoint
+from webhooks_admin.access import api_keys, portal_links
+from webhooks_admin.db.models import Endpoint
 
 LINKS = "/api/v1/tenants/acme/portal-links"
 

@@ -5,10 +5,10 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.console import fill, marked, on_both_databases, press, words
-from webhooks_admin.rules.admission import Person
-from webhooks_admin.services.access import api_keys, operators, portal_links, provider_logins
-from webhooks_admin.services.access.audit import OperatorActor
-from webhooks_admin.storage.models import ApiKey
+from webhooks_admin.access import api_keys, operators, portal_links, provider_logins
+from webhooks_admin.access.audit import OperatorActor
+from webhooks_admin.db.models import ApiKey
+from webhooks_admin.settings.admission import Person
 from webhooks_admin.web.security import SESSION_COOKIE
 
 PROVIDER = {"oidc_issuer": "https://login.test", "oidc_client_id": "console", "oidc_viewers": "group:support"}

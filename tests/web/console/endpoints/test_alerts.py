@@ -1,9 +1,9 @@
 from tests.support.console import fill, listed, press, words
 from tests.support.engine import OK, reply
-from webhooks_admin.services.access import api_keys
-from webhooks_admin.services.endpoints import lifecycle
-from webhooks_admin.services.publishing.alerts import Alert
-from webhooks_admin.storage.models import Endpoint
+from webhooks_admin.access import api_keys
+from webhooks_admin.db.models import Endpoint
+from webhooks_admin.endpoints import lifecycle
+from webhooks_admin.publishing.alerts import Alert
 
 
 def test_an_alert_set_up_in_the_console_links_to_the_page_that_shows_the_trouble(engine, admin):

@@ -4,13 +4,13 @@ from datetime import timedelta
 import pytest
 import trustme
 
-from tests.support.certificates import ca_of, identity
 from tests.support.console import fill, marked, words
 from tests.support.engine import fault, reply
-from webhooks_admin.rules.outcomes import ErrorCode, Outcome
-from webhooks_admin.services.endpoints import editing
-from webhooks_admin.services.reports import workers
-from webhooks_admin.storage.models import AuditEntry, Endpoint
+from tests.support.network.certificates import ca_of, identity
+from webhooks_admin.db.models import AuditEntry, Endpoint
+from webhooks_admin.endpoints import editing
+from webhooks_admin.installation import workers
+from webhooks_admin.protocol.outcomes import ErrorCode, Outcome
 
 AUTHORITY = trustme.CA()
 TLS = identity(AUTHORITY, "<b>shop")

@@ -2,10 +2,10 @@ import pytest
 
 from tests.support.console import fill, listed, marked, on_both_databases, press, stats, words
 from tests.support.engine import OK, fault, reply
-from webhooks_admin.services.endpoints import editing, lifecycle
-from webhooks_admin.services.publishing import catalogue
-from webhooks_admin.services.reports import workers
-from webhooks_admin.storage.models import AuditEntry, Endpoint
+from webhooks_admin.db.models import AuditEntry, Endpoint
+from webhooks_admin.endpoints import editing, lifecycle, validation
+from webhooks_admin.event_types import catalogue
+from webhooks_admin.installation import workers
 
 SECRET = "whsec_" + "A" * 32
 
@@ -83,11 +83,11 @@ def test_six_mistakes_give_six_messages_in_one_answer(engine, admin):
 def test_a_field_that_was_not_sent_keeps_its_value(site, engine, admin):
     fields = {"event_types": ["order.*"], "headers": {"X-Token": "value"}, "key_id": "k", "rate_limit_per_minute": 0}
     endpoint_id = engine.add_endpoint(description="Old", signing="rfc9421", **fields)
-    before = editing.masked_fields(engine.endpoint(endpoint_id)), secrets_of(site, endpoint_id)
+    before = validation.masked_fields(engine.endpoint(endpoint_id)), secrets_of(site, endpoint_id)
 
     admin.post(f"/endpoints/{endpoint_id}/edit", {"csrf_token": admin.csrf_token, "description": "New"}, status=303)
 
-    assert editing.masked_fields(engine.endpoint(endpoint_id)) == {**before[0], "description": "New"}
+    assert validation.masked_fields(engine.endpoint(endpoint_id)) == {**before[0], "description": "New"}
     assert secrets_of(site, endpoint_id) == before[1]
 
 

@@ -1,6 +1,6 @@
 from tests.support.console import fill, marked, press, words
 from tests.support.erasing import stage_of, step, step_until, traces
-from webhooks_admin.storage.models import Erasure
+from webhooks_admin.db.models import Erasure
 
 
 def test_a_tenant_is_erased_by_typing_its_id_and_its_page_follows_to_the_end(site, admin, engine):

@@ -3,9 +3,9 @@
 import pytest
 
 from tests.support.console import on_both_databases, press, words
-from webhooks_admin.rules.statuses import DisabledReason
-from webhooks_admin.services.access import api_keys, audit
-from webhooks_admin.services.endpoints import lifecycle
+from webhooks_admin.access import api_keys, audit
+from webhooks_admin.endpoints import lifecycle
+from webhooks_admin.values.statuses import DisabledReason
 
 both_stops = pytest.mark.parametrize(("stop", "undo"), [("pause", "resume"), ("disable", "enable")])
 

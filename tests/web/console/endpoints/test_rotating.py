@@ -6,8 +6,8 @@ from datetime import timedelta
 import pytest
 
 from tests.support.console import fill, marked, words
-from webhooks_admin.services.access import api_keys
-from webhooks_admin.services.endpoints import editing, upserting
+from webhooks_admin.access import api_keys
+from webhooks_admin.endpoints import signing_keys, upserting
 
 OLD, CURRENT = ("whsec_" + b64encode(letter * 32).decode() for letter in (b"a", b"b"))
 
@@ -16,7 +16,7 @@ OLD, CURRENT = ("whsec_" + b64encode(letter * 32).decode() for letter in (b"a", 
 def endpoint_id(engine):
     """Its old secret has a week of grace left."""
     endpoint_id = engine.add_endpoint(secret=OLD)
-    engine.do(editing.rotate_secret, endpoint_id, CURRENT, timedelta(days=7))
+    engine.do(signing_keys.rotate_secret, endpoint_id, CURRENT, timedelta(days=7))
     return endpoint_id
 
 

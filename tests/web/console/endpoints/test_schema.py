@@ -1,12 +1,12 @@
 """An endpoint's field is declared where it is stored, checked and offered. Forgetting one place fails here."""
 
-from webhooks_admin.rules.certificates import Tls
-from webhooks_admin.rules.oauth import OAuth
-from webhooks_admin.services.endpoints import editing
-from webhooks_admin.web.api.endpoints import Endpoint, EndpointChanges, NewEndpoint
+from webhooks_admin.endpoints import validation
+from webhooks_admin.protocol.certificates import Tls
+from webhooks_admin.protocol.oauth import OAuth
+from webhooks_admin.web.api.resources.endpoints import Endpoint, EndpointChanges, NewEndpoint
 from webhooks_admin.web.console.endpoints.schema import EndpointSchema
 
-FIELDS = set(editing.Fields.__annotations__)
+FIELDS = set(validation.Fields.__annotations__)
 PARTS = {"tls": Tls, "oauth": OAuth}
 NEVER_SHOWN = {"secret"}
 
@@ -24,7 +24,7 @@ def test_the_form_offers_every_field_and_no_other(admin):
 
 
 def test_every_field_is_stored_and_shown_again(engine):
-    stored = editing.masked_fields(engine.endpoint(engine.add_endpoint()))
+    stored = validation.masked_fields(engine.endpoint(engine.add_endpoint()))
 
     assert set(stored) == FIELDS - NEVER_SHOWN
     assert set(stored) < set(Endpoint.__struct_fields__)

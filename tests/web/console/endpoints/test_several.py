@@ -3,10 +3,10 @@
 import pytest
 
 from tests.support.console import on_both_databases, press, words
+from webhooks_admin.access import audit
+from webhooks_admin.db.models import Endpoint
+from webhooks_admin.endpoints import lifecycle
 from webhooks_admin.errors import Unavailable
-from webhooks_admin.services.access import audit
-from webhooks_admin.services.endpoints import lifecycle
-from webhooks_admin.storage.models import Endpoint
 
 
 def switch(page, name, *ids):

@@ -5,10 +5,10 @@ import json
 import pytest
 
 from tests.support.console import fill, marked, on_both_databases, words
-from webhooks_admin.rules.outcomes import ErrorCode, Outcome
-from webhooks_admin.rules.starting_points import STARTING_POINTS
-from webhooks_admin.services.endpoints import editing
-from webhooks_admin.services.publishing import catalogue
+from webhooks_admin.endpoints import editing
+from webhooks_admin.event_types import catalogue
+from webhooks_admin.protocol.outcomes import ErrorCode, Outcome
+from webhooks_admin.shaping.template_presets import STARTING_POINTS
 
 EU = '{"region": "eu"}'
 GREETING = '{"text": {{ ("Hello " ~ payload.name) | tojson }}}'

@@ -1,7 +1,7 @@
 """The catalogue as customers and the public read it."""
 
 from tests.support.console import press, words
-from webhooks_admin.services.publishing import catalogue
+from webhooks_admin.event_types import catalogue
 
 DESCRIPTION = """An **invoice** was `paid`.
 

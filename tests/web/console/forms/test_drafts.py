@@ -6,10 +6,10 @@ import pytest
 
 from tests.support.console import PASSWORD, fill, on_both_databases, press, words
 from tests.support.forms import filled_in, walk
-from webhooks_admin.services.access import portal_links, sessions
-from webhooks_admin.services.endpoints import editing
-from webhooks_admin.services.publishing import catalogue
-from webhooks_admin.storage.models import Endpoint
+from webhooks_admin.access import portal_links, sessions
+from webhooks_admin.db.models import Endpoint
+from webhooks_admin.endpoints import editing
+from webhooks_admin.event_types import catalogue
 
 TYPED = {"url": "http://127.0.0.1/typed", "description": "Größe\n" * 300 + ".", "headers": "X-Token: typed-secret"}
 

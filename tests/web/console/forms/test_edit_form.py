@@ -5,12 +5,12 @@ import pytest
 import trustme
 from webtest.forms import Select, Text, Textarea
 
-from tests.support.certificates import identity
 from tests.support.console import fill, marked, on_both_databases, words
 from tests.support.forms import filled_in, walk
-from webhooks_admin.services.endpoints import editing
-from webhooks_admin.services.publishing import catalogue
-from webhooks_admin.storage.models import EventType
+from tests.support.network.certificates import identity
+from webhooks_admin.db.models import EventType
+from webhooks_admin.endpoints import editing, signing_keys, validation
+from webhooks_admin.event_types import catalogue
 
 
 def other_values(form):
@@ -130,13 +130,13 @@ def test_a_private_key_that_both_changed_is_marked(engine, admin):
 def test_a_rotation_while_the_form_is_open_is_noticed(engine, admin):
     endpoint_id = engine.add_endpoint()
     first = admin.get(f"/endpoints/{endpoint_id}/edit")
-    engine.do(editing.rotate_secret, endpoint_id)
+    engine.do(signing_keys.rotate_secret, endpoint_id)
     assert "a secret or another hidden value" in words(fill(first, status=409, signing="github"), "#form .banner")
 
 
 @on_both_databases
 def test_a_change_made_while_the_form_is_being_checked_is_noticed(engine, admin, monkeypatch):
-    endpoint_id, check = engine.add_endpoint(), editing.refusals
+    endpoint_id, check = engine.add_endpoint(), validation.refusals
     form = admin.get(f"/endpoints/{endpoint_id}/edit")
 
     def check_during_a_change(*arguments):

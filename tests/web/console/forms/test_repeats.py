@@ -8,11 +8,11 @@ import pytest
 from tests.support.console import Visitor, fill, on_both_databases, press, words
 from tests.support.engine import fault
 from tests.support.forms import TYPED, filled_in, hidden_fields, walk
+from webhooks_admin.access import api_keys
+from webhooks_admin.db.models import ApiKey, Endpoint
+from webhooks_admin.endpoints import editing, lifecycle
 from webhooks_admin.errors import Unavailable
-from webhooks_admin.services.access import api_keys
-from webhooks_admin.services.endpoints import editing, lifecycle
-from webhooks_admin.services.maintenance import retention
-from webhooks_admin.storage.models import ApiKey, Endpoint
+from webhooks_admin.retention import pruning
 from webhooks_admin.web.console.forms import repeats
 
 
@@ -114,7 +114,7 @@ def test_a_record_is_pruned_once_no_session_could_send_its_form(site, admin, clo
 
     for days, left in ((6, 1), (2, 0)):
         clock.advance(days=days)
-        retention.prune(site.store)
+        pruning.prune(site.store)
         assert len(site.everything_stored()["form_records"]) == left
 
 

@@ -2,10 +2,10 @@
 
 from tests.support.console import listed, on_both_databases, press, words
 from tests.support.engine import OK, fault, reply
-from webhooks_admin.rules.outcomes import ErrorCode
-from webhooks_admin.services.endpoints import editing, lifecycle
-from webhooks_admin.services.maintenance import retention
-from webhooks_admin.services.reports import workers
+from webhooks_admin.endpoints import editing, lifecycle
+from webhooks_admin.installation import workers
+from webhooks_admin.protocol.outcomes import ErrorCode
+from webhooks_admin.retention import pruning
 
 
 def verdict(admin, delivery_id):
@@ -94,7 +94,7 @@ def test_a_pruned_delivery_says_why_it_cannot_be_redelivered(site, engine, clock
     engine.add_endpoint()
     [delivery_id] = engine.fail_many(1)
     clock.advance(days=31)
-    retention.prune(site.store)
+    pruning.prune(site.store)
     admin = site.operator()
 
     assert "its payload has been pruned" in verdict(admin, delivery_id)

@@ -4,10 +4,11 @@ import pytest
 
 from tests.support.console import press, words
 from tests.support.engine import OK, reply
-from webhooks_admin.scheduling import backlog_changes
-from webhooks_admin.scheduling.gate import HoldReason
-from webhooks_admin.services.endpoints import editing, lifecycle
-from webhooks_admin.services.reports import diagnosis, workers
+from webhooks_admin.endpoints import editing, lifecycle
+from webhooks_admin.installation import workers
+from webhooks_admin.queue import backlog_changes
+from webhooks_admin.queue.gate import HoldReason
+from webhooks_admin.reports import diagnosis
 
 
 def paused(engine, endpoint_id):

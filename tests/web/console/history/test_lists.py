@@ -7,9 +7,9 @@ import pytest
 
 from tests.support.console import fill, listed, marked, on_both_databases, press, words
 from tests.support.engine import OK, fault, reply
-from webhooks_admin.rules.outcomes import ErrorCode, Outcome
-from webhooks_admin.services.endpoints import tenants
-from webhooks_admin.services.reports import history
+from webhooks_admin.protocol.outcomes import ErrorCode, Outcome
+from webhooks_admin.reports import history
+from webhooks_admin.tenants import registry
 from webhooks_admin.web.console.history import exports
 
 
@@ -125,7 +125,7 @@ def test_no_exported_cell_can_act_as_a_formula(site, engine, admin, name):
 @on_both_databases
 def test_tenants_are_paged_by_name_with_their_trouble(site, admin):
     names = [f"{prefix}{number}" for prefix in ("a-", "A.", "_b") for number in range(20)]
-    site.do(tenants.ensure_tenants, names)
+    site.do(registry.ensure_tenants, names)
     site.furnish("acme")
 
     found = [link.text for page in pages_from(admin.get("/tenants")) for link in page.html.select("td.fill a")]

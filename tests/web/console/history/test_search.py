@@ -7,10 +7,10 @@ import pytest
 
 from tests.support.console import fill, listed, marked, on_both_databases, press, words
 from tests.support.engine import OK
+from webhooks_admin.endpoints import lifecycle
 from webhooks_admin.logs import JsonFormatter, TextFormatter
-from webhooks_admin.services.endpoints import lifecycle
-from webhooks_admin.services.publishing import publisher
-from webhooks_admin.services.reports import search as searching
+from webhooks_admin.publishing import publisher
+from webhooks_admin.reports import search as searching
 
 TRACE = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01"
 

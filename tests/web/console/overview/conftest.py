@@ -1,6 +1,6 @@
 import pytest
 
-from webhooks_admin.services.reports import workers
+from webhooks_admin.installation import workers
 from webhooks_admin.tasks import probe
 
 

@@ -4,11 +4,11 @@ import pytest
 
 from tests.support.console import on_both_databases, press, stats, words
 from tests.support.engine import OK, fault
-from webhooks_admin.scheduling import backlog_changes
-from webhooks_admin.services.endpoints import lifecycle
-from webhooks_admin.services.maintenance import retention
-from webhooks_admin.services.recovery import bulk_redelivery, redelivery
-from webhooks_admin.storage.models import AuditEntry
+from webhooks_admin.db.models import AuditEntry
+from webhooks_admin.endpoints import lifecycle
+from webhooks_admin.queue import backlog_changes
+from webhooks_admin.recovery import bulk_redelivery, redelivery
+from webhooks_admin.retention import pruning
 
 pytestmark = on_both_databases
 
@@ -76,7 +76,7 @@ def test_dismissed_ones_can_be_redelivered_and_are_listed_if_they_are_missed_aga
 def test_pruned_ones_are_neither_listed_nor_counted_as_ready_to_redeliver(site, engine, clock):
     endpoint_id = miss_three(engine)
     clock.advance(days=31)
-    retention.prune(site.store)
+    pruning.prune(site.store)
     admin = site.operator()
     assert words(admin.get("/"), "#not-resent") == ""
 
@@ -89,7 +89,7 @@ def test_pruned_ones_are_neither_listed_nor_counted_as_ready_to_redeliver(site, 
 
 
 def test_those_of_a_deleted_endpoint_make_room_for_others(engine, counts, monkeypatch):
-    monkeypatch.setattr("webhooks_admin.services.reports.attention.MOST_NOT_RESENT", 1)
+    monkeypatch.setattr("webhooks_admin.reports.attention.MOST_NOT_RESENT", 1)
     engine.do(lifecycle.delete, miss_three(engine))
     assert counts() == []
 

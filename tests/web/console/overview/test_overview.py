@@ -9,11 +9,12 @@ from tests.support.engine import OK, fault, reply
 from tests.support.fixtures import or_skip
 from tests.support.servers import Redis
 from tests.support.waiting import wait_for
-from webhooks_admin.rules.outcomes import OUR_FAULT
-from webhooks_admin.rules.signing import schemes
-from webhooks_admin.services.endpoints import editing, lifecycle
-from webhooks_admin.services.publishing import publisher
-from webhooks_admin.services.reports import attention, workers
+from webhooks_admin.endpoints import editing, lifecycle
+from webhooks_admin.installation import workers
+from webhooks_admin.protocol.outcomes import OUR_FAULT
+from webhooks_admin.publishing import publisher
+from webhooks_admin.reports import attention
+from webhooks_admin.signing.schemes import schemes
 from webhooks_admin.tasks import probe
 
 

@@ -4,9 +4,8 @@ import pytest
 
 from tests.support.console import on_both_databases, press, stats, words
 from tests.support.engine import OK, ids
-from webhooks_admin.services.endpoints import lifecycle
-from webhooks_admin.services.recovery import dismissal
-from webhooks_admin.services.reports import workers
+from webhooks_admin.endpoints import dismissal, lifecycle
+from webhooks_admin.installation import workers
 
 pytestmark = on_both_databases
 

@@ -4,10 +4,10 @@ import pytest
 
 from tests.support.console import fill, listed, marked, on_both_databases, press, stats, words
 from tests.support.engine import OK, fault, ids, reply
-from webhooks_admin.services.endpoints import editing, lifecycle
-from webhooks_admin.services.recovery import bulk_redelivery, scope
-from webhooks_admin.services.reports import workers
-from webhooks_admin.storage.models import Recovery, Redelivery
+from webhooks_admin.db.models import Recovery, Redelivery
+from webhooks_admin.endpoints import editing, lifecycle
+from webhooks_admin.installation import workers
+from webhooks_admin.recovery import bulk_redelivery, scope
 
 
 @pytest.fixture

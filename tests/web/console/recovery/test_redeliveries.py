@@ -4,11 +4,11 @@ import pytest
 
 from tests.support.console import fill, listed, marked, on_both_databases, press, stats, words
 from tests.support.engine import OK, fault, ids, reply
-from webhooks_admin.services.endpoints import editing, lifecycle
-from webhooks_admin.services.maintenance import retention
-from webhooks_admin.services.recovery import selection
-from webhooks_admin.services.reports import workers
-from webhooks_admin.storage.models import Redelivery
+from webhooks_admin.db.models import Redelivery
+from webhooks_admin.endpoints import editing, lifecycle
+from webhooks_admin.installation import workers
+from webhooks_admin.recovery import selection
+from webhooks_admin.retention import pruning
 
 
 def preview(admin, endpoint_id, **query):
@@ -46,7 +46,7 @@ def test_the_preview_counts_pruned_payloads_and_the_time_at_the_rate_limit(site,
     engine.fail_many(1)
     clock.advance(days=31)
     engine.fail_many(3)
-    retention.prune(site.store)
+    pruning.prune(site.store)
     engine.do(editing.update_endpoint, endpoint_id, rate_limit_per_minute=1)
     admin = site.operator()
 

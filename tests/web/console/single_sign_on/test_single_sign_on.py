@@ -17,11 +17,11 @@ from werkzeug.test import Client
 from werkzeug.wrappers import Response
 
 from tests.support.console import PASSWORD, on_both_databases, press, words
-from tests.support.openid import OpenIdProvider, tolerating_the_provider
-from tests.support.receiver import tls_context
+from tests.support.network.openid import OpenIdProvider, tolerating_the_provider
+from tests.support.network.receiver import tls_context
+from webhooks_admin.access import operators
+from webhooks_admin.db.models import Operator, OperatorSession
 from webhooks_admin.errors import Conflict
-from webhooks_admin.services.access import operators
-from webhooks_admin.storage.models import Operator, OperatorSession
 
 pytestmark = tolerating_the_provider
 
@@ -119,7 +119,7 @@ def test_nobody_is_joined_to_another_operator_by_name(site, provider):
 
 
 def test_an_address_that_google_does_not_vouch_for_makes_no_second_admin(site, provider, monkeypatch):
-    monkeypatch.setattr("webhooks_admin.rules.admission._GOOGLE_ISSUERS", (provider.issuer, f"{provider.issuer}/"))
+    monkeypatch.setattr("webhooks_admin.settings.admission._GOOGLE_ISSUERS", (provider.issuer, f"{provider.issuer}/"))
     provider.add("workspace", "ada@acme.test", hd="acme.test")
     provider.add("personal", "ada@acme.test")
 

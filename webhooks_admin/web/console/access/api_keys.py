@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from pyramid.response import Response
 from pyramid.view import view_config
 
+from ....access import api_keys, withdrawal
+from ....access.api_keys import KeyScope
+from ....db.models import ApiKey
 from ....errors import Invalid, NotFound, quoted
-from ....rules.names import clean_name
-from ....services.access import api_keys, withdrawal
-from ....services.access.api_keys import KeyScope
-from ....storage.models import ApiKey
+from ....values.names import clean_name
 from ...request import Request
 from ..forms import Form, Values, nodes
 from ..layout.answers import Answer, Context, question, redirect, shown_once

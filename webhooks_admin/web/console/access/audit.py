@@ -2,9 +2,9 @@
 
 from pyramid.view import view_config
 
-from ....rules.names import clean_text
-from ....services.access import audit
-from ....services.endpoints import listing
+from ....access import audit
+from ....endpoints import listing
+from ....values.names import clean_text
 from ...request import Request
 from ..forms import Form, Values, nodes
 from ..history.filters import HistoryFilters

@@ -8,7 +8,7 @@ from pyramid.response import Response
 from pyramid.security import NO_PERMISSION_REQUIRED, forget, remember
 from pyramid.view import exception_view_config, view_config
 
-from ....services.access import sessions
+from ....access import sessions
 from ...request import Request
 from ...security import SESSION_COOKIE
 from ..forms import Form, Schema, Values, nodes

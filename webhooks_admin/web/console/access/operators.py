@@ -7,11 +7,11 @@ from pyramid.response import Response
 from pyramid.security import remember
 from pyramid.view import view_config
 
+from ....access import operators, roles, sessions, withdrawal
+from ....access.withdrawal import KeyChoice
+from ....db.models import ApiKey, Operator
+from ....db.store import Transaction
 from ....errors import Invalid
-from ....services.access import operators, roles, sessions, withdrawal
-from ....services.access.withdrawal import KeyChoice
-from ....storage.models import ApiKey, Operator
-from ....storage.store import Transaction
 from ...request import Request
 from ..forms import EditForm, Form, Schema, Stored, Values, nodes
 from ..layout.answers import Answer, Context, redirect

@@ -7,7 +7,7 @@ from pyramid.response import Response
 from pyramid.security import NO_PERMISSION_REQUIRED, remember
 from pyramid.view import view_config
 
-from ....services.access import portal_links
+from ....access import portal_links
 from ...request import Request
 from ..layout.answers import Answer
 from ..layout.error_pages import bad_link

@@ -4,9 +4,9 @@ from pyramid.httpexceptions import HTTPSeeOther
 from pyramid.response import Response
 from pyramid.view import view_config
 
-from ....rules.names import clean_name
-from ....rules.times import parse_duration
-from ....services.access import portal_links
+from ....access import portal_links
+from ....values.names import clean_name
+from ....values.times import parse_duration
 from ...request import Request
 from ..forms import Form, Values, nodes
 from ..layout.answers import Answer, next_page, question, redirect, shown_once

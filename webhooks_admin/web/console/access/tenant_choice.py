@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 
 from ....errors import Invalid, quoted
-from ....services.endpoints import tenants
+from ....reports import tenants
+from ....tenants import registry
 from ..forms import Schema, Values, nodes
 
 
@@ -17,7 +18,7 @@ class ForATenant(Schema):
         if not (tenant := values.get("tenant")) or values.get("new_tenant"):
             return
         with self.request.store.read() as tx:
-            if tenants.list_tenants(tx, only=tenant).items:
+            if registry.list_tenants(tx, only=tenant).items:
                 return
             alike = [
                 found.tenant.id for part in (tenant[:3], tenant[-3:]) for found in tenants.find_tenants(tx, part).items

@@ -2,9 +2,9 @@
 
 from pyramid.view import view_config
 
-from ....rules.names import SYSTEM_TENANT
-from ....services.endpoints import listing
-from ....services.reports import charts
+from ....endpoints import listing
+from ....reports import charts
+from ....values.names import SYSTEM_TENANT
 from ...request import Request
 from ..layout.answers import Context
 

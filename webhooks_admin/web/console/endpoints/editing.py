@@ -3,12 +3,12 @@
 from pyramid.response import Response
 from pyramid.view import view_config
 
-from ....rules.names import SYSTEM_TENANT
-from ....services.endpoints import editing
-from ....services.lookup import find_endpoint
-from ....services.publishing import alerts
-from ....storage.models import Endpoint
-from ....storage.store import Transaction
+from ....db.lookup import find_endpoint
+from ....db.models import Endpoint
+from ....db.store import Transaction
+from ....endpoints import creating, editing
+from ....publishing import alerts
+from ....values.names import SYSTEM_TENANT
 from ...request import Request
 from ..event_types.visibility import offered_types
 from ..forms import EditForm, Form, Stored, Values
@@ -68,7 +68,7 @@ def _add(request: Request, tenant: str | None, title: str, back: str) -> Answer:
 
     def create(values: Values) -> Response:
         with request.write() as tx:
-            endpoint = editing.create_endpoint(tx, tenant or values["tenant"], **to_fields(values, None))
+            endpoint = creating.create_endpoint(tx, tenant or values["tenant"], **to_fields(values, None))
             _keep_alert_links(request, tx, endpoint)
         notice = "The endpoint is added. Give its signing secret to the receiver, then send a test."
         return redirect(request, request.path_to("endpoint", endpoint.id), notice)

@@ -3,9 +3,9 @@
 from pyramid.response import Response
 from pyramid.view import view_config
 
-from ....services.endpoints import lifecycle
-from ....services.lookup import find_endpoint
-from ....services.recovery.missed import count_missed
+from ....db.lookup import find_endpoint
+from ....endpoints import lifecycle
+from ....queue.missed import count_missed
 from ...request import Request
 from ..layout.answers import Context, next_page, question, redirect
 from ..layout.formatting import counted

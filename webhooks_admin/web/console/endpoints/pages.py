@@ -2,19 +2,20 @@
 
 from pyramid.view import view_config
 
+from ....access import audit, portal_links
+from ....db.lookup import find
+from ....db.models import Delivery, Endpoint
+from ....db.store import Transaction
+from ....endpoints import listing
+from ....endpoints.states import NEEDING_ATTENTION, State
 from ....errors import NotFound
-from ....rules.certificates import Summary, summarize
-from ....rules.names import clean_name, clean_text
-from ....rules.urls import MAX_URL_LENGTH
-from ....services.access import audit, portal_links
-from ....services.endpoints import listing
-from ....services.endpoints.states import NEEDING_ATTENTION, State
-from ....services.lookup import find
-from ....services.recovery import bulk_redelivery
-from ....services.reports import charts, diagnosis, history, lines, workers
-from ....services.reports.history import Filters
-from ....storage.models import Delivery, Endpoint
-from ....storage.store import Transaction
+from ....installation import workers
+from ....protocol.certificates import Summary, summarize
+from ....protocol.urls import MAX_URL_LENGTH
+from ....recovery import bulk_redelivery
+from ....reports import charts, diagnosis, history, ordering_groups
+from ....reports.history import Filters
+from ....values.names import clean_name, clean_text
 from ...request import Request
 from ..forms import Form, Schema, Values, nodes
 from ..layout.answers import Answer, Context
@@ -67,7 +68,7 @@ def show_endpoint(request: Request) -> Context:
             "activity": charts.activity(tx, endpoint.id, chosen_span(request)),
             "last_success": charts.last_success(tx, endpoint.id),
             "outstanding": diagnosis.outstanding(tx, endpoint),
-            "stuck_lines": lines.stuck_lines(tx, endpoint),
+            "stuck_lines": ordering_groups.stuck_lines(tx, endpoint),
             "no_worker": not workers.live_workers(tx),
             "last_attempts": diagnosis.last_attempts(tx, [*recent, test] if test else recent),
             "changes": audit.list_entries(tx, None, endpoint.id, limit=6).items,

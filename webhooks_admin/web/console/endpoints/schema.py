@@ -12,16 +12,16 @@ from typing import cast
 import colander
 import msgspec
 
+from ....db.models import Endpoint
+from ....db.vault import EndpointSecrets
+from ....endpoints import validation
 from ....errors import Invalid, quoted
-from ....rules.filters import clean_filter
-from ....rules.names import clean_name
-from ....rules.signing import schemes
-from ....rules.times import parse_duration
-from ....rules.urls import MASK
-from ....services.endpoints import editing
-from ....services.shaping.rendering import check_template
-from ....storage.models import Endpoint
-from ....storage.vault import EndpointSecrets
+from ....protocol.urls import MASK
+from ....shaping.filters import clean_filter
+from ....shaping.rendering import check_template
+from ....signing.schemes import schemes
+from ....values.names import clean_name
+from ....values.times import parse_duration
 from ..forms import Group, Schema, Values, nodes
 
 SENDING = Group("Sending")
@@ -261,7 +261,7 @@ class EndpointSchema(Schema):
                 yield Invalid("timeout", f"can be {longest:g} s at most here.")
             if "headers" not in values:
                 fields["headers"] = {}  # they could not be read, which is not the same as keeping the stored ones
-            yield from editing.refusals(tx, current, fields)
+            yield from validation.refusals(tx, current, fields)
         if self.request.in_portal and "rate_limit_per_minute" in values:
             in_force = partial(tx.settings.rate_limit, self.request.tenant)
             ceiling = in_force(current.rate_limit_per_minute if current else None) or inf
@@ -281,7 +281,7 @@ def masked_values(secrets: EndpointSecrets) -> Values:
 
 
 def to_values(endpoint: Endpoint, offered: Mapping[str, str]) -> Values:
-    fields = editing.masked_fields(endpoint)
+    fields = validation.masked_fields(endpoint)
     for name, hidden in NESTED.items():
         parts = fields.pop(name) or {}
         fields |= {f"{name}_{part}": value for part, value in parts.items()}
@@ -294,7 +294,7 @@ def to_values(endpoint: Endpoint, offered: Mapping[str, str]) -> Values:
     }
 
 
-def to_fields(values: Values, current: Endpoint | None) -> editing.Fields:
+def to_fields(values: Values, current: Endpoint | None) -> validation.Fields:
     fields = {name: value for name, value in values.items() if name not in ("tenant", "listed_types")}
     for name in NESTED:
         parts = [field for field in fields if field.startswith(f"{name}_")]
@@ -302,4 +302,4 @@ def to_fields(values: Values, current: Endpoint | None) -> editing.Fields:
     patterns = [*sorted(values.get("listed_types", ())), *values.get("event_types", ())]
     # In their stored order if they are the same, so that the audit log reports no change.
     fields["event_types"] = current.event_types if current and set(patterns) == set(current.event_types) else patterns
-    return cast(editing.Fields, fields)
+    return cast(validation.Fields, fields)

@@ -6,12 +6,12 @@ from datetime import datetime, timedelta
 import colander
 from pyramid.view import view_config
 
+from ....db.lookup import find_endpoint
+from ....db.models import Endpoint
+from ....db.store import Transaction
+from ....endpoints import signing_keys, validation
 from ....errors import Invalid
-from ....rules.signing import GitHub, Rfc9421, schemes
-from ....services.endpoints import editing
-from ....services.lookup import find_endpoint
-from ....storage.models import Endpoint
-from ....storage.store import Transaction
+from ....signing.schemes import GitHub, Rfc9421, schemes
 from ...request import Request
 from ..forms import EditForm, Schema, Stored, Values, nodes
 from ..layout.answers import Answer, Context, redirect
@@ -28,7 +28,7 @@ def _usual_grace(node: nodes.Node, bindings: Values) -> dict[str, str]:
 class Rotation(Schema):
     grace = nodes.Duration(
         description="How long the old secret goes on signing. 0 ends it at once.",
-        validator=lambda node, grace: editing.check_grace(grace),
+        validator=lambda node, grace: signing_keys.check_grace(grace),
         attributes=_usual_grace,
     )
     secret = nodes.Text(
@@ -50,7 +50,7 @@ class Rotation(Schema):
         if values.get("cut_short") is False:
             yield Invalid("cut_short", "tick this to rotate all the same, or wait for the grace to end.")
         with self.request.store.read() as tx:
-            yield from editing.refusals(tx, self.bindings["endpoint"], {"secret": values.get("secret")})
+            yield from validation.refusals(tx, self.bindings["endpoint"], {"secret": values.get("secret")})
 
 
 @view_config(route_name="endpoint_secret", request_method="GET", permission="change", renderer="secret.jinja2")
@@ -64,7 +64,7 @@ def reveal(request: Request) -> Context:
     """A POST, since it is written to the audit log."""
     with request.write() as tx:
         endpoint = find_endpoint(tx, request.tenant, request.matchdict["id"])
-        return {"endpoint": endpoint, "key": editing.reveal_secret(tx, request.tenant, endpoint.id)}
+        return {"endpoint": endpoint, "key": signing_keys.reveal_secret(tx, request.tenant, endpoint.id)}
 
 
 @view_config(route_name="endpoint_rotate", request_method=("GET", "POST"), permission="change", renderer="form.jinja2")
@@ -79,12 +79,12 @@ def rotate(request: Request) -> Answer:
     def save(tx: Transaction, values: Values) -> str:
         """Returns the notice."""
         current, secret = find_endpoint(tx, request.tenant, endpoint.id), values["secret"]
-        if not editing.is_current_secret(tx, current, secret):
-            editing.rotate_secret(tx, request.tenant, current.id, secret, values["grace"])
+        if not signing_keys.is_current_secret(tx, current, secret):
+            signing_keys.rotate_secret(tx, request.tenant, current.id, secret, values["grace"])
             return f"The secret is rotated. {_advice(current, tx.now)}"
         if not values.get("cut_short"):
             raise Invalid("secret", "is the current one. Give another, or leave it blank to have one made.")
-        editing.rotate_secret(tx, request.tenant, current.id, secret, timedelta(0))
+        signing_keys.rotate_secret(tx, request.tenant, current.id, secret, timedelta(0))
         return "The grace has ended: the current secret stays, and the one before it no longer signs."
 
     form = EditForm(Rotation(), request, load, endpoint=endpoint)

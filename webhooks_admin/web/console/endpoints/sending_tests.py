@@ -4,10 +4,10 @@ from pyramid.httpexceptions import HTTPSeeOther
 from pyramid.response import Response
 from pyramid.view import view_config
 
-from ....rules.names import clean_name
-from ....rules.payloads import check_payload
-from ....services.lookup import find_endpoint
-from ....services.publishing import publisher
+from ....db.lookup import find_endpoint
+from ....publishing import publisher
+from ....values.names import clean_name
+from ....values.payloads import check_payload
 from ...request import Request
 from ..event_types.visibility import offered_types
 from ..forms import Form, Schema, Values, nodes

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from pyramid.view import view_config
 
+from ....db.lookup import find_endpoint
+from ....db.models import Endpoint
+from ....db.paging import MAX_PAGE_SIZE
+from ....db.store import Transaction
+from ....endpoints import lifecycle
 from ....errors import Forbidden, Invalid, NotFound
-from ....services.endpoints import lifecycle
-from ....services.lookup import find_endpoint
-from ....services.paging import MAX_PAGE_SIZE
-from ....storage.models import Endpoint
-from ....storage.store import Transaction
 from ...request import Request
 from ..layout.answers import Answer, next_page, redirect
 from ..layout.formatting import counted

@@ -6,9 +6,9 @@ from pyramid.response import Response
 from pyramid.view import view_config
 
 from ....errors import Invalid, quoted
-from ....rules.names import clean_name, is_name
-from ....services.endpoints.tenants import find_tenants
-from ....services.maintenance import erasures
+from ....reports.tenants import find_tenants
+from ....retention import tenant_erasure
+from ....values.names import clean_name, is_name
 from ...request import Request
 from ..forms import Form, Schema, Values, nodes
 from ..history.search import name_cursor, search_text
@@ -43,14 +43,14 @@ def erase(request: Request) -> Answer:
     back = request.path_to("endpoints", tenant=tenant)
     with request.store.read() as tx:
         tenant = clean_name(tenant, "tenant")
-        if erasures.progress(tx, tenant) or erasures.erased_at(tx, tenant):
+        if tenant_erasure.progress(tx, tenant) or tenant_erasure.erased_at(tx, tenant):
             return HTTPSeeOther(back)
-        erasures.check_erasable(tx, tenant)
+        tenant_erasure.check_erasable(tx, tenant)
     form = Form(Confirmation(), request, tenant=tenant)
 
     def start(values: Values) -> Response:
         with request.write() as tx:
-            erasures.start(tx, tenant)
+            tenant_erasure.start(tx, tenant)
         return HTTPSeeOther(back)
 
     return form.submit(start) or {"form": form, "tenant": tenant, "back": back}
@@ -61,5 +61,5 @@ def erasure_page(request: Request) -> Response | None:
     if request.in_portal or not is_name(tenant := request.query("tenant")):
         return None
     with request.store.read() as tx:
-        values = {"progress": erasures.progress(tx, tenant), "erased_at": erasures.erased_at(tx, tenant)}
+        values = {"progress": tenant_erasure.progress(tx, tenant), "erased_at": tenant_erasure.erased_at(tx, tenant)}
     return render_to_response("erasure.jinja2", {"tenant": tenant, **values}, request) if any(values.values()) else None

@@ -6,18 +6,18 @@ from typing import Any, NamedTuple
 
 import colander
 
+from ....db.lookup import find
+from ....db.models import Endpoint, Message
+from ....db.store import Transaction
 from ....errors import Invalid, Refused
-from ....rules.ids import new_id
-from ....rules.names import SYSTEM_TENANT, is_name, wants
-from ....rules.starting_points import STARTING_POINTS
-from ....rules.urls import MASK
-from ....services.lookup import find
-from ....services.publishing.messages import payload_of
-from ....services.shaping import previews
-from ....services.shaping.matching import matching
-from ....services.shaping.previews import Preview, Sample
-from ....storage.models import Endpoint, Message
-from ....storage.store import Transaction
+from ....protocol.urls import MASK
+from ....publishing.messages import payload_of
+from ....shaping import previews
+from ....shaping.matching import matching
+from ....shaping.previews import Preview, Sample
+from ....shaping.template_presets import STARTING_POINTS
+from ....values.ids import new_id
+from ....values.names import SYSTEM_TENANT, is_name, wants
 from ..event_types.visibility import offered_types, visible_type
 from ..forms import Form, Values
 

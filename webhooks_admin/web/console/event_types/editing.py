@@ -5,12 +5,12 @@ from functools import partial
 from pyramid.response import Response
 from pyramid.view import view_config
 
+from ....db.models import EventType
+from ....db.store import Transaction
 from ....errors import Invalid, quoted
-from ....rules.names import clean_name, clean_text
-from ....rules.schemas import check_schema
-from ....services.publishing import catalogue
-from ....storage.models import EventType
-from ....storage.store import Transaction
+from ....event_types import catalogue
+from ....event_types.schemas import check_schema
+from ....values.names import clean_name, clean_text
 from ...request import Request
 from ..forms import EditForm, Form, Schema, Stored, Values, nodes
 from ..layout.answers import Answer, Context, question, redirect

@@ -3,8 +3,8 @@
 from pyramid.view import view_config
 
 from ....errors import NotFound, quoted
-from ....rules.schema_fields import field_table
-from ....services.publishing import catalogue
+from ....event_types import catalogue
+from ....event_types.schema_fields import field_table
 from ...request import Request
 from ..history.search import name_cursor, search_text
 from ..layout.answers import Context

@@ -1,9 +1,9 @@
 """Customers see only the described types, since one that merely registered itself may be another tenant's."""
 
+from ....db.models import EventType
+from ....db.store import Transaction
 from ....errors import NotFound
-from ....services.publishing import catalogue
-from ....storage.models import EventType
-from ....storage.store import Transaction
+from ....event_types import catalogue
 from ...request import Request
 
 MOST_OFFERED = 200

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from ....services.access import form_records
+from ....access import form_records
 from ...request import PORTAL, Request
 from ...security import cookie_headers
 from .form_ids import owner, posted_owner

@@ -8,8 +8,8 @@ import colander
 import msgspec
 from pyramid.exceptions import BadCSRFToken
 
-from ....rules.urls import MASK
-from ....storage.store import Transaction
+from ....db.store import Transaction
+from ....protocol.urls import MASK
 from ...request import Request
 from .drafts import Controls, Draft
 from .form import Form

@@ -9,7 +9,7 @@ import colander
 from deform import widget
 
 from ....errors import Invalid, quoted
-from ....rules.times import parse_duration, parse_instant, rfc3339
+from ....values.times import parse_duration, parse_instant, rfc3339
 from .schema import Group
 
 REQUIRED = colander.required

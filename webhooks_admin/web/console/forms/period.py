@@ -7,7 +7,7 @@ from typing import Any
 import colander
 
 from ....errors import Invalid
-from ....rules.times import check_past, check_range, precision_of
+from ....values.times import check_past, check_range, precision_of
 from . import nodes
 from .schema import Schema, Values, refusals_of
 

@@ -13,8 +13,8 @@ import msgspec
 from pyramid.httpexceptions import HTTPClientError
 from pyramid.response import Response
 
+from ....access import form_records, portal_links, sessions
 from ....errors import Conflict, Refused, Unavailable
-from ....services.access import form_records, portal_links, sessions
 from ...request import Request
 from ...security import presented_token
 from .drafts import keep_draft

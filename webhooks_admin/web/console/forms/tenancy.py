@@ -1,8 +1,8 @@
 """Whose data a posted form holds, so that its stored answer or draft is erased with that tenant."""
 
-from ....rules.names import is_name
-from ....services.lookup import tenant_of
-from ....storage.store import Transaction
+from ....db.lookup import tenant_of
+from ....db.store import Transaction
+from ....values.names import is_name
 from ...request import Request
 
 

@@ -2,11 +2,11 @@
 
 from pyramid.view import view_config
 
-from ....services.endpoints import listing, revisions
-from ....services.reports import history
-from ....services.reports.history import Filters
-from ....storage.models import Attempt
-from ....storage.store import Transaction
+from ....db.models import Attempt
+from ....db.store import Transaction
+from ....endpoints import listing, revisions
+from ....reports import history
+from ....reports.history import Filters
 from ...request import Request
 from ..forms import Form, Values
 from ..layout import wording

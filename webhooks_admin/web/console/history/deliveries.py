@@ -3,17 +3,18 @@
 from pyramid.response import Response
 from pyramid.view import view_config
 
-from ....rules.statuses import Priority, Status
-from ....scheduling.gate import Gate
-from ....services.endpoints import listing, revisions
-from ....services.lookup import find
-from ....services.recovery import redelivery
-from ....services.reports import diagnosis, history, lines, workers
-from ....services.reports.history import Filters
-from ....services.shaping import previews
-from ....storage.disclosure import secrets_are_visible
-from ....storage.models import Delivery, Endpoint, Message
-from ....storage.store import Transaction
+from ....db.disclosure import secrets_are_visible
+from ....db.lookup import find
+from ....db.models import Delivery, Endpoint, Message
+from ....db.store import Transaction
+from ....endpoints import listing, revisions
+from ....installation import workers
+from ....queue.gate import Gate
+from ....recovery import redelivery
+from ....reports import diagnosis, history, ordering_groups
+from ....reports.history import Filters
+from ....shaping import previews
+from ....values.statuses import Priority, Status
 from ...request import Request
 from ..forms import Form, Values
 from ..layout.answers import Answer, Context, next_page, question, redirect
@@ -56,7 +57,7 @@ def show_delivery(request: Request) -> Context:
             "requests": revisions.requests_of(tx, attempts, message.id),
             "more_attempts": len(attempts) > _MOST_ATTEMPTS,
             "ahead": diagnosis.ahead_of(tx, delivery),
-            "standing": lines.standing_of(tx, delivery),
+            "standing": ordering_groups.standing_of(tx, delivery),
             "throttle": Gate(endpoint, tx.settings).throttle,
             "hold": diagnosis.why_waiting(tx, endpoint, test=delivery.priority == Priority.TEST),
             "no_worker": not workers.live_workers(tx),
@@ -90,7 +91,7 @@ def retry_now(request: Request) -> Response:
 def ask_to_cancel(request: Request) -> Context:
     with request.store.read() as tx:
         delivery = find(tx, Delivery, request.tenant, request.matchdict["id"])
-        standing = lines.standing_of(tx, delivery)
+        standing = ordering_groups.standing_of(tx, delivery)
     consequence = "No further attempt is made. It can be redelivered later, while its payload is kept."
     if standing:
         consequence += " Its line goes on without it, and a redelivery joins the end of the line."

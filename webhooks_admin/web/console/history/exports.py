@@ -10,11 +10,11 @@ from typing import Any
 
 from pyramid.response import Response
 
-from ....rules.times import rfc3339
-from ....services.reports import history
-from ....services.reports.history import Filters
-from ....storage.models import Attempt, Delivery
-from ....storage.store import Transaction
+from ....db.models import Attempt, Delivery
+from ....db.store import Transaction
+from ....reports import history
+from ....reports.history import Filters
+from ....values.times import rfc3339
 from ...request import Request
 
 _CHUNK = 1000

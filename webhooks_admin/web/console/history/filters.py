@@ -5,13 +5,13 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from ....errors import Invalid, quoted
-from ....rules.ids import clean_id
-from ....rules.labels import clean_tag
-from ....rules.names import check_pattern, clean_name, clean_text
-from ....rules.outcomes import ErrorCode
-from ....rules.statuses import Status
-from ....services.publishing.publisher import MAX_IDEMPOTENCY_KEY
-from ....services.reports.history import Filters
+from ....protocol.outcomes import ErrorCode
+from ....publishing.labels import clean_tag
+from ....publishing.publisher import MAX_IDEMPOTENCY_KEY
+from ....reports.history import Filters
+from ....values.ids import clean_id
+from ....values.names import check_pattern, clean_name, clean_text
+from ....values.statuses import Status
 from ...request import Request
 from ..forms import Form, Schema, Values, nodes
 from ..forms.period import Period

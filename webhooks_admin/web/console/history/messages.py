@@ -3,13 +3,13 @@
 from pyramid.response import Response
 from pyramid.view import view_config
 
-from ....services.lookup import find
-from ....services.maintenance.payload_erasure import erase_payload
-from ....services.publishing.messages import payload_of
-from ....services.recovery import redelivery
-from ....services.reports import diagnosis, history
-from ....services.reports.history import Filters
-from ....storage.models import Delivery, Message
+from ....db.lookup import find
+from ....db.models import Delivery, Message
+from ....publishing.messages import payload_of
+from ....recovery import redelivery
+from ....reports import diagnosis, history
+from ....reports.history import Filters
+from ....retention.payload_erasure import erase_payload
 from ...request import Request
 from ..forms import Form
 from ..layout.answers import Context, question, redirect

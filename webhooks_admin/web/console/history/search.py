@@ -3,10 +3,10 @@
 from pyramid.httpexceptions import HTTPSeeOther
 from pyramid.view import view_config
 
-from ....rules.names import clean_text
-from ....rules.urls import MAX_URL_LENGTH
-from ....services.reports import charts, diagnosis, search
-from ....storage.models import Attempt
+from ....db.models import Attempt
+from ....protocol.urls import MAX_URL_LENGTH
+from ....reports import charts, diagnosis, search
+from ....values.names import clean_text
 from ...request import Request
 from ..layout.answers import Answer
 

@@ -12,12 +12,12 @@ from pyramid.interfaces import ISession
 from pyramid.session import SignedCookieSessionFactory
 from pyramid_jinja2 import EXTRAS_CONFIG_PHASE
 
+from ....queue.missed import MOST_MISSED
+from ....reports.diagnosis import CAP
 from ....resources import folder
-from ....rules.names import SYSTEM_TENANT, wants
-from ....rules.signing import signing_problem
-from ....rules.statuses import FINAL, Priority
-from ....services.recovery.missed import MOST_MISSED
-from ....services.reports.diagnosis import CAP
+from ....signing.schemes import signing_problem
+from ....values.names import SYSTEM_TENANT, wants
+from ....values.statuses import FINAL, Priority
 from ...request import Request
 from ...security import cookie_options
 from ..forms.form_ids import new_form_id

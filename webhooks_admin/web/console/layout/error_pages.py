@@ -7,8 +7,8 @@ from pyramid.httpexceptions import HTTPBadRequest, HTTPException, HTTPForbidden,
 from pyramid.security import NO_PERMISSION_REQUIRED
 from pyramid.view import exception_view_config
 
+from ....db.models import PortalLink
 from ....errors import Conflict, Forbidden, NotFound, Refused, TooLarge, Unavailable
-from ....storage.models import PortalLink
 from ...request import Request
 from ...security import presented_link, presented_token
 from ..forms.drafts import keep_draft

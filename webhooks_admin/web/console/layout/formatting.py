@@ -6,9 +6,9 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 from markupsafe import Markup, escape
 
-from ....rules.times import rfc3339
-from ....rules.urls import parse_url
-from ....services.reports.charts import Tally
+from ....protocol.urls import parse_url
+from ....reports.charts import Tally
+from ....values.times import rfc3339
 
 SHOWN_BYTES = 64 * 1024
 

@@ -4,14 +4,14 @@ from datetime import datetime
 from ipaddress import ip_address
 from typing import NamedTuple
 
-from ....rules.addresses import AddressPolicy
-from ....rules.outcomes import NOT_RETRIED, OUR_FAULT, TOKEN_SERVER_ANSWERED, ErrorCode, describe_status
-from ....rules.signing import signing_problem
-from ....rules.status_phrases import PHRASES
-from ....services.endpoints import states
-from ....services.endpoints.states import State
-from ....services.publishing.alerts import Alert
-from ....storage.models import Attempt, Endpoint
+from ....db.models import Attempt, Endpoint
+from ....endpoints import states
+from ....endpoints.states import State
+from ....protocol.addresses import AddressPolicy
+from ....protocol.outcomes import NOT_RETRIED, OUR_FAULT, TOKEN_SERVER_ANSWERED, ErrorCode, describe_status
+from ....protocol.status_phrases import PHRASES
+from ....publishing.alerts import Alert
+from ....signing.schemes import signing_problem
 
 STATUSES = {
     "succeeded": ("good", "check-circle-fill"),

@@ -3,8 +3,8 @@
 from pyramid.response import Response
 from pyramid.view import view_config
 
-from ....services.lookup import find_endpoint
-from ....services.recovery import dismissal
+from ....db.lookup import find_endpoint
+from ....endpoints import dismissal
 from ...request import Request
 from ..layout.answers import Context, question, redirect
 

@@ -2,12 +2,12 @@
 
 from pyramid.view import view_config
 
-from ....rules.names import SYSTEM_TENANT
-from ....rules.verdict import verdict
-from ....services.access import api_keys
-from ....services.endpoints import listing
-from ....services.reports import attention, charts
-from ....services.reports.situation import SHOWN, read_situation
+from ....access import api_keys
+from ....endpoints import listing
+from ....reports import attention, charts
+from ....reports.situation import SHOWN, read_situation
+from ....reports.verdict import verdict
+from ....values.names import SYSTEM_TENANT
 from ...request import Request
 from ..layout.answers import Context
 

@@ -6,20 +6,20 @@ from pyramid.httpexceptions import HTTPSeeOther
 from pyramid.response import Response
 from pyramid.view import view_config
 
-from ....rules.names import is_name
-from ....rules.outcomes import ErrorCode
-from ....rules.statuses import RedeliveryStatus
-from ....rules.times import parse_instant, rfc3339
-from ....services.endpoints import listing
-from ....services.lookup import find
-from ....services.recovery import recoveries, scope
-from ....services.recovery.left_out import left_out, oldest_missed
-from ....services.recovery.missed import first_hit
-from ....services.recovery.scope import Scope
-from ....services.reports import diagnosis
-from ....services.reports.workers import live_workers
-from ....storage.models import Recovery
-from ....storage.store import Transaction
+from ....db.lookup import find
+from ....db.models import Recovery
+from ....db.store import Transaction
+from ....endpoints import listing
+from ....installation.workers import live_workers
+from ....protocol.outcomes import ErrorCode
+from ....queue.missed import first_hit
+from ....recovery import recoveries, scope
+from ....recovery.left_out import left_out, oldest_missed
+from ....recovery.scope import Scope
+from ....reports import diagnosis
+from ....values.names import is_name
+from ....values.statuses import RedeliveryStatus
+from ....values.times import parse_instant, rfc3339
 from ...request import Request
 from ..forms import Group, Values, nodes
 from ..layout import wording

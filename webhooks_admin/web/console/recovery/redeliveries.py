@@ -7,16 +7,16 @@ from pyramid.httpexceptions import HTTPSeeOther
 from pyramid.response import Response
 from pyramid.view import view_config
 
-from ....scheduling.gate import Gate
-from ....services.endpoints import listing
-from ....services.lookup import find, find_endpoint
-from ....services.recovery import bulk_redelivery, recoveries
-from ....services.recovery.left_out import left_out
-from ....services.recovery.missed import outage_start
-from ....services.recovery.selection import Selection
-from ....services.reports import diagnosis
-from ....services.reports.workers import live_workers
-from ....storage.models import Endpoint, Redelivery
+from ....db.lookup import find, find_endpoint
+from ....db.models import Endpoint, Redelivery
+from ....endpoints import listing
+from ....installation.workers import live_workers
+from ....queue.gate import Gate
+from ....queue.missed import outage_start
+from ....recovery import bulk_redelivery, recoveries
+from ....recovery.left_out import left_out
+from ....recovery.selection import Selection
+from ....reports import diagnosis
 from ...request import Request
 from ..forms import Values, nodes
 from ..layout.answers import Answer, Context, redirect

@@ -2,7 +2,7 @@
 
 from pyramid.config import Configurator
 
-from ....services.access import provider_logins
+from ....access import provider_logins
 from .provider import Provider
 
 

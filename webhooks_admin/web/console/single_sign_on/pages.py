@@ -10,8 +10,8 @@ from pyramid.security import NO_PERMISSION_REQUIRED, remember
 from pyramid.view import exception_view_config, view_config
 from webob.cookies import SignedSerializer
 
+from ....access import form_records, provider_logins
 from ....errors import Refused, quoted
-from ....services.access import form_records, provider_logins
 from ...request import Request
 from ...security import cookie_headers
 from ..layout.answers import Context, next_page

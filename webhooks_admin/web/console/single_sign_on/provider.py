@@ -12,8 +12,8 @@ from authlib.integrations.base_client import BaseApp, FrameworkIntegration, OAut
 from authlib.integrations.httpx_client import OAuth2Client
 
 from ....errors import Refused, quoted
-from ....rules.admission import GROUP, Person
 from ....settings import Settings
+from ....settings.admission import GROUP, Person
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,1 @@
+"""Scenarios that measure how much one tenant or worker affects another."""

@@ -1,0 +1,1 @@
+"""Scenarios that measure how the service copes with a great deal of stored data."""

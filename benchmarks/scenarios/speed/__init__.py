@@ -1,0 +1,1 @@
+"""Scenarios that measure the rate, the latency and the cost of ordinary work."""

@@ -1,0 +1,1 @@
+"""The tools that cause faults, make traffic and check the outcome."""

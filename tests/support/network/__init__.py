@@ -1,0 +1,1 @@
+"""Real servers on loopback that play receivers, proxies and identity providers."""

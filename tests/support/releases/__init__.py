@@ -1,0 +1,1 @@
+"""Databases as other releases of the service write them."""

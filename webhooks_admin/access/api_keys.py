@@ -1,0 +1,159 @@
+"""API keys. They are random, so a fast hash protects them."""
+
+from dataclasses import dataclass, field
+from datetime import timedelta
+from enum import StrEnum
+from hashlib import sha256
+from secrets import token_hex
+
+from sqlalchemy import bindparam, or_, select, update
+
+from ..db.models import ApiKey
+from ..db.store import Actor, Store, Transaction
+from ..errors import Invalid, NotFound, quoted
+from ..tenants.registry import refuse_if_being_erased
+from ..values.ids import clean_id, new_id
+from ..values.names import clean_name, clean_text
+from . import audit, roles
+
+_USE_NOTED_EVERY = timedelta(minutes=1)
+_LIVE = select(ApiKey).where(ApiKey.token_hash == bindparam("hash"), ApiKey.revoked_at.is_(None))
+
+
+class KeyScope(StrEnum):
+    """What a key is narrowed to. A key without one may do everything."""
+
+    PUBLISH = "publish"
+    READ = "read"
+    METRICS = "metrics"
+
+    @property
+    def allows(self) -> str:
+        """Worded to follow "may only"."""
+        return {"publish": "publish", "read": "read, and sees no secret", "metrics": "read /metrics"}[self]
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    """A program that calls the API, as its key names it."""
+
+    name: str
+    tenant: str | None
+    key_id: str | None = field(default=None, compare=False)
+    scope: KeyScope | None = None
+    restricted: bool = False  # see `is_restricted`
+
+    @property
+    def actor(self) -> Actor:
+        return audit.KeyActor("api", self.name, self.key_id)
+
+
+def hash_token(token: str) -> str:
+    return sha256(token.encode(errors="replace")).hexdigest()
+
+
+def clean_key_name(name: str) -> str:
+    name = clean_text(name, "name", 100)
+    if not name or not name.isprintable():
+        raise Invalid("name", "must be one line that says who uses the key.")
+    return name
+
+
+def check_scope(scope: KeyScope | None, tenant: str | None) -> None:
+    if scope == KeyScope.METRICS and tenant is not None:
+        raise Invalid("scope", "metrics cannot go with a tenant, since /metrics tells of all tenants.")
+
+
+def create_key(
+    tx: Transaction, name: str, tenant: str | None = None, scope: KeyScope | None = None
+) -> tuple[ApiKey, str]:
+    """The row, and the key itself, which cannot be had again."""
+    name = clean_key_name(name)
+    check_scope(scope, tenant)
+    token = f"whk_{token_hex(24)}"
+    key = ApiKey(
+        id=new_id("key", tx.now),
+        name=name,
+        tenant=None if tenant is None else clean_name(tenant, "tenant"),
+        scope=scope,
+        hint=token[:10],
+        token_hash=hash_token(token),
+        created_at=tx.now,
+        created_by=audit.actor_label(tx.actor),
+        maker_id=audit.operator_id_of(tx.actor),
+    )
+    if key.tenant:
+        refuse_if_being_erased(tx, [key.tenant])
+    tx.session.add(key)
+    audit.record(tx, "api_key.created", described(key) + (f", scope {scope}" if scope else ""), tenant=key.tenant)
+    return key, token
+
+
+def list_keys(tx: Transaction) -> list[ApiKey]:
+    return list(tx.session.scalars(select(ApiKey).order_by(ApiKey.id.desc())))
+
+
+def described(key: ApiKey) -> str:
+    return f"{key.name} ({key.id})"
+
+
+def is_restricted(tx: Transaction, key: ApiKey) -> bool:
+    """Whether it can at most publish, because its maker is no longer an admin and nobody has chosen to keep it.
+
+    The stored mark keeps it so even if they become one again. The maker is looked at too, since this process may have
+    other settings than the one that would have set the mark, or the key may have been made while they were removed.
+    """
+    return key.restricted or (key.maker_id is not None and not key.kept_by and not roles.is_admin(tx, key.maker_id))
+
+
+def restricted_keys(tx: Transaction) -> list[ApiKey]:
+    """Those that wait for an admin to keep or revoke them."""
+    live = select(ApiKey).where(ApiKey.revoked_at.is_(None), ApiKey.restricted | ApiKey.maker_id.is_not(None))
+    return [key for key in tx.session.scalars(live.order_by(ApiKey.id)).all() if is_restricted(tx, key)]
+
+
+def find_live_key(tx: Transaction, which: str) -> ApiKey:
+    """By its id, its name or the key itself."""
+    which = clean_text(which, "key", 200)
+    named = or_(ApiKey.id == clean_id(which), ApiKey.name == which, ApiKey.token_hash == hash_token(which))
+    keys = tx.session.scalars(select(ApiKey).where(named, ApiKey.revoked_at.is_(None))).all()
+    if not keys:
+        shown = which[:10] + "…" if which.startswith("whk_") else which
+        raise NotFound(f"There is no live API key {quoted(shown)}.", hint="`webhooks-admin api-key list` shows them.")
+    if len(keys) > 1:
+        raise Invalid(
+            "key", f"{len(keys)} keys are named {quoted(which)}; give an id: {', '.join(k.id for k in keys)}."
+        )
+    return keys[0]
+
+
+def revoke_key(tx: Transaction, which: str) -> ApiKey:
+    """By its id, its name or the key itself. Every process refuses it within a second."""
+    key = find_live_key(tx, which)
+    key.revoked_at = tx.now
+    tx.follow_ups.append(tx.store.cache.forget)
+    audit.record(tx, "api_key.revoked", described(key), tenant=key.tenant)
+    return key
+
+
+def has_any(tx: Transaction, tenant: str) -> bool:
+    return tx.execute(select(ApiKey.id).where(ApiKey.tenant == tenant).limit(1)).first() is not None
+
+
+def revoke_keys_of(tx: Transaction, tenant: str) -> None:
+    tx.execute(update(ApiKey).where(ApiKey.tenant == tenant, ApiKey.revoked_at.is_(None)).values(revoked_at=tx.now))
+    tx.follow_ups.append(tx.store.cache.forget)
+
+
+def authenticate(store: Store, token: str) -> Caller | None:
+    now, digest = store.clock(), hash_token(token)
+    cache = store.cache.at(now)
+    if ("key", digest) not in cache:
+        with store.read() as tx:
+            if (key := tx.session.scalar(_LIVE, {"hash": digest})) is None:
+                return None
+            scope = KeyScope(key.scope) if key.scope else None
+            cache["key", digest] = Caller(key.name, key.tenant, key.id, scope, is_restricted(tx, key))
+        if key.last_used_at is None or now - key.last_used_at >= _USE_NOTED_EVERY:
+            store.tally.key_used(key.id, now)
+    return cache["key", digest]

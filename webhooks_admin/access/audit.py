@@ -1,0 +1,129 @@
+"""The log of who changed, revealed or redelivered what."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
+
+from sqlalchemy import func, insert, or_, select
+
+from ..db.models import AuditEntry, Endpoint
+from ..db.paging import PAGE_SIZE, NewestId, Page, fetch_page
+from ..db.sql import Record, Rows
+from ..db.store import Actor, Transaction
+from ..values.ids import id_floor, new_ids
+from ..values.times import to_micros
+
+
+@dataclass(frozen=True, slots=True)
+class OperatorActor(Actor):
+    """An operator in the console. Their name can change, so what they make is tied to their id."""
+
+    operator_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class KeyActor(Actor):
+    """An API key. Several may have one name, so the log holds its id too."""
+
+    key_id: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class LinkActor(Actor):
+    """A portal link, by its id, with the person that it was made for."""
+
+    user: str | None
+
+
+class Subject(NamedTuple):
+    """What an entry is about."""
+
+    tenant: str | None
+    endpoint_id: str | None
+    detail: str
+
+
+class _Entry(Record):
+    id: str
+    created_at: int
+    channel: str
+    actor: str
+    key_id: str | None
+    link_user: str | None
+    action: str
+    tenant: str | None
+    endpoint_id: str | None
+    detail: str
+
+
+_ENTRIES = Rows("entries", _Entry)
+_INSERT = insert(AuditEntry).from_select(list(_ENTRIES.columns), _ENTRIES.select())
+
+
+def actor_label(actor: Actor) -> str:
+    """How a key or a link names whoever made or kept it."""
+    return f"{actor.name} ({actor.channel})"
+
+
+def operator_id_of(actor: Actor) -> str | None:
+    return actor.operator_id if isinstance(actor, OperatorActor) else None
+
+
+def record(
+    tx: Transaction,
+    action: str,
+    detail: str = "",
+    *,
+    endpoint: Endpoint | None = None,
+    tenant: str | None = None,
+    actor: Actor | None = None,
+) -> None:
+    """`detail` names what changed. It never holds a value that could be secret, such as a URL's path."""
+    subject = Subject(endpoint.tenant, endpoint.id, detail) if endpoint else Subject(tenant, None, detail)
+    record_each(tx, action, [subject], actor)
+
+
+def record_each(tx: Transaction, action: str, subjects: Sequence[Subject], actor: Actor | None = None) -> None:
+    """`record` for many, in one statement."""
+    actor = actor or tx.actor
+    key_id = actor.key_id if isinstance(actor, KeyActor) else None
+    link_user = actor.user if isinstance(actor, LinkActor) else None
+    entries = [
+        _Entry(entry_id, to_micros(tx.now), actor.channel, actor.name, key_id, link_user, action, *subject)
+        for entry_id, subject in zip(new_ids("aud", tx.now, len(subjects)), subjects, strict=True)
+    ]
+    tx.execute(_INSERT, _ENTRIES.bind(entries))
+
+
+def list_entries(
+    tx: Transaction,
+    tenant: str | None,
+    endpoint_id: str | None = None,
+    cursor: str | None = None,
+    limit: int = PAGE_SIZE,
+    *,
+    who: str = "",
+    action: str = "",
+    since: datetime | None = None,
+    until: datetime | None = None,
+) -> Page[AuditEntry]:
+    """`who` is part of a name or of an id, also as lists shorten it. `action` is part of one, spelled in any way."""
+    query = select(AuditEntry)
+    if tenant is not None:
+        query = query.where(AuditEntry.tenant == tenant)
+    if endpoint_id is not None:
+        query = query.where(AuditEntry.endpoint_id == endpoint_id)
+    if who:
+        part = who.rpartition("…")[2]
+        names = (AuditEntry.actor, AuditEntry.key_id, AuditEntry.link_user)
+        query = query.where(or_(*(name.icontains(part, autoescape=True) for name in names)))
+    if action:
+        spelled_out = func.replace(func.replace(AuditEntry.action, ".", " "), "_", " ")
+        query = query.where(spelled_out.icontains(re.sub(r"[\s._]+", " ", action), autoescape=True))
+    if since:
+        query = query.where(AuditEntry.id >= id_floor("aud", since))
+    if until:
+        query = query.where(AuditEntry.id < id_floor("aud", until))
+    return fetch_page(tx, query, NewestId(AuditEntry.id), cursor, limit)

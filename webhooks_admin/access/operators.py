@@ -1,0 +1,141 @@
+"""The people who log in to the console."""
+
+import re
+from unicodedata import normalize
+
+from argon2 import PasswordHasher
+from argon2.exceptions import VerificationError
+from sqlalchemy import delete, select
+
+from ..db.models import Operator, OperatorSession
+from ..db.store import Transaction
+from ..errors import Conflict, Invalid, NotFound, quoted
+from ..values.ids import clean_id, new_id
+from . import audit, withdrawal
+from .withdrawal import KeyChoice
+
+MIN_PASSWORD, MAX_PASSWORD = 8, 1024
+
+_NAME = re.compile(r"[\w.@+-]{1,128}")
+_HASHER = PasswordHasher()
+
+
+def check_password(password: str) -> None:
+    if not MIN_PASSWORD <= len(password) <= MAX_PASSWORD:
+        raise Invalid("password", f"must have {MIN_PASSWORD} to {MAX_PASSWORD:,} characters.")
+
+
+def hash_password(password: str) -> str:
+    """Slow on purpose, so call it before the transaction opens."""
+    check_password(password)
+    return _HASHER.hash(_comparable(password))
+
+
+def password_matches(password_hash: str, password: str) -> bool:
+    try:
+        return _HASHER.verify(password_hash, _comparable(password))
+    except VerificationError:
+        return False
+
+
+def operator_named(tx: Transaction, name: str) -> Operator | None:
+    name = _plain(name)
+    return tx.session.scalar(select(Operator).where(Operator.name == name)) if _NAME.fullmatch(name) else None
+
+
+def find_operator(tx: Transaction, operator_id: str, *, lock: bool = False) -> Operator:
+    if operator := tx.session.get(Operator, clean_id(operator_id), with_for_update=lock, populate_existing=lock):
+        return operator
+    raise NotFound(f"There is no operator {quoted(operator_id)}.")
+
+
+def list_operators(tx: Transaction) -> list[Operator]:
+    return list(tx.session.scalars(select(Operator).order_by(Operator.name)))
+
+
+def clean_new_name(tx: Transaction, name: str) -> str:
+    name = _plain(name)
+    if not _NAME.fullmatch(name):
+        raise Invalid("name", f"{quoted(name)} must be 1 to 128 letters, digits or . @ + - _")
+    if operator_named(tx, name):
+        raise Invalid("name", f"there is an operator {quoted(name)} already.")
+    return name
+
+
+def create_operator(tx: Transaction, name: str, password_hash: str, *, read_only: bool = False) -> Operator:
+    name = clean_new_name(tx, name)
+    operator = Operator(
+        id=new_id("op", tx.now), name=name, password_hash=password_hash, read_only=read_only, created_at=tx.now
+    )
+    tx.session.add(operator)
+    audit.record(tx, "operator.created", with_role(operator))
+    return operator
+
+
+def set_password(tx: Transaction, name: str, password_hash: str) -> Operator:
+    """Ends the operator's sessions."""
+    operator = _existing(tx, name)
+    check_is_local(operator)
+    operator.password_hash = password_hash
+    tx.execute(delete(OperatorSession).where(OperatorSession.operator_id == operator.id))
+    audit.record(tx, "operator.password_changed", operator.name)
+    return operator
+
+
+def set_role(tx: Transaction, name: str, *, read_only: bool, keys: KeyChoice | None = None) -> Operator:
+    """It counts from the operator's next request. `keys` is for an admin who becomes read-only."""
+    operator = _existing(tx, name)
+    check_is_local(operator)
+    if read_only and operator.read_only and keys:
+        withdrawal.withdraw(tx, operator, keys)  # or a second run with another choice would do nothing, in silence
+    give_role(tx, operator, read_only=read_only, keys=keys)
+    return operator
+
+
+def give_role(tx: Transaction, operator: Operator, *, read_only: bool, keys: KeyChoice | None) -> None:
+    if operator.read_only == read_only:
+        return
+    if read_only:
+        withdrawal.withdraw(tx, operator, keys)
+    else:
+        withdrawal.forget_choices(tx, operator)
+    operator.read_only = read_only
+    audit.record(tx, "operator.role_changed", with_role(operator))
+
+
+def check_is_local(operator: Operator) -> None:
+    """A password would let somebody in after the provider has stopped doing so."""
+    if operator.oidc_issuer:
+        raise Conflict(
+            "single_sign_on",
+            f"{operator.name} uses single sign-on, and so has no password here.",
+            hint="Their role comes from oidc_admins and oidc_viewers.",
+        )
+
+
+def remove_operator(tx: Transaction, name: str, keys: KeyChoice | None = None) -> Operator:
+    """The operator's sessions go with the row."""
+    operator = _existing(tx, name)
+    withdrawal.withdraw(tx, operator, keys)
+    tx.session.delete(operator)
+    audit.record(tx, "operator.removed", operator.name)
+    return operator
+
+
+def with_role(operator: Operator) -> str:
+    return f"{operator.name} ({'read-only' if operator.read_only else 'admin'})"
+
+
+def _existing(tx: Transaction, name: str) -> Operator:
+    if operator := operator_named(tx, name):
+        return find_operator(tx, operator.id, lock=True)
+    raise NotFound(f"There is no operator {quoted(name)}.", hint="`webhooks-admin operator list` shows them.")
+
+
+def _plain(name: str) -> str:
+    return normalize("NFKC", name).strip().lower()
+
+
+def _comparable(password: str) -> bytes:
+    # The same letters can be composed differently on another keyboard.
+    return normalize("NFKC", password).encode(errors="surrogatepass")

@@ -1,0 +1,136 @@
+"""`redeliver` and `replay`: one delivery, one message, or a range of them for one endpoint."""
+
+from dataclasses import replace
+
+import click
+
+from ...db.lookup import find
+from ...db.models import Endpoint, Redelivery
+from ...db.store import Transaction
+from ...errors import Invalid, quoted
+from ...queue.gate import Gate
+from ...recovery import bulk_redelivery, redelivery
+from ...recovery.left_out import left_out
+from ...recovery.selection import Counts, Selection
+from ...runtime import Runtime
+from ...values.statuses import CancelReason
+from ..common import Command, actor, in_utc, note, opened_runtime, writing
+from ..endpoints import why_nothing_is_sent
+from . import bulk
+
+_AS_JSON = (
+    *("id", "endpoint_id", "status", "queued", "skipped_pruned"),
+    *("arrived", "waiting", "missed_again", "taken_back"),
+)
+_WHY_STOPPED = {
+    CancelReason.MANUAL: "as was asked; the same command takes up the rest",
+    CancelReason.ENDPOINT_DISABLED: "because the endpoint was disabled; mend it, `enable` it, and redeliver with "
+    "--cancelled",
+    CancelReason.ENDPOINT_DELETED: "because the endpoint was deleted",
+}
+
+
+@click.command(cls=Command, epilog=bulk.WHEN)
+@click.argument("target", metavar="[ID]", required=False)
+@click.option("--endpoint", "endpoint_id", metavar="ENDPOINT", help="Redeliver this endpoint's failed deliveries.")
+@click.option("--cancelled", is_flag=True, help="Also those cancelled because the endpoint was disabled.")
+@bulk.options(required=False)
+def redeliver(
+    target: str | None,
+    endpoint_id: str | None,
+    since: str | None,
+    until: str | None,
+    cancelled: bool,
+    dry_run: bool,
+    as_json: bool,
+) -> None:
+    """Send a delivery, a message or all that an endpoint missed again.
+
+    ID is a delivery (dlv_...) or a message (msg_...). In bulk, give --endpoint and --since in its place.
+    """
+    if target is not None:
+        if any((endpoint_id, since, until, cancelled, dry_run, as_json)):
+            raise click.UsageError("An ID goes alone; the options are for --endpoint ENDPOINT --since WHEN.")
+        _redeliver_one(target)
+    elif endpoint_id is None or since is None:
+        raise click.UsageError("Give an ID, or both --endpoint and --since.")
+    else:
+        with opened_runtime() as runtime:
+            now = runtime.store.clock()
+            what = f"Deliveries that failed{' or were cancelled' if cancelled else ''}"
+            selection = Selection(*bulk.read_range(what, since, until, now), cancelled)
+            if selection.since > now:
+                note(f"That lies in the future: it is {in_utc(now)}, and a time without an offset is read as UTC.")
+            _run(runtime, endpoint_id, selection, dry_run, as_json)
+
+
+@click.command(cls=Command, epilog=bulk.WHEN)
+@click.option("--endpoint", "endpoint_id", metavar="ENDPOINT", required=True, help="The only one that gets anything.")
+@click.option("--succeeded", is_flag=True, help="Also those that it has accepted already.")
+@bulk.options()
+def replay(endpoint_id: str, since: str, until: str | None, succeeded: bool, dry_run: bool, as_json: bool) -> None:
+    """Send an endpoint the earlier messages that it wants and has not got.
+
+    For a new endpoint, a widened subscription or, with --succeeded, a receiver that lost its data.
+    """
+    with opened_runtime() as runtime:
+        what = f"Messages that the endpoint wants{', accepted or not' if succeeded else ' and has not got'}"
+        selection = Selection.for_replay(*bulk.read_range(what, since, until, runtime.store.clock()), succeeded)
+        _run(runtime, endpoint_id, selection, dry_run, as_json)
+
+
+def _redeliver_one(target: str) -> None:
+    kind = target.strip().lower().partition("_")[0]
+    if kind not in ("dlv", "msg"):
+        raise Invalid(
+            "ID",
+            f"{quoted(target)} is neither a delivery (dlv_) nor a message (msg_); "
+            "for an endpoint, write --endpoint ENDPOINT --since WHEN.",
+        )
+    with writing() as tx:
+        if kind == "msg":
+            result = redelivery.redeliver_message(tx, None, target)
+        else:
+            result = redelivery.MessageRedelivery([redelivery.redeliver(tx, None, target)])
+        hindrances = {why_nothing_is_sent(tx, delivery.endpoint_id) for delivery in result.queued}
+    for delivery in result.queued:
+        click.echo(f"Queued {delivery.id} for {delivery.endpoint_id}, as series {delivery.series}.")
+    for delivery_id, refusal in result.refused.items():
+        note(f"Skipped {delivery_id}. {refusal}")
+    for hindrance in sorted(filter(None, hindrances)):
+        note(hindrance)
+
+
+def _run(runtime: Runtime, endpoint_id: str, selection: Selection, dry_run: bool, as_json: bool) -> None:
+    with runtime.store.read() as tx:
+        expected = _preview(tx, endpoint_id, selection)
+    if dry_run:
+        counts = {"queued": expected.queued, "skipped_pruned": expected.skipped_pruned}
+        bulk.print_dry_run(counts, bulk.queued_in_words(expected, "would be "), expected.capped, as_json)
+        return
+    with runtime.store.write(actor()) as tx:
+        started = bulk_redelivery.start(tx, None, endpoint_id, selection)
+
+    def look(tx: Transaction) -> bulk.Standing:
+        run = find(tx, Redelivery, None, started.id)
+        fields = {name: getattr(run, name) for name in _AS_JSON}
+        why = run.stop_reason and f"The redelivery was stopped {_WHY_STOPPED[CancelReason(run.stop_reason)]}."
+        return bulk.Standing(fields, bulk.queued_in_words(run), why_nothing_is_sent(tx, run.endpoint_id), why)
+
+    greeting = f"Started {started.id}. Ctrl-C stops it; what is queued by then stays queued."
+    bulk.follow(runtime, greeting, expected, look, lambda tx: bulk_redelivery.stop(tx, None, started.id), as_json)
+
+
+def _preview(tx: Transaction, endpoint_id: str, selection: Selection) -> Counts:
+    counts = bulk_redelivery.preview(tx, None, endpoint_id, selection)
+    if not selection.include_cancelled:
+        wider = bulk_redelivery.preview(tx, None, endpoint_id, replace(selection, include_cancelled=True))
+        if (more := wider.queued - counts.queued) > 0:
+            at_least = "at least " if wider.capped else ""
+            note(f"--cancelled would add {at_least}{more:,} that the endpoint missed while it was disabled.")
+    endpoint = find(tx, Endpoint, None, endpoint_id)
+    bulk.tell_what_is_left_out(left_out(tx, selection.since, selection.until, endpoint_id=endpoint.id))
+    limit = Gate(endpoint, tx.settings).throttle.limit
+    if 0 < limit < counts.queued:
+        note(f"At the endpoint's limit of {limit:,} a minute, sending takes at least {counts.queued // limit:,} min.")
+    return counts

@@ -1,0 +1,1 @@
+"""The commands that start the service, check it and run its periodic tasks by hand."""

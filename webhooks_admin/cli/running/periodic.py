@@ -1,0 +1,36 @@
+"""`retry` and `prune`: one run of a task that workers repeat by themselves."""
+
+import click
+
+from ...db.shared_settings import AWAITS_WEB_PROCESS
+from ...engine.sweep import sweep
+from ...retention import pruning
+from ..common import Command, counted, note, opened_runtime
+
+
+@click.command(cls=Command)
+def retry() -> None:
+    """Run one sweep, as workers do every minute."""
+    with opened_runtime() as runtime:
+        # Refused while the queue is down: the sweep would count jobs as queued that end with this process.
+        runtime.queue.depth()
+        swept = sweep(runtime.store)
+    click.echo(
+        f"Dispatched the due deliveries of {counted(swept.dispatched, 'endpoint')}, "
+        f"copied {counted(swept.copied, 'late job')}, "
+        f"took back {counted(swept.lost, 'expired claim')} "
+        f"and resumed {counted(swept.resumed, 'bulk redelivery', 'bulk redeliveries')}."
+    )
+
+
+@click.command(cls=Command)
+def prune() -> None:
+    """Remove old payloads and history, as workers do every ten minutes."""
+    with opened_runtime() as runtime:
+        removed = pruning.prune(runtime.store)
+        if runtime.store.shared_settings().awaits_web_process:
+            note(AWAITS_WEB_PROCESS)
+    click.echo(
+        f"Removed {counted(removed['payloads'], 'payload')}, {counted(removed['messages'], 'whole message')} "
+        f"and {counted(removed['other'], 'other row')}."
+    )

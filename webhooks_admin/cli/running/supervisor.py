@@ -1,0 +1,84 @@
+"""Runs the web process and one worker as children, which live and end together."""
+
+import contextlib
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+
+from ...errors import Refused
+from ...settings import Settings
+from ..common import note
+
+_TICK = 0.1
+_MARGIN = 15  # seconds, beyond the longest that an attempt in flight can take to be recorded
+
+
+@contextlib.contextmanager
+def stop_requests() -> Iterator[Callable[[], bool]]:
+    """Within the block, Ctrl-C, SIGTERM and a closed terminal interrupt nothing; they make this function true."""
+    received: list[int] = []
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+        numbers.append(signal.SIGHUP)
+    before = {number: signal.signal(number, lambda number, _: received.append(number)) for number in numbers}
+    try:
+        yield lambda: bool(received)
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def supervise(
+    settings: Settings,
+    listener: socket.socket,
+    environ: Mapping[str, str],
+    should_stop: Callable[[], bool],
+    on_tick: Callable[[], None] = lambda: None,
+) -> None:
+    """Until `should_stop`. If a child ends first, the other is stopped and `Refused` says so."""
+    children: dict[str, subprocess.Popen[bytes]] = {}
+    try:
+        with listener:
+            port = listener.fileno()
+            children["web process"] = _spawn(environ, "webhooks_admin", "serve", f"--inherited-socket={port}", fd=port)
+        children["worker"] = _spawn(environ, "huey.bin.huey_consumer", "webhooks_admin.worker.huey")
+        while True:
+            ended = {name: status for name, child in children.items() if (status := child.poll()) is not None}
+            # Asked after the children, since a supervisor's SIGTERM reaches them at the same moment.
+            if should_stop():
+                break
+            for name, status in ended.items():
+                how = f"with status {status}" if status >= 0 else f"on signal {-status}"
+                raise Refused(f"The {name} ended {how}, so everything was stopped; its last lines are above.")
+            on_tick()
+            time.sleep(_TICK)
+        with contextlib.suppress(OSError):  # the terminal may be gone
+            note("Stopping; attempts in flight are finished first.")
+    finally:
+        _stop(list(children.values()), settings.longest_claim.total_seconds() + _MARGIN)
+
+
+def _spawn(environ: Mapping[str, str], module: str, *arguments: str, fd: int | None = None) -> subprocess.Popen[bytes]:
+    # The child inherits the mask, so the terminal's signals reach it only as our SIGTERM, also while it starts.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGHUP})
+    try:
+        # By this interpreter, since its scripts need not be on PATH. -P keeps the current folder out of sys.path.
+        command = [sys.executable, "-P", "-m", module, *arguments]
+        return subprocess.Popen(command, env=environ, stdin=subprocess.DEVNULL, pass_fds=[] if fd is None else [fd])
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _stop(children: list[subprocess.Popen[bytes]], patience: float) -> None:
+    deadline = time.monotonic() + patience
+    for child in children:
+        child.terminate()
+    for child in children:
+        try:
+            child.wait(max(deadline - time.monotonic(), 0))
+        except subprocess.TimeoutExpired:
+            child.kill()
+            child.wait()

@@ -1,0 +1,1 @@
+"""Database connections: their deadlines, PostgreSQL's pipeline mode and SQLite's write lock."""

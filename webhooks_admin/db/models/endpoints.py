@@ -1,0 +1,147 @@
+"""Tenants, their endpoints, and the catalogue of event types."""
+
+from datetime import datetime
+
+from sqlalchemy import JSON, Double, ForeignKey, Index, Integer, false, literal_column, text
+from sqlalchemy.orm import Mapped, mapped_column, validates
+
+from ...protocol.urls import origin_of
+from ..column_types import Instant, Numbers
+from ..disclosure import OAuthOptions, SecretText, SecretUrl
+from .base import Base, Count, Key, partial_index
+
+_MAYBE_TROUBLED = "coalesce(disabled_at, paused_at, failing_since) IS NOT NULL OR signing <> 'standard'"
+MAYBE_TROUBLED = text(f"({_MAYBE_TROUBLED})")
+# The conditions and the order of the two indexes that the overview reads.
+TROUBLE_SINCE = literal_column("coalesce(disabled_at, failing_since, paused_at)", Instant)
+URGENCY = literal_column(
+    "(CASE WHEN disabled_reason = 'manual' THEN 0 WHEN disabled_at IS NULL THEN 1 ELSE 2 END)", Integer
+)
+IN_TROUBLE = text(f"coalesce(deleted_at, 0) = 0 AND {TROUBLE_SINCE} IS NOT NULL")
+OTHERWISE_WELL = text("signing <> 'standard' AND coalesce(deleted_at, disabled_at, failing_since, paused_at) IS NULL")
+
+
+class Tenant(Base):
+    __tablename__ = "tenants"
+
+    id: Mapped[Key] = mapped_column(primary_key=True)
+    created_at: Mapped[datetime]
+
+    __table_args__ = (Index("ix_tenants_created", "created_at", "id"),)
+
+
+class Endpoint(Base):
+    """A URL that a tenant's messages are sent to. Deleting it keeps the row, so that history keeps its meaning."""
+
+    __tablename__ = "endpoints"
+
+    id: Mapped[Key] = mapped_column(primary_key=True)
+    tenant: Mapped[Key] = mapped_column(ForeignKey("tenants.id"))
+    created_at: Mapped[datetime]
+    deleted_at: Mapped[datetime | None]
+
+    uid: Mapped[Key | None]  # the producer's own name for it
+    url: Mapped[str] = mapped_column(SecretUrl, server_default="")  # credentials are masked here and kept in `sealed`
+    # The part of the URL that everybody may search by. It follows `url` by itself.
+    origin: Mapped[str] = mapped_column(
+        default=lambda insert: origin_of(insert.get_current_parameters()["url"]), server_default=""
+    )
+    description: Mapped[str] = mapped_column(default="")
+    event_types: Mapped[list[str]] = mapped_column(default=list)
+    header_names: Mapped[list[str]] = mapped_column(default=list)
+    filter: Mapped[str | None]  # JSON, with its numbers as they were written
+    # When the filter was last changed, or the event types beside one. Only later messages were judged by these.
+    filter_changed_at: Mapped[datetime | None]
+    template: Mapped[str | None] = mapped_column(SecretText)
+    template_changed_at: Mapped[datetime | None]
+    signing: Mapped[str]
+    key_id: Mapped[str | None]
+    signature_header: Mapped[str | None]
+    timeout: Mapped[float | None] = mapped_column(Double)  # seconds
+    accepted_statuses: Mapped[tuple[int, ...]] = mapped_column(Numbers, default=(), server_default="")
+    ordered: Mapped[bool] = mapped_column(default=False, server_default=false())
+    # What may be shown of these two. All of each is in `sealed`.
+    tls: Mapped[dict[str, str | None] | None] = mapped_column(JSON(none_as_null=True))
+    oauth: Mapped[dict[str, str | None] | None] = mapped_column(OAuthOptions)
+    revision: Mapped[int] = mapped_column(default=0, server_default="0")  # see `EndpointRevision`
+    sealed: Mapped[bytes]  # an encrypted `EndpointSecrets`
+    grace_ends_at: Mapped[datetime | None]
+
+    rate_limit_per_minute: Mapped[int | None]
+    rate_limit_due_at: Mapped[datetime | None] = mapped_column("paid_until", key="rate_limit_due_at")  # see `Throttle`
+    held_until: Mapped[datetime | None]  # as the receiver asked with Retry-After
+
+    paused_at: Mapped[datetime | None]
+    disabled_at: Mapped[datetime | None]
+    disabled_reason: Mapped[str | None]
+    # Set if an operator, a command or a key without a tenant made the stop. A customer cannot undo such a stop.
+    paused_by_operator: Mapped[bool] = mapped_column(default=False, server_default=false())
+    disabled_by_operator: Mapped[bool] = mapped_column(default=False, server_default=false())
+    consecutive_failures: Mapped[int] = mapped_column(default=0)
+    # The first failed attempt since the last success, and how the latest one failed.
+    failing_since: Mapped[datetime | None]
+    error_code: Mapped[str | None]
+    status_code: Mapped[int | None]
+    prompt: Mapped[bool | None]  # whether its last attempt succeeded quickly; None before the first
+
+    breaker_opened_at: Mapped[datetime | None]
+    breaker_closed_at: Mapped[datetime | None]  # `breaker_after` counts from no earlier than this
+    probe_at: Mapped[datetime | None]
+    # How long it has been paused in this opening of the breaker, and when the last pause ended.
+    breaker_paused_ms: Mapped[Count | None]
+    breaker_resumed_at: Mapped[datetime | None]
+
+    # What is left of a change to its whole backlog; see `backlog_changes`.
+    cancelling_before: Mapped[datetime | None]
+    retry_cursor: Mapped[str | None]
+    retry_all: Mapped[bool | None]
+    order_cursor: Mapped[str | None]
+
+    __table_args__ = (
+        Index("ix_endpoints_tenant", "tenant", "id"),
+        partial_index("ix_endpoints_uid", "uid", "tenant", where="uid IS NOT NULL AND deleted_at IS NULL", unique=True),
+        partial_index("ix_endpoints_failing", "failing_since", where="failing_since IS NOT NULL"),
+        partial_index("ix_endpoints_urgency", text(str(URGENCY)), text(str(TROUBLE_SINCE)), where=IN_TROUBLE.text),
+        partial_index("ix_endpoints_signing", "signing", "key_id", where=OTHERWISE_WELL.text),
+        partial_index("ix_endpoints_troubled", "id", where=_MAYBE_TROUBLED),
+        partial_index("ix_endpoints_deleted", "id", where="deleted_at IS NOT NULL"),
+    )
+
+    @validates("url")
+    def _keep_origin_in_step(self, _name: str, url: str) -> str:
+        self.origin = origin_of(url)
+        return url
+
+    @property
+    def enabled(self) -> bool:
+        return self.disabled_at is None
+
+    @property
+    def paused(self) -> bool:
+        return self.paused_at is not None
+
+    @property
+    def deleted(self) -> bool:
+        return self.deleted_at is not None
+
+
+class EndpointRevision(Base):
+    """An endpoint's URL and masked headers as they were before an edit, for the attempts that were made with them."""
+
+    __tablename__ = "endpoint_revisions"
+
+    endpoint_id: Mapped[Key] = mapped_column(ForeignKey("endpoints.id", ondelete="CASCADE"), primary_key=True)
+    revision: Mapped[int] = mapped_column(primary_key=True)
+    replaced_at: Mapped[datetime]
+    url: Mapped[str] = mapped_column(SecretUrl, server_default="")
+    headers: Mapped[dict[str, str]] = mapped_column(JSON)
+
+
+class EventType(Base):
+    __tablename__ = "event_types"
+
+    name: Mapped[Key] = mapped_column(primary_key=True)
+    created_at: Mapped[datetime]
+    description: Mapped[str] = mapped_column(default="")
+    example: Mapped[bytes | None]  # JSON, as it was given
+    schema: Mapped[bytes | None]  # a JSON Schema, as it was given

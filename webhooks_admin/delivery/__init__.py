@@ -1,1 +1,0 @@
-"""What workers do: claim, send, record and sweep."""

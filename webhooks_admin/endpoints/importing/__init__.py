@@ -1,0 +1,1 @@
+"""Imports endpoints from a CSV or JSON Lines file."""

@@ -1,0 +1,207 @@
+"""Reads the rows of an import from JSON Lines or CSV. Their fields and types are those of `editing.Fields`."""
+
+import csv
+import io
+import re
+from collections.abc import Container, Iterator, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from types import UnionType
+from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
+
+import msgspec
+
+from ...errors import Invalid, Refused, quoted
+from ...protocol.certificates import Tls
+from ...protocol.oauth import OAuth
+from ...settings import values
+from ...values.names import clean_name
+from ...values.payloads import TOO_DEEP, decode_json, syntax_fault
+from ...values.times import parse_duration
+from .. import validation
+from . import csv_cells
+
+_TYPES: dict[str, Any] = {"tenant": str, "enabled": bool, **get_type_hints(validation.Fields)}
+_PARTS = {"tls": Tls.__struct_fields__, "oauth": OAuth.__struct_fields__}
+_LINE = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_SEPARATORS = ",;\t|"
+
+
+class Row(NamedTuple):
+    line: int
+    tenant: str
+    enabled: bool
+    fields: validation.Fields
+
+
+class Fault(NamedTuple):
+    line: int
+    detail: str
+
+
+def read_rows(file: Path) -> Iterator[Row | Fault]:
+    readers = {".jsonl": _json_lines, ".ndjson": _json_lines, ".csv": _table, ".tsv": _table}
+    if (reader := readers.get(file.suffix.lower())) is None:
+        raise Refused(f"{file} must end in .jsonl or .csv.")
+    try:
+        return reader(file.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise Refused(f"Cannot read {file}: {error.strerror}.") from None
+    except UnicodeDecodeError as error:
+        raise Refused(f'{file} is not UTF-8 (byte {error.start}); a spreadsheet saves that as "CSV UTF-8".') from None
+
+
+def _json_lines(text: str) -> Iterator[Row | Fault]:
+    for number, line in enumerate(text.split("\n"), 1):
+        if line := line.strip():
+            try:
+                given = _decode(_LINE, line.encode(), "row")
+                yield _row(number, {name: _value(name, bytes(given[key])) for key, name in _names(tuple(given))})
+            except Invalid as refusal:
+                yield Fault(number, refusal.detail)
+
+
+def _table(text: str) -> Iterator[Row | Fault]:
+    header_line, separator = _find_header(text)
+    lines = io.StringIO(text).readlines()[header_line - 1 :]
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    number, columns = header_line, {}
+    rows: dict[int, dict[int, str]] = {}  # by line, the cells that hold something, by place
+    faults = []
+    try:
+        titles = [title.strip() for title in next(reader)]
+        columns = _columns(titles)
+        while True:
+            number = header_line + reader.line_num  # where the row begins, since a cell may hold line breaks
+            if (cells := next(reader, None)) is None:
+                break
+            if filled := {place: text for place, text in enumerate(map(csv_cells.content, cells)) if text}:
+                rows[number] = filled
+    except Invalid as refusal:
+        faults.append(Fault(number, refusal.detail))
+    except csv.Error as error:
+        faults.append(Fault(number, f"row: is not valid CSV ({error}); check its quotes."))
+    exact = {place for row in rows.values() for place, cell in row.items() if csv_cells.has_all_its_digits(cell)}
+    yield from (_row_of_cells(number, columns, filled, exact) for number, filled in rows.items())
+    yield from faults
+
+
+def _find_header(text: str) -> tuple[int, str]:
+    """Its line and its separator. What stands above it, such as a title, is passed over."""
+    for number, line in enumerate(io.StringIO(text), 1):
+        for separator in _SEPARATORS:
+            titles = {title.strip().strip('"').strip().lower() for title in line.split(separator)}
+            if "tenant" in titles and titles & {"url", "uid"}:
+                return number, separator
+    raise Refused("The file has no header: a line that names the columns, with tenant and url among them.")
+
+
+def _columns(titles: Sequence[str]) -> dict[int, tuple[str, str]]:
+    """By place, each column's field and, for one such as `oauth.client_id` or `headers.X-Key`, its part."""
+    columns: dict[int, tuple[str, str]] = {}
+    for place, title in enumerate(titles):
+        if title:
+            key, _, part = title.partition(".")
+            name = _name(key)
+            if part and _kind(name) is not Mapping:
+                raise Invalid(title, "is not a known field.")
+            part = _spelling(part) if name in _PARTS else part.strip()
+            if any(name == other and (part == its or not (part and its)) for other, its in columns.values()):
+                raise Invalid(title, "has two columns.")
+            columns[place] = name, part
+    return columns
+
+
+def _row_of_cells(
+    number: int, columns: Mapping[int, tuple[str, str]], filled: Mapping[int, str], exact: Container[int]
+) -> Row | Fault:
+    """`exact` has the places of the columns whose long numbers have evidently not been rounded."""
+    given: dict[str, Any] = {}
+    try:
+        for place, cell in filled.items():
+            if place not in columns:
+                raise Invalid(f"column {place + 1}", "has no name; put quotes around a value that holds the separator.")
+            name, part = columns[place]
+            if name != "description" and (part or _kind(name) is str):
+                csv_cells.check_text(cell, f"{name}.{part}" if part else name, place in exact)
+            given[name] = {**given.get(name, {}), part: cell} if part else _cell(name, cell)
+        return _row(number, given)
+    except Invalid as refusal:
+        return Fault(number, refusal.detail)
+
+
+def _cell(name: str, text: str) -> Any:
+    kind = _kind(name)
+    if kind is Sequence and not text.startswith("["):
+        return _value(name, msgspec.json.encode(csv_cells.entries(text, name)))
+    return _SCALARS[kind](text, name) if kind in _SCALARS else _value(name, text.encode())
+
+
+def _whole(text: str, name: str) -> int:
+    """Also 1200.0, and 1 200 with any kind of space. Three zeros may be thousands, so 1.000 is refused."""
+    return values.whole(0, 10**9)(re.sub(r"[.,]00?$", "", " ".join(text.split())), name)
+
+
+def _seconds(text: str, name: str) -> float:
+    """Also 2,5. Three digits after the comma may be thousands, so 2,500 is refused."""
+    return parse_duration(re.sub(r"^(\d+),(\d\d?)(?!\d)", r"\1.\2", text), name).total_seconds()
+
+
+_SCALARS: dict[Any, values.Parser[Any]] = {str: values.text, bool: values.flag, int: _whole, float: _seconds}
+
+
+def _row(number: int, given: dict[str, Any]) -> Row:
+    tenant, enabled = given.pop("tenant", None), given.pop("enabled", None)
+    if tenant is None:
+        raise Invalid("tenant", "is required.")
+    for name, known in _PARTS.items():
+        for part in given.get(name) or ():
+            if part not in known:
+                raise Invalid(f"{name}.{part[:60]}", "is not a known field.")
+    return Row(number, clean_name(tenant, "tenant"), enabled is not False, validation.fields_from_json(given))
+
+
+def _value(name: str, document: bytes) -> Any:
+    """A field that holds JSON keeps its bytes, and so its numbers."""
+    return document if _kind(name) is bytes else _decode(_decoder(name), document, name)
+
+
+def _decode(decoder: msgspec.json.Decoder[Any], document: bytes, field: str) -> Any:
+    try:
+        return decode_json(decoder, document)
+    except msgspec.ValidationError as error:
+        raise Invalid(field, f"{str(error).lower().replace('`', '')}.") from None
+    except msgspec.DecodeError as error:
+        raise Invalid(field, f"is not valid JSON: {syntax_fault(error, document)}.") from None
+    except RecursionError:
+        raise Invalid(field, TOO_DEEP) from None
+
+
+@cache
+def _names(keys: tuple[str, ...]) -> list[tuple[str, str]]:
+    names = [_name(key) for key in keys]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise Invalid(repeated[0], "is given twice.")
+    return list(zip(keys, names, strict=True))
+
+
+def _name(key: str) -> str:
+    if (name := _spelling(key)) not in _TYPES:
+        raise Invalid(quoted(key), f"is not a known field. They are {', '.join(_TYPES)}.")
+    return name
+
+
+def _spelling(key: str) -> str:
+    return re.sub(r"[\s-]+", "_", key.strip().lower())
+
+
+@cache
+def _kind(name: str) -> Any:
+    """`Sequence` for `Sequence[int] | None`."""
+    hint = get_args(_TYPES[name])[0] if isinstance(_TYPES[name], UnionType) else _TYPES[name]
+    return get_origin(hint) or hint
+
+
+@cache
+def _decoder(name: str) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(_TYPES[name] | None, strict=False)

@@ -1,0 +1,67 @@
+"""Finds and counts endpoints by their state or by a piece of text."""
+
+from collections.abc import Collection, Iterable
+from itertools import islice
+from typing import Any
+
+from sqlalchemy import Select, func, or_, select
+
+from ..db.disclosure import secrets_are_visible
+from ..db.models import Endpoint
+from ..db.paging import PAGE_SIZE, NewestId, Page, fetch_page
+from ..db.sql import Keys, has_text
+from ..db.store import Transaction
+from ..errors import Invalid
+from ..protocol.urls import origin_of, parse_url
+from ..queue.backlog import count
+from .states import State, in_state
+
+_IDS = Keys("ids")
+_MOST_BY_URL = 10_000
+
+
+def find_endpoints(
+    tx: Transaction,
+    tenant: str | None,
+    text: str = "",
+    states: Collection[State] = (),
+    cursor: str | None = None,
+    limit: int = PAGE_SIZE,
+) -> Page[Endpoint]:
+    """Without `states`, all but the deleted. Of a URL, `text` is looked for in the origin, or else it is the URL."""
+    query = select(Endpoint).where(_among(states))
+    if tenant is not None:
+        query = query.where(Endpoint.tenant == tenant)
+    if text:
+        columns = (Endpoint.origin, Endpoint.description, Endpoint.tenant, Endpoint.id, Endpoint.uid)
+        by_url = Endpoint.id.in_(_with_url(tx, query, text))
+        query = query.where(or_(by_url, *(has_text(column, text) for column in columns)))
+    return fetch_page(tx, query, NewestId(Endpoint.id), cursor, limit)
+
+
+def _with_url(tx: Transaction, among: Select[Endpoint], text: str) -> list[str]:
+    """The ids of those whose URL begins with `text`. URLs are encrypted, so all that have its origin are read."""
+    try:
+        url = parse_url(text).absolute
+    except Invalid:
+        return []
+    if not secrets_are_visible():
+        return []
+    same_origin = among.with_only_columns(Endpoint.id, Endpoint.url).where(
+        func.lower(Endpoint.origin).in_({origin_of(url), origin_of(text).lower()})
+    )
+    found = (row.id for row in tx.execute(same_origin) if parse_url(row.url).absolute.startswith(url))
+    return list(islice(found, _MOST_BY_URL))
+
+
+def count_endpoints(tx: Transaction, states: Collection[State] = (), *, cap: int | None = None) -> int:
+    return count(tx, _among(states), cap=cap)
+
+
+def endpoints_by_id(tx: Transaction, ids: Iterable[str]) -> dict[str, Endpoint]:
+    found = tx.session.scalars(select(Endpoint).where(_IDS.contains(Endpoint.id)), _IDS.of(set(ids)))
+    return {endpoint.id: endpoint for endpoint in found}
+
+
+def _among(states: Collection[State]) -> Any:
+    return in_state(*states) if states else Endpoint.deleted_at.is_(None)

@@ -1,0 +1,168 @@
+"""Records attempts together with their deliveries' next states, a group at a time."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from ..db.models import Attempt
+from ..db.pipeline import Statement
+from ..db.sql import Bytes, Record, Rows
+from ..db.store import Transaction
+from ..events import DeliveryFailed, DeliverySucceeded, Event
+from ..protocol.outcomes import Fail, Retry, Succeed, next_step
+from ..publishing.alerts import Alert, raise_alerts
+from ..queue import ordering, transitions
+from ..queue.bypass import Why
+from ..queue.gate import cancel_reason
+from ..queue.rows import EndpointRow, FinishedRow, QueuedRow, lock_endpoints, read_queued, still_there
+from ..queue.wakeups import RetryJobs
+from ..sending.results import Result
+from ..values.ids import NewIds
+from ..values.statuses import CancelReason, Priority, Status
+from ..values.times import from_micros, to_micros
+from .health import update_health
+from .rollups import count_attempts
+
+
+class Recorded(NamedTuple):
+    """Results that are in neither list came after their claims had been taken over."""
+
+    counted: list[Result]  # each with its `status` set
+    locked: list[Result]  # somebody else has their endpoints' locks
+
+
+def record(tx: Transaction, results: Sequence[Result], *, wait: bool = False) -> Recorded:
+    endpoint_ids = {result.claim.target.id for result in results}
+    locking = lock_endpoints(tx, endpoint_ids, wait=wait)
+    rows = {row.id: row for row in read_queued(tx, (result.claim.delivery_id for result in results)).rows}
+    endpoints = {endpoint.id: endpoint for endpoint in locking.rows}
+    locked = still_there(tx, endpoint_ids - endpoints.keys())
+
+    counted, claimed, states, jobs = [], [], [], RetryJobs(tx)
+    for result in results:
+        row, endpoint = rows.get(result.claim.delivery_id), endpoints.get(result.claim.target.id)
+        if row and endpoint and row.claim_token == result.claim.token:
+            counted.append(result)
+            claimed.append(row)
+            states.append(_next_state(tx, result, row, endpoint, jobs))
+    if counted:
+        transitions.finish(tx, states)
+        ordering.advance(tx, claimed)
+        _insert_attempts(tx, counted, claimed)
+        jobs.queue()
+        if tx.store.announce:
+            tx.events += map(_event, counted)
+        staying = [result for result in counted if not endpoints[result.claim.target.id].being_erased]
+        failed = [r for r in staying if r.status is Status.FAILED and r.claim.priority != Priority.TEST]
+        raise_alerts(tx, Alert.DELIVERY_FAILED, [result.facts() for result in failed])
+        update_health(tx, endpoints, staying)
+        # Last, because every worker adds to the same few rows and keeps them locked until it commits.
+        count_attempts(tx, counted)
+    return Recorded(counted, [result for result in results if result.claim.target.id in locked])
+
+
+def _next_state(
+    tx: Transaction, result: Result, row: QueuedRow, endpoint: EndpointRow, jobs: RetryJobs
+) -> QueuedRow | FinishedRow:
+    claim, outcome = result.claim, result.outcome
+    row.attempts, row.error_code, row.status_code = claim.number, outcome.error_code, outcome.status_code
+    row.claim_token = row.claim_expires_at = None
+    if row.payload_erased:  # a reply may quote it
+        result.outcome = replace(outcome, excerpt=None)
+    last = claim.priority == Priority.TEST or result.found_gone(endpoint.url, tx.settings)
+    last |= claim.exemption is Why.HELD_LONG_ENOUGH and not outcome.is_our_fault
+    reason = None
+    match next_step(outcome, claim.number, tx.settings.retry_policy, last=last):
+        case Succeed():
+            result.status = Status.SUCCEEDED
+        case Fail():
+            result.status = Status.FAILED
+        case Retry() if reason := cancel_reason(endpoint) or (CancelReason.MANUAL if row.payload_erased else None):
+            result.status = Status.CANCELLED
+        case Retry(after):
+            result.status = row.status = Status.RETRYING
+            due_at = to_micros(result.ended_at + after)
+            row.scheduled_at = due_at + _ahead_of_schedule(result, row)
+            if claim.number + 1 >= tx.settings.retry_policy.max_attempts:
+                due_at = max(due_at, row.scheduled_at)  # the last waits out what earlier ones were brought forward
+            row.due_at, result.next_attempt_at = due_at, from_micros(due_at)
+            row.token = jobs.token_for(result.next_attempt_at)
+            return row
+    finished = transitions.ended(row, result.status, reason)
+    finished.needs_resend &= not endpoint.deleted_at
+    return finished
+
+
+def _ahead_of_schedule(result: Result, row: QueuedRow) -> int:
+    """How much earlier the breaker made this attempt; negative if it held it. Other lateness is not made up for."""
+    started_at = to_micros(result.started_at)
+    if held_since := result.claim.held_since:
+        return to_micros(held_since) - started_at
+    return max((row.scheduled_at or started_at) - started_at, 0)
+
+
+class _NewAttempt(Record):
+    id: str
+    delivery_id: str
+    endpoint_id: str
+    tenant: str
+    event_type: str
+    series: int
+    number: int
+    started_at: int
+    duration_ms: int
+    status_code: int | None
+    retry_after: int | None
+    revision: int
+    address: str | None
+    error_code: str | None
+    response_truncated: bool
+    message: int | None  # see `Bytes`
+    excerpt: int | None
+
+
+_ATTEMPTS = Rows("new", _NewAttempt)
+_INSERT: Statement[None] = Statement(
+    _ATTEMPTS.insert(
+        Attempt, error_message=Bytes.at(_ATTEMPTS["message"]), response_excerpt=Bytes.at(_ATTEMPTS["excerpt"])
+    )
+)
+
+
+def _insert_attempts(tx: Transaction, results: Sequence[Result], deliveries: Sequence[QueuedRow]) -> None:
+    ids, texts, attempts = NewIds("att", len(results)), Bytes(), []
+
+    def encrypted(text: str | None) -> int | None:
+        return None if text is None else texts.add(tx.vault.encrypt_text(text))
+
+    for result, delivery in zip(results, deliveries, strict=True):
+        outcome = result.outcome
+        attempt = _NewAttempt(
+            id=ids.take(result.started_at)[0],
+            delivery_id=delivery.id,
+            endpoint_id=delivery.endpoint_id,
+            tenant=delivery.tenant,
+            event_type=delivery.event_type,
+            series=delivery.series,
+            number=delivery.attempts,
+            started_at=to_micros(result.started_at),
+            duration_ms=result.duration_ms,
+            status_code=outcome.status_code,
+            retry_after=outcome.retry_after,
+            revision=result.claim.target.revision,
+            address=outcome.address,
+            error_code=outcome.error_code,
+            response_truncated=outcome.truncated,
+            message=encrypted(outcome.error_message),
+            excerpt=encrypted(outcome.excerpt),
+        )
+        attempts.append(attempt)
+    tx.send(_INSERT, _ATTEMPTS.bind(attempts) | texts.bind())
+
+
+def _event(result: Result) -> Event:
+    facts = result.facts()
+    if result.outcome.accepted:
+        del facts["error_code"]
+        return DeliverySucceeded(**facts)
+    return DeliveryFailed(**facts, final=result.next_attempt_at is None, next_attempt_at=result.next_attempt_at)

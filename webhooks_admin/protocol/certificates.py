@@ -1,0 +1,206 @@
+"""An endpoint's `tls`: a client certificate with its key, an authority that it alone trusts, or both."""
+
+import os
+import re
+import ssl
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+from hashlib import sha256
+from typing import NamedTuple
+
+import msgspec
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
+from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
+
+from ..errors import Invalid
+from ..values.names import clean_text
+from .urls import MASK
+
+_EXPIRY_WARNING = timedelta(days=30)
+
+_MAX_IDENTITY = 16_000  # what a pipe holds on any system; see `load_identity`
+_MAX_AUTHORITY = 64_000
+_MAX_RSA_BITS = 4096  # a longer key would hold up a worker's other requests in each handshake
+_BLOCK = re.compile(r"-----BEGIN ([A-Z0-9 ]{1,40})-----((?:[^-]|-(?!----))*+)-----END \1-----")
+
+
+class Tls(msgspec.Struct, frozen=True, cache_hash=True):
+    """All PEM. Endpoints share a connection only if theirs are equal."""
+
+    certificate: str | None = None  # followed by its chain
+    key: str | None = None
+    ca: str | None = None
+
+    def without_identity(self) -> "Tls | None":
+        """For another origin than the endpoint's."""
+        return Tls(ca=self.ca) if self.ca else None
+
+    def shown(self) -> dict[str, str | None]:
+        return {"certificate": self.certificate, "ca": self.ca}
+
+    def __repr__(self) -> str:
+        return "Tls(…)"
+
+
+class Summary(NamedTuple):
+    subject: str
+    expires_at: datetime
+
+    def needs_renewal(self, now: datetime) -> bool:
+        return self.expires_at - now < _EXPIRY_WARNING
+
+
+def summarize(pem: str | None) -> list[Summary]:
+    return [_summary(one) for one in x509.load_pem_x509_certificates(pem.encode())] if pem else []
+
+
+def clean_tls(given: Mapping[str, str | None] | None, stored: Tls | None, now: datetime, *, moved: bool) -> Tls | None:
+    """A key that is left out or masked is the stored one, unless the endpoint has `moved` to another origin.
+
+    What is unchanged is not checked again, so a certificate that has expired meanwhile blocks no other edit.
+    """
+    stored = stored or Tls()
+    certificate, key, ca = _parts(given or {})
+    if key and not certificate:
+        raise Invalid("tls.certificate", "is required with a key.")
+    if certificate and not key and not stored.key:
+        raise Invalid("tls.key", "is required with a certificate.")
+    if certificate and not key and moved:
+        raise Invalid("tls.key", "must be given again for a new host, or the certificate removed.")
+
+    chain = _certificates(certificate, "tls.certificate")
+    identity = (stored.certificate, stored.key) if chain else (None, None)
+    if chain and (key or _pem(chain) != stored.certificate):
+        identity = _identity(chain, key or stored.key or "", now)
+    authorities = _certificates(ca, "tls.ca")
+    if authorities and _pem(authorities) != stored.ca:
+        _refuse_expired(max(authorities, key=lambda one: one.not_valid_after_utc), "tls.ca", now)
+        with _refused_by_openssl("tls.ca"):
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=_pem(authorities))
+    return Tls(*identity, _pem(authorities) or None) if chain or authorities else None
+
+
+def check_key(given: Mapping[str, str | None]) -> None:
+    """The slow part of `clean_tls`, which then need not repeat it. Call it before the transaction."""
+    if key := _parts(given)[1]:
+        _load_key(key)
+
+
+def load_identity(context: ssl.SSLContext, certificate: str, key: str) -> None:
+    """`ssl` reads these only from paths. It is given those of pipes, so that the key is never in a file."""
+    with _piped(certificate) as certificate_path, _piped(key) as key_path:
+        context.load_cert_chain(certificate_path, key_path)
+
+
+@contextmanager
+def _piped(text: str) -> Iterator[str]:
+    reading, writing = os.pipe()
+    with open(reading, "rb"):
+        os.set_blocking(writing, False)  # an error rather than a hang, should it not fit
+        with open(writing, "wb") as stream:
+            stream.write(text.encode())
+        yield f"/dev/fd/{reading}"
+
+
+def _parts(given: Mapping[str, str | None]) -> tuple[str, str, str]:
+    certificate, key, ca = (
+        clean_text(given.get(name) or "", f"tls.{name}", _MAX_AUTHORITY) for name in Tls.__struct_fields__
+    )
+    if key in ("", MASK):
+        key = certificate if "PRIVATE KEY-----" in certificate else ""  # one file often holds both
+    return certificate, key, ca
+
+
+# Digests, so that no process keeps the key of a tenant that has been erased.
+_VALIDATED: deque[bytes] = deque(maxlen=16)
+
+
+def _load_key(key_text: str) -> PrivateKeyTypes:
+    if re.search("ENCRYPTED PRIVATE KEY|Proc-Type: 4,ENCRYPTED", key_text):
+        raise Invalid("tls.key", "is encrypted. Remove its passphrase with `openssl pkey -in FILE`.")
+    try:
+        (block,) = _blocks(key_text, "PRIVATE KEY")
+        # Validating an RSA key takes longer the longer it is, so that waits until its length is known.
+        key = serialization.load_pem_private_key(block, None, unsafe_skip_rsa_key_validation=True)
+        public = key.public_key()
+        if isinstance(public, RSAPublicKey) and not 2048 <= public.key_size <= _MAX_RSA_BITS:
+            raise Invalid("tls.key", f"is an RSA key of {public.key_size:,} bits; it must have 2,048 to 4,096.")
+        if (digest := sha256(block).digest()) not in _VALIDATED:
+            serialization.load_pem_private_key(block, None)
+            _VALIDATED.append(digest)
+        return key
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        raise Invalid("tls.key", "is not one whole private key in PEM, from -----BEGIN to -----END.") from None
+
+
+def _identity(chain: list[x509.Certificate], key_text: str, now: datetime) -> tuple[str, str]:
+    if len(_pem(chain)) > _MAX_IDENTITY:
+        raise Invalid("tls.certificate", f"is longer than {_MAX_IDENTITY:,} characters with its chain.")
+    key = _load_key(key_text)
+    with _unreadable("tls.certificate"):
+        own = next((one for one in chain if one.public_key() == key.public_key()), None)
+    if own is None:
+        raise Invalid("tls.key", "does not fit the certificate. Give the key that the certificate was made for.")
+    _refuse_expired(own, "tls.certificate", now)
+    if own.not_valid_before_utc > now + timedelta(minutes=5):
+        raise Invalid("tls.certificate", f"is not valid before {own.not_valid_before_utc:%Y-%m-%d %H:%M} UTC.")
+    certificate_pem = _pem([own, *(one for one in chain if one != own)])
+    plain = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    key_pem = key.private_bytes(*plain).decode()
+    with _refused_by_openssl("tls.certificate"):
+        load_identity(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), certificate_pem, key_pem)
+    return certificate_pem, key_pem
+
+
+def _certificates(text: str, field: str) -> list[x509.Certificate]:
+    if not text:
+        return []
+    with _unreadable(field):
+        found = x509.load_pem_x509_certificates(b"".join(_blocks(text, "CERTIFICATE")))
+        for one in found:
+            _summary(one)  # its parts are parsed only when they are asked for
+    return found
+
+
+def _blocks(text: str, kind: str) -> list[bytes]:
+    """The PEM blocks of this kind, even if their lines were joined, indented or written with \\n."""
+    blocks = []
+    for label, content in _BLOCK.findall(text):
+        if label.endswith(kind):
+            encoded = re.sub(r"\\[rn]|\s", "", content)
+            blocks.append(f"-----BEGIN {label}-----\n{encoded}\n-----END {label}-----\n".encode())
+    return blocks
+
+
+def _pem(certificates: list[x509.Certificate]) -> str:
+    return "".join(one.public_bytes(serialization.Encoding.PEM).decode() for one in certificates)
+
+
+def _summary(certificate: x509.Certificate) -> Summary:
+    return Summary(certificate.subject.rfc4514_string() or "(no subject)", certificate.not_valid_after_utc)
+
+
+def _refuse_expired(certificate: x509.Certificate, field: str, now: datetime) -> None:
+    if certificate.not_valid_after_utc < now:
+        raise Invalid(field, f"expired on {certificate.not_valid_after_utc:%Y-%m-%d}. Get a new one.")
+
+
+@contextmanager
+def _unreadable(field: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, KeyError, UnsupportedAlgorithm, x509.InvalidVersion):
+        raise Invalid(field, "is not a whole certificate in PEM, from -----BEGIN CERTIFICATE to -----END.") from None
+
+
+@contextmanager
+def _refused_by_openssl(field: str) -> Iterator[None]:
+    try:
+        yield
+    except ssl.SSLError:
+        raise Invalid(field, "cannot be used for TLS. Have it issued again, with SHA-256 and a usual key.") from None

@@ -1,0 +1,76 @@
+"""An endpoint's `oauth`: how to get a token by the client credentials grant (RFC 6749, section 4.4)."""
+
+from base64 import b64encode
+from collections.abc import Mapping
+from urllib.parse import quote_plus
+
+import msgspec
+
+from ..errors import Invalid, quoted
+from ..values.names import clean_text
+from .addresses import AddressPolicy
+from .urls import MASK, MAX_URL_LENGTH, check_destination, parse_url
+
+AUTH_METHODS = ("basic", "post")
+
+
+class OAuth(msgspec.Struct, frozen=True):
+    token_url: str
+    client_id: str
+    client_secret: str
+    scope: str | None = None
+    audience: str | None = None
+    auth_method: str = "basic"
+
+    def shown(self) -> dict[str, str | None]:
+        return {name: value for name, value in msgspec.structs.asdict(self).items() if name != "client_secret"}
+
+    def basic_authorization(self) -> str:
+        """The header value for the token server. RFC 6749, section 2.3.1, has both parts form-encoded first."""
+        pair = f"{quote_plus(self.client_id)}:{quote_plus(self.client_secret)}"
+        return f"Basic {b64encode(pair.encode()).decode()}"
+
+    def __repr__(self) -> str:
+        return "OAuth(…)"
+
+
+def clean_oauth(
+    given: Mapping[str, str | None] | None,
+    stored: OAuth | None,
+    policy: AddressPolicy,
+    allow_http: bool,
+    *,
+    moved: bool,
+) -> OAuth | None:
+    """A secret that is left out or masked is the stored one, unless it or its tokens would go to another origin.
+
+    `moved` says that the endpoint's own URL has a new origin.
+    """
+    token_url, client_id, secret, scope, audience, method = (
+        clean_text((given or {}).get(name) or "", f"oauth.{name}", MAX_URL_LENGTH) for name in OAuth.__struct_fields__
+    )
+    secret = "" if secret == MASK else secret
+    if not (token_url or client_id or secret or scope or audience):
+        return None
+    for name, value in (("token_url", token_url), ("client_id", client_id)):
+        if not value:
+            raise Invalid(f"oauth.{name}", "is required for OAuth.")
+    try:
+        url = parse_url(token_url)
+        if url.userinfo:
+            raise Invalid("url", "must hold no credentials; give them as the client's id and secret.")
+        if not stored or token_url != stored.token_url:
+            check_destination(url, policy, allow_http)
+    except Invalid as refusal:
+        raise Invalid("oauth.token_url", refusal.problem, hint=refusal.hint) from None
+    if method and method.lower() not in AUTH_METHODS:
+        raise Invalid("oauth.auth_method", f"{quoted(method)} is not one of {', '.join(AUTH_METHODS)}.")
+    if not secret:
+        if not stored:
+            raise Invalid("oauth.client_secret", "is required for OAuth.")
+        if moved or url.origin != parse_url(stored.token_url).origin:
+            raise Invalid("oauth.client_secret", "must be given again for a new host.")
+        secret = stored.client_secret
+    return OAuth(
+        token_url, client_id, secret, " ".join(scope.split()) or None, audience or None, method.lower() or "basic"
+    )

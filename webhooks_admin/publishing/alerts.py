@@ -1,0 +1,68 @@
+"""Alerts: messages of the tenant `_system`, published in the transaction that makes the change."""
+
+from collections.abc import Mapping, Sequence
+from enum import StrEnum
+from itertools import groupby
+from typing import Any
+
+import msgspec
+from sqlalchemy import select, update
+
+from ..db.models import Endpoint, Installation
+from ..db.sql import Keys
+from ..db.store import Transaction
+from ..values.names import SYSTEM_TENANT
+from ..values.statuses import Priority
+from ..values.times import rfc3339
+from .fanout import Subscriptions
+from .publisher import CheckedMessage, publish_to
+
+
+class Alert(StrEnum):
+    DELIVERY_FAILED = "delivery.failed"
+    ENDPOINT_DISABLED = "endpoint.disabled"
+    ENDPOINT_FAILING = "endpoint.failing"
+    ENDPOINT_RECOVERED = "endpoint.recovered"
+    REDELIVERY_FINISHED = "redelivery.finished"
+    RECOVERY_FINISHED = "recovery.finished"
+
+
+_PAGES = {
+    Alert.DELIVERY_FAILED: "/deliveries/{delivery_id}",
+    Alert.ENDPOINT_DISABLED: "/endpoints/{endpoint_id}",
+    Alert.ENDPOINT_FAILING: "/endpoints/{endpoint_id}",
+    Alert.ENDPOINT_RECOVERED: "/endpoints/{endpoint_id}",
+    Alert.RECOVERY_FINISHED: "/recoveries/{recovery_id}",
+    Alert.REDELIVERY_FINISHED: "/redeliveries/{redelivery_id}",
+}
+_IDS = Keys("ids")
+_UIDS = select(Endpoint.id, Endpoint.uid).where(_IDS.contains(Endpoint.id))
+
+
+def raise_alerts(tx: Transaction, alert: Alert, subjects: Sequence[Mapping[str, Any]]) -> None:
+    """One alert for each of `subjects`: ids and reasons only, since even a URL can be a secret."""
+    # An alert about an alert could go round for ever.
+    subjects = [data for data in subjects if data["tenant"] != SYSTEM_TENANT]
+    if not subjects or not (subscriptions := Subscriptions(tx, [SYSTEM_TENANT])).subscribers(SYSTEM_TENANT, alert):
+        return
+    console = tx.settings.public_url or tx.execute(select(Installation.console_url)).scalar() or ""
+    rows = tx.execute(_UIDS, _IDS.of({data.get("endpoint_id", "") for data in subjects}))
+    uids = {row.id: {"uid": row.uid} for row in rows if row.uid}
+    subjects = [{**data, **uids.get(data.get("endpoint_id"), {})} for data in subjects]
+    payloads = (
+        {"type": alert, "timestamp": rfc3339(tx.now), "data": {**data, "link": console + _PAGES[alert].format(**data)}}
+        for data in subjects
+    )
+    messages = [
+        CheckedMessage(SYSTEM_TENANT, alert.value, msgspec.json.encode(payload), about_tenant=data["tenant"])
+        for data, payload in zip(subjects, payloads, strict=True)
+    ]
+    # Filters are checked within the transaction here: they are an operator's, and the payloads are ours and small.
+    for recipients, alike in groupby(messages, subscriptions.recipients):
+        publish_to(tx, list(alike), recipients, Priority.LIVE)
+
+
+def remember_console_url(tx: Transaction, url: str, *, replace: bool = True) -> None:
+    """Workers see no request, so without `public_url` their links use the origin at which alerts were set up."""
+    only = [] if replace else [Installation.console_url.is_(None)]
+    tx.execute(update(Installation).where(*only).values(console_url=url))

@@ -1,0 +1,259 @@
+"""Every change of a delivery's status, in the order of its life.
+
+Apart from `add`, the caller holds the endpoint's lock, and each checks the status or the token that it expects.
+"""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec.structs import astuple
+from sqlalchemy import bindparam, delete, null, select, update
+
+from ..db.models import NOT_RESENT, QUEUED_AT, Endpoint, FinishedDelivery, QueuedDelivery, Redelivery
+from ..db.pipeline import Statement
+from ..db.sql import Record, Rows, along_index, first_rows
+from ..db.store import Transaction
+from ..values.ids import NewIds
+from ..values.statuses import CancelReason, EndedSeries, Priority, Status
+from ..values.times import to_micros
+from . import ordering, wakeups
+from .gate import cancel_reason, is_paused
+from .rows import (
+    FINISHED_ROWS,
+    IDS,
+    QUEUED_ROWS,
+    DeliveryRow,
+    FinishedRow,
+    QueuedRow,
+    insert_rows,
+    read_queued,
+    remove_queued,
+    replace_queued,
+)
+
+_SHARED_FIELDS = len(DeliveryRow.__struct_fields__)
+
+
+class Recipient(NamedTuple):
+    """An endpoint that a message goes to, with what decides how its delivery begins."""
+
+    id: str
+    cancel_reason: CancelReason | None
+    paused: bool
+    ordered: bool
+
+    @classmethod
+    def of(cls, endpoint: Any) -> "Recipient":
+        return cls(endpoint.id, cancel_reason(endpoint), is_paused(endpoint), endpoint.ordered)
+
+
+class Fanout(NamedTuple):
+    """A stored message and the endpoints that it goes to."""
+
+    message_id: str
+    tenant: str
+    event_type: str
+    created_at: datetime
+    payload_size: int
+    ordering_key: str | None
+    recipients: Sequence[Recipient]
+
+
+def add(tx: Transaction, fanouts: Collection[Fanout], priority: Priority) -> list[QueuedRow | FinishedRow]:
+    """→ pending, or → cancelled for a disabled endpoint, so that it can be recovered. One job covers them all."""
+    rows: list[QueuedRow | FinishedRow] = []
+    token = None
+    for row, recipient, fanout in _new_rows(tx, fanouts, priority):
+        if recipient.cancel_reason and priority != Priority.TEST:
+            rows.append(ended(row, Status.CANCELLED, recipient.cancel_reason))
+            continue
+        if not recipient.paused:
+            row.token = token = token or wakeups.new_job(tx)
+        if recipient.ordered and priority != Priority.TEST:
+            row.line = ordering.name_of(recipient.id, fanout.ordering_key)
+        rows.append(row)
+    ordering.place_at_the_end(tx, [row for row in rows if isinstance(row, QueuedRow) and row.line])
+    insert_rows(tx, rows, new=True)
+    return rows
+
+
+def _new_rows(
+    tx: Transaction, fanouts: Collection[Fanout], priority: Priority
+) -> Iterable[tuple[QueuedRow, Recipient, Fanout]]:
+    now, unused = to_micros(tx.now), NewIds("dlv", sum(len(fanout.recipients) for fanout in fanouts))
+    for fanout in fanouts:
+        created_at, ids = to_micros(fanout.created_at), unused.take(fanout.created_at, len(fanout.recipients))
+        for delivery_id, recipient in zip(ids, fanout.recipients, strict=True):
+            row = QueuedRow(delivery_id, fanout.message_id, recipient.id, fanout.tenant, fanout.event_type, created_at)
+            row.priority, row.payload_size, row.due_at = priority, fanout.payload_size, now
+            yield row, recipient, fanout
+
+
+_CLAIM: Statement[None] = Statement(
+    update(QueuedDelivery)
+    .where(IDS.contains(QueuedDelivery.id), QueuedDelivery.status != Status.SENDING)
+    .values(status=Status.SENDING, due_at=null(), token=null(), requeue_count=0)
+    .values(claim_token=bindparam("claim"), claim_expires_at=bindparam("until"))
+)
+
+
+def claim(tx: Transaction, delivery_ids: Collection[str], token: str, expires_at: datetime) -> None:
+    """pending or retrying → sending. This uses up the token of their job."""
+    tx.send(_CLAIM, {**IDS.of(delivery_ids), "claim": token, "until": expires_at})
+
+
+def ended(row: QueuedRow, status: Status, reason: CancelReason | None = None, at: int | None = None) -> FinishedRow:
+    """The row of the history that takes the place of `row`. `at` is when it was cancelled while it waited."""
+    finished = FinishedRow(*astuple(row)[:_SHARED_FIELDS])
+    finished.status, finished.cancel_reason, finished.cancelled_at = status, reason, at
+    missed = status is Status.FAILED or reason is CancelReason.ENDPOINT_DISABLED
+    finished.needs_resend = missed and row.priority != Priority.TEST and not row.payload_erased
+    return finished
+
+
+class _RunCounts(Record):
+    id: str
+    arrived: int = 0
+    missed_again: int = 0
+
+
+_COUNTS = Rows("counts", _RunCounts)
+_ADD_COUNTS: Statement[None] = Statement(
+    _COUNTS.update(Redelivery).values(
+        arrived=Redelivery.arrived + _COUNTS["arrived"], missed_again=Redelivery.missed_again + _COUNTS["missed_again"]
+    )
+)
+
+
+def finish(tx: Transaction, rows: Sequence[QueuedRow | FinishedRow]) -> None:
+    """Store deliveries that have ended or are to be retried, and count the former for the runs that queued them."""
+    replace_queued(tx, rows)
+    counts: dict[str, _RunCounts] = {}
+    for row in rows:
+        if row.redelivery_id and isinstance(row, FinishedRow):
+            own = counts.setdefault(row.redelivery_id, _RunCounts(row.redelivery_id))
+            own.arrived += row.status == Status.SUCCEEDED
+            own.missed_again += row.status != Status.SUCCEEDED
+    if counts:
+        tx.send(_ADD_COUNTS, _COUNTS.bind(list(counts.values())))
+
+
+def retry_now(tx: Transaction, delivery_id: str) -> None:
+    """retrying → retrying, and due. The job that it had finds nothing."""
+    own = update(QueuedDelivery).where(QueuedDelivery.id == delivery_id)
+    tx.execute(own.values(due_at=tx.now, scheduled_at=tx.now, token=None))
+
+
+def cancel(tx: Transaction, rows: Iterable[QueuedRow], reason: CancelReason, *, even_in_flight: bool = False) -> int:
+    """pending or retrying → cancelled. Returns how many of `rows` were waiting."""
+    waiting, now = [row for row in rows if even_in_flight or row.status != Status.SENDING], to_micros(tx.now)
+    finish(tx, [ended(row, Status.CANCELLED, reason, now) for row in waiting])
+    _go_on_without(tx, waiting)
+    return len(waiting)
+
+
+def cancel_some(
+    tx: Transaction, endpoint_id: str, reason: CancelReason, most: int, queued_before: datetime | None = None
+) -> int:
+    """`cancel` for the oldest of an endpoint's backlog. A disabled endpoint still gets its tests."""
+    waiting = QUEUED_ROWS.where(QueuedDelivery.claim_expires_at.is_(None))
+    if reason == CancelReason.ENDPOINT_DISABLED:
+        waiting = waiting.where(QueuedDelivery.priority > Priority.TEST)
+    if queued_before:
+        waiting = waiting.where(queued_before >= QUEUED_AT)
+    oldest = along_index(waiting, QueuedDelivery.endpoint_id, endpoint_id, QueuedDelivery.id)
+    return cancel(tx, tx.read(first_rows(oldest, most), QueuedRow), reason)
+
+
+def _go_on_without(tx: Transaction, removed: Sequence[QueuedRow]) -> None:
+    """Free their lines, and queue a job, since theirs may have been the one for the deliveries behind them too."""
+    if removed:
+        ordering.advance(tx, removed)
+        wakeups.dispatch(tx, *{row.endpoint_id for row in removed})
+
+
+def start_series(
+    tx: Transaction,
+    endpoint: Endpoint,
+    payload_sizes: Mapping[str, int],
+    fanouts: Collection[Fanout] = (),
+    redelivery_id: str | None = None,
+) -> int:
+    """succeeded, failed or cancelled → pending, for the deliveries that are the keys of `payload_sizes`.
+
+    A replay also gives the `fanouts` of messages that the endpoint has no delivery of. The caller has locked all their
+    payloads. Returns how many were queued.
+    """
+    priority, now = Priority.BULK if redelivery_id else Priority.LIVE, to_micros(tx.now)
+    taken = delete(FinishedDelivery).where(IDS.contains(FinishedDelivery.id)).returning(*FINISHED_ROWS.selected_columns)
+    rows = [row for row, _, _ in _new_rows(tx, fanouts, priority)]
+    for old in tx.read(taken, FinishedRow, IDS.of(payload_sizes)):
+        row = QueuedRow(*astuple(old)[:_SHARED_FIELDS])
+        row.payload_size, row.due_at = payload_sizes[old.id], now
+        row.status, row.series, row.attempts = Status.PENDING, old.series + 1, 0
+        row.priority = old.priority if old.priority == Priority.TEST else priority
+        row.previous_series = msgspec.json.encode(msgspec.convert(old, EndedSeries, from_attributes=True)).decode()
+        rows.append(row)
+    token = wakeups.new_job(tx) if rows and not is_paused(endpoint) else None
+    for row in rows:
+        row.token, row.redelivered_at, row.redelivery_id = token, now, redelivery_id
+    if endpoint.ordered:
+        ordering.place_at_the_end(tx, ordering.name_lines(tx, rows))
+    insert_rows(tx, rows)
+    return len(rows)
+
+
+def take_back(tx: Transaction, redelivery_id: str, most: int) -> int:
+    """pending → what it was before the run queued it. One that the run made is removed."""
+    untried = QUEUED_ROWS.where(QueuedDelivery.redelivery_id == redelivery_id, QueuedDelivery.status == Status.PENDING)
+    rows = tx.read(untried.limit(most), QueuedRow)
+    remove_queued(tx, [row.id for row in rows])
+    insert_rows(tx, [_as_before(row, row.previous_series) for row in rows if row.previous_series])
+    _go_on_without(tx, rows)
+    return len(rows)
+
+
+def _as_before(row: QueuedRow, previous_series: str) -> FinishedRow:
+    before = msgspec.json.decode(previous_series, type=EndedSeries)
+    restored = msgspec.structs.replace(FinishedRow(*astuple(row)[:_SHARED_FIELDS]), **msgspec.structs.asdict(before))
+    restored.series, restored.redelivery_id, restored.previous_series = row.series - 1, None, None
+    return restored
+
+
+def give_up(tx: Transaction, delivery_ids: Collection[str]) -> None:
+    """For deliveries whose payload is erased. Those that wait are cancelled, and one in flight will not be retried."""
+    rows = read_queued(tx, delivery_ids).rows
+    for row in rows:
+        row.payload_erased = True
+    replace_queued(tx, [row for row in rows if row.status == Status.SENDING])
+    cancel(tx, rows, CancelReason.MANUAL)
+    dismiss(tx, delivery_ids)
+
+
+def dismiss(tx: Transaction, delivery_ids: Collection[str]) -> None:
+    """Missed deliveries keep their status, but stop counting as not resent. It needs no endpoint's lock."""
+    those = select(FinishedDelivery.id, FinishedDelivery.needs_resend)
+    found = tx.execute(those.where(IDS.contains(FinishedDelivery.id)), IDS.of(delivery_ids))
+    if missed := [delivery_id for delivery_id, needs_resend in found if needs_resend]:
+        tx.execute(
+            update(FinishedDelivery).where(IDS.contains(FinishedDelivery.id)).values(needs_resend=False), IDS.of(missed)
+        )
+
+
+def dismiss_some(tx: Transaction, endpoint_id: str | None, before: datetime, most: int) -> int:
+    own = [FinishedDelivery.endpoint_id == endpoint_id] if endpoint_id else []
+    missed = select(FinishedDelivery.id).where(NOT_RESENT, *own)
+    oldest = missed.where(FinishedDelivery.created_at <= before).order_by(
+        FinishedDelivery.endpoint_id, FinishedDelivery.id
+    )
+    # A locked one is being redelivered or pruned, which has the same effect.
+    ids = tx.execute(oldest.limit(most).with_for_update(skip_locked=True)).scalars().all()
+    dismiss(tx, ids)
+    return len(ids)
+
+
+def remove(tx: Transaction, model: type[QueuedDelivery | FinishedDelivery], delivery_ids: Collection[str]) -> int:
+    """For pruning, and for a tenant that is being erased, whose lines and runs go too. It needs no endpoint's lock."""
+    return tx.execute(delete(model).where(IDS.contains(model.id)), IDS.of(delivery_ids)).rowcount

@@ -1,0 +1,102 @@
+"""The endpoints that need attention. Every query follows an index and stops early, however many endpoints there are."""
+
+from datetime import datetime
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+from sqlalchemy import distinct, func, select
+
+from ..db.models import (
+    IN_TROUBLE,
+    NOT_RESENT,
+    OTHERWISE_WELL,
+    TROUBLE_SINCE,
+    URGENCY,
+    Attempt,
+    Endpoint,
+    FinishedDelivery,
+)
+from ..db.sql import distinct_values
+from ..db.store import Transaction
+from ..endpoints.listing import endpoints_by_id
+from ..queue.backlog import count
+from ..signing.schemes import schemes, signing_problem
+from ..values.ids import id_floor
+from ..values.statuses import DisabledReason
+from . import correlated_failures
+from .correlated_failures import Failing, Wave
+
+# Counting stops at these.
+MOST_TROUBLED, MOST_IN_A_WAVE, MOST_NOT_RESENT, MOST_DELIVERIES = 1000, 500, 100, 1000
+_RECENT_ATTEMPTS = 200
+
+
+class Troubled(NamedTuple):
+    first: list[Endpoint]  # those that lose messages, then the latest trouble
+    total: int
+
+
+class Missed(NamedTuple):
+    endpoint: Endpoint
+    deliveries: int
+    since: datetime  # when the first of them was published
+
+
+class NotResent(NamedTuple):
+    first: list[Missed]
+    total: int  # of endpoints
+
+
+def troubled(tx: Transaction, shown: int) -> Troubled:
+    """Disabled, paused, failing, or unable to sign."""
+    worst = select(Endpoint).where(IN_TROUBLE).order_by(URGENCY.desc(), TROUBLE_SINCE.desc()).limit(shown)
+    first, total = list(tx.session.scalars(worst)), count(tx, Endpoint.id.is_not(None), IN_TROUBLE, cap=MOST_TROUBLED)
+    for name in tx.execute(distinct_values(Endpoint.signing, OTHERWISE_WELL)).scalars().all():
+        if signing_problem(name, None):
+            which: list[Any] = [OTHERWISE_WELL, Endpoint.signing == name]
+            which += [Endpoint.key_id.is_(None)] if name in schemes() else []
+            first += tx.session.scalars(select(Endpoint).where(*which).limit(shown))
+            total += count(tx, *which, cap=MOST_TROUBLED)
+    first.sort(key=lambda endpoint: endpoint.disabled_reason == DisabledReason.MANUAL)
+    return Troubled(first[:shown], min(total, MOST_TROUBLED))
+
+
+def latest_wave(tx: Transaction) -> Wave | None:
+    """The largest among the endpoints that began to fail last."""
+    failing = Endpoint.failing_since
+    query = select(
+        *(failing, Endpoint.tenant, Endpoint.origin, Endpoint.error_code, Endpoint.status_code),
+        *(Endpoint.deleted_at, Endpoint.disabled_reason),
+    )
+    rows = tx.execute(query.where(failing.is_not(None)).order_by(failing.desc()).limit(MOST_IN_A_WAVE)).all()
+    wave = correlated_failures.largest_wave(
+        [
+            Failing(row.failing_since, row.tenant, urlsplit(row.origin).hostname or "", row.error_code, row.status_code)
+            for row in rows
+            if not row.deleted_at and row.disabled_reason in (None, DisabledReason.FAILURES)
+        ]
+    )
+    if wave and len(rows) == MOST_IN_A_WAVE and wave.since == rows[-1].failing_since:  # it reaches further back
+        earlier = select(failing).where(failing >= wave.since - correlated_failures.TOGETHER).order_by(failing).limit(1)
+        return wave._replace(since=tx.execute(earlier).scalar() or wave.since)
+    return wave
+
+
+def count_succeeding(tx: Transaction, since: datetime) -> int:
+    """The endpoints that have a success among the latest attempts."""
+    latest = select(Attempt.endpoint_id, Attempt.error_code).where(Attempt.id >= id_floor("att", since))
+    rows = latest.order_by(Attempt.id.desc()).limit(_RECENT_ATTEMPTS).subquery().c
+    return tx.execute(select(func.count(distinct(rows.endpoint_id))).where(rows.error_code.is_(None))).scalar_one()
+
+
+def not_resent(tx: Transaction, shown: int) -> NotResent:
+    """The endpoints with missed deliveries that have been neither resent, pruned nor dismissed."""
+    ids = tx.execute(distinct_values(FinishedDelivery.endpoint_id, NOT_RESENT).limit(MOST_NOT_RESENT)).scalars().all()
+    live = [endpoint for _, endpoint in sorted(endpoints_by_id(tx, ids).items()) if not endpoint.deleted]
+    return NotResent(list(filter(None, (missed_by(tx, endpoint) for endpoint in live[:shown]))), len(live))
+
+
+def missed_by(tx: Transaction, endpoint: Endpoint) -> Missed | None:
+    own = (FinishedDelivery.endpoint_id == endpoint.id, NOT_RESENT)
+    since = tx.execute(select(FinishedDelivery.created_at).where(*own).order_by(FinishedDelivery.id).limit(1)).scalar()
+    return Missed(endpoint, count(tx, *own, cap=MOST_DELIVERIES), since) if since else None

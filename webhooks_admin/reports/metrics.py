@@ -1,0 +1,72 @@
+"""The installation's figures. They come from the database, so every process gives the same answer."""
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import timedelta
+
+from sqlalchemy import func, select
+
+from ..db.models import DURATION_BUCKETS_MS, EVERY_ENDPOINT, IN_TROUBLE, Endpoint, Rollup, Total
+from ..db.store import Transaction
+from ..db.tally import PUBLISHED, REFUSED
+from ..endpoints.listing import count_endpoints
+from ..endpoints.states import State
+from ..installation.workers import live_workers
+from ..protocol.outcomes import ErrorCode
+from ..queue.backlog import backlog, count, oldest_due
+from ..values.times import EPOCH
+
+SUCCESS = "success"
+
+
+@dataclass(frozen=True)
+class Metrics:
+    published: int
+    refusals_by_code: dict[str, int]
+    attempts_by_outcome: Counter[str]  # of all time; `SUCCESS` or an error code
+    attempts_by_bucket_ms: Counter[int]
+    total_ms: int
+    backlog: int
+    oldest_due_age: timedelta
+    workers: int
+    in_flight: int
+    endpoints_by_state: Counter[str]
+    breakers_open: int
+
+
+def read_metrics(tx: Transaction) -> Metrics:
+    # Each is there from the start, or a rate over its first failures would miss them.
+    outcomes = Counter(dict.fromkeys((SUCCESS, *(code.value for code in ErrorCode)), 0))
+    buckets, total_ms = Counter(dict.fromkeys(DURATION_BUCKETS_MS, 0)), 0
+    totals = select(Rollup).where(Rollup.endpoint_id == EVERY_ENDPOINT, Rollup.hour == EPOCH)
+    for row in tx.session.scalars(totals):
+        outcomes[row.error_code or SUCCESS] += row.attempts
+        buckets[row.bucket_ms] += row.attempts
+        total_ms += row.total_ms
+    workers = live_workers(tx)
+    counted = tx.session.scalars(select(Total)).all()
+    return Metrics(
+        published=sum(total.count for total in counted if total.name == PUBLISHED),
+        refusals_by_code={total.label: total.count for total in counted if total.name == REFUSED},
+        attempts_by_outcome=outcomes,
+        attempts_by_bucket_ms=buckets,
+        total_ms=total_ms,
+        backlog=backlog(tx),
+        oldest_due_age=tx.now - (oldest_due(tx) or tx.now),
+        workers=len(workers),
+        in_flight=sum(worker.in_flight for worker in workers),
+        endpoints_by_state=_endpoints_by_state(tx),
+        breakers_open=_breakers_open(tx),
+    )
+
+
+def _endpoints_by_state(tx: Transaction) -> Counter[str]:
+    off = Counter({state.value: count_endpoints(tx, [state]) for state in (State.PAUSED, State.DISABLED)})
+    # Counting every row reads only an index, where counting the live ones would read the table.
+    live = tx.execute(select(func.count()).select_from(Endpoint)).scalar_one() - count_endpoints(tx, [State.DELETED])
+    return Counter({"active": live - off.total(), **off})
+
+
+def _breakers_open(tx: Transaction) -> int:
+    is_open = (IN_TROUBLE, Endpoint.disabled_at.is_(None), Endpoint.breaker_opened_at.is_not(None))
+    return count(tx, *is_open, cap=None) if tx.settings.breaker_after else 0

@@ -1,0 +1,92 @@
+"""One search for any id, a tag, an idempotency key, a URL, or part of a tenant, a host or a uid."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import select
+
+from ..db.by_message import BOTH_TABLES
+from ..db.lookup import find
+from ..db.models import Attempt, Delivery, Endpoint, Message, Recovery, Redelivery
+from ..db.paging import Page
+from ..db.sql import id_text
+from ..db.store import Transaction
+from ..endpoints import listing
+from ..endpoints.states import State
+from ..errors import NotFound
+from . import history
+from .history import Filters
+from .tenants import TenantSummary, find_tenants
+
+Record = Attempt | Delivery | Message | Redelivery | Recovery | Endpoint
+
+# The most specific first: a log line names an endpoint, a message and a delivery, and is about the delivery.
+_MODELS: dict[str, Any] = {
+    "att": Attempt,
+    "dlv": Delivery,
+    "msg": Message,
+    "rdl": Redelivery,
+    "rcv": Recovery,
+    "ep": Endpoint,
+}
+# Anywhere in the text, since ids are pasted with their quotes, their header's name or their whole log line.
+_ID = re.compile(
+    rf"(?P<prefix>{'|'.join(_MODELS)})_(?:[0-9a-f]{{32}}|(?P<head>[0-9a-f]*)(?:…|\.\.\.)(?P<tail>[0-9a-f]{{6,}}))"
+)
+_ONLY_A_TAIL = re.compile(r"(?:…|\.\.\.)?([0-9a-f]{6})")
+_SHOWN = 20
+_MOST_IDS_READ = 100_000  # for one short id
+
+
+@dataclass(frozen=True)
+class Results:
+    only: Record | None  # what the text names beyond doubt, in which case nothing else was looked for
+    named: list[Record]  # by an id in the text
+    messages: list[Message]  # by their idempotency key
+    tagged: Page[Message]
+    tenants: Page[TenantSummary]
+    endpoints: Page[Endpoint]
+
+
+def search(tx: Transaction, tenant: str | None, text: str) -> Results:
+    nothing: Page[Any] = Page([])
+    messages = history.scan(tx, Message, Filters(tenant=tenant, idempotency_key=text), limit=_SHOWN).items
+    tagged = history.scan(tx, Message, Filters(tenant=tenant, tag=text), limit=_SHOWN)
+    ids = sorted(_ID.finditer(text.lower()), key=lambda match: list(_MODELS).index(match["prefix"]))
+    if tenant is not None:  # a recovery's page is for operators
+        ids = [match for match in ids if match["prefix"] != "rcv"]
+    by_id = [_by_id(tx, tenant, match) for match in ids[:_SHOWN]]
+    if by_id and len(by_id[0]) == 1 and not (messages or tagged.items):
+        return Results(by_id[0][0], by_id[0], [], nothing, nothing, nothing)
+    if tail := _ONLY_A_TAIL.fullmatch(text.lower()):
+        by_id = [_by_short_id(tx, tenant, prefix, "", tail[1]) for prefix in ("dlv", "msg")]
+    return Results(
+        only=None,
+        named=list(dict.fromkeys(record for records in by_id for record in records)),
+        messages=messages,
+        tagged=tagged,
+        tenants=find_tenants(tx, text, limit=_SHOWN) if tenant is None else nothing,
+        endpoints=listing.find_endpoints(tx, tenant, text, list(State), limit=_SHOWN),
+    )
+
+
+def _by_id(tx: Transaction, tenant: str | None, match: re.Match[str]) -> list[Record]:
+    if match["tail"]:
+        return _by_short_id(tx, tenant, match["prefix"], match["head"], match["tail"])
+    with suppress(NotFound):
+        return [find(tx, _MODELS[match["prefix"]], tenant, match[0])]
+    return []
+
+
+def _by_short_id(tx: Transaction, tenant: str | None, prefix: str, head: str, tail: str) -> list[Record]:
+    """An id begins with its time, so the head narrows the search to a few seconds. Without one, the newest are read."""
+    model = _MODELS[prefix]
+    found: list[str] = []
+    for table in BOTH_TABLES if model is Delivery else [model]:
+        own = [] if tenant is None else [table.tenant == tenant]
+        ids = select(table.id).where(*own, table.id.between(f"{prefix}_{head}", f"{prefix}_{head:f<32}"))
+        window = ids.order_by(table.id.desc()).limit(_MOST_IDS_READ).subquery().c
+        found += tx.execute(select(window.id).where(id_text(window.id).endswith(tail)).limit(_SHOWN)).scalars()
+    return list(tx.session.scalars(select(model).where(model.id.in_(found)).order_by(model.id.desc()).limit(_SHOWN)))

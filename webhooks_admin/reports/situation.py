@@ -1,0 +1,111 @@
+"""Everything that the overview shows and judges by, at a cost that grows neither with endpoints nor with history."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from sqlalchemy import select
+
+from ..db.by_message import BOTH_TABLES, deliveries_of
+from ..db.models import EVERY_ENDPOINT, Endpoint, Message
+from ..db.store import Transaction
+from ..endpoints.listing import endpoints_by_id, find_endpoints
+from ..endpoints.states import State, state_of
+from ..installation.workers import Fleet, read_fleet
+from ..protocol.outcomes import OUR_FAULT
+from ..queue.backlog import backlog
+from ..queue.gate import Hold
+from ..queue.overdue import most_overdue
+from ..values.statuses import Priority
+from . import attention, charts
+from .correlated_failures import Wave
+from .diagnosis import CAP, why_waiting
+from .verdict import Facts, QueueState
+
+SHOWN = 8  # rows of each list
+# A long wait is ended by the sweep, which runs once a minute.
+_LATE = timedelta(minutes=2)
+_MOST_LATE = 200
+_MOST_TESTS = 200  # that are looked past for a message that went nowhere
+_JUST_NOW = timedelta(minutes=15)
+
+
+class Late(NamedTuple):
+    """A healthy endpoint whose deliveries are overdue."""
+
+    endpoint: Endpoint
+    since: datetime
+    hold: Hold | None
+
+
+class Unrouted(NamedTuple):
+    """A message that went to no endpoint."""
+
+    message: Message
+    tenant_has_endpoints: bool
+
+
+@dataclass(frozen=True)
+class Situation:
+    fleet: Fleet
+    backlog: int
+    oldest_due: datetime | None
+    activity: charts.Activity
+    own_errors: list[str]  # the codes with which attempts have just failed through our fault
+    wave: Wave | None
+    succeeding: int
+    late: list[Late]  # the longest wait first
+    troubled: attention.Troubled
+    not_resent: attention.NotResent
+    routed: bool  # whether any message, tests aside, has had a delivery
+    unrouted: Unrouted | None  # the latest, while none has
+
+    def facts(self, queue: QueueState) -> Facts:
+        return Facts(
+            workers=len(self.fleet.alive),
+            queue=queue,
+            differing_workers=len(self.fleet.differing),
+            own_errors=bool(self.own_errors),
+            wave=self.wave,
+            succeeding=self.succeeding,
+            late=any(late.hold is None for late in self.late),
+            troubled=self.troubled.total + len(self.late),
+            not_resent=self.not_resent.total,
+            published=self.routed or self.unrouted is not None,
+            routed=self.routed,
+        )
+
+
+def read_situation(tx: Transaction, span: charts.Span) -> Situation:
+    due = most_overdue(tx, tx.now, _MOST_LATE, thorough=False)
+    activity, wave = charts.activity(tx, EVERY_ENDPOINT, span), attention.latest_wave(tx)
+    recent = (failure.error_code for failure in activity.failures if tx.now - failure.last_at < _JUST_NOW)
+    real = (select(table.id).where(table.priority != Priority.TEST).order_by(table.id.desc()) for table in BOTH_TABLES)
+    routed = any(tx.execute(query.limit(1)).first() for query in real)
+    return Situation(
+        fleet=read_fleet(tx),
+        backlog=backlog(tx, CAP),
+        oldest_due=min(due.values(), default=None),
+        activity=activity,
+        own_errors=sorted(OUR_FAULT.intersection(recent)),
+        wave=wave,
+        succeeding=attention.count_succeeding(tx, wave.since) if wave else 0,
+        late=_late(tx, {key: since for key, since in due.items() if since <= tx.now - _LATE}),
+        troubled=attention.troubled(tx, SHOWN),
+        not_resent=attention.not_resent(tx, SHOWN),
+        routed=routed,
+        unrouted=None if routed else _latest_unrouted(tx),
+    )
+
+
+def _late(tx: Transaction, overdue: dict[str, datetime]) -> list[Late]:
+    endpoints = endpoints_by_id(tx, overdue)
+    healthy = (endpoints[key] for key in overdue if state_of(endpoints[key]) is State.HEALTHY)
+    return [Late(endpoint, overdue[endpoint.id], why_waiting(tx, endpoint)) for endpoint in healthy]
+
+
+def _latest_unrouted(tx: Transaction) -> Unrouted | None:
+    latest = tx.session.scalars(select(Message).order_by(Message.id.desc()).limit(_MOST_TESTS)).all()
+    tests = {row.message_id for row in deliveries_of(tx, (message.id for message in latest), "message_id")}
+    message = next((message for message in latest if message.id not in tests), None)
+    return Unrouted(message, bool(find_endpoints(tx, message.tenant, limit=1).items)) if message else None

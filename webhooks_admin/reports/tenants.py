@@ -1,0 +1,34 @@
+"""Lists tenants with the number of their endpoints, for the console."""
+
+from typing import NamedTuple
+
+from sqlalchemy import func, select
+
+from ..db.models import Endpoint, Tenant
+from ..db.paging import PAGE_SIZE, Alphabetical, Page, fetch_page
+from ..db.store import Transaction
+from ..endpoints.states import NEEDING_ATTENTION, in_state
+from ..tenants.registry import NAMES, being_erased
+
+
+class TenantSummary(NamedTuple):
+    tenant: Tenant
+    endpoints: int
+    troubled: int
+    being_erased: bool
+
+
+def find_tenants(tx: Transaction, text: str = "", after: str = "", limit: int = PAGE_SIZE) -> Page[TenantSummary]:
+    """By name."""
+    query = select(Tenant).where(Tenant.id.icontains(text, autoescape=True))
+    page = fetch_page(tx, query, Alphabetical(Tenant.id), after, limit)
+    counts = (
+        select(Endpoint.tenant, func.count(), func.count().filter(in_state(*NEEDING_ATTENTION)))
+        .where(NAMES.contains(Endpoint.tenant), Endpoint.deleted_at.is_(None))
+        .group_by(Endpoint.tenant)
+    )
+    rows = tx.execute(counts, NAMES.of(tenant.id for tenant in page.items))
+    found = {name: (endpoints, troubled) for name, endpoints, troubled in rows}
+    erased = being_erased(tx, (tenant.id for tenant in page.items))
+    summaries = [TenantSummary(tenant, *found.get(tenant.id, (0, 0)), tenant.id in erased) for tenant in page.items]
+    return Page(summaries, page.next_cursor)

@@ -1,0 +1,1 @@
+"""Removes stored data: pruning by age, and erasing a payload or a whole tenant on request."""

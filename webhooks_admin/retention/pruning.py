@@ -1,0 +1,156 @@
+"""Prunes old payloads and old history, in transactions that are too small to hold up a publish.
+
+What there is to remove is looked for before anything is locked, so a run that finds nothing writes nothing.
+"""
+
+from collections import Counter
+from collections.abc import Collection
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any
+
+from sqlalchemy import delete, func, select, tuple_, update
+
+from .. import chunked
+from ..db.by_message import deliveries_of
+from ..db.models import (
+    Attempt,
+    AuditEntry,
+    EndpointRevision,
+    FinishedDelivery,
+    FormRecord,
+    LoginFailure,
+    Message,
+    OperatorSession,
+    Payload,
+    PortalLink,
+    QueuedDelivery,
+    Recovery,
+    Redelivery,
+    Rollup,
+    Worker,
+)
+from ..db.sql import Keys, along_index, stored_like
+from ..db.store import Store, Transaction
+from ..queue import transitions
+from ..settings import Settings
+from ..values.ids import id_floor
+from ..values.statuses import RedeliveryStatus
+from ..values.times import EPOCH
+
+BATCH = 200
+_DELIVERIES_PER_BATCH = 2000
+_IDS = Keys("ids")
+
+
+def prune(store: Store) -> Counter[str]:
+    """One whole run. Counts the `messages` removed, the `payloads` removed from those that stay, and `other` rows."""
+    removed: Counter[str] = Counter()
+    chunked.run_to_the_end(store, partial(find_chunk, removed=removed), chunked.Continue(chunked.Kind.PRUNE))
+    return removed
+
+
+def find_chunk(store: Store, subject: str, cursor: str, removed: Counter[str] | None = None) -> chunked.Chunk | None:
+    """The cursor names what is being pruned, and the last message that was looked at."""
+    stage, _, last_id = (cursor or "messages").partition(" ")
+    removed = Counter() if removed is None else removed
+    with store.read() as tx:
+        if stage == "other":
+            return _expired_rows(tx, removed)
+        whole = stage == "messages"
+        key = Message.id if whole else Payload.message_id
+        retention = tx.settings.history_retention if whole else tx.settings.payload_retention
+        old = select(key).where(key > last_id, key < id_floor("msg", tx.now - retention)).order_by(key)
+        if not (ids := _within_budget(tx, list(tx.execute(old.limit(BATCH)).scalars()))):
+            return chunked.Chunk(None, "payloads" if whole else "other")
+        finished = _finished(tx, ids)
+
+    def write(tx: Transaction) -> bool:
+        removed[stage] += (_remove_messages if whole else _remove_payloads)(tx, finished)
+        return True
+
+    return chunked.Chunk(write if finished else None, f"{stage} {ids[-1]}")
+
+
+def _within_budget(tx: Transaction, ids: list[str]) -> list[str]:
+    """Fewer messages, where each went to many endpoints."""
+    owners = deliveries_of(tx, ids, "message_id", tables=(FinishedDelivery,), most=_DELIVERIES_PER_BATCH)
+    return ids[: ids.index(owners[-1].message_id) + 1] if len(owners) == _DELIVERIES_PER_BATCH else ids
+
+
+def _finished(tx: Transaction, ids: Collection[str]) -> set[str]:
+    """Those that have no unfinished delivery."""
+    return set(ids) - {row.message_id for row in deliveries_of(tx, ids, "message_id", tables=(QueuedDelivery,), each=1)}
+
+
+def _delete_payloads(tx: Transaction, ids: Collection[str]) -> set[str]:
+    # Locked first and checked after: a redelivery holds the same lock while it makes a delivery pending.
+    own = select(Payload.message_id).where(_IDS.contains(Payload.message_id))
+    ids = _finished(tx, tx.execute(own.with_for_update(skip_locked=True), _IDS.of(ids)).scalars().all())
+    tx.execute(delete(Payload).where(_IDS.contains(Payload.message_id)), _IDS.of(ids))
+    return ids
+
+
+def _remove_payloads(tx: Transaction, ids: Collection[str]) -> int:
+    ids = _delete_payloads(tx, ids)
+    delivery_ids = [row.id for row in deliveries_of(tx, ids, "id", tables=(FinishedDelivery,))]
+    transitions.dismiss(tx, delivery_ids)
+    remove_excerpts(tx, delivery_ids)
+    return len(ids)
+
+
+def remove_excerpts(tx: Transaction, delivery_ids: Collection[str]) -> None:
+    excerpts = update(Attempt).where(_IDS.contains(Attempt.delivery_id), Attempt.response_excerpt.is_not(None))
+    tx.execute(excerpts.values(response_excerpt=None), _IDS.of(delivery_ids))
+
+
+def _remove_messages(tx: Transaction, ids: Collection[str]) -> int:
+    _delete_payloads(tx, ids)
+    # Without its payload a message cannot be redelivered, so what is finished now stays finished.
+    pruned = select(Message.id).where(_IDS.contains(Message.id), Message.payload_pruned)
+    return delete_messages(tx, _finished(tx, tx.execute(pruned, _IDS.of(ids)).scalars().all()))
+
+
+def delete_messages(tx: Transaction, ids: Collection[str]) -> int:
+    """With their history. They have neither a payload nor an unfinished delivery."""
+    delivery_ids = [row.id for row in deliveries_of(tx, ids, "id", tables=(FinishedDelivery,))]
+    transitions.remove(tx, FinishedDelivery, delivery_ids)
+    tx.execute(delete(Attempt).where(_IDS.contains(Attempt.delivery_id)), _IDS.of(delivery_ids))
+    return tx.execute(delete(Message).where(_IDS.contains(Message.id)), _IDS.of(ids)).rowcount
+
+
+def _expired_rows(tx: Transaction, removed: Counter[str]) -> chunked.Chunk | None:
+    for model, condition in _expiries(tx.settings, tx.now):
+        key = list(model.__table__.primary_key)
+        batch = select(*key).where(condition).limit(BATCH).correlate(None)
+        if tx.execute(batch.limit(1)).first():
+            # It waits for a row that is locked, so that the next look does not find the same one again.
+            return chunked.Chunk(
+                partial(_delete, delete(model).where(tuple_(*key).in_(batch), condition), removed), "other"
+            )
+    return None
+
+
+def _delete(statement: Any, removed: Counter[str], tx: Transaction) -> bool:
+    removed["other"] += tx.execute(statement).rowcount
+    return True
+
+
+def _expiries(settings: Settings, now: datetime) -> list[tuple[Any, Any]]:
+    horizon, yesterday = now - settings.history_retention, now - timedelta(days=1)
+    its_endpoint = stored_like(Attempt.endpoint_id, EndpointRevision.endpoint_id)
+    oldest_attempt = along_index(select(Attempt.revision), Attempt.endpoint_id, its_endpoint, Attempt.id).limit(1)
+    unused = func.coalesce(oldest_attempt.scalar_subquery() > EndpointRevision.revision, True)
+    return [
+        (AuditEntry, AuditEntry.id < id_floor("aud", horizon)),
+        (Redelivery, (Redelivery.status != RedeliveryStatus.RUNNING) & (Redelivery.ended_at < horizon)),
+        (Recovery, (Recovery.status != RedeliveryStatus.RUNNING) & (Recovery.ended_at < horizon)),
+        (Rollup, (Rollup.hour > EPOCH) & (Rollup.hour < horizon - timedelta(hours=1))),
+        (EndpointRevision, (EndpointRevision.replaced_at < min(horizon, yesterday)) & unused),
+        (OperatorSession, OperatorSession.expires_at < now),
+        (FormRecord, FormRecord.expires_at < now),
+        (LoginFailure, LoginFailure.last_at < yesterday),
+        # Kept for a while, so that a link can still say that it has expired.
+        (PortalLink, PortalLink.expires_at < now - timedelta(days=30)),
+        (Worker, Worker.seen_at < yesterday),
+    ]

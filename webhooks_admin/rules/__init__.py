@@ -1,1 +1,0 @@
-"""Decisions as pure functions and plain values: no database, network or clock."""

@@ -1,0 +1,134 @@
+"""Gets and keeps an endpoint's OAuth token."""
+
+import asyncio
+import re
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from typing import Any, cast
+
+import httpx
+import msgspec
+
+from ..protocol.oauth import OAuth
+from ..protocol.outcomes import NOT_RETRIED, OUR_FAULT, TOKEN_SERVER_ANSWERED, AttemptFailed, ErrorCode, status_phrase
+from ..protocol.urls import parse_url
+from .destination import Destination
+from .excerpt import Excerpt
+from .transport import Progress
+from .transport.failures import explain, out_of_time
+
+_MAX_REPLY = 64 << 10
+_TOKEN = re.compile(r"[!-~]+")
+_ERROR = re.compile(r"[ -~]{1,100}")
+_FOR_EVER = 10**9  # seconds
+
+
+class TokenSource:
+    """One endpoint's token in this process. Requests that need one at the same time share one fetch."""
+
+    def __init__(
+        self, oauth: OAuth, destination: Destination, transport: httpx.AsyncBaseTransport, clock: Callable[[], datetime]
+    ) -> None:
+        self._oauth = oauth
+        self._url = parse_url(oauth.token_url)
+        self._destination = destination
+        self._transport = transport
+        self._clock = clock
+        self._token: str | None = None
+        self._renew_at = clock()
+        self._fetching: asyncio.Task[str | AttemptFailed] | None = None
+        self._progress = Progress()
+
+    async def token(self) -> str:
+        if self._token and self._clock() < self._renew_at:
+            return self._token
+        self._fetching = self._fetching or asyncio.create_task(self._fetch())
+        # Shielded, so that one attempt's deadline does not end it for the others.
+        answer = await asyncio.shield(self._fetching)
+        if isinstance(answer, AttemptFailed):
+            raise AttemptFailed(answer.code, answer.message)
+        return answer
+
+    def refused(self, token: str) -> None:
+        """The receiver answered 401. A late one for an earlier token does not discard its successor."""
+        if token == self._token:
+            self._token = None
+
+    def out_of_time(self) -> AttemptFailed:
+        return self._no_token(out_of_time(self._progress.phase, self._url.origin, self._destination.timeout))
+
+    async def _fetch(self) -> str | AttemptFailed:
+        asked_at = self._clock()
+        try:
+            async with asyncio.timeout(self._destination.timeout):
+                status, answer = await self._ask()
+        except TimeoutError:
+            return self.out_of_time()
+        except httpx.TransportError as error:
+            return self._no_token(explain(error, self._url.origin))
+        finally:
+            self._fetching = None
+        token = answer.get("access_token")
+        if not (200 <= status < 300 and isinstance(token, str) and _TOKEN.fullmatch(token)):
+            return self._refusal(status, answer.get("error"))
+        lifetime = _lifetime(answer.get("expires_in"))
+        # A little early, so that it does not expire on its way to the receiver.
+        self._token, self._renew_at = token, asked_at + timedelta(seconds=lifetime - min(30, lifetime / 10))
+        return token
+
+    async def _ask(self) -> tuple[int, dict[str, Any]]:
+        oauth = self._oauth
+        form = {"grant_type": "client_credentials", "scope": oauth.scope, "audience": oauth.audience}
+        headers = {
+            "Accept": "application/json",
+            "Accept-Encoding": "identity",
+            "User-Agent": self._destination.user_agent,
+        }
+        if oauth.auth_method == "post":
+            form |= {"client_id": oauth.client_id, "client_secret": oauth.client_secret}
+        else:
+            headers["Authorization"] = oauth.basic_authorization()
+        at_home = self._url.origin == self._destination.url.origin
+        request = httpx.Request(
+            "POST",
+            self._url.absolute,
+            headers=headers,
+            data={name: value for name, value in form.items() if value},
+            extensions=self._destination.extensions(self._url, self._progress, at_home=at_home),
+        )
+        response = await self._transport.handle_async_request(request)
+        body = Excerpt(response, _MAX_REPLY)
+        try:
+            await body.read(cast(httpx.AsyncByteStream, response.stream))
+        finally:
+            await response.aclose()
+        try:
+            return response.status_code, msgspec.json.decode(body.text()[0], type=dict[str, Any])
+        except (msgspec.DecodeError, RecursionError):
+            return response.status_code, {}
+
+    def _refusal(self, status: int, error: object) -> AttemptFailed:
+        """Of the reply, which may hold secrets, only its `error` code is repeated."""
+        said = f"{TOKEN_SERVER_ANSWERED} {status_phrase(status)}"
+        if isinstance(error, str) and _ERROR.fullmatch(error) and self._oauth.client_secret not in error:
+            said += f' with the error "{self._destination.mask.apply(error)}"'
+        elif 200 <= status < 300:
+            said += " without a usable access_token in up to 64 KiB of JSON"
+        advice = "client_id, client_secret, scope and auth_method" if status in (400, 401, 403) else "token_url"
+        message = f"{said}, so the receiver was not called."
+        return AttemptFailed(ErrorCode.OAUTH, f"{message} Check the endpoint's {advice}.")
+
+    def _no_token(self, failure: AttemptFailed) -> AttemptFailed:
+        # The guard's refusals and our own faults keep their codes, and so what follows from them.
+        code = failure.code if failure.code in NOT_RETRIED | OUR_FAULT else ErrorCode.OAUTH
+        message = f"No token came from the token server {self._url.origin.host}, so the receiver was not called."
+        return AttemptFailed(code, f"{message} {failure.message}")
+
+
+def _lifetime(expires_in: object) -> float:
+    """Some servers write the number as text. Without one, a token is kept until it is refused."""
+    try:
+        seconds = msgspec.convert(expires_in, float, strict=False)
+    except msgspec.ValidationError:
+        return _FOR_EVER
+    return min(seconds, _FOR_EVER) if seconds > 0 else 0

@@ -1,0 +1,75 @@
+"""An attempt on its way: the claim that allows it, and the result that goes to the database and the log."""
+
+import logging
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from ..protocol.outcomes import ErrorCode, Outcome
+from ..settings import Settings
+from ..values.statuses import Status
+from .claim import PROMPT_WITHIN, Claim
+
+log = logging.getLogger("webhooks_admin.attempts")
+
+_PROMPT_MS = PROMPT_WITHIN // timedelta(milliseconds=1)
+
+
+@dataclass(slots=True)
+class Result:
+    """A claim with the outcome of its attempt."""
+
+    claim: Claim
+    outcome: Outcome
+    started_at: datetime
+    duration_ms: int
+    # Decided when it is recorded.
+    status: Status = Status.SENDING
+    next_attempt_at: datetime | None = None
+
+    @property
+    def ended_at(self) -> datetime:
+        return self.started_at + timedelta(milliseconds=self.duration_ms)
+
+    @property
+    def was_prompt(self) -> bool:
+        return self.outcome.accepted and self.duration_ms <= _PROMPT_MS
+
+    def found_gone(self, current_url: str, settings: Settings) -> bool:
+        gone = self.outcome.status_code == 410 and not self.outcome.accepted
+        return gone and settings.disable_on_gone and self.claim.target.url == current_url
+
+    def facts(self) -> dict[str, Any]:
+        """For events, alerts and the log: ids and codes, and nothing that a user or a receiver wrote freely."""
+        claim, outcome = self.claim, self.outcome
+        return {
+            "tenant": claim.target.tenant,
+            "endpoint_id": claim.target.id,
+            "message_id": claim.message_id,
+            "delivery_id": claim.delivery_id,
+            "event_type": claim.event_type,
+            "attempt": claim.number,
+            "status_code": outcome.status_code,
+            "error_code": outcome.error_code,
+        }
+
+
+def worker_lost() -> Outcome:
+    return Outcome(
+        ErrorCode.WORKER_LOST,
+        "The worker did not record this attempt in time, so the request may or may not have arrived. "
+        "Check whether it was killed or frozen, or could not reach the database.",
+    )
+
+
+def log_attempts(results: Iterable[Result]) -> None:
+    if log.isEnabledFor(logging.INFO):
+        for result in results:
+            fields = {**result.facts(), "status": result.status, "duration_ms": result.duration_ms}
+            if result.claim.traceparent:
+                fields["traceparent"] = result.claim.traceparent
+            # Not `log.info`, which searches the stack for its caller every time.
+            log.handle(
+                log.makeRecord(log.name, logging.INFO, __file__, 0, "attempt", (), None, extra={"fields": fields})
+            )

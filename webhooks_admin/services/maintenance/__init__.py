@@ -1,1 +1,0 @@
-"""Looking after the database: pruning, moving and rekeying."""

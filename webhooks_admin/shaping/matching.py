@@ -1,0 +1,50 @@
+"""Checks payloads against filters. A long check goes to a helper process, whose program this file also is.
+
+In the caller's own process it would hold the GIL, and so slow the threads that commit for other tenants.
+"""
+
+import threading
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from weakref import WeakValueDictionary
+
+from ..errors import Unavailable
+from ..helper_processes import Helpers, serve, stepping_aside
+from . import filters
+
+_MOST_STEPS_HERE = 20_000  # a few milliseconds
+
+Checks = Sequence[tuple[bytes, Sequence[str]]]
+
+_helpers = Helpers(__name__)
+_by_tenant: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
+
+
+def matching(checks: Checks, tenant: str | None = None) -> list[set[str]]:
+    """For each payload, those of its filters that it matches.
+
+    A caller outside any transaction names the filters' `tenant`. Its long checks then go one at a time, and meanwhile
+    their requests leave the web process to others.
+    """
+    if all(steps <= _MOST_STEPS_HERE for steps in accumulate(filters.most_steps(*check) for check in checks)):
+        return filters.matching(checks)
+    if tenant is None:
+        return _in_a_helper(checks)
+    with stepping_aside.get()(), _by_tenant.setdefault(tenant, threading.Semaphore()):
+        return _in_a_helper(checks)
+
+
+def _in_a_helper(checks: Checks) -> list[set[str]]:
+    try:
+        with _helpers.borrow() as helper:
+            return helper.ask(checks)
+    except (EOFError, OSError):
+        raise Unavailable("The process that checks payloads against filters failed, or took too long.") from None
+
+
+def _answer(checks: Checks) -> Iterator[list[set[str]]]:
+    yield filters.matching(checks)
+
+
+if __name__ == "__main__":
+    serve(_answer)

@@ -1,0 +1,56 @@
+"""What an endpoint would be sent, for its form and for a delivery's page. Nothing here writes or sends."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from sqlalchemy import select
+
+from ..db.models import Endpoint, Message
+from ..db.store import Store, Transaction
+from ..helper_processes import stepping_aside
+from ..settings import Settings
+from .rendering import renderer, rendering_of
+from .templates import TemplateFailed, promises_json
+
+RECENT_MESSAGES = 20
+
+
+class Sample(NamedTuple):
+    """A stored message, or an event type's example under an id that no message has."""
+
+    tenant: str
+    message_id: str
+    event_type: str
+    payload: bytes
+
+
+class Preview(NamedTuple):
+    body: bytes | None  # beside a `problem`, the output that is refused
+    problem: str = ""
+    is_json: bool = False
+
+
+def recent_messages(tx: Transaction, tenant: str) -> list[Message]:
+    latest = select(Message).where(Message.tenant == tenant).order_by(Message.id.desc()).limit(RECENT_MESSAGES)
+    return [message for message in tx.session.scalars(latest) if not message.payload_pruned]
+
+
+def preview(settings: Settings, sample: Sample, template: str | None, own_headers: Mapping[str, str]) -> Preview:
+    """Call it outside any transaction."""
+    if not template:
+        return Preview(sample.payload, is_json=True)
+    as_json = promises_json(own_headers)
+    try:
+        with stepping_aside.get()():
+            body = renderer.wait_for(sample.tenant, rendering_of(template, *sample, settings, as_json=as_json))
+    except TemplateFailed as failure:
+        return Preview(failure.output, f"The template {failure.problem} {failure.detail}".strip())
+    return Preview(body, is_json=as_json)
+
+
+def preview_of_delivery(store: Store, endpoint: Endpoint, message: Message) -> Preview | None:
+    """None without a template or a payload. The message's payload has been loaded."""
+    if not endpoint.template or message.payload is None:
+        return None
+    sample = Sample(message.tenant, message.id, message.event_type, message.payload)
+    return preview(store.settings, sample, endpoint.template, store.vault.unseal(endpoint.id, endpoint.sealed).headers)

@@ -1,0 +1,157 @@
+"""Templates: a request's body, made from its message in Jinja's language by the minijinja engine.
+
+The engine's fuel ends loops, recursion, repeats and padding. It does not bound comparing or printing nested lists, nor
+what is worked out while compiling, and a namespace that holds itself overflows the stack. So `check_syntax` and
+`render` are called only in a helper process (see `rendering.py`).
+"""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+import minijinja
+
+from ..errors import Invalid
+from ..values.names import clean_text
+from ..values.payloads import check_payload
+from .exact_numbers import ExactNumbers
+from .template_source import SPELL, TEXT_FILTERS, Rewriting, plan_rewriting
+from .template_values import printed, spell, without_attributes
+
+MAX_TEMPLATE_LENGTH = 16_384
+
+_LEAST_FUEL = 1_000_000
+_NUDGE = 64  # steps from one float to the next: enough to survive a sum's own rounding
+_MOST_INSERTIONS_KEPT = 20_000  # in `_rewritings`, which counts toward the helper's memory limit
+_CAUSES = {
+    "OutOfFuel": "does more work than is allowed",
+    "UndefinedError": "looks inside a value that this message does not have",
+    "UnknownFilter": "uses a filter that does not exist",
+    "UnknownFunction": "calls a function that does not exist",
+    "UnknownMethod": "calls a method that does not exist",
+    "UnknownTest": "uses a test that does not exist",
+    "TemplateNotFound": "asks for another template, and there are none",
+}
+
+_rewritings: dict[bytes, Rewriting] = {}  # by the template's digest
+
+
+class Rendering(NamedTuple):
+    """A template, all that it sees, and what its output must be."""
+
+    template: str
+    payload: bytes
+    event_type: str
+    message_id: str
+    timestamp: str
+    tenant: str
+    max_bytes: int
+    must_be_json: bool
+
+
+class TemplateFailed(Exception):
+    """`problem` follows "The template" and quotes no payload, so it can be stored. `detail` may quote some."""
+
+    def __init__(self, problem: str, detail: str = "", output: bytes | None = None) -> None:
+        super().__init__(problem, detail, output)
+        self.problem, self.detail, self.output = problem, detail, output
+
+
+def clean_template(given: str | None) -> str | None:
+    return clean_text((given or "").removeprefix("\ufeff"), "template", MAX_TEMPLATE_LENGTH) or None
+
+
+def promises_json(own_headers: Mapping[str, str]) -> bool:
+    """Whether an endpoint with these headers sends its bodies as `application/json`."""
+    own = (value for name, value in own_headers.items() if name.strip().lower() == "content-type")
+    return all(value.partition(";")[0].strip().lower() == "application/json" for value in own)
+
+
+def check_syntax(template: str) -> None:
+    try:
+        minijinja.Environment(debug=False).add_template("template", template)
+    except minijinja.TemplateError as error:
+        raise TemplateFailed(f"has a syntax error in line {error.line}: {_detail(error)}") from None
+
+
+def render(rendering: Rendering) -> bytes:
+    numbers = ExactNumbers()
+    body = _render(rendering, numbers)
+    if len(body) > rendering.max_bytes:
+        raise TemplateFailed(f"makes {len(body):,} bytes, and the limit is {rendering.max_bytes:,}.")
+    if numbers.rounded and any(_render(rendering, ExactNumbers(nudge)) != body for nudge in (_NUDGE, -_NUDGE)):
+        raise TemplateFailed(
+            "would round a number of the payload that has too many digits to compute with. "
+            "Print it alone or with tojson, or round it yourself."
+        )
+    if rendering.must_be_json:
+        try:
+            check_payload(body, rendering.max_bytes)
+        except Invalid as refusal:
+            problem = "makes a body that is not JSON. Put each value through tojson, or set a Content-Type header."
+            raise TemplateFailed(problem, f"The body {refusal.problem}", body) from None
+    return body
+
+
+def _render(rendering: Rendering, numbers: ExactNumbers) -> bytes:
+    rewriting = _rewriting_of(rendering.template)
+    source = rewriting.applied_to(rendering.template)
+    engine = minijinja.Environment(
+        debug=False, fuel=max(_LEAST_FUEL, rendering.max_bytes), finalizer=_callback(printed, numbers)
+    )
+    for name, function in _FILTERS.items():
+        if name in source:
+            engine.add_filter(name, _callback(function, numbers))
+    engine.remove_global("debug")
+    seen = {name: getattr(rendering, name) for name in ("event_type", "message_id", "timestamp", "tenant")}
+    try:
+        payload = numbers.parse(rendering.payload)
+        if rewriting.may_look_up_a_method:
+            payload = without_attributes(payload)
+        return engine.render_str(source, payload=payload, **seen).encode()
+    except minijinja.TemplateError as error:
+        cause = _CAUSES.get(error.kind, "applies an operation to a value that does not allow it")
+        raise TemplateFailed(f"{cause}{f', in line {error.line}' if error.line else ''}.", _detail(error)) from None
+    except OverflowError:
+        raise TemplateFailed("works out a number that is too large to write.") from None
+    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError):
+        # From `tojson`, or from a method of one of the payload's lists and objects.
+        raise TemplateFailed("gives tojson or a method a value that it cannot take.") from None
+
+
+def _rewriting_of(template: str) -> Rewriting:
+    digest = sha256(template.encode()).digest()
+    if (rewriting := _rewritings.get(digest)) is None:
+        check_syntax(template)
+        rewriting = plan_rewriting(template)
+        if sum(1 + len(kept.insertions) for kept in _rewritings.values()) > _MOST_INSERTIONS_KEPT:
+            _rewritings.clear()
+        _rewritings[digest] = rewriting
+    return rewriting
+
+
+def _callback(function: Callable[..., Any], numbers: ExactNumbers) -> Callable[..., Any]:
+    callback = partial(function, numbers)
+    # The engine looks for this attribute before every call, and not finding it costs more than most calls do.
+    vars(callback)["__minijinja_pass_state__"] = False
+    return callback
+
+
+def _refuse_text_filter(_: ExactNumbers, name: Any) -> Any:
+    """Checks a filter's name that `map` gets from an expression, which the rewriting could not read."""
+    if name in TEXT_FILTERS:
+        raise TemplateFailed(f"must name the filter in quotes, as in map('{name}').")
+    return name
+
+
+_FILTERS: dict[str, Callable[..., Any]] = {
+    "tojson": ExactNumbers.to_json,
+    "pprint": partial(ExactNumbers.to_json, indent=2),
+    SPELL: spell,
+    f"{SPELL}_refuse_text_filter": _refuse_text_filter,
+}
+
+
+def _detail(error: minijinja.TemplateError) -> str:
+    return f"{error.detail[:200]}." if error.detail else ""

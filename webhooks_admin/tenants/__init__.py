@@ -1,0 +1,1 @@
+"""Tenants are the producer's customers. Each owns its endpoints and messages."""

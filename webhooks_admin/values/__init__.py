@@ -1,0 +1,1 @@
+"""The plain values that every part of the service uses: ids, names, times, statuses and payloads."""

@@ -1,0 +1,1 @@
+"""The API's routes, with one module for each resource."""

@@ -1,0 +1,90 @@
+"""Recoveries: sending again to every endpoint that an outage hit."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from ....db import models
+from ....db.lookup import find
+from ....protocol.outcomes import ErrorCode
+from ....recovery import recoveries, scope
+from ..operations import Call, Resource
+from ..shapes import NAME_RULE, shown
+from .redeliveries import Arrived, Capped, MissedAgain, Queued, Range, SkippedPruned, Status, TakenBack, Waiting
+
+resource = Resource("Recovery", "A recovery redelivers what all endpoints, or one tenant's, missed in an outage.")
+
+_RECOVERY = "/recoveries/{id}"
+
+Tenant = Annotated[
+    str, Meta(description="Only this tenant's endpoints. A tenant's key needs none.", extra_json_schema=NAME_RULE)
+]
+ErrorCodes = Annotated[
+    list[Annotated[str, Meta(extra_json_schema={"enum": list(ErrorCode)})]],
+    Meta(description="Only endpoints with a delivery in the range whose last error is one of these."),
+]
+
+
+class NewRecovery(Range):
+    tenant: Tenant | None = None
+    error_codes: ErrorCodes | None = None
+
+
+class _Counts(Struct, kw_only=True):
+    endpoints: Annotated[int, Meta(description="Endpoints that are taken.")]
+    enabled: Annotated[int, Meta(description="Of those, the ones that were disabled as `failures`.")]
+    skipped_endpoints: Annotated[int, Meta(description="Left alone, because they are disabled as `gone` or `manual`.")]
+    retried: Annotated[int, Meta(description="`retrying` deliveries that become due.")]
+    queued: Queued
+    skipped_pruned: SkippedPruned
+
+
+class RecoveryDryRun(_Counts, kw_only=True, omit_defaults=True):
+    capped: Capped = False
+
+
+class Recovery(_Counts):
+    id: str
+    status: Status
+    arrived: Arrived
+    waiting: Waiting
+    missed_again: MissedAgain
+    taken_back: TakenBack
+
+
+@resource.operation(
+    "POST", "/recoveries", 202, once=True, conflicts=["tenant_being_erased"], other_answers={RecoveryDryRun: 200}
+)
+def start_recovery(call: Call, body: NewRecovery) -> Recovery | RecoveryDryRun:
+    """Recover from an outage
+
+    Takes each endpoint with a retrying or a missed delivery in the range: enables it if it was disabled for failures,
+    makes its retries due, and redelivers what it missed. A key that is tied to a tenant recovers that tenant alone.
+    """
+    if body.tenant is not None:
+        call.require_sight_of(body.tenant)
+    asked = scope.Scope(*body.instants(call), call.caller.tenant or body.tenant, body.error_codes or ())
+    if body.dry_run:
+        with call.read() as tx:
+            return shown(scope.preview(tx, asked), RecoveryDryRun)
+    with call.write() as tx:
+        return shown(recoveries.progress(tx, recoveries.start(tx, asked)), Recovery)
+
+
+@resource.operation("GET", _RECOVERY)
+def get_recovery(call: Call) -> Recovery:
+    """Get a recovery's progress"""
+    with call.read() as tx:
+        return shown(recoveries.progress(tx, find(tx, models.Recovery, call.caller.tenant, call.id)), Recovery)
+
+
+@resource.operation("POST", _RECOVERY + "/cancel")
+def cancel_recovery(call: Call) -> Recovery:
+    """Cancel a recovery
+
+    Stops it, and has a worker take back what has had no attempt yet. Endpoints that it enabled stay enabled.
+    """
+    with call.write() as tx:
+        recovery = recoveries.cancel(tx, call.caller.tenant, call.id)
+    with call.read() as tx:
+        return shown(recoveries.progress(tx, recovery), Recovery)

@@ -1,0 +1,160 @@
+"""Sending again to one endpoint: a delivery, a message, all that it missed, or a replay."""
+
+from datetime import datetime
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from ....db import models
+from ....db.lookup import find
+from ....errors import Invalid
+from ....recovery import bulk_redelivery, redelivery, selection
+from ....values.statuses import RedeliveryStatus
+from ..operations import TENANT, Call, Resource
+from ..reading import Input
+from ..shapes import Since, Until, shown
+from .deliveries import DELIVERY, Delivery
+from .endpoints import ENDPOINT
+
+resource = Resource("Redelivery", "A finished delivery can be sent again, with the same `webhook-id`.")
+
+_REFUSALS = ["endpoint_not_accepting", "delivery_in_progress", "payload_pruned"]
+
+Queued = Annotated[int, Meta(description="Deliveries that are sent again.")]
+SkippedPruned = Annotated[int, Meta(description="Deliveries that are left out, because their payload is gone.")]
+Status = Annotated[RedeliveryStatus, Meta(description="`finished` once everything is queued.")]
+Arrived = Annotated[int, Meta(description="Of the queued, those that succeeded.")]
+Waiting = Annotated[int, Meta(description="Of the queued, those that are pending, being sent or retrying.")]
+MissedAgain = Annotated[int, Meta(description="Of the queued, those that ended failed or cancelled.")]
+TakenBack = Annotated[int, Meta(description="Of the queued, those that a cancel put back as they were.")]
+Capped = Annotated[bool, Meta(description="Present only if the counting stopped early, so that there may be more.")]
+
+
+class Range(Input):
+    since: Since
+    until: Until | None = None
+    dry_run: Annotated[bool, Meta(description="Only count.")] = False
+
+    def instants(self, call: Call) -> tuple[datetime, datetime | None]:
+        if not (since := call.instant(self.since, "since")):
+            raise Invalid("since", "is required.")
+        return since, call.instant(self.until, "until")
+
+
+class Selection(Range):
+    include_cancelled: Annotated[bool, Meta(description="Also those cancelled as `endpoint_disabled`.")] = False
+
+
+class Replay(Range):
+    include_succeeded: Annotated[bool, Meta(description="Also those that it has accepted already.")] = False
+
+
+class Redelivery(Struct):
+    id: str
+    endpoint_id: str
+    status: Status
+    queued: Queued
+    skipped_pruned: SkippedPruned
+    arrived: Arrived
+    waiting: Waiting
+    missed_again: MissedAgain
+    taken_back: TakenBack
+
+
+class DryRun(Struct, omit_defaults=True):
+    queued: Queued
+    skipped_pruned: SkippedPruned
+    capped: Capped = False
+
+
+class SkippedDelivery(Struct):
+    id: str
+    code: Annotated[str, Meta(description="The 409 that redelivering it alone would give.")]
+    detail: str
+
+
+class MessageRedelivery(Struct):
+    queued: list[Delivery]
+    skipped: list[SkippedDelivery]
+
+
+@resource.operation("POST", DELIVERY + "/redeliver", 202, once=True, conflicts=_REFUSALS)
+def redeliver_delivery(call: Call) -> Delivery:
+    """Redeliver a delivery"""
+    with call.write() as tx:
+        return shown(redelivery.redeliver(tx, call.tenant, call.id), Delivery)
+
+
+@resource.operation("POST", TENANT + "/messages/{id}/redeliver", 202, once=True, conflicts=_REFUSALS)
+def redeliver_message(call: Call) -> MessageRedelivery:
+    """Redeliver a message
+
+    Every delivery of it that can be redelivered. If none can, the answer is a 409.
+    """
+    with call.write() as tx:
+        result = redelivery.redeliver_message(tx, call.tenant, call.id)
+    skipped = [SkippedDelivery(id, refusal.code, refusal.detail) for id, refusal in result.refused.items()]
+    return MessageRedelivery(shown(result.queued, list[Delivery]), skipped)
+
+
+@resource.operation(
+    "POST",
+    ENDPOINT + "/redeliver-failed",
+    202,
+    once=True,
+    other_answers={DryRun: 200},
+    conflicts=["endpoint_not_accepting"],
+)
+def redeliver_failed(call: Call, body: Selection) -> Redelivery | DryRun:
+    """Redeliver what an endpoint missed
+
+    Every `failed` delivery in the range, tests aside, in the background and within the endpoint's rate limit.
+    """
+    return _run(call, selection.Selection(*body.instants(call), body.include_cancelled), body.dry_run)
+
+
+@resource.operation(
+    "POST", ENDPOINT + "/replay", 202, once=True, other_answers={DryRun: 200}, conflicts=["endpoint_not_accepting"]
+)
+def replay(call: Call, body: Replay) -> Redelivery | DryRun:
+    """Replay messages to an endpoint
+
+    What it missed in the range, and the tenant's messages that it wants and never had a delivery of. No other endpoint
+    gets anything.
+    """
+    return _run(call, selection.Selection.for_replay(*body.instants(call), body.include_succeeded), body.dry_run)
+
+
+@resource.operation("GET", TENANT + "/redeliveries/{id}")
+def get_redelivery(call: Call) -> Redelivery:
+    """Get a redelivery's progress"""
+    with call.read() as tx:
+        return shown(find(tx, models.Redelivery, call.tenant, call.id), Redelivery)
+
+
+@resource.operation("POST", TENANT + "/redeliveries/{id}/stop")
+def stop_redelivery(call: Call) -> Redelivery:
+    """Stop a redelivery
+
+    What it has queued stays queued.
+    """
+    with call.write() as tx:
+        return shown(bulk_redelivery.stop(tx, call.tenant, call.id), Redelivery)
+
+
+@resource.operation("POST", TENANT + "/redeliveries/{id}/cancel")
+def cancel_redelivery(call: Call) -> Redelivery:
+    """Cancel a redelivery
+
+    Stops it, and takes back what has had no attempt yet. For a large one, `taken_back` goes on rising after the answer.
+    """
+    with call.write() as tx:
+        return shown(bulk_redelivery.cancel(tx, call.tenant, call.id), Redelivery)
+
+
+def _run(call: Call, asked: selection.Selection, dry_run: bool) -> Redelivery | DryRun:
+    if dry_run:
+        with call.read() as tx:
+            return shown(bulk_redelivery.preview(tx, call.tenant, call.id, asked), DryRun)
+    with call.write() as tx:
+        return shown(bulk_redelivery.start(tx, call.tenant, call.id, asked), Redelivery)

@@ -1,0 +1,116 @@
+"""Tenants, and links into their portals."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from ....access import portal_links
+from ....db import models
+from ....db.store import Transaction
+from ....retention import tenant_erasure
+from ....tenants import registry
+from ..operations import TENANT, Call, Resource
+from ..reading import Input
+from ..shapes import Moment, NextCursor, Paging
+
+resource = Resource("Tenants", "A tenant is one of your customers. It comes into being on first use.")
+
+Lifetime = Annotated[int, Meta(ge=1, le=int(portal_links.MAX_LIFETIME.total_seconds()), description="In seconds.")]
+
+
+class NewPortalLink(Input):
+    expires_in: Lifetime = int(portal_links.DEFAULT_LIFETIME.total_seconds())
+    read_only: bool = False
+    user: Annotated[str | None, Meta(description="Who will use it, for the audit log.")] = None
+    return_url: Annotated[
+        str | None,
+        Meta(description="A page of yours that the portal leads back to.", examples=["https://app.example.com/"]),
+    ] = None
+
+
+class PortalLink(Struct):
+    id: str
+    url: Annotated[str, Meta(description="Whoever has it can enter, so hand it to the customer alone.")]
+    expires_at: Moment
+
+
+class Tenant(Struct):
+    id: str
+    created_at: Moment
+    being_erased: Annotated[bool, Meta(description="Nothing is sent for it, and its rows are being removed.")]
+
+
+class TenantPage(Struct):
+    data: list[Tenant]
+    next_cursor: NextCursor
+
+
+@resource.operation("GET", "/tenants")
+def list_tenants(call: Call, query: Paging) -> TenantPage:
+    """List tenants
+
+    A key that is tied to a tenant sees that one alone.
+    """
+    with call.read() as tx:
+        page = registry.list_tenants(tx, call.caller.tenant, query.cursor, query.limit)
+        return TenantPage(_show(tx, page.items), page.next_cursor)
+
+
+@resource.operation("GET", TENANT)
+def get_tenant(call: Call) -> Tenant:
+    """Get a tenant
+
+    It is not found before its first use, nor once it is erased.
+    """
+    with call.read() as tx:
+        return _show(tx, [registry.find_tenant(tx, call.tenant)])[0]
+
+
+@resource.operation("DELETE", TENANT, 202, permission="api_all_tenants")
+def erase_tenant(call: Call) -> Tenant:
+    """Erase a tenant
+
+    Its sending stops and its keys and links end at once. A worker then removes everything of it, for good.
+    """
+    with call.write() as tx:
+        tenant_erasure.start(tx, call.tenant)
+        return _show(tx, [registry.find_tenant(tx, call.tenant)])[0]
+
+
+def _show(tx: Transaction, rows: Sequence[models.Tenant]) -> list[Tenant]:
+    erased = registry.being_erased(tx, (row.id for row in rows))
+    return [Tenant(row.id, row.created_at, row.id in erased) for row in rows]
+
+
+@resource.operation("POST", TENANT + "/portal-links", 201, once=True, conflicts=["tenant_being_erased"])
+def create_portal_link(call: Call, body: NewPortalLink) -> PortalLink:
+    """Create a portal link
+
+    It lets a customer manage their own endpoints and see their own deliveries.
+    """
+    with call.write() as tx:
+        lifetime = timedelta(seconds=body.expires_in)
+        link, token = portal_links.create_link(
+            tx, call.tenant, lifetime, read_only=body.read_only, user=body.user, return_url=body.return_url
+        )
+    site = tx.settings.public_url or call.request.application_url
+    return PortalLink(link.id, f"{site}/portal/enter?token={token}", link.expires_at)
+
+
+@resource.operation("DELETE", TENANT + "/portal-links", 204)
+def end_portal_links(call: Call) -> None:
+    """End all portal links
+
+    Whoever is in the tenant's portal is shut out at once. Revoking a key does the same to the links that it made.
+    """
+    with call.write() as tx:
+        portal_links.end_links(tx, call.tenant)
+
+
+@resource.operation("DELETE", TENANT + "/portal-links/{id}", 204)
+def end_portal_link(call: Call) -> None:
+    """End a portal link"""
+    with call.write() as tx:
+        portal_links.end_link(tx, call.tenant, call.id)

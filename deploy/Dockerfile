@@ -1,4 +1,4 @@
-# From the top of the checkout: docker build -f deploy/Dockerfile -t webhooks-admin .
+# Build the image from the root of the checkout: docker build -f deploy/Dockerfile -t webhooks-admin .
 FROM python:3.11-slim AS build
 WORKDIR /source
 COPY setup.py pyproject.toml README.md LICENSE ./

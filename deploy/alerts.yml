@@ -1,5 +1,5 @@
-# Prometheus alert rules, for a scrape job named webhooks-admin.
-# Every web process reports the whole installation, so its series are joined with max() and never added up.
+# These Prometheus alert rules expect a scrape job named webhooks-admin.
+# Every web process reports totals for the whole installation, so the rules combine instances with max(), not sum().
 groups:
   - name: webhooks-admin
     rules:

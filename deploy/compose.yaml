@@ -1,11 +1,11 @@
-# PostgreSQL, Redis, the web process and a worker. docs/operations.md has the commands.
+# This file runs PostgreSQL, Redis, the web process and a worker. docs/operations.md shows how to start them.
 name: webhooks-admin
 
 x-app: &app
   build:
     context: ..
     dockerfile: deploy/Dockerfile
-  # Any setting may stand in .env. This form needs Compose 2.24 or later.
+  # You can put any setting in .env. The `required` option needs Compose 2.24 or later.
   env_file:
     - {path: .env, required: false}
   environment:
@@ -18,7 +18,8 @@ x-app: &app
     WEBHOOKS_LOG_FORMAT: ${WEBHOOKS_LOG_FORMAT:-json}
   init: true
   restart: unless-stopped
-  # Attempts in flight get max_endpoint_timeout (or total_timeout, if longer) + 20 s to be recorded.
+  # A stopping worker needs time to finish and record its open requests. Keep this value at least 20 s above
+  # the larger of max_endpoint_timeout and total_timeout.
   stop_grace_period: 95s
   depends_on:
     migrate:
@@ -55,7 +56,7 @@ services:
     volumes:
       - database:/var/lib/postgresql/data
     healthcheck:
-      # Over TCP, which the server does not offer until its first set-up is done.
+      # The check connects over TCP, because PostgreSQL accepts TCP connections only once its first-time setup is done.
       test: [CMD, pg_isready, --host=127.0.0.1, --username=webhooks]
       interval: 2s
       retries: 30
@@ -63,7 +64,7 @@ services:
 
   redis:
     image: redis:7
-    # Nothing is saved: a lost job loses nothing.
+    # Redis saves nothing to disk, because workers can find all unfinished work in the database.
     command: [redis-server, --save, ""]
     restart: unless-stopped
 

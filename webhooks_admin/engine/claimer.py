@@ -108,11 +108,14 @@ class Claimer:
                 self.capacity.release(result.claim.slot)
                 slow_successes += result.outcome.accepted and not result.was_prompt
                 ended[target.id] = DueEndpoint(target.id, target.tenant, result.was_prompt)
+                if not result.started:
+                    self._since.lower(target.id, result.claim.due_at or 0)
         if ended:
             self.lanes.requests_ended(ended.values(), slow_successes)
             # The next of a line gets no job: a trip through the queue for each would slow the line down.
             self.lanes.open(
-                ended[key] for key in ended.keys() & {r.claim.target.id for r in results if r.claim.ordered}
+                ended[key]
+                for key in ended.keys() & {r.claim.target.id for r in results if r.claim.ordered or not r.started}
             )
         return locked
 
@@ -123,6 +126,6 @@ class Claimer:
         with self._store.write() as tx:
             counted, locked = record(tx, results)
         log_attempts(counted)
-        if late := len(results) - len(counted) - len(locked):
+        if late := sum(r.started for r in results) - len(counted) - sum(r.started for r in locked):
             log.warning("%d results came after their claims had been taken over, and changed nothing.", late)
         return locked

@@ -42,12 +42,15 @@ def record(tx: Transaction, results: Sequence[Result], *, wait: bool = False) ->
     for result in results:
         row, endpoint = rows.get(result.claim.delivery_id), endpoints.get(result.claim.target.id)
         if row and endpoint and row.claim_token == result.claim.token:
-            counted.append(result)
-            claimed.append(row)
-            states.append(_next_state(tx, result, row, endpoint, jobs))
+            if result.started:
+                counted.append(result)
+                claimed.append(row)
+                states.append(_next_state(tx, result, row, endpoint, jobs))
+            else:
+                states.append(transitions.unclaimed(row, result.claim.due_at, _why_unwanted(row, endpoint)))
+    transitions.finish(tx, states)
+    ordering.advance(tx, (rows[state.id] for state in states))
     if counted:
-        transitions.finish(tx, states)
-        ordering.advance(tx, claimed)
         _insert_attempts(tx, counted, claimed)
         jobs.queue()
         if tx.store.announce:
@@ -77,7 +80,7 @@ def _next_state(
             result.status = Status.SUCCEEDED
         case Fail():
             result.status = Status.FAILED
-        case Retry() if reason := cancel_reason(endpoint) or (CancelReason.MANUAL if row.payload_erased else None):
+        case Retry() if reason := _why_unwanted(row, endpoint):
             result.status = Status.CANCELLED
         case Retry(after):
             result.status = row.status = Status.RETRYING
@@ -91,6 +94,14 @@ def _next_state(
     finished = transitions.ended(row, result.status, reason)
     finished.needs_resend &= not endpoint.deleted_at
     return finished
+
+
+def _why_unwanted(row: QueuedRow, endpoint: EndpointRow) -> CancelReason | None:
+    """Return the reason to cancel a claimed delivery instead of letting it wait again, if there is one."""
+    reason = cancel_reason(endpoint)
+    if reason is CancelReason.ENDPOINT_DISABLED and row.priority == Priority.TEST:
+        reason = None  # A disabled endpoint still gets its tests.
+    return reason or (CancelReason.MANUAL if row.payload_erased else None)
 
 
 def _ahead_of_schedule(result: Result, row: QueuedRow) -> int:

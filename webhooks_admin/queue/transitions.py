@@ -104,6 +104,15 @@ def claim(tx: Transaction, delivery_ids: Collection[str], token: str, expires_at
     tx.send(_CLAIM, {**IDS.of(delivery_ids), "claim": token, "until": expires_at})
 
 
+def unclaimed(row: QueuedRow, due_at: int | None, reason: CancelReason | None) -> QueuedRow | FinishedRow:
+    """Return the row for sending → pending or retrying, when no request was made. With a `reason` it is cancelled."""
+    if reason:
+        return ended(row, Status.CANCELLED, reason)
+    row.status, row.due_at = Status.RETRYING if row.attempts else Status.PENDING, due_at
+    row.claim_token = row.claim_expires_at = None
+    return row
+
+
 def ended(row: QueuedRow, status: Status, reason: CancelReason | None = None, at: int | None = None) -> FinishedRow:
     """The row of the history that takes the place of `row`. `at` is when it was cancelled while it waited."""
     finished = FinishedRow(*astuple(row)[:_SHARED_FIELDS])

@@ -86,6 +86,7 @@ class Claim:
     number: int
     priority: int
     size: int
+    due_at: int | None  # when the delivery fell due, in microseconds since 1970
     target: Target
     token: str
     expires_at: datetime
@@ -100,7 +101,7 @@ class Claim:
     @classmethod
     def of(cls, row: DueRow | QueuedRow, target: Target, token: str, expires_at: datetime) -> "Claim":
         about = row.id, row.message_id, row.event_type, row.series, row.attempts + 1, row.priority, row.payload_size
-        return cls(*about, target, token, expires_at)
+        return cls(*about, row.due_at, target, token, expires_at)
 
     def open(self) -> None:
         """Decrypt the payload. Whoever makes the attempt does that, and not the thread that every claim waits for."""

@@ -24,9 +24,15 @@ class Result:
     outcome: Outcome
     started_at: datetime
     duration_ms: int
+    started: bool = True
     # Decided when it is recorded.
     status: Status = Status.SENDING
     next_attempt_at: datetime | None = None
+
+    @classmethod
+    def not_started(cls, claim: Claim) -> "Result":
+        """Give a claim back because no request was made. The delivery waits again, and no attempt is used."""
+        return cls(claim, Outcome(ErrorCode.UNEXPECTED), claim.expires_at, 0, started=False)
 
     @property
     def ended_at(self) -> datetime:

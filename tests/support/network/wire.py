@@ -98,6 +98,7 @@ class Wire:
             number=1,
             priority=0,
             size=len(payload),
+            due_at=None,
             target=target,
             token=new_token(),
             expires_at=now + self.store.settings.claim_lifetime(target.timeout) + timedelta(minutes=1),

@@ -93,6 +93,18 @@ class Visitor(TestApp):
         return self.get("/operators", status=(200, 303)).status_code == 200
 
 
+class Customer(Visitor):
+    """A browser that has opened a portal link. A test writes `/portal/endpoints` for `/portal/<link id>/endpoints`."""
+
+    home = "/portal/endpoints/new"
+
+    def do_request(self, request, *arguments, **options):
+        request.environ["PATH_INFO"] = re.sub(
+            "^/portal(?=/|$)(?!/lnk_|/enter)", f"/portal/{self.link.id}", request.environ["PATH_INFO"]
+        )
+        return super().do_request(request, *arguments, **options)
+
+
 class CompiledTemplates(BytecodeCache):
     """Shared by all sites, each of which would otherwise compile every template again."""
 
@@ -147,8 +159,7 @@ class Site:
         return visitor
 
     def customer(self, tenant="acme", **options):
-        visitor = self.stranger()
-        visitor.home = "/portal/endpoints/new"
+        visitor = Customer(self.app, extra_environ={"REMOTE_ADDR": "127.0.0.1"})
         visitor.link, visitor.token = self.do(portal_links.create_link, tenant, **options)
         visitor.get("/portal/enter", {"token": visitor.token}, status=303)
         return visitor

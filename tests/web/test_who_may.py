@@ -192,9 +192,9 @@ def served(app):
 def places(route, ids, token):
     """Each path of the route, with those whose kind of credential counts there."""
     kind = re.search(r"([\w-]+)/{id}", route.pattern)
-    values = {"tenant": "acme", "name": "invoice.paid", "slash": "", "link": "", "id": kind and ids[kind[1]]}
+    values = {"tenant": "acme", "name": "invoice.paid", "slash": "", "link": "/lnk_0", "id": kind and ids[kind[1]]}
     values["subpath"] = "form.css" if "deform" in route.name else "console/console.css"
-    for path in {route.generate(values | {"area": area}) for area in ("", "portal/")}:
+    for path in {route.generate(values | {"area": area}) for area in ("", "portal/lnk_0/")}:
         known = KEYS if path.startswith(("/api/", "/metrics")) else LINKS if path.startswith("/portal") else OPERATORS
         needed = f"?tenant=acme&name=invoice.paid&endpoint={ids['endpoints']}&token={token}"
         yield path + ("" if known is KEYS else needed), known
@@ -212,6 +212,10 @@ def expected(caller, who, known, route):
 
 def call(site, method, path, token, *, harmless):
     """The token is shown in all three ways. A harmless call fails the first check after the permission's."""
+    if re.match(r"/portal/lnk_0\b", path):  # a link's token counts only under that link's own id
+        with site.store.read() as tx:
+            link = portal_links.link_for(tx, token)
+        path = path.replace("/lnk_0", f"/{link.id}", 1) if link else path
     cookies = f"{SESSION_COOKIE}={token}; {PORTAL_COOKIE}={token}"
     request = Request.blank(path, method=method, headers={"Authorization": f"Bearer {token}", "Cookie": cookies})
     if method != "GET" and path.startswith("/api/"):

@@ -125,7 +125,7 @@ def end_links_made_by(tx: Transaction, maker: Operator | ApiKey) -> None:
 def _end(tx: Transaction, which: ColumnElement[bool]) -> int:
     """Returns how many were live. One that only its maker's lack of rights shuts out is ended too, for good."""
     live = tx.execute(select(func.count()).where(_live_among(tx, which))).scalar_one()
-    tx.execute(update(PortalLink).where(which, _is_unexpired(tx)).values(ended=True, expires_at=tx.now))
+    tx.execute(update(PortalLink).where(which, _is_unexpired(tx)).values(ended=True))
     return live
 
 

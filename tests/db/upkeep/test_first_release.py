@@ -83,9 +83,10 @@ def test_no_value_that_the_first_release_stored_is_changed(empty_url, tmp_path):
 
 def test_its_portal_link_still_opens_and_still_only_reads(upgraded):
     app = webtest.TestApp(make_app(upgraded[0]))
-    assert old.LIVE in app.get(old.PORTAL_LINK).maybe_follow(status=200)
-    app.get(f"/portal/endpoints/{old.LIVE}", status=200)
-    app.get(f"/portal/endpoints/{old.LIVE}/edit", status=403)
+    endpoints = app.get(old.PORTAL_LINK).maybe_follow(status=200)
+    assert old.LIVE in endpoints
+    app.get(f"{endpoints.request.path}/{old.LIVE}", status=200)
+    app.get(f"{endpoints.request.path}/{old.LIVE}/edit", status=403)
 
 
 @pytest.mark.parametrize(

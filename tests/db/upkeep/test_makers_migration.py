@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
+import webtest
 from alembic import command
 from alembic.config import Config
 
@@ -14,6 +15,8 @@ from tests.support.store import migrated, settings_with
 from webhooks_admin.access import api_keys, portal_links, provider_logins, sessions
 from webhooks_admin.access.api_keys import hash_token
 from webhooks_admin.db.store import Store
+from webhooks_admin.runtime import open_runtime
+from webhooks_admin.web import make_app
 
 ISSUER = "https://login.test"
 NEVER = 2**57  # microseconds, thousands of years ahead
@@ -127,3 +130,17 @@ def test_admins_without_claims_keep_their_keys_for_as_long_as_whatever_can_have_
     assert restricted_after_a_start_with("ada@acme.test group:sre group:dba group:new") == {namesake}
     assert restricted_after_a_start_with("ada@acme.test group:sre") == {namesake, in_a_group}
     assert restricted_after_a_start_with("group:sre") == {namesake, in_a_group, listed}
+
+
+def test_a_portal_link_of_the_second_release_opens_unless_that_release_had_ended_it(upgrade):
+    def write(old):
+        old.link("0a", "root", "cli")
+        old.link("0b", "root", "cli")
+        old.connection.execute(sa.text("UPDATE portal_links SET ended = true, expires_at = 1 WHERE id = 'lnk_0b'"))
+
+    with upgrade(write)() as store, closing(open_runtime(store.settings)) as runtime:
+        browser = webtest.TestApp(make_app(runtime))
+        page = browser.get("/portal/enter?token=0a", status=303).follow(status=200)
+
+        assert (page.request.path, page.html.select_one(".who strong").text) == ("/portal/lnk_0a/endpoints", "acme")
+        assert "This link has been ended" in browser.get("/portal/enter?token=0b", status=403)

@@ -132,9 +132,9 @@ def test_a_customer_uses_the_portal_in_a_frame_where_an_ordinary_cookie_is_block
     frame_of(page, others, "app.test", f"https://tracker.test:{others.port}/set")
     assert "cookie" not in others.received("/get")[0].headers
     back = f"https://app.test:{others.port}/settings"
-    link = site.api.call("POST", "/tenants/acme/portal-links", {"return_url": back})["url"]
+    link = site.api.call("POST", "/tenants/acme/portal-links", {"return_url": back})
 
-    portal = frame_of(page, others, "app.test", link)
+    portal = frame_of(page, others, "app.test", link["url"])
     click(portal, "Add endpoint")
     portal.get_by_label("URL", exact=True).fill("http://127.0.0.1:9/mine")
     click(portal, "Add endpoint", "button")
@@ -144,7 +144,7 @@ def test_a_customer_uses_the_portal_in_a_frame_where_an_ordinary_cookie_is_block
 
     # The page around the frame can post into it, with the cookie, but has no CSRF token.
     [endpoint] = site.api.call("GET", "/tenants/acme/endpoints")["data"]
-    action = f"{site.public_url}/portal/endpoints/{endpoint['id']}/pause"
+    action = f"{site.public_url}/portal/{link['id']}/endpoints/{endpoint['id']}/pause"
     forged = f'<iframe name="f"></iframe><form method="post" target="f" action="{action}"><button name="a">Go</button>'
     open_page(page, others, "app.test", forged)
     click(page, "Go", "button")

@@ -16,7 +16,7 @@ from pyramid.response import Response
 def includeme(config):
     config.include("pyramid_jinja2")
     config.add_jinja2_search_path("branding:templates", prepend=True)
-    for path in ("/forgotten", "/portal/forgotten", "/api/v1/forgotten"):
+    for path in ("/forgotten", "/portal/{link}/forgotten", "/api/v1/forgotten"):
         config.add_route(path, path)
         config.add_view(lambda request: Response("private"), route_name=path)
 """
@@ -51,7 +51,7 @@ def test_a_view_that_names_no_permission_is_refused_to_everybody(extended):
     stranger, bearer = extended.stranger(), {"Authorization": f"Bearer {extended.do(api_keys.create_key, 'a')[1]}"}
 
     assert "/login" in stranger.get("/forgotten", status=303).location
-    stranger.get("/portal/forgotten", status=403)
+    stranger.get("/portal/lnk_0/forgotten", status=403)
     stranger.get("/api/v1/forgotten", status=401)
     extended.customer().get("/portal/forgotten", status=403)
     stranger.get("/api/v1/forgotten", headers=bearer, status=403)
@@ -70,7 +70,7 @@ def test_proutes_names_the_view_of_every_route(site):
 
     assert views["endpoint_delete", "GET"] == "console.endpoints.lifecycle.ask_to_delete"
     assert views["endpoint_delete", "POST"] == "console.endpoints.lifecycle.delete"
-    assert views["api:/tenants/{tenant}/endpoints", "POST"] == "api.endpoints.create_endpoint"
+    assert views["api:/tenants/{tenant}/endpoints", "POST"] == "api.resources.endpoints.create_endpoint"
     assert {name for name, _ in views} == {route.name for route in site.app.routes_mapper.get_routes()}
     assert "<unknown>" not in views.values()
 
@@ -79,9 +79,9 @@ def test_proutes_names_the_view_of_every_route(site):
     ("path", "view", "permission"),
     [
         ("/deliveries", "console.history.deliveries.list_deliveries", "view"),
-        ("/portal/endpoints/ep_1/secret", "console.endpoints.secrets.reveal", "change"),
+        ("/portal/lnk_0/endpoints/ep_1/secret", "console.endpoints.secrets.reveal", "change"),
         ("/password", "console.access.operators.change_own_password", "own_account"),
-        ("/api/v1/event-types/a", "api.event_types.save_event_type", "api_all_tenants"),
+        ("/api/v1/event-types/a", "api.resources.event_types.save_event_type", "api_all_tenants"),
         ("/metrics", "metrics.metrics", "metrics"),
     ],
 )

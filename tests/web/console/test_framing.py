@@ -31,7 +31,7 @@ def test_only_the_portals_cookies_are_partitioned_and_only_over_https(make_site)
     browser, enter = site.stranger(), f"localhost/portal/enter?token={token}"
 
     entered = browser.get(f"https://{enter}")
-    paused = press(browser.get(f"https://localhost/portal/endpoints/{endpoint}"), "Pause")
+    paused = press(browser.get(f"{entered.location}/{endpoint}"), "Pause")
 
     assert kinds_of_cookies(entered, paused) == {
         (name, "SameSite=None", "Partitioned") for name in ("webhooks_portal", "webhooks_notice")

@@ -100,7 +100,7 @@ def test_odd_ids_cookies_and_logins_are_no_fault_of_ours(site, admin):
             not_a_fault(visitor.post("/keys/new", encoded({**fields, "form_id": value}), content_type=FORM, status="*"))
         cookie = "".join(f"\\{byte:03o}" for byte in value[:100])
         for name in ("session", "notice", "login", "portal"):
-            for path in ("/", "/login", "/portal/endpoints"):
+            for path in ("/", "/login", "/portal/lnk_0/endpoints"):
                 not_a_fault(site.stranger().get(path, headers={"Cookie": f'webhooks_{name}="{cookie}"'}, status="*"))
     fill(site.stranger().get("/login"), status=422, name="a\x00b", password="a\x00b" * 1000)
 
@@ -132,7 +132,7 @@ def test_a_body_that_no_form_of_ours_sends_is_refused(site, admin):
     assert site.everything_stored() == before
 
 
-@pytest.mark.parametrize("path", ["/endpoints/new", "/login", "/portal/endpoints/new"])
+@pytest.mark.parametrize("path", ["/endpoints/new", "/login", "/portal/lnk_0/endpoints/new"])
 def test_a_post_that_breaks_off_changes_nothing_and_logs_nothing(site, admin, caplog, path):
     body = f"csrf_token={admin.csrf_token}&tenant=acme&url=http://127.0.0.1/".encode()
     request = Request.blank(path, method="POST", content_type=FORM, cookies=admin.cookies)

@@ -124,7 +124,11 @@ def test_every_request_is_told_when_the_database_is_down(site, admin, monkeypatc
 
     monkeypatch.setattr(site.store.database, "pipeline", down)
 
-    for answer in (admin.get("/", status=503), admin.put("/", status=503), admin.get("/portal/endpoints", status=503)):
+    for answer in (
+        admin.get("/", status=503),
+        admin.put("/", status=503),
+        admin.get("/portal/lnk_0/endpoints", status=503),
+    ):
         assert words(answer, "h1") == "The database cannot be reached"
         assert "db.internal" not in answer
 

@@ -6,7 +6,7 @@ from pyramid.config import Configurator
 
 from ..request import LINK_ID, Request
 
-_AREA = "/{area:(?:portal/(?:" + LINK_ID + "/)?)?}"
+_AREA = "/{area:(?:portal/" + LINK_ID + "/)?}"
 
 
 def add_shared_route(config: Configurator, name: str, pattern: str) -> None:

@@ -20,7 +20,9 @@ LISTS = ("endpoints", "messages", "deliveries", "attempts", "deliveries.csv", "a
 
 
 def all_that_is_shown(site, customer, things):
-    return "\n".join(customer.get(path, status="*").text for path in site.paths("portal", things).values())
+    return "\n".join(
+        customer.get(path, status="*").text for path in site.paths("portal", things, customer.link).values()
+    )
 
 
 @on_both_databases
@@ -68,7 +70,7 @@ def test_a_link_opens_no_console_page_and_a_session_no_portal_page(site, admin):
 
     for path in site.paths("console", things).values():
         assert "/login" in customer.get(path, status=303).location
-    for path in site.paths("portal", things).values():
+    for path in site.paths("portal", things, customer.link).values():
         assert "This link is not valid" in admin.get(path, status=403)
 
 
@@ -233,8 +235,11 @@ def test_the_token_moves_into_a_cookie_and_stands_in_no_page_log_or_row(site, ad
 
     assert re.fullmatch("http://localhost/portal/lnk_[0-9a-f]{32}/endpoints", entered.location)
     assert entered.headers["Referrer-Policy"] == "no-referrer"
-    assert {f"webhooks_portal={token}", "Path=/portal", "HttpOnly"} < set(entered.headers["Set-Cookie"].split("; "))
+    prefix = entered.location.removeprefix("http://localhost").removesuffix("/endpoints")
+    cookie = entered.headers.getall("Set-Cookie")[0]
+    assert {f"webhooks_portal={token}", f"Path={prefix}", "HttpOnly"} < set(cookie.split("; "))
     assert "Link ends in 1 d" in entered.follow()
+    customer.link = site.do(portal_links.link_for, token)
     assert token not in all_that_is_shown(site, customer, things) + caplog.text + repr(site.everything_stored())
 
 
@@ -242,8 +247,9 @@ def test_the_console_makes_read_only_links_and_none_for_the_alerts_tenant(site, 
     form, customer = admin.get("/tenants/portal-link"), site.stranger()
 
     assert list(marked(fill(form, status=422, tenant="_system"))) == ["tenant"]
-    customer.get(words(fill(form, status=200, tenant="acme", new_tenant=True, read_only=True), "#value"), status=303)
-    assert "You have read-only access" in customer.get("/portal/endpoints/new", status=403)
+    link = words(fill(form, status=200, tenant="acme", new_tenant=True, read_only=True), "#value")
+    endpoints = customer.get(link, status=303).location
+    assert "You have read-only access" in customer.get(f"{endpoints}/new", status=403)
 
 
 def test_each_of_two_links_in_one_browser_keeps_its_tenant_and_its_rights(site, engine):
@@ -270,26 +276,31 @@ def test_each_of_two_links_in_one_browser_keeps_its_tenant_and_its_rights(site, 
 def test_every_page_of_a_link_leads_only_to_pages_of_that_link(site):
     things, customer = site.furnish(), site.customer()
 
-    for link in (customer.link, None):
-        for path in site.paths("portal", things, link).values():
-            page = customer.get(path, status=(200, 303, 405))
-            if page.content_type == "text/html":
-                targets = [found.get("href") or found["action"] for found in page.html.select("a[href^='/'], [action]")]
-                assert [one for one in targets if not one.startswith(f"/portal/{customer.link.id}/")] == [], path
+    for path in site.paths("portal", things, customer.link).values():
+        page = customer.get(path, status=(200, 303, 405))
+        if page.content_type == "text/html":
+            targets = [found.get("href") or found["action"] for found in page.html.select("a[href^='/'], [action]")]
+            assert [one for one in targets if not one.startswith(f"/portal/{customer.link.id}/")] == [], path
 
 
 def test_a_links_address_opens_nothing_for_the_holder_of_another_link(site):
-    things, theirs, customer = site.furnish(), site.customer(), site.customer("globex")
+    things, theirs = site.furnish(), site.customer()
+    cookie = {"Cookie": f"webhooks_portal={site.customer('globex').token}"}
 
     for path in site.paths("portal", things, theirs.link).values():
-        assert "This link is not valid" in customer.get(path, status=403)
+        assert "This link is not valid" in site.stranger().get(path, headers=cookie, status=403)
 
 
-def test_an_address_that_names_no_link_opens_with_the_cookie_that_the_first_release_set(site):
-    link, token = site.do(portal_links.create_link, "acme")
-    browser, cookie = site.stranger(), {"Cookie": f"webhooks_portal={token}"}
+def test_a_links_own_address_leads_to_its_endpoints(site):
+    customer = site.customer()
 
-    for home in ("/portal", "/portal/", f"/portal/{link.id}", f"/portal/{link.id}/"):
-        assert browser.get(home, headers=cookie).location == f"http://localhost/portal/{link.id}/endpoints"
-    for path in ("/portal/endpoints", f"/portal/{link.id}/endpoints"):
-        assert words(browser.get(path, headers=cookie), ".who strong") == "acme"
+    for home in (f"/portal/{customer.link.id}", f"/portal/{customer.link.id}/"):
+        assert customer.get(home).location == f"http://localhost/portal/{customer.link.id}/endpoints"
+
+
+@pytest.mark.parametrize("path", ["/portal", "/portal/", "/portal/endpoints"])
+def test_an_address_without_a_links_id_opens_nothing_and_says_what_to_do(site, path):
+    page = site.stranger().get(path, headers={"Cookie": f"webhooks_portal={site.customer().token}"}, status=404)
+
+    assert "Open the portal with the link that you were given." in page
+    assert not page.html.select("main a")

@@ -23,8 +23,13 @@ def visit(site, key, **fields):
     return browser
 
 
+def in_portal(browser, path):
+    link_id = browser.link["id"] if isinstance(browser.link, dict) else browser.link.id
+    return f"/portal/{link_id}{path}"
+
+
 def is_in(browser):
-    return browser.get("/portal/endpoints", status=(200, 403)).status_code == 200
+    return browser.get(in_portal(browser, "/endpoints"), status=(200, 403)).status_code == 200
 
 
 def rows(page):
@@ -104,14 +109,14 @@ def test_revoking_a_key_ends_its_links_even_one_that_it_makes_a_moment_later(sit
 def test_the_audit_log_names_a_links_user_to_operators_alone(site, engine, admin):
     path, key = f"/endpoints/{engine.add_endpoint()}", bearer(site)
     ada, other = visit(site, key, user=" Ada\n<b>Ops</b> "), visit(site, key)
-    press(ada.get(f"/portal{path}"), "Reveal secret")
-    press(other.get(f"/portal{path}"), "Reveal secret")
+    press(ada.get(in_portal(ada, path)), "Reveal secret")
+    press(other.get(in_portal(other, path)), "Reveal secret")
 
     [entry] = admin.get("/audit", {"who": "ada"}).html.select("tbody tr")
 
     assert "Secret revealed" in entry.text
     assert "Ada <b>Ops</b> (portal" in entry.text
-    assert "Ada" not in other.get(f"/portal{path}")
+    assert "Ada" not in other.get(in_portal(other, path))
 
 
 def test_the_portal_leads_back_to_the_return_url_also_once_the_link_has_expired(site, clock):
@@ -119,7 +124,7 @@ def test_the_portal_leads_back_to_the_return_url_also_once_the_link_has_expired(
     browser = visit(site, bearer(site), return_url=f" {back} ")
     clock.advance(hours=1)
 
-    for page in (browser.page, browser.get("/portal/endpoints", status=403)):
+    for page in (browser.page, browser.get(browser.page.request.path, status=403)):
         assert (words(page, "a.back"), page.html.select_one("a.back")["href"]) == ("Back to app.acme.test", back)
     assert not visit(site, bearer(site)).page.html.select("a.back")
 
@@ -133,3 +138,13 @@ def test_a_wrong_return_url_or_user_is_refused_by_name(site, fields):
     answer = site.stranger().post_json(LINKS, fields, headers=bearer(site), status=422)
 
     assert [answer.json["field"]] == list(fields)
+
+
+def test_an_ended_link_keeps_the_expiry_that_it_was_given(site):
+    link, token = site.do(portal_links.create_link, "acme")
+
+    site.do(portal_links.end_link, "acme", link.id)
+
+    stored = site.do(portal_links.link_for, token)
+    assert (stored.ended, stored.expires_at) == (True, link.expires_at)
+    assert site.do(portal_links.live_link_for, token) is None

@@ -143,7 +143,7 @@ def test_a_change_made_while_the_form_is_being_checked_is_noticed(engine, admin,
         engine.do(editing.update_endpoint, endpoint_id, description="Theirs")
         return check(*arguments)
 
-    monkeypatch.setattr(editing, "refusals", check_during_a_change)
+    monkeypatch.setattr(validation, "refusals", check_during_a_change)
 
     assert fill(form, status=409, key_id="mine").forms["form"]["description"].value == "Theirs"
     assert engine.endpoint(endpoint_id).key_id is None

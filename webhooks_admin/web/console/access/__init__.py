@@ -24,4 +24,4 @@ def includeme(config: Configurator) -> None:
     config.add_route("portal_link_end", "/tenants/portal-links/end")
     config.add_route("portal_links_end", "/tenants/portal-links/end-all")
     config.add_route("portal_enter", "/portal/enter")
-    config.add_route("portal_home", "/portal{link:(?:/" + LINK_ID + ")?/?}")
+    config.add_route("portal_home", "/portal{link:/" + LINK_ID + "/?}")

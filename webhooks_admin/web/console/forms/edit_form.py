@@ -62,7 +62,7 @@ class EditForm(Form):
         if self.request.method != "POST":
             return self.submit(act_if_current)
         posted = list(self.request.POST.items())
-        seen = _parse(self.request.POST.get("shown")) or self._fingerprints
+        seen = _parse(self.request.POST.get("shown"))
         return None if self._is_stale(posted, seen) else self.read(self._completed(posted), act_if_current)
 
     def restore(self, draft: Draft) -> None:

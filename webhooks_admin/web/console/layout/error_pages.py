@@ -111,6 +111,8 @@ def refused(refusal: Refused, request: Request) -> Context:
 
 @exception_view_config(HTTPNotFound, renderer=_PAGE)
 def no_such_page(error: Exception, request: Request) -> Context:
+    if request.in_portal and not request.link_id:
+        return _page(request, 404, "There is no such page", "Open the portal with the link that you were given.")
     return _page(request, 404, "There is no such page", "Check the address, or start from the top.")
 
 

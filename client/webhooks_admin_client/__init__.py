@@ -1,4 +1,4 @@
-"""The client of the webhooks-admin API. The objects that it answers with are in `models`."""
+"""The client of the webhooks-admin API. The classes that its methods return are in `models`."""
 
 from .clients import AsyncClient, Client
 from .errors import ApiError, NoAnswer, WebhooksError

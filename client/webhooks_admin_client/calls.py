@@ -1,8 +1,11 @@
-"""A call is a request and how to read its answer. It does no I/O, so the sync and the async client share it."""
+"""Describes API calls: how to build each request, how to read its response, and when to retry it.
+
+Nothing here does I/O, so the sync client and the async client share this code.
+"""
 
 import random
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Self, TypeVar, get_origin
 from urllib.parse import quote
@@ -17,31 +20,37 @@ T = TypeVar("T")
 PAGE_SIZE = 250
 FIRST_WAIT = 0.5
 MAX_WAIT = 60
-_PASSING_STATUSES = {408, 429, 500, 502, 503, 504}
+_RETRYABLE_STATUSES = {408, 429, 500, 502, 503, 504}
 
 
 def path(*segments: str) -> str:
+    """Join names and ids into a URL path. Raise an error for a segment that could make the path name something else."""
     for segment in segments:
         if not isinstance(segment, str):
             raise TypeError(f"A name or an id must be a str, not {type(segment).__name__}.")
-        # Escaping does not help: servers and proxies undo it, and `endpoints/..` is then the whole tenant.
+        # Escaping is not enough, because servers and proxies undo it: `endpoints/..` would then address the tenant.
         if "/" in segment or segment.strip() in ("", ".", ".."):
             raise ValueError(f"{segment!r} is not a name or an id.")
     return "/".join(quote(segment, safe="") for segment in segments)
 
 
-def given(**fields: object) -> dict[str, bytes]:
-    """A body's members, without those that are None."""
+def body_fields(**fields: object) -> dict[str, bytes]:
+    """Encode each field of a request body as JSON, leaving out the fields that are None."""
     return {name: encode(value) for name, value in fields.items() if value is not None}
 
 
 def key_or_new(idempotency_key: str | None) -> str:
+    """Return the caller's idempotency key, or a random key if the caller gave none."""
     return (idempotency_key or "").strip() or str(uuid.uuid4())
 
 
 @dataclass(frozen=True)
 class Call(Generic[T]):
-    """`answer` is a model, a list of one (the answer's `data`), `bytes` or `NoneType`."""
+    """One API request, and the type that its response is converted to.
+
+    `answer` is that type: a model class, a list of a model class (read from the response's `data`), `bytes` or
+    `NoneType`. `may_retry` is asked after each failure, and can forbid a retry that the client would otherwise make.
+    """
 
     answer: type[T]
     method: str
@@ -49,9 +58,10 @@ class Call(Generic[T]):
     body: Mapping[str, bytes] | None = None
     query: Mapping[str, object] = field(default_factory=dict)
     headers: Mapping[str, str | None] = field(default_factory=dict)
+    may_retry: Callable[[Exception], bool] = field(default=lambda error: True)
 
-    def once(self, idempotency_key: str | None) -> Self:
-        """With a key, so that it takes effect once however often it is sent."""
+    def idempotent(self, idempotency_key: str | None) -> Self:
+        """Return this call with an idempotency key, so that it takes effect only once even if it is sent again."""
         return replace(self, headers={**self.headers, "Idempotency-Key": key_or_new(idempotency_key)})
 
     def request(self, http: httpx.Client | httpx.AsyncClient) -> httpx.Request:
@@ -69,6 +79,7 @@ class Call(Generic[T]):
         )
 
     def read(self, response: httpx.Response, *, repeated: bool) -> Any:
+        """Return the decoded response, or raise `ApiError`. `repeated` says that the request was a retry."""
         try:
             if response.is_success:
                 return self._decode(response)
@@ -76,9 +87,9 @@ class Call(Generic[T]):
             code, detail = problem["code"], problem["detail"]
         except (ValueError, TypeError, KeyError):
             problem, code = {}, "unexpected_answer"
-            detail = f"{response.reason_phrase}, but not in the API's words. Check the URL, and any proxy on the way."
+            detail = f"{response.reason_phrase}, but the response is not from the API. Check the URL and any proxy."
         if repeated and self.method == "DELETE" and code == "not_found":
-            return None  # the try whose answer was lost has deleted it
+            return None  # An earlier try deleted the object, and its response was lost.
         seconds = response.headers.get("Retry-After", "")
         retry_after = int(seconds) if seconds.isdecimal() else None
         raise ApiError(response.status_code, code, detail, problem.get("field"), problem.get("index"), retry_after)
@@ -94,7 +105,7 @@ class Call(Generic[T]):
 
 @dataclass(frozen=True)
 class Listing(Generic[T]):
-    """A list, which takes a call for each page."""
+    """A paginated list in the API. Fetching each page is a separate `Call`."""
 
     item: type[T]
     path: str
@@ -111,17 +122,18 @@ class _PageCall(Call[Any]):
         return [decode(self.answer, item) for item in page["data"]], page["next_cursor"]
 
 
-def wait_after(error: ApiError | httpx.RequestError, tries: int, retries: int) -> float:
-    """The seconds until the next try. If there is to be none, it raises the error that the caller gets.
+def retry_delay(call: Call[Any], error: ApiError | httpx.RequestError, tries: int, retries: int) -> float:
+    """Return the seconds to wait before retrying a failed call, or raise the error if the call must not be retried.
 
-    Any call may be repeated: it either has an idempotency key, or leaves the same state however often it is made.
+    Every call is safe to repeat: it either has an idempotency key, or has the same effect however often it is made.
     """
+    give_up = tries > retries or not call.may_retry(error)
     backoff = min(FIRST_WAIT * 2 ** (tries - 1), MAX_WAIT) * random.uniform(0.5, 1)
     if isinstance(error, httpx.RequestError):
-        if tries > retries:
+        if give_up:
             raise NoAnswer(f"No answer from {error.request.url.netloc.decode()}: {error!r}") from error
         return backoff
     asked = error.retry_after or 0
-    if tries > retries or error.status not in _PASSING_STATUSES or asked > MAX_WAIT:
+    if give_up or error.status not in _RETRYABLE_STATUSES or asked > MAX_WAIT:
         raise error
     return max(asked, backoff)

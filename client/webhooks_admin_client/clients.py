@@ -1,4 +1,4 @@
-"""The two clients. They differ only in how they wait; their methods are in `operations`."""
+"""The sync client and the async client. This module sends their requests; `operations` defines their API methods."""
 
 import asyncio
 import time
@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar
 
 import httpx
 
-from .calls import Call, Listing, wait_after
+from .calls import Call, Listing, retry_delay
 from .errors import ApiError
 from .operations import Operations
 
@@ -22,18 +22,19 @@ def _httpx_options(url: str, key: str, options: dict[str, Any]) -> dict[str, Any
     url, key = url.strip().rstrip("/").removesuffix(BASE), key.strip()
     if not url.lower().startswith(("http://", "https://")):
         raise ValueError("The service's URL must start with http:// or https://.")
-    # Checked here because httpx's own complaint would quote the key.
+    # The key is checked here because httpx's own error message would reveal it.
     if not (key and key.isascii() and key.isprintable()):
-        raise ValueError("The API key is empty, or holds a character that no key has.")
+        raise ValueError("The API key is empty, or contains a character that is not printable ASCII.")
     headers = httpx.Headers(options.get("headers"))
     headers.update({"Authorization": f"Bearer {key}", "Content-Type": "application/json"})
     return {"timeout": TIMEOUT, **options, "base_url": url + BASE, "headers": headers}
 
 
 class Client(Operations):
-    """Calls a webhooks-admin service. Make one and keep it; threads can share it.
+    """Calls a webhooks-admin service. Create one client and reuse it; threads can share it.
 
-    A failed call is repeated up to `retries` times, unless it was refused. Other options go to `httpx.Client`.
+    After a network error or a temporary error of the service, a call is retried up to `retries` times. Other keyword
+    arguments are passed to `httpx.Client`.
     """
 
     def __init__(self, url: str, key: str, *, retries: int = RETRIES, **httpx_options: Any) -> None:
@@ -56,7 +57,7 @@ class Client(Operations):
             try:
                 return call.read(self._http.send(request), repeated=tries > 1)
             except (ApiError, httpx.RequestError) as error:
-                time.sleep(wait_after(error, tries, self._retries))
+                time.sleep(retry_delay(call, error, tries, self._retries))
 
     def _iterate(self, listing: Listing[T]) -> Iterator[T]:
         cursor = None
@@ -68,7 +69,7 @@ class Client(Operations):
 
 
 class AsyncClient(Operations):
-    """`Client` for asyncio: await its methods, and read its lists with `async for`."""
+    """The asyncio version of `Client`. Await its methods, and iterate over its `list_` methods with `async for`."""
 
     def __init__(self, url: str, key: str, *, retries: int = RETRIES, **httpx_options: Any) -> None:
         self._http = httpx.AsyncClient(**_httpx_options(url, key, httpx_options))
@@ -90,7 +91,7 @@ class AsyncClient(Operations):
             try:
                 return call.read(await self._http.send(request), repeated=tries > 1)
             except (ApiError, httpx.RequestError) as error:
-                await asyncio.sleep(wait_after(error, tries, self._retries))
+                await asyncio.sleep(retry_delay(call, error, tries, self._retries))
 
     async def _iterate(self, listing: Listing[T]) -> AsyncIterator[T]:
         cursor = None

@@ -1,4 +1,4 @@
-"""Python values as JSON, and answers as models."""
+"""Encodes Python values as JSON, and decodes the API's JSON responses into models."""
 
 import dataclasses
 import json
@@ -14,11 +14,11 @@ _hints = cache(get_type_hints)
 
 
 def encode(value: object) -> bytes:
-    """Bytes are JSON already, and are only checked."""
+    """Encode a value as compact JSON. Bytes are taken to be JSON already: they are validated and returned as given."""
     if isinstance(value, bytes | bytearray | memoryview):
         return _checked(bytes(value))
     text = json.dumps(value, separators=(",", ":"), ensure_ascii=False, allow_nan=False, default=as_text)
-    # Half of a surrogate pair has no UTF-8, and Python's escape for it is JSON's too.
+    # A lone surrogate cannot be encoded as UTF-8. Python's backslash escape for it is also valid JSON.
     return text.encode(errors="backslashreplace")
 
 
@@ -33,12 +33,13 @@ def as_text(value: object) -> str:
 
 
 def join_object(members: Mapping[str, bytes]) -> bytes:
-    """A JSON object of values that are encoded already."""
+    """Build a JSON object from values that are already encoded as JSON."""
     return b"{%b}" % b",".join(b"%b:%b" % (encode(name), value) for name, value in members.items())
 
 
 def _checked(document: bytes) -> bytes:
-    # These bytes are spliced into a request, where anything but one whole value would change its other fields.
+    # These bytes are inserted into a request body. Unless they are exactly one JSON value, they could alter its other
+    # fields.
     try:
         json.loads(document.decode(), parse_int=str, parse_constant=_refuse_constant)
     except (ValueError, RecursionError) as error:
@@ -47,12 +48,12 @@ def _checked(document: bytes) -> bytes:
 
 
 def _refuse_constant(name: str) -> NoReturn:
-    raise ValueError(f"JSON has no {name}")
+    raise ValueError(f"{name} is not allowed in JSON")
 
 
 def decode(shape: Any, value: Any) -> Any:
-    """Parsed JSON as `shape`. Fields that a model lacks are passed over, so that a newer service can add some."""
-    if get_origin(shape) is UnionType:  # always `X | None`
+    """Convert parsed JSON to the type `shape`. Unknown fields are ignored, so that a newer service can add fields."""
+    if get_origin(shape) is UnionType:  # The models' only unions have the form `X | None`.
         return None if value is None else decode(get_args(shape)[0], value)
     if get_origin(shape) is list:
         return [decode(get_args(shape)[0], item) for item in value]

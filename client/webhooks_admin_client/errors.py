@@ -1,8 +1,8 @@
-"""What a call raises when it fails."""
+"""The exceptions that the client raises."""
 
 
 class WebhooksError(Exception):
-    """A call failed, after any retries."""
+    """The base class of the client's errors. It is raised only after any retries have failed too."""
 
 
 class NoAnswer(WebhooksError):
@@ -10,10 +10,10 @@ class NoAnswer(WebhooksError):
 
 
 class ApiError(WebhooksError):
-    """The service refused. Branch on `code`; `detail` is for people.
+    """The service answered with an error. Programs should test `code`; `detail` is an explanation for people.
 
-    `field` says where the fault is, and `index` which message of a batch has it. An answer that is not the service's
-    own, such as a proxy's error page, has the code `unexpected_answer`.
+    `field` names the invalid field, and `index` is the position of the refused message in a batch. A response that did
+    not come from the API, such as a proxy's error page, has the code `unexpected_answer`.
     """
 
     def __init__(
@@ -25,7 +25,7 @@ class ApiError(WebhooksError):
         index: int | None = None,
         retry_after: int | None = None,
     ) -> None:
-        super().__init__(status, code, detail)  # with these as its `args`, a task queue can pickle it
+        super().__init__(status, code, detail)  # Setting `args` lets a task queue pickle the exception.
         self.status, self.code, self.detail = status, code, detail
         self.field, self.index, self.retry_after = field, index, retry_after
 

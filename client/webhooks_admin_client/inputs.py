@@ -1,4 +1,4 @@
-"""What calls take."""
+"""The types of the arguments that the client's methods accept."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 
 from .encoding import encode
 
-# A datetime without a zone counts as UTC. Text may also be an age, such as "24h".
+# A point in time. A datetime without a time zone is read as UTC. A string may be an age: "24h" means 24 hours ago.
 When = date | str
 
 OPTIONAL_TEXTS = ("ordering_key", "idempotency_key", "traceparent")
@@ -22,7 +22,7 @@ class MessageOptions(TypedDict, total=False):
 
 @dataclass
 class NewMessage:
-    """An event to publish. `body` is its payload as the receiver gets it, fixed when this is made."""
+    """An event to publish. `body` is the payload as JSON, encoded once when the object is created."""
 
     tenant: str
     event_type: str
@@ -62,7 +62,7 @@ class OAuthFields(TypedDict, total=False):
 
 
 class EndpointFields(TypedDict, total=False):
-    """A field that is left out stays as it is, and None empties it."""
+    """An endpoint's optional fields. In an update, an omitted field keeps its value and None clears the field."""
 
     description: str | None
     event_types: Sequence[str] | None

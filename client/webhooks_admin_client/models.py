@@ -1,4 +1,4 @@
-"""What calls answer with. The service's reference, at /api/v1/docs, describes each field."""
+"""The objects that the client's methods return. The service describes each field at /api/v1/docs."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -77,7 +77,7 @@ class Endpoint:
 
 @_model
 class SigningKey:
-    """What the receiver verifies with: `public_key` for the scheme `ed25519`, else `secret`."""
+    """The key with which a receiver verifies signatures: `public_key` for the scheme `ed25519`, otherwise `secret`."""
 
     secret: str | None = field(default=None, repr=False)
     public_key: str | None = None

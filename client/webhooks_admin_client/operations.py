@@ -1,29 +1,34 @@
-"""The API's operations, each described once for both clients."""
+"""Defines the API methods that the sync client and the async client share."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from types import NoneType
 from typing import Any, Unpack
 
 from . import models
-from .calls import Call, Listing, given, key_or_new, path
+from .calls import Call, Listing, body_fields, key_or_new, path
 from .encoding import encode, join_object
 from .inputs import EndpointChanges, EndpointFields, MessageOptions, NewMessage, When
 from .methods import listing, operation
 
 
-def _of(tenant: str, *segments: str) -> str:
+def _tenant_path(tenant: str, *segments: str) -> str:
     return path("tenants", tenant, *segments)
 
 
 def _event(message: NewMessage) -> dict[str, bytes]:
-    fields = given(event_type=message.event_type, tags=message.tags or None, ordering_key=message.ordering_key)
+    fields = body_fields(event_type=message.event_type, tags=message.tags or None, ordering_key=message.ordering_key)
     return {**fields, "payload": message.body}
 
 
 def _batch_entry(message: NewMessage) -> bytes:
     key = key_or_new(message.idempotency_key)
-    fields = given(tenant=message.tenant, idempotency_key=key, traceparent=message.traceparent)
+    fields = body_fields(tenant=message.tenant, idempotency_key=key, traceparent=message.traceparent)
     return join_object(fields | _event(message))
+
+
+def batch_call(messages: Iterable[NewMessage]) -> Call[list[models.Message]]:
+    entries = b",".join(map(_batch_entry, messages))
+    return Call(list[models.Message], "POST", "messages/batch", {"messages": b"[%b]" % entries})
 
 
 def _with_nulls(fields: Mapping[str, object]) -> dict[str, bytes]:
@@ -31,7 +36,7 @@ def _with_nulls(fields: Mapping[str, object]) -> dict[str, bytes]:
 
 
 class Operations:
-    """The methods of `Client` and `AsyncClient`. An `endpoint` is an endpoint's id or its `uid`."""
+    """The methods of `Client` and `AsyncClient`. An `endpoint` argument takes an endpoint's id or its `uid`."""
 
     # Messages
 
@@ -42,14 +47,13 @@ class Operations:
         """Publish an event. A payload that is bytes is sent as it is; anything else is written as JSON."""
         message = NewMessage(tenant, event_type, payload, **options)
         headers = {"traceparent": message.traceparent}
-        call = Call(models.Message, "POST", _of(tenant, "messages"), _event(message), headers=headers)
-        return call.once(message.idempotency_key)
+        call = Call(models.Message, "POST", _tenant_path(tenant, "messages"), _event(message), headers=headers)
+        return call.idempotent(message.idempotency_key)
 
     @operation
     def publish_batch(self, messages: Iterable[NewMessage]) -> Call[list[models.Message]]:
-        """Publish up to 1,000 events of any tenants, all or none."""
-        entries = b",".join(map(_batch_entry, messages))
-        return Call(list[models.Message], "POST", "messages/batch", {"messages": b"[%b]" % entries})
+        """Publish up to 1,000 events, of any mix of tenants. Either all of them are accepted or none is."""
+        return batch_call(messages)
 
     @listing
     def list_messages(
@@ -63,21 +67,21 @@ class Operations:
         until: When | None = None,
     ) -> Listing[models.Message]:
         query = {"tag": tag, "event_type": event_type, "idempotency_key": idempotency_key}
-        return Listing(models.Message, _of(tenant, "messages"), {**query, "since": since, "until": until})
+        return Listing(models.Message, _tenant_path(tenant, "messages"), {**query, "since": since, "until": until})
 
     @operation
     def get_message(self, tenant: str, message_id: str) -> Call[models.Message]:
-        return Call(models.Message, "GET", _of(tenant, "messages", message_id))
+        return Call(models.Message, "GET", _tenant_path(tenant, "messages", message_id))
 
     @operation
     def get_payload(self, tenant: str, message_id: str) -> Call[bytes]:
-        """The exact bytes that were published."""
-        return Call(bytes, "GET", _of(tenant, "messages", message_id, "payload"))
+        """Return the message's payload as the exact bytes that were published."""
+        return Call(bytes, "GET", _tenant_path(tenant, "messages", message_id, "payload"))
 
     @operation
     def erase_payload(self, tenant: str, message_id: str) -> Call[None]:
-        """Remove the payload for good, and cancel its unfinished deliveries."""
-        return Call(NoneType, "DELETE", _of(tenant, "messages", message_id, "payload"))
+        """Permanently remove the message's payload, and cancel the message's unfinished deliveries."""
+        return Call(NoneType, "DELETE", _tenant_path(tenant, "messages", message_id, "payload"))
 
     # Endpoints
 
@@ -92,42 +96,42 @@ class Operations:
         idempotency_key: str | None = None,
         **fields: Unpack[EndpointFields],
     ) -> Call[models.CreatedEndpoint]:
-        body = given(url=url, uid=uid, enabled=enabled) | _with_nulls(fields)
-        return Call(models.CreatedEndpoint, "POST", _of(tenant, "endpoints"), body).once(idempotency_key)
+        body = body_fields(url=url, uid=uid, enabled=enabled) | _with_nulls(fields)
+        return Call(models.CreatedEndpoint, "POST", _tenant_path(tenant, "endpoints"), body).idempotent(idempotency_key)
 
     @operation
     def put_endpoint(
         self, tenant: str, uid: str, url: str, *, enabled: bool | None = None, **fields: Unpack[EndpointFields]
     ) -> Call[models.CreatedEndpoint]:
-        """Create the endpoint with this `uid`, or change the given fields of the one that has it."""
-        body = given(url=url, enabled=enabled) | _with_nulls(fields)
-        return Call(models.CreatedEndpoint, "PUT", _of(tenant, "endpoints", uid), body)
+        """Create an endpoint with this `uid`. If the tenant already has one, update the given fields instead."""
+        body = body_fields(url=url, enabled=enabled) | _with_nulls(fields)
+        return Call(models.CreatedEndpoint, "PUT", _tenant_path(tenant, "endpoints", uid), body)
 
     @operation
     def update_endpoint(self, tenant: str, endpoint: str, **fields: Unpack[EndpointChanges]) -> Call[models.Endpoint]:
-        """A field that is left out stays as it is, and None empties it."""
-        return Call(models.Endpoint, "PATCH", _of(tenant, "endpoints", endpoint), _with_nulls(fields))
+        """Update the given fields of the endpoint. An omitted field keeps its value, and None clears a field."""
+        return Call(models.Endpoint, "PATCH", _tenant_path(tenant, "endpoints", endpoint), _with_nulls(fields))
 
     @operation
     def get_endpoint(self, tenant: str, endpoint: str) -> Call[models.Endpoint]:
-        return Call(models.Endpoint, "GET", _of(tenant, "endpoints", endpoint))
+        return Call(models.Endpoint, "GET", _tenant_path(tenant, "endpoints", endpoint))
 
     @listing
     def list_endpoints(self, tenant: str) -> Listing[models.Endpoint]:
-        return Listing(models.Endpoint, _of(tenant, "endpoints"))
+        return Listing(models.Endpoint, _tenant_path(tenant, "endpoints"))
 
     @listing
     def list_all_endpoints(self, *, state: str | None = None) -> Listing[models.Endpoint]:
-        """Of every tenant. `state` is `active`, `failing`, `paused` or `disabled`."""
+        """List the endpoints of all tenants. `state` is `active`, `failing`, `paused` or `disabled`."""
         return Listing(models.Endpoint, "endpoints", {"state": state})
 
     @operation
     def delete_endpoint(self, tenant: str, endpoint: str) -> Call[None]:
-        return Call(NoneType, "DELETE", _of(tenant, "endpoints", endpoint))
+        return Call(NoneType, "DELETE", _tenant_path(tenant, "endpoints", endpoint))
 
     @operation
     def get_secret(self, tenant: str, endpoint: str) -> Call[models.SigningKey]:
-        return Call(models.SigningKey, "GET", _of(tenant, "endpoints", endpoint, "secret"))
+        return Call(models.SigningKey, "GET", _tenant_path(tenant, "endpoints", endpoint, "secret"))
 
     @operation
     def rotate_secret(
@@ -139,9 +143,11 @@ class Operations:
         grace: int | None = None,
         idempotency_key: str | None = None,
     ) -> Call[models.SigningKey]:
-        """The old key still signs for `grace` seconds."""
-        where = _of(tenant, "endpoints", endpoint, "rotate-secret")
-        return Call(models.SigningKey, "POST", where, given(secret=secret, grace=grace)).once(idempotency_key)
+        """Give the endpoint a new signing key. Requests stay signed with the old key for `grace` more seconds."""
+        where = _tenant_path(tenant, "endpoints", endpoint, "rotate-secret")
+        return Call(models.SigningKey, "POST", where, body_fields(secret=secret, grace=grace)).idempotent(
+            idempotency_key
+        )
 
     @operation
     def send_test(
@@ -153,33 +159,35 @@ class Operations:
         payload: Any = None,
         idempotency_key: str | None = None,
     ) -> Call[models.Message]:
-        """One attempt, to this endpoint alone. Without a payload, the event type's example is sent."""
-        body = given(event_type=event_type, payload=payload)
-        return Call(models.Message, "POST", _of(tenant, "endpoints", endpoint, "test"), body).once(idempotency_key)
+        """Send a test message to this endpoint only, without retries. The default payload is the type's example."""
+        body = body_fields(event_type=event_type, payload=payload)
+        return Call(models.Message, "POST", _tenant_path(tenant, "endpoints", endpoint, "test"), body).idempotent(
+            idempotency_key
+        )
 
     @operation
     def disable_endpoint(self, tenant: str, endpoint: str) -> Call[models.Endpoint]:
-        """Its waiting deliveries, and new ones, are cancelled."""
-        return Call(models.Endpoint, "POST", _of(tenant, "endpoints", endpoint, "disable"))
+        """Disable the endpoint. Its waiting deliveries are cancelled, and so are new ones until it is enabled."""
+        return Call(models.Endpoint, "POST", _tenant_path(tenant, "endpoints", endpoint, "disable"))
 
     @operation
     def enable_endpoint(self, tenant: str, endpoint: str) -> Call[models.Endpoint]:
-        """It resends nothing."""
-        return Call(models.Endpoint, "POST", _of(tenant, "endpoints", endpoint, "enable"))
+        """Enable the endpoint. Deliveries that were cancelled while it was disabled are not sent again."""
+        return Call(models.Endpoint, "POST", _tenant_path(tenant, "endpoints", endpoint, "enable"))
 
     @operation
     def pause_endpoint(self, tenant: str, endpoint: str) -> Call[models.Endpoint]:
-        """Its deliveries wait until it is resumed."""
-        return Call(models.Endpoint, "POST", _of(tenant, "endpoints", endpoint, "pause"))
+        """Pause the endpoint. Its deliveries wait until `resume_endpoint` is called."""
+        return Call(models.Endpoint, "POST", _tenant_path(tenant, "endpoints", endpoint, "pause"))
 
     @operation
     def resume_endpoint(self, tenant: str, endpoint: str) -> Call[models.Endpoint]:
-        return Call(models.Endpoint, "POST", _of(tenant, "endpoints", endpoint, "resume"))
+        return Call(models.Endpoint, "POST", _tenant_path(tenant, "endpoints", endpoint, "resume"))
 
     @operation
     def retry_now(self, tenant: str, endpoint: str) -> Call[models.Retried]:
-        """Its `retrying` deliveries become due."""
-        return Call(models.Retried, "POST", _of(tenant, "endpoints", endpoint, "retry-now"))
+        """Retry the endpoint's `retrying` deliveries now, instead of at their scheduled times."""
+        return Call(models.Retried, "POST", _tenant_path(tenant, "endpoints", endpoint, "retry-now"))
 
     # Deliveries
 
@@ -207,19 +215,19 @@ class Operations:
             "since": since,
             "until": until,
         }
-        return Listing(models.Delivery, _of(tenant, "deliveries"), query)
+        return Listing(models.Delivery, _tenant_path(tenant, "deliveries"), query)
 
     @operation
     def get_delivery(self, tenant: str, delivery_id: str) -> Call[models.Delivery]:
-        return Call(models.Delivery, "GET", _of(tenant, "deliveries", delivery_id))
+        return Call(models.Delivery, "GET", _tenant_path(tenant, "deliveries", delivery_id))
 
     @listing
     def list_attempts(self, tenant: str, delivery_id: str) -> Listing[models.Attempt]:
-        return Listing(models.Attempt, _of(tenant, "deliveries", delivery_id, "attempts"))
+        return Listing(models.Attempt, _tenant_path(tenant, "deliveries", delivery_id, "attempts"))
 
     @operation
     def cancel_delivery(self, tenant: str, delivery_id: str) -> Call[models.Delivery]:
-        return Call(models.Delivery, "POST", _of(tenant, "deliveries", delivery_id, "cancel"))
+        return Call(models.Delivery, "POST", _tenant_path(tenant, "deliveries", delivery_id, "cancel"))
 
     # Sending again
 
@@ -227,14 +235,16 @@ class Operations:
     def redeliver_delivery(
         self, tenant: str, delivery_id: str, *, idempotency_key: str | None = None
     ) -> Call[models.Delivery]:
-        return Call(models.Delivery, "POST", _of(tenant, "deliveries", delivery_id, "redeliver")).once(idempotency_key)
+        return Call(models.Delivery, "POST", _tenant_path(tenant, "deliveries", delivery_id, "redeliver")).idempotent(
+            idempotency_key
+        )
 
     @operation
     def redeliver_message(
         self, tenant: str, message_id: str, *, idempotency_key: str | None = None
     ) -> Call[models.MessageRedelivery]:
-        where = _of(tenant, "messages", message_id, "redeliver")
-        return Call(models.MessageRedelivery, "POST", where).once(idempotency_key)
+        where = _tenant_path(tenant, "messages", message_id, "redeliver")
+        return Call(models.MessageRedelivery, "POST", where).idempotent(idempotency_key)
 
     @operation
     def redeliver_failed(
@@ -248,17 +258,19 @@ class Operations:
         idempotency_key: str | None = None,
     ) -> Call[models.Redelivery]:
         """Send the endpoint's failed deliveries again, in the background."""
-        body = given(since=since, until=until, include_cancelled=include_cancelled)
-        where = _of(tenant, "endpoints", endpoint, "redeliver-failed")
-        return Call(models.Redelivery, "POST", where, body).once(idempotency_key)
+        body = body_fields(since=since, until=until, include_cancelled=include_cancelled)
+        where = _tenant_path(tenant, "endpoints", endpoint, "redeliver-failed")
+        return Call(models.Redelivery, "POST", where, body).idempotent(idempotency_key)
 
     @operation
     def preview_redeliver_failed(
         self, tenant: str, endpoint: str, since: When, *, until: When | None = None, include_cancelled: bool = False
     ) -> Call[models.RedeliveryPreview]:
-        """Only count."""
-        body = given(since=since, until=until, include_cancelled=include_cancelled, dry_run=True)
-        return Call(models.RedeliveryPreview, "POST", _of(tenant, "endpoints", endpoint, "redeliver-failed"), body)
+        """Count the deliveries that `redeliver_failed` would send, without sending anything."""
+        body = body_fields(since=since, until=until, include_cancelled=include_cancelled, dry_run=True)
+        return Call(
+            models.RedeliveryPreview, "POST", _tenant_path(tenant, "endpoints", endpoint, "redeliver-failed"), body
+        )
 
     @operation
     def replay(
@@ -271,31 +283,37 @@ class Operations:
         include_succeeded: bool = False,
         idempotency_key: str | None = None,
     ) -> Call[models.Redelivery]:
-        """Send the endpoint what it missed, and the messages that it wants and has no delivery of."""
-        body = given(since=since, until=until, include_succeeded=include_succeeded)
-        return Call(models.Redelivery, "POST", _of(tenant, "endpoints", endpoint, "replay"), body).once(idempotency_key)
+        """Send the endpoint the messages of a time range that it has not received, in the background.
+
+        This covers its failed deliveries, the deliveries that were cancelled because it was disabled, and the messages
+        that it subscribes to but has no delivery for, such as messages published before it was created.
+        """
+        body = body_fields(since=since, until=until, include_succeeded=include_succeeded)
+        return Call(models.Redelivery, "POST", _tenant_path(tenant, "endpoints", endpoint, "replay"), body).idempotent(
+            idempotency_key
+        )
 
     @operation
     def preview_replay(
         self, tenant: str, endpoint: str, since: When, *, until: When | None = None, include_succeeded: bool = False
     ) -> Call[models.RedeliveryPreview]:
-        """Only count."""
-        body = given(since=since, until=until, include_succeeded=include_succeeded, dry_run=True)
-        return Call(models.RedeliveryPreview, "POST", _of(tenant, "endpoints", endpoint, "replay"), body)
+        """Count the deliveries that `replay` would send, without sending anything."""
+        body = body_fields(since=since, until=until, include_succeeded=include_succeeded, dry_run=True)
+        return Call(models.RedeliveryPreview, "POST", _tenant_path(tenant, "endpoints", endpoint, "replay"), body)
 
     @operation
     def get_redelivery(self, tenant: str, redelivery_id: str) -> Call[models.Redelivery]:
-        return Call(models.Redelivery, "GET", _of(tenant, "redeliveries", redelivery_id))
+        return Call(models.Redelivery, "GET", _tenant_path(tenant, "redeliveries", redelivery_id))
 
     @operation
     def stop_redelivery(self, tenant: str, redelivery_id: str) -> Call[models.Redelivery]:
-        """What it has queued stays queued."""
-        return Call(models.Redelivery, "POST", _of(tenant, "redeliveries", redelivery_id, "stop"))
+        """Stop a redelivery from queueing more deliveries. The deliveries that it has already queued are still sent."""
+        return Call(models.Redelivery, "POST", _tenant_path(tenant, "redeliveries", redelivery_id, "stop"))
 
     @operation
     def cancel_redelivery(self, tenant: str, redelivery_id: str) -> Call[models.Redelivery]:
-        """Stop it, and take back what has had no attempt yet."""
-        return Call(models.Redelivery, "POST", _of(tenant, "redeliveries", redelivery_id, "cancel"))
+        """Stop a redelivery, and withdraw the deliveries that it has queued but that have not been attempted yet."""
+        return Call(models.Redelivery, "POST", _tenant_path(tenant, "redeliveries", redelivery_id, "cancel"))
 
     @operation
     def start_recovery(
@@ -307,9 +325,9 @@ class Operations:
         error_codes: Sequence[str] | None = None,
         idempotency_key: str | None = None,
     ) -> Call[models.Recovery]:
-        """Send every endpoint what it missed in an outage."""
-        body = given(since=since, until=until, tenant=tenant, error_codes=error_codes)
-        return Call(models.Recovery, "POST", "recoveries", body).once(idempotency_key)
+        """Redeliver, for all endpoints at once, the deliveries that they missed in a time range such as an outage."""
+        body = body_fields(since=since, until=until, tenant=tenant, error_codes=error_codes)
+        return Call(models.Recovery, "POST", "recoveries", body).idempotent(idempotency_key)
 
     @operation
     def preview_recovery(
@@ -320,8 +338,8 @@ class Operations:
         tenant: str | None = None,
         error_codes: Sequence[str] | None = None,
     ) -> Call[models.RecoveryPreview]:
-        """Only count."""
-        body = given(since=since, until=until, tenant=tenant, error_codes=error_codes, dry_run=True)
+        """Count the endpoints and deliveries that `start_recovery` would affect, without changing anything."""
+        body = body_fields(since=since, until=until, tenant=tenant, error_codes=error_codes, dry_run=True)
         return Call(models.RecoveryPreview, "POST", "recoveries", body)
 
     @operation
@@ -346,8 +364,8 @@ class Operations:
     def save_event_type(
         self, name: str, *, description: str | None = None, example: Any = None, schema: Any = None
     ) -> Call[models.EventType]:
-        """Create or replace its entry, so a field that is left out is emptied."""
-        body = given(description=description, example=example, schema=schema)
+        """Create the event type, or replace it completely: an omitted field is cleared."""
+        body = body_fields(description=description, example=example, schema=schema)
         return Call(models.EventType, "PUT", path("event-types", name), body)
 
     @operation
@@ -362,12 +380,12 @@ class Operations:
 
     @operation
     def get_tenant(self, tenant: str) -> Call[models.Tenant]:
-        return Call(models.Tenant, "GET", _of(tenant))
+        return Call(models.Tenant, "GET", _tenant_path(tenant))
 
     @operation
     def erase_tenant(self, tenant: str) -> Call[None]:
-        """Remove everything of the tenant for good. It is done once `get_tenant` raises `not_found`."""
-        return Call(NoneType, "DELETE", _of(tenant))
+        """Start to permanently remove all the tenant's data. When that is done, `get_tenant` raises `not_found`."""
+        return Call(NoneType, "DELETE", _tenant_path(tenant))
 
     @operation
     def create_portal_link(
@@ -380,14 +398,14 @@ class Operations:
         user: str | None = None,
         idempotency_key: str | None = None,
     ) -> Call[models.PortalLink]:
-        """`expires_in` is in seconds, and `user` a name for the audit log."""
-        body = given(expires_in=expires_in, read_only=read_only, return_url=return_url, user=user)
-        return Call(models.PortalLink, "POST", _of(tenant, "portal-links"), body).once(idempotency_key)
+        """Create a link to the tenant's portal. `expires_in` is in seconds; `user` is a name for the audit log."""
+        body = body_fields(expires_in=expires_in, read_only=read_only, return_url=return_url, user=user)
+        return Call(models.PortalLink, "POST", _tenant_path(tenant, "portal-links"), body).idempotent(idempotency_key)
 
     @operation
     def end_portal_link(self, tenant: str, link_id: str) -> Call[None]:
-        return Call(NoneType, "DELETE", _of(tenant, "portal-links", link_id))
+        return Call(NoneType, "DELETE", _tenant_path(tenant, "portal-links", link_id))
 
     @operation
     def end_portal_links(self, tenant: str) -> Call[None]:
-        return Call(NoneType, "DELETE", _of(tenant, "portal-links"))
+        return Call(NoneType, "DELETE", _tenant_path(tenant, "portal-links"))

@@ -1,4 +1,4 @@
-"""pytest loads this by itself wherever the client is installed."""
+"""Provides the `fake_webhooks` fixture. pytest loads this plugin automatically when the client is installed."""
 
 import pytest
 
@@ -7,5 +7,5 @@ from .testing import FakeWebhooks
 
 @pytest.fixture
 def fake_webhooks() -> FakeWebhooks:
-    """A stand-in for webhooks-admin. Publish with its `client` or `async_client`, and look at `published`."""
+    """Return a fake webhooks-admin. Publish with its `client` or `async_client`, then check its `published` list."""
     return FakeWebhooks()

@@ -10,8 +10,8 @@ from sqlalchemy.orm import Session, scoped_session
 
 from .clients import Client
 from .inputs import MessageOptions, NewMessage
-from .outbox.relay import relay
-from .outbox.table import TABLE_NAME, Begin, Rows, add, require_supported
+from .outbox.relay import Relay
+from .outbox.table import SENDING, TABLE_NAME, WAITING, Begin, Rows, add, require_supported
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession
@@ -20,7 +20,10 @@ __all__ = ["Outbox"]
 
 
 class Outbox:
-    """Events that commit or roll back with the application's own changes. It adds its `table` to `metadata`."""
+    """Stores events in the application's database, so that they commit or roll back with its own changes.
+
+    Creating an `Outbox` adds its table to `metadata`, so that the application's migrations create the table.
+    """
 
     def __init__(self, metadata: sa.MetaData, name: str = TABLE_NAME) -> None:
         self.table = sa.Table(
@@ -44,7 +47,7 @@ class Outbox:
             sa.UniqueConstraint("lock_name", name=f"{name}_lock"),
             sqlite_autoincrement=True,
         )
-        # For every engine, since the outbox first meets the application's when its savepoint has been made already.
+        # This listens on every engine, because the application may make a savepoint before it first calls `publish`.
         if not sa.event.contains(sa.Engine, "savepoint", _begin_before_savepoint):
             sa.event.listen(sa.Engine, "savepoint", _begin_before_savepoint)
 
@@ -56,10 +59,13 @@ class Outbox:
         payload: Any,
         **options: Unpack[MessageOptions],
     ) -> str:
-        """Add an event to the session's transaction. Returns its idempotency key, by which its message is found."""
-        # An async session would hand back coroutines that nobody awaits, and the event would be lost.
+        """Add an event to the session's transaction, and return an idempotency key for `Client.list_messages`."""
+        # An async session would return coroutines that are never awaited, so the event would be lost.
         if not isinstance(session, Session | scoped_session | sa.Connection):
-            raise TypeError(f"This takes a Session or a Connection, not {type(session).__name__}; see also apublish.")
+            raise TypeError(
+                f"publish takes a Session or a Connection, not {type(session).__name__}. "
+                "With an async one, use apublish."
+            )
         bind = session if isinstance(session, sa.Connection) else session.get_bind(clause=self.table.insert())
         require_supported(bind.dialect.name)
         return add(_Rows(self.table, session), NewMessage(tenant, event_type, payload, **options))
@@ -72,16 +78,19 @@ class Outbox:
         payload: Any,
         **options: Unpack[MessageOptions],
     ) -> str:
-        """`publish`, for an async session."""
+        """Do the same as `publish`, with an async session or connection."""
         return await session.run_sync(self.publish, tenant, event_type, payload, **options)
 
     def relay(self, engine: sa.Engine, client: Client) -> int:
-        """Publish what waits, and return how many were accepted. If it raises, the next run goes on from there."""
-        return relay(self.transactions(engine), client)
+        """Publish the waiting events, and return how many the service accepted.
+
+        If this raises an error, no event is lost: the next call continues where this one stopped.
+        """
+        return Relay(self.transactions(engine), client).run()
 
     def transactions(self, engine: sa.Engine) -> Begin:
-        """For the relay and its command."""
-        # Whatever the application's own level: a relay must see what was committed while it waited for a lock.
+        """Return the function with which the relay and its command begin a transaction on `engine`."""
+        # The relay must see rows that were committed while it waited for a lock, so it sets its own isolation level.
         level = "SERIALIZABLE" if engine.dialect.name == "sqlite" else "READ COMMITTED"
 
         @contextmanager
@@ -93,10 +102,10 @@ class Outbox:
 
 
 def _begin_before_savepoint(connection: sa.Connection, name: str | None) -> None:
-    """Keep a savepoint on SQLite inside its transaction.
+    """On SQLite, send BEGIN before a savepoint if the transaction has not really begun yet.
 
-    Python's driver puts off BEGIN until the first write. A savepoint that comes before it is a transaction of its own,
-    so releasing it would commit its events, even if the application then rolled back.
+    Python's driver delays BEGIN until the first write. SQLite treats a savepoint before BEGIN as a transaction of its
+    own, so releasing the savepoint would commit its events even if the application then rolled back.
     """
     if connection.dialect.name == "sqlite":
         driver: Any = connection.connection.driver_connection
@@ -107,6 +116,8 @@ def _begin_before_savepoint(connection: sa.Connection, name: str | None) -> None
 
 @dataclass
 class _Rows:
+    """Implements the `Rows` protocol with SQLAlchemy."""
+
     table: sa.Table
     session: Any
 
@@ -117,8 +128,17 @@ class _Rows:
         query = sa.select(*(self.table.c[name] for name in columns)).where(*self._conditions(where))
         return list(self.session.execute(query.order_by(self.table.c.id).limit(limit)))
 
-    def any(self, **where: Any) -> bool:
-        return self.session.scalar(sa.select(sa.exists().where(*self._conditions(where))))
+    def distinct(self, columns: Sequence[str], **where: Any) -> list[Any]:
+        query = sa.select(*(self.table.c[name] for name in columns)).where(*self._conditions(where))
+        return list(self.session.execute(query.distinct()))
+
+    def next_waiting(self, limit: int) -> list[Any]:
+        row, other = self.table.c, self.table.alias().c
+        busy = sa.select(sa.func.trim(other.tenant)).where(other.state == SENDING).distinct()
+        query = sa.select(row.id, row.tenant, row.size).where(
+            row.state == WAITING, sa.func.trim(row.tenant).not_in(busy)
+        )
+        return list(self.session.execute(query.order_by(row.id).limit(limit)))
 
     def count(self, **where: Any) -> int:
         return self.session.scalar(sa.select(sa.func.count(self.table.c.id)).where(*self._conditions(where)))

@@ -1,4 +1,4 @@
-"""A stand-in for the service, for the tests of an application that publishes."""
+"""An in-memory fake of the service, for testing an application that publishes events."""
 
 import json
 import re
@@ -35,9 +35,10 @@ class Published:
 
 
 class FakeWebhooks:
-    """Takes the two publishing calls in memory, through real clients, and keeps their messages in `published`.
+    """A fake service that supports `publish` and `publish_batch`, and collects the accepted messages in `published`.
 
-    It checks names and idempotency keys as the service does. While `down` is true, it answers 503.
+    `client` and `async_client` are real clients that are connected to the fake. The fake checks tenant names, event
+    types and idempotency keys as the service does. While `down` is true, it answers every call with 503.
     """
 
     def __init__(self) -> None:

@@ -10,6 +10,7 @@ from tests.client.shops import DjangoShop, SqlAlchemyShop
 from tests.support.store import Clock, settings_with
 from webhooks_admin.runtime import open_runtime
 from webhooks_admin_client import Client, clients
+from webhooks_admin_client.outbox import relay
 
 
 @pytest.fixture(scope="package")
@@ -71,6 +72,7 @@ def shop(request, orm, backend, service, tmp_path, monkeypatch):
         monkeypatch.setenv("OUTBOX_API_URL", service.url)
         monkeypatch.setenv("OUTBOX_API_KEY", service.key)
         monkeypatch.setenv("no_proxy", "*")
+        monkeypatch.setattr(relay, "MIN_PATIENCE", 600)  # A busy machine must not make a batch count as slow.
         yield opened
         if backend == "postgresql":
             opened.sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public")

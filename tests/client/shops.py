@@ -56,6 +56,9 @@ class SqlAlchemyShop(Shop):
     def relay(self, client):
         return self.outbox.relay(self.engine, client)
 
+    def transactions(self):
+        return self.outbox.transactions(self.engine)
+
     def command(self, *arguments):
         with contextlib.redirect_stdout(io.StringIO()) as output:
             script.main(arguments)
@@ -95,6 +98,9 @@ class DjangoShop(Shop):
                 execute=lambda statement: (cursor.execute(statement), cursor.fetchone())[1],
                 savepoint=transaction.atomic,
             )
+
+    def transactions(self):
+        return self.outbox.transactions("default")
 
     def command(self, *arguments):
         try:

@@ -112,7 +112,7 @@ def test_a_relay_that_stalls_holds_up_nobody_and_harms_nothing_when_it_wakes(sho
         return late_answer(request, pass_on) if late_answer else pass_on(request)
 
     shop.publish(tenant, PAID, 1)
-    wire.faults = [stall]
+    wire.faults = [in_a_thread(stall)]
     assert (shop.relay(client), payloads(client, tenant), shop.states()) == (1, [1, 2], [])
 
 

@@ -4,7 +4,7 @@ from ..outbox.table import TABLE_NAME
 
 
 class OutboxRow(models.Model):
-    """An event that the service has not accepted yet. The columns are those of the outbox for SQLAlchemy."""
+    """An event that the service has not accepted yet. The SQLAlchemy outbox has the same columns."""
 
     id = models.BigAutoField(primary_key=True)
     created_at = models.BigIntegerField()

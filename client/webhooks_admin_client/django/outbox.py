@@ -1,4 +1,7 @@
-"""Events that commit or roll back with the application's own changes. `using` names one of its `DATABASES`."""
+"""Stores events in a Django application's database, so that they commit or roll back with its own changes.
+
+In each function, `using` is the name of a database in the `DATABASES` setting.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -6,11 +9,12 @@ from dataclasses import dataclass
 from typing import Any, Unpack
 
 from django.db import DEFAULT_DB_ALIAS, Error, connections, transaction
+from django.db.models.functions import Trim
 
 from ..clients import Client
 from ..inputs import MessageOptions, NewMessage
-from ..outbox.relay import relay as relay_rows
-from ..outbox.table import Begin, Rows, add, require_supported
+from ..outbox.relay import Relay
+from ..outbox.table import SENDING, WAITING, Begin, Rows, add, require_supported
 from .models import OutboxRow
 
 __all__ = ["publish", "relay"]
@@ -19,7 +23,7 @@ __all__ = ["publish", "relay"]
 def publish(
     tenant: str, event_type: str, payload: Any, *, using: str = DEFAULT_DB_ALIAS, **options: Unpack[MessageOptions]
 ) -> str:
-    """Add an event to the current transaction. Returns its idempotency key, by which its message is found."""
+    """Add an event to the current transaction, and return an idempotency key for `Client.list_messages`."""
     require_supported(connections[using].vendor)
     message = NewMessage(tenant, event_type, payload, **options)
     with transaction.atomic(using, savepoint=False):
@@ -27,12 +31,15 @@ def publish(
 
 
 def relay(client: Client, *, using: str = DEFAULT_DB_ALIAS) -> int:
-    """Publish what waits, and return how many were accepted. If it raises, the next run goes on from there."""
-    return relay_rows(transactions(using), client)
+    """Publish the waiting events, and return how many the service accepted.
+
+    If this raises an error, no event is lost: the next call continues where this one stopped.
+    """
+    return Relay(transactions(using), client).run()
 
 
 def transactions(using: str) -> Begin:
-    """For the relay and its command."""
+    """Return the function with which the relay and its command begin a transaction on the database `using`."""
 
     @contextmanager
     def begin() -> Iterator[Rows]:
@@ -41,7 +48,7 @@ def transactions(using: str) -> Begin:
             with transaction.atomic(using, durable=True):
                 yield _Rows(using)
         except Error:
-            # Outside a request, Django keeps a connection that is found dead as a transaction begins.
+            # Outside a web request Django does not replace a dead connection, so close it to force a reconnect.
             if not connections[using].in_atomic_block:
                 connections[using].close()
             raise
@@ -51,6 +58,8 @@ def transactions(using: str) -> Begin:
 
 @dataclass
 class _Rows:
+    """Implements the `Rows` protocol with Django's ORM."""
+
     using: str
 
     def insert(self, values: Mapping[str, Any]) -> None:
@@ -59,8 +68,13 @@ class _Rows:
     def select(self, columns: Sequence[str], limit: int | None = None, **where: Any) -> list[Any]:
         return list(self._matching(where).order_by("id").values_list(*columns, named=True)[:limit])
 
-    def any(self, **where: Any) -> bool:
-        return self._matching(where).exists()
+    def distinct(self, columns: Sequence[str], **where: Any) -> list[Any]:
+        return list(self._matching(where).values_list(*columns).distinct())
+
+    def next_waiting(self, limit: int) -> list[Any]:
+        busy = self._matching({"state": SENDING}).values(name=Trim("tenant")).distinct()
+        waiting = self._matching({"state": WAITING}).alias(name=Trim("tenant")).exclude(name__in=busy)
+        return list(waiting.order_by("id").values_list("id", "tenant", "size", named=True)[:limit])
 
     def count(self, **where: Any) -> int:
         return self._matching(where).count()

@@ -11,7 +11,7 @@ from typing import Any
 
 from ..clients import Client
 from ..errors import WebhooksError
-from .relay import log, relay
+from .relay import Relay, log
 from .table import REFUSED, SENDING, WAITING, Begin, retry_refused
 
 DESCRIPTION = "Publishes the outbox to the service at $OUTBOX_API_URL, with the key in $OUTBOX_API_KEY."
@@ -19,17 +19,17 @@ MAX_PAUSE = 30
 
 
 class Failed(Exception):
-    """The command cannot go on, for the reason that it gives."""
+    """The command cannot continue. The exception's message is shown to the user."""
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", required=True)
-    run = actions.add_parser("relay", help="publish what waits, and keep looking for more")
-    run.add_argument("--once", action="store_true", help="end when nothing waits, or at the first failure")
-    run.add_argument("--interval", type=_seconds, default=0.5, help="seconds between looks (default: %(default)s)")
-    actions.add_parser("status", help="print as JSON how much waits, and what was set aside and why")
-    retry = actions.add_parser("retry", help="let rows that were set aside wait again")
-    retry.add_argument("ids", nargs="*", type=int, metavar="ID", help="default: all of them")
+    run = actions.add_parser("relay", help="publish the waiting events, and keep checking for new ones")
+    run.add_argument("--once", action="store_true", help="exit when nothing more can be sent, or at the first failure")
+    run.add_argument("--interval", type=_seconds, default=0.5, help="seconds between checks (default: %(default)s)")
+    actions.add_parser("status", help="print as JSON the number of waiting events, and the refused events with reasons")
+    retry = actions.add_parser("retry", help="queue refused events to be published again")
+    retry.add_argument("ids", nargs="*", type=int, metavar="ID", help="row ids (default: all refused rows)")
 
 
 def run(options: Mapping[str, Any], begin: Begin, database_error: type[Exception], say: Callable[[str], None]) -> None:
@@ -42,14 +42,14 @@ def run(options: Mapping[str, Any], begin: Begin, database_error: type[Exception
         else:
             with _client() as client:
                 if options["once"]:
-                    say(f"Published: {relay(begin, client)}")
+                    say(f"Published: {Relay(begin, client).run()}")
                 else:
                     _relay_forever(begin, client, options["interval"], failures)
     except failures as error:
         raise Failed(_first_line(error)) from error
 
 
-def variable(name: str) -> str:
+def required_variable(name: str) -> str:
     if value := os.environ.get(name, "").strip():
         return value
     raise Failed(f"Set {name} in the environment.")
@@ -57,7 +57,7 @@ def variable(name: str) -> str:
 
 def _client() -> Client:
     try:
-        return Client(variable("OUTBOX_API_URL"), variable("OUTBOX_API_KEY"))
+        return Client(required_variable("OUTBOX_API_URL"), required_variable("OUTBOX_API_KEY"))
     except ValueError as error:
         raise Failed(error) from None
 
@@ -68,23 +68,25 @@ def _relay_forever(begin: Begin, client: Client, interval: float, failures: tupl
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _end_at_once)
     log.info("The relay is running.")
-    pause = interval
+    relay, pause = Relay(begin, client), interval
     while True:
+        accepted_before = relay.accepted
         try:
-            if accepted := relay(begin, client):
+            if accepted := relay.run():
                 log.info("Published: %d", accepted)
             pause = interval
         except failures as error:
-            pause = max(min(pause * 2, MAX_PAUSE), interval)
+            made_progress = relay.accepted > accepted_before
+            pause = interval if made_progress else max(min(pause * 2, MAX_PAUSE), interval)
             log.error("%s (next try in %g s)", _first_line(error), pause)
         time.sleep(pause)
 
 
 def _end_at_once(*_: object) -> None:
-    """A relay may be killed at any moment, so it has nothing to finish.
+    """Exit the process immediately. This is safe because a relay may be killed at any moment.
 
-    An exception such as `SystemExit` could be lost. If it interrupts a query, the ORM's clean-up can raise a database
-    error in its place, which the relay retries; and Python ignores one that interrupts a finalizer.
+    Raising `SystemExit` would not be reliable. If it interrupts a query, the ORM's clean-up can replace it with a
+    database error, which the relay retries. If it interrupts a finalizer, Python ignores it.
     """
     os._exit(0)
 

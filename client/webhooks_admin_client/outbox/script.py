@@ -1,4 +1,4 @@
-"""`webhooks-outbox`: the command for an outbox that SQLAlchemy writes."""
+"""The `webhooks-outbox` command, for applications that use the SQLAlchemy outbox."""
 
 import asyncio
 import re
@@ -26,7 +26,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _run(options: Mapping[str, Any]) -> None:
-    # Imported here, since the command is installed also where SQLAlchemy is not.
+    # SQLAlchemy is optional, so it is imported here, where `main` can report that it is missing.
     from sqlalchemy import Engine, MetaData, create_engine, exc, make_url
 
     from ..sqlalchemy import Outbox
@@ -41,7 +41,7 @@ def _run(options: Mapping[str, Any]) -> None:
             engine.dispose()
 
     try:
-        url = make_url(re.sub("^postgres:", "postgresql:", command.variable("OUTBOX_DATABASE_URL")))
+        url = make_url(re.sub("^postgres:", "postgresql:", command.required_variable("OUTBOX_DATABASE_URL")))
         is_async = url.get_dialect().is_async
     except (exc.ArgumentError, ValueError):
         raise command.Failed("OUTBOX_DATABASE_URL is not a SQLAlchemy URL, such as postgresql://host/shop.") from None

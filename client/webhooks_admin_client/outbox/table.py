@@ -1,4 +1,4 @@
-"""What the outbox needs from an ORM, and the writes that it builds from that."""
+"""Defines the queries that the outbox needs from an ORM, and uses them to add rows and to take locks."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -16,14 +16,21 @@ WAITING, SENDING, REFUSED = "waiting", "sending", "refused"
 
 
 class Rows(Protocol):
-    """The outbox's table within one transaction. In `where`, a list stands for any of its values."""
+    """Queries on the outbox's table, inside one transaction.
+
+    Each keyword in `where` names a column and the value that it must have. A list matches any of its values.
+    """
 
     def insert(self, values: Mapping[str, Any]) -> None: ...
 
     def select(self, columns: Sequence[str], limit: int | None = None, **where: Any) -> list[Any]:
-        """Named tuples, in the order of their ids."""
+        """Return the matching rows as named tuples, ordered by id."""
 
-    def any(self, **where: Any) -> bool: ...
+    def distinct(self, columns: Sequence[str], **where: Any) -> list[Any]:
+        """Return each combination of these columns' values once, in no particular order."""
+
+    def next_waiting(self, limit: int) -> list[Any]:
+        """Return `id`, `tenant` and `size` of the oldest `waiting` rows, skipping tenants that have `sending` rows."""
 
     def count(self, **where: Any) -> int: ...
 
@@ -32,13 +39,15 @@ class Rows(Protocol):
     def delete(self, **where: Any) -> int: ...
 
 
+# A function that begins a transaction on the outbox's database.
 Begin = Callable[[], AbstractContextManager[Rows]]
 
 
 def require_supported(database: str) -> None:
-    """Refuse a database, named as its ORM names it, on which `lock` and the table's columns do not do their job.
+    """Raise an error unless `database`, which is the ORM's name for the kind of database, is PostgreSQL or SQLite.
 
-    On MySQL and MariaDB, for one, writers of one ordering key deadlock, which rolls back the application's own changes.
+    Other databases are refused because `lock` is not safe there. On MySQL and MariaDB, for example, transactions that
+    use the same ordering key deadlock, which rolls back the application's own changes.
     """
     if database.lower() not in ("postgresql", "sqlite"):
         raise WebhooksError(
@@ -48,9 +57,10 @@ def require_supported(database: str) -> None:
 
 
 def add(rows: Rows, message: NewMessage) -> str:
-    """Returns the message's idempotency key."""
+    """Add a row for the message, and return the message's idempotency key."""
     if ordering_key := (message.ordering_key or "").strip():
-        # Ids are drawn at the insert, not at the commit. While a key's writers take turns, the two orders are one.
+        # The relay sends rows in the order of their ids, and a row gets its id when it is inserted, not when it is
+        # committed. Letting only one transaction at a time use an ordering key makes the two orders the same.
         lock(rows, message.tenant.strip(), ordering_key)
     row = _row(message)
     rows.insert(row)
@@ -58,11 +68,11 @@ def add(rows: Rows, message: NewMessage) -> str:
 
 
 def lock(rows: Rows, *name: str) -> None:
-    """Wait for any other transaction that holds this name, and hold it until this one ends.
+    """Take the lock with this name until the current transaction ends, waiting if another transaction holds it.
 
-    A unique index makes a second insert of a value wait for the first one's transaction, even if that has deleted its
-    row again. Unlike PostgreSQL's advisory locks, this needs no SQL of one database, and a transaction can hold any
-    number of them.
+    The lock is a row that is inserted and deleted at once. A unique index makes a second insert of the same name wait
+    until the first transaction ends, even though the row has been deleted. Unlike PostgreSQL's advisory locks, this
+    works on both databases, and a transaction can hold any number of these locks.
     """
     digest = sha256(encode(name)).hexdigest()
     rows.insert(_row(NewMessage("", "", None)) | {"state": "lock", "lock_name": digest})
@@ -70,16 +80,17 @@ def lock(rows: Rows, *name: str) -> None:
 
 
 def retry_refused(begin: Begin, ids: Sequence[int] = ()) -> int:
-    """Let these refused rows wait again, or all of them."""
+    """Make the refused rows with these ids `waiting` again, and return their number. No ids means all refused rows."""
     with begin() as rows:
         return rows.update({"state": WAITING, "refusal": None}, state=REFUSED, **({"id": list(ids)} if ids else {}))
 
 
 def _row(message: NewMessage) -> dict[str, Any]:
     return {
-        "created_at": int(time.time()),  # not a timestamp column, which Django and SQLite each read in their own zone
+        # This is Unix time, because Django and SQLite would read a timestamp column in different time zones.
+        "created_at": int(time.time()),
         "state": WAITING,
-        "tenant": message.tenant,
+        "tenant": message.tenant.strip(),
         "event_type": message.event_type,
         "payload": message.body,
         "size": len(message.body),

@@ -31,7 +31,6 @@ setup(
         "colander>=2.0,<3",
         "cryptography>=51,<56",
         "deform>=3.0.1,<4",
-        "gunicorn>=27,<29",
         "httptools>=0.9,<1",
         "httpx>=0.29,<0.30",
         # Authlib asks an OpenID provider through this fork of httpx. Nothing else uses it.
@@ -68,6 +67,8 @@ setup(
             "cloudevents>=2.2,<3",
             "django>=5.2,<7",
             "greenlet>=3,<4",
+            # The benchmarks run earlier releases, whose server it was.
+            "gunicorn>=27,<29",
             "http-message-signatures>=3,<4",
             "hypothesis>=6.170,<7",
             "import-linter>=2.18,<3",

@@ -19,6 +19,7 @@ from .db.models import ChunkedJob
 from .db.sql import upsert
 from .db.store import Store, Transaction
 from .protocol.retry import requeue_delay
+from .request_slots import sleep_without_slot
 from .values.ids import new_token
 
 
@@ -59,7 +60,7 @@ def start_and_wait(tx: Transaction, kind: Kind, subject: str, find: FindChunk, c
 def run_to_the_end(store: Store, find: FindChunk, job: Continue | None) -> None:
     """Does every chunk in this thread, whichever job is the newest."""
     while job:
-        job = do_chunk(store, find, job, least_rest=0.5)
+        job = do_chunk(store, find, job, sleep_without_slot, least_rest=0.5)
 
 
 def advance(store: Store, find: FindChunk, job: Continue, sleep: _Sleep = time.sleep) -> None:

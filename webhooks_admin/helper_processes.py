@@ -6,17 +6,19 @@ import queue
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
-_NO_ANSWER = 60  # seconds on the clock, for a helper that gets no CPU at all
+from .request_slots import release_request_slot, stop_if_caller_gone
 
-# The web server sets it for each request. Inside it, the request's turn goes to another. Never use it in a transaction.
-stepping_aside: ContextVar[Callable[[], contextlib.AbstractContextManager[None]]] = ContextVar(
-    "stepping_aside", default=contextlib.nullcontext
-)
+# In seconds.
+_NO_ANSWER = 60  # of wall-clock time, for a helper that gets no CPU at all
+_CHECK_CALLER_EVERY = 0.1
+
+stepping_aside = ContextVar("stepping_aside", default=release_request_slot)
 
 
 class Helper:
@@ -36,8 +38,11 @@ class Helper:
         return self.next_answer()
 
     def next_answer(self) -> Any:
-        if not self._pipe.poll(_NO_ANSWER):
-            raise TimeoutError
+        deadline = time.monotonic() + _NO_ANSWER
+        while not self._pipe.poll(_CHECK_CALLER_EVERY):
+            stop_if_caller_gone()
+            if time.monotonic() > deadline:
+                raise TimeoutError
         return self._pipe.recv()
 
     def close(self) -> int:
@@ -58,6 +63,7 @@ class Helpers:
     @contextlib.contextmanager
     def borrow(self) -> Iterator[Helper]:
         """An idle one, or after a short wait a new one, so that nobody waits for another caller's long task."""
+        stop_if_caller_gone()
         try:
             while not (helper := self._idle.get(timeout=self._wait)).is_alive():
                 helper.close()

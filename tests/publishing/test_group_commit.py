@@ -1,4 +1,3 @@
-import contextlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,13 +8,13 @@ from webhooks_admin.db import models
 from webhooks_admin.endpoints import creating
 from webhooks_admin.errors import Conflict, Invalid, Unavailable
 from webhooks_admin.event_types import catalogue
-from webhooks_admin.helper_processes import stepping_aside
 from webhooks_admin.publishing import publisher
 from webhooks_admin.publishing.group_commit import GroupCommit
 from webhooks_admin.publishing.messages import payload_of
 from webhooks_admin.publishing.publisher import NewMessage
 from webhooks_admin.reports import history
 from webhooks_admin.reports.history import Filters
+from webhooks_admin.request_slots import RequestSlot, SlotPool
 
 
 def publish_during_a_commit(store, messages, before_the_commit=lambda: None):
@@ -143,20 +142,20 @@ def test_a_schema_is_checked_once_and_holds_up_no_other_publish(store, monkeypat
 
 
 @pytest.mark.parametrize("backend", ["sqlite"])
-def test_those_who_come_while_the_leader_waits_to_write_give_up_their_turns_and_share_its_commit(store):
+def test_those_who_come_while_the_leader_waits_to_write_give_up_their_slots_and_share_its_commit(store):
     with store.write() as tx:
         creating.create_endpoint(tx, "acme", url="http://127.0.0.1:1/")
-    group_commit, aside = GroupCommit(store), []
+    group_commit, slots = GroupCommit(store), SlotPool(2, per_owner=2)
 
     def publish():
-        stepping_aside.set(lambda: contextlib.nullcontext(aside.append(1)))
-        return group_commit.publish(NewMessage("acme", "a", b"1"))
+        with RequestSlot(slots, "acme"):
+            return group_commit.publish(NewMessage("acme", "a", b"1"))
 
     with ThreadPoolExecutor(3) as pool, store.write():
         futures = [pool.submit(publish)]
         wait_for(lambda: group_commit._line, "the leader")
         futures += [pool.submit(publish), pool.submit(publish)]
-        wait_for(lambda: len(aside) == 2, "the others")
+        wait_for(lambda: len(group_commit._line) == 3, "the others, which have one slot between them")
     assert (len({future.result().id for future in futures}), len(store.jobs)) == (3, 1)
 
 

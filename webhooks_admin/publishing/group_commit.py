@@ -8,7 +8,7 @@ from sqlalchemy.exc import DBAPIError
 
 from ..db.store import Store
 from ..errors import Unavailable
-from ..helper_processes import stepping_aside
+from ..request_slots import release_request_slot
 from .fanout import MessageSummary, Subscriptions
 from .publisher import CheckedMessage, NewMessage, add_messages, check_message, commit_messages
 
@@ -62,7 +62,7 @@ class GroupCommit:
             self._line.append(own)
         if not own.leads:
             # Or a group could be no larger than the number of requests that a web process works on.
-            with stepping_aside.get()():
+            with release_request_slot():
                 try:
                     own.woken.get(timeout=_LONGEST_WAIT)
                 except Empty:

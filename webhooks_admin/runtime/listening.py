@@ -9,10 +9,10 @@ from collections.abc import Mapping
 from ..errors import Misconfigured, quoted
 
 DEFAULT_LISTEN = "127.0.0.1:6543"
+BACKLOG = 2048  # connections that the kernel holds until the server accepts them
 
 _HOST = r"\[[0-9a-f:.]+\]|\*|[\w-]{1,63}(?:\.[\w-]{1,63})*"
 _ADDRESS = re.compile(rf"(?:http://)?(?:(?P<host>{_HOST})?\s*:\s*)?(?P<port>[0-9]{{1,5}})/?", re.I | re.A)
-_BACKLOG = 2048
 
 
 def listen_address(server_section: Mapping[str, str]) -> str:
@@ -30,7 +30,7 @@ def open_listener(address: str, option: str = "--listen") -> socket.socket:
     host = (match["host"] or "127.0.0.1").replace("*", "0.0.0.0")
     family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
     try:
-        listener = socket.create_server((host.strip("[]"), int(match["port"])), family=family, backlog=_BACKLOG)
+        listener = socket.create_server((host.strip("[]"), int(match["port"])), family=family, backlog=BACKLOG)
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             problem = "the port is already in use; stop what uses it, or choose another"

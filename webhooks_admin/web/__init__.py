@@ -43,6 +43,7 @@ def make_app(runtime: Runtime, section: dict[str, Any] | None = None) -> Router:
         config.registry.runtime = runtime
         config.include(".security")
         config.include(".disclosure")
+        config.include(".scheduling")
         config.include(".proxy")
         config.include(".probes")
         config.include(".metrics")

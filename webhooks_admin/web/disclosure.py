@@ -1,17 +1,15 @@
-"""Decides, for every view, whether it reads whole URLs and templates or only their safe forms."""
+"""Decides, for every view, whether it reads whole URLs and templates or only their forms without secrets."""
 
-from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
 from pyramid.config import Configurator
-from pyramid.response import FileResponse, Response
+from pyramid.response import Response
 from pyramid.viewderivers import INGRESS
 
 from ..db.disclosure import secrets_visible_if
 from .request import Request
-
-View = Callable[[object, Request], Response]
+from .view_wrapping import View, wrap_streamed_body
 
 
 def includeme(config: Configurator) -> None:
@@ -19,34 +17,18 @@ def includeme(config: Configurator) -> None:
 
 
 def may_see_secrets(context: object, request: Request) -> bool:
-    """Whoever may change an endpoint may see all of it: in a browser by `change`, and with a key by `api`."""
+    """Whoever may change endpoints may see their secrets. That is the permission `change`, or `api` for an API key."""
     return bool(request.has_permission("change", context) or request.has_permission("api", context))
 
 
 def hiding_secrets(view: View, info: Any) -> View:
-    """It wraps the views of included modules too, and the rendering of a view's template."""
+    """A view deriver that hides secret columns from the view and its template, unless the caller may see secrets."""
 
     def hiding(context: object, request: Request) -> Response:
-        may_see = partial(may_see_secrets, context, request)
-        with secrets_visible_if(may_see):
+        visibility = partial(secrets_visible_if, partial(may_see_secrets, context, request))
+        with visibility():
             response = view(context, request)
-        if not (isinstance(response.app_iter, list) or isinstance(response, FileResponse)):
-            response.app_iter = _streamed(response.app_iter, may_see)
+        wrap_streamed_body(response, visibility)
         return response
 
     return hiding
-
-
-def _streamed(body: Iterable[bytes], may_see: Callable[[], bool]) -> Iterator[bytes]:
-    """An export reads its rows after the view has returned."""
-    chunks = iter(body)
-    try:
-        while True:
-            with secrets_visible_if(may_see):
-                chunk = next(chunks, None)
-            if chunk is None:
-                return
-            yield chunk
-    finally:
-        if hasattr(body, "close"):  # as WSGI asks
-            body.close()

@@ -14,9 +14,10 @@ log = logging.getLogger(__name__)
 
 
 def includeme(config: Configurator) -> None:
-    for view in (healthz, readyz):
-        config.add_route(view.__name__, f"/{view.__name__}")
-        config.add_view(view, route_name=view.__name__, request_method="GET", permission=NO_PERMISSION_REQUIRED)
+    # /healthz takes no request slot, because the process is alive even while every slot waits for the database.
+    for name, view, slots in (("healthz", healthz, "none"), ("readyz", readyz, "readiness")):
+        config.add_route(name, f"/{name}")
+        config.add_view(view, route_name=name, request_method="GET", permission=NO_PERMISSION_REQUIRED, slots=slots)
 
 
 def healthz(request: Request) -> Response:

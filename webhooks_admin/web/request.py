@@ -1,8 +1,11 @@
 """The request that every view gets."""
 
 import re
+import sys
+import threading
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from datetime import datetime
 from urllib.parse import quote
 
 import pyramid.request
@@ -10,11 +13,9 @@ from pyramid.decorator import reify
 from pyramid.util import as_sorted_tuple
 from webob.cookies import parse_cookie
 
-from ..db.store import Store, Transaction
+from ..db.store import Actor, Store, Transaction
 
-if TYPE_CHECKING:
-    from .security import Visitor
-
+CALLER_GONE = "webhooks_admin.caller_gone"  # a key of the WSGI environ
 PORTAL = "/portal"
 # A link's pages are under its id, so that each tab keeps its own link. The id opens nothing without the cookie.
 LINK_ID = r"lnk_[0-9a-f]+"
@@ -22,11 +23,36 @@ LINK_ID = r"lnk_[0-9a-f]+"
 _PORTAL_PREFIX = re.compile(f"{PORTAL}(?:/({LINK_ID}))?(?=/|$)")
 
 
+@dataclass(frozen=True)
+class Visitor:
+    """A person in a browser: an operator with a session, or a customer with a portal link."""
+
+    actor: Actor
+    tenant: str | None
+    read_only: bool
+    token: str  # the cookie's value
+    expires_at: datetime | None = None  # of a link
+    return_url: str | None = None
+    has_password: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.actor.name
+
+
 class Request(pyramid.request.Request):
     """Pyramid's request, with the way to the database and the area that it is for: the API, console or portal."""
 
     # Set once the security policy has found a session or a link. Unlike `identity`, reading it makes no query.
-    visitor: "Visitor | None" = None
+    visitor: Visitor | None = None
+    has_slot = False  # whether a view is running in a request slot
+    # WebOb would copy a form to a temporary file, which needs a writable folder. A form is read into memory anyway.
+    request_body_tempfile_limit = sys.maxsize
+
+    @property
+    def caller_gone(self) -> threading.Event | None:
+        """An event that is set when the client disconnects. It is None under any WSGI server but this project's."""
+        return self.environ.get(CALLER_GONE)
 
     @property
     def store(self) -> Store:

@@ -1,7 +1,6 @@
 """The one security policy: who sent a request, and what they may do. docs/security.md lists the permissions."""
 
-from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from pyramid.config import Configurator
 from pyramid.response import Response
@@ -11,9 +10,8 @@ from ..access import api_keys, portal_links, roles, sessions
 from ..access.api_keys import KeyScope
 from ..access.audit import LinkActor, OperatorActor
 from ..db.models import PortalLink
-from ..db.store import Actor
 from ..settings.admission import Role
-from .request import PORTAL, Request
+from .request import PORTAL, Request, Visitor
 
 SESSION_COOKIE = "webhooks_session"
 PORTAL_COOKIE = "webhooks_portal"
@@ -22,23 +20,6 @@ Headers = list[tuple[str, str]]
 
 _ALLOWED = Allowed("The sender holds the permission.")
 _DENIED = Denied("The sender does not hold the permission.")
-
-
-@dataclass(frozen=True)
-class Visitor:
-    """A person in a browser: an operator with a session, or a customer with a portal link."""
-
-    actor: Actor
-    tenant: str | None
-    read_only: bool
-    token: str  # the cookie's value
-    expires_at: datetime | None = None  # of a link
-    return_url: str | None = None
-    has_password: bool = False
-
-    @property
-    def name(self) -> str:
-        return self.actor.name
 
 
 def includeme(config: Configurator) -> None:

@@ -24,7 +24,8 @@ def test_serve_runs_its_processes_believes_no_proxy_unasked_and_logs_no_query(in
     (tmp_path / "echo.py").write_text(ECHO)
     installation = install(log_format="json")
     installation.cli("migrate")
-    web = installation.start_web("--workers", 3, env={"PYTHONPATH": str(tmp_path), "WEBHOOKS_INCLUDES": "echo"})
+    env = {"PYTHONPATH": f"{tmp_path}:{CHECKOUT}", "WEBHOOKS_INCLUDES": "echo"}
+    web = installation.start_web("--workers", 3, env=env)
     wait_for(lambda: len(web.family()) == 4, "a parent and three children")
 
     claims = {"X-Forwarded-Proto": "https", "X-Forwarded-Ssl": "on", "SCRIPT_NAME": "/echo"}

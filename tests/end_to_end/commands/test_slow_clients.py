@@ -1,4 +1,4 @@
-"""A single web process, beside more slow clients of each kind than it has turns."""
+"""A single web process, beside more slow clients of each kind than it has request slots."""
 
 import contextlib
 import json
@@ -9,16 +9,17 @@ import urllib.request
 
 import pytest
 
-from tests.support.installation import Installation
+from tests.support.installation import CHECKOUT, Installation
 from tests.support.waiting import wait_for
 from webhooks_admin.process import allow_every_file
+from webhooks_admin.web.scheduling import SHARED_SLOTS_PER_TENANT
 
 ROUTES = """
 import itertools, os, threading
 from pyramid.response import Response
-from webhooks_admin.web import connections
+from webhooks_admin.web.server import event_loop
 
-connections.CLIENT_DEADLINE = float(os.environ.get("CLIENT_DEADLINE", connections.CLIENT_DEADLINE))
+event_loop.CLIENT_DEADLINE = float(os.environ.get("CLIENT_DEADLINE", event_loop.CLIENT_DEADLINE))
 
 VIEWS = {
     "export": lambda request: Response(app_iter=itertools.repeat(b"row\\n" * 50_000)),
@@ -56,7 +57,7 @@ class Site(contextlib.ExitStack):
         self.installation.cli("migrate")
         self.api = self.installation.api
         self.api.timeout = 20  # well short of the clients' deadline
-        env = {"PYTHONPATH": str(directory), "WEBHOOKS_INCLUDES": "routes", **env}
+        env = {"PYTHONPATH": f"{directory}:{CHECKOUT}", "WEBHOOKS_INCLUDES": "routes", **env}
         self.web = self.installation.start_web("--workers", 1, env=env)
 
     def connect(self, request):
@@ -150,13 +151,13 @@ def test_a_stop_finishes_a_request_under_way_and_does_not_wait_for_stalled_ones(
         site.web.send_signal(signal.SIGTERM)
         under_way.sendall(body)
         assert b" 202 " in under_way.recv(100)
-        assert site.web.wait(timeout=25) == 0  # gunicorn itself gives up after 30
+        assert site.web.wait(timeout=25) == 0  # a request that is at work would get 30 s
 
 
-def test_the_process_is_alive_while_every_turn_is_stuck(tmp_path):
+def test_the_process_is_alive_while_requests_are_stuck_in_their_slots(tmp_path):
     with Site(tmp_path) as site:
         for _ in range(9):
             site.enter_context(site.connect("GET /test/stuck HTTP/1.1\r\nHost: x\r\n\r\n"))
-        wait_for(lambda: site.web.log.count("stuck") == 8, "every turn to be taken")
+        wait_for(lambda: site.web.log.count("stuck") == SHARED_SLOTS_PER_TENANT, "the slots to be taken")
         assert site.installation.web_answers()
-        assert site.web.log.count("stuck") == 8
+        assert site.web.log.count("stuck") == SHARED_SLOTS_PER_TENANT

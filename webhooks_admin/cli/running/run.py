@@ -14,6 +14,7 @@ import click
 from ...access import api_keys, operators
 from ...db.store import Transaction
 from ...errors import Invalid
+from ...process import stop_requests
 from ...protocol.urls import check_destination, parse_url
 from ...runtime.listening import origin_of
 from ...settings import Settings
@@ -22,7 +23,7 @@ from ..common import Command, actor, config_file, current_settings, note, opened
 from ..database import bring_up_to_date
 from ..trying.listen import DEFAULT_PORT
 from .serve import listen_option, open_web_listener
-from .supervisor import stop_requests, supervise
+from .supervisor import supervise
 
 _LOCAL_RECEIVER = f"http://127.0.0.1:{DEFAULT_PORT}/"
 

@@ -6,29 +6,15 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 
 from ...errors import Refused
+from ...process import stop_requests as stop_requests
 from ...settings import Settings
 from ..common import note
 
 _TICK = 0.1
 _MARGIN = 15  # seconds, beyond the longest that an attempt in flight can take to be recorded
-
-
-@contextlib.contextmanager
-def stop_requests() -> Iterator[Callable[[], bool]]:
-    """Within the block, Ctrl-C, SIGTERM and a closed terminal interrupt nothing; they make this function true."""
-    received: list[int] = []
-    numbers = [signal.SIGINT, signal.SIGTERM]
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
-        numbers.append(signal.SIGHUP)
-    before = {number: signal.signal(number, lambda number, _: received.append(number)) for number in numbers}
-    try:
-        yield lambda: bool(received)
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
 
 
 def supervise(

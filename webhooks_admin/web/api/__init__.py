@@ -27,6 +27,7 @@ def includeme(config: Configurator) -> None:
             route_name=f"api:{operation.path}",
             request_method=operation.method,
             permission=operation.permission,
+            slots=operation.slots,
             mapper=operation.mapper,
             require_csrf=False,  # no cookie counts here, so there is no request to forge
         )

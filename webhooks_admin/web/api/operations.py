@@ -66,6 +66,7 @@ class Operation:
     conflicts: Sequence[str] = ()
     headers: Mapping[str, str] = field(default_factory=dict)
     permission: str = ""  # by default `api_read` for a GET, and else `api`; a GET that shows a secret names `api`
+    slots: str = "shared"  # the pool of request slots; see `web/scheduling.py`
     body_limit: int = 0
     once: bool = False  # it takes an `Idempotency-Key`, and so writes only through `Call.write`
 

@@ -16,6 +16,7 @@ from ...db.tally import REFUSED
 from ...errors import Conflict, Forbidden, Invalid, NotFound, Refused, TooLarge, Unavailable, quoted
 from ...protocol.status_phrases import PHRASES
 from ..request import Request
+from ..scheduling import Busy
 from ..security import Headers, bearer_token
 
 log = logging.getLogger(__name__)
@@ -87,6 +88,8 @@ def _explain(error: Exception, request: Request) -> tuple[Problem, Headers]:
     elif isinstance(error, HTTPNotFound | URLDecodeError):
         path = quoted(request.environ["PATH_INFO"], 200)
         error = NotFound(f"There is no route {request.method} {path}; /api/v1/docs lists the routes.")
+    if isinstance(error, Busy):
+        return _problem(503, error.code, error.detail, headers={"Retry-After": str(RETRY_AFTER)})
     if isinstance(error, Unavailable):
         # Its own words name the database's address, which is for the operator alone.
         log.warning("%s", error)

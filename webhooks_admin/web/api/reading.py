@@ -58,9 +58,11 @@ def _read(request: Request, limit: int) -> bytes:
     if (length or 0) <= limit:
         try:
             # One byte more tells a chunked body, which states no length, from one that is too long.
-            body = request.body_file.read(limit + 1 if length is None else length)
+            body = request.body_file.read(limit + 1) if length is None else request.body_file_raw.read(length)
         except OSError:
             raise InvalidJson("body: it was cut short.") from None
+        if len(body) < (length or 0):
+            raise InvalidJson("body: it was cut short.")
         if len(body) <= limit:
             return body
     raise TooLarge("body", f"is larger than {limit:,} bytes; see max_payload_bytes, or send smaller batches.")

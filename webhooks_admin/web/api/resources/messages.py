@@ -116,6 +116,7 @@ def show_message(summary: MessageSummary) -> Message:
     202,
     permission="api_publish",
     conflicts=["idempotency_conflict", "tenant_being_erased"],
+    slots="publish",
     headers={"Idempotency-Key": _IDEMPOTENCY, **_HEADERS},
 )
 def publish_message(call: Call, body: NewMessage) -> Message:
@@ -141,6 +142,7 @@ def publish_message(call: Call, body: NewMessage) -> Message:
     202,
     permission="api_publish",
     conflicts=["idempotency_conflict", "tenant_being_erased"],
+    slots="batch",
     headers=_HEADERS,
     body_limit=MAX_BATCH_BYTES,
 )

@@ -15,12 +15,14 @@ from pyramid.response import Response
 
 from ....access import form_records, portal_links, sessions
 from ....errors import Conflict, Refused, Unavailable
+from ....request_slots import release_request_slot, stop_if_caller_gone
 from ...request import Request
 from ...security import presented_token
 from .drafts import keep_draft
 from .tenancy import tenant_of_form
 
 WAIT_SECONDS = 20.0
+_POLL_SECONDS = 0.05
 # A page can show a secret, and a notice goes out of date.
 SAME_ANSWER_FOR = timedelta(minutes=10)
 
@@ -43,8 +45,6 @@ class Record(msgspec.Struct):
 
 
 def act_once(request: Request, act: Callable[[], Response]) -> Response:
-    if not request.POST.get("form_id"):  # its page was drawn by release 0.1.0
-        return act()
     secret, deadline = _secret(request), time.monotonic() + WAIT_SECONDS
     while True:
         if (record := _read(request, secret)) is None:
@@ -54,15 +54,21 @@ def act_once(request: Request, act: Callable[[], Response]) -> Response:
                 return _act_first(request, secret, act)
         elif not record.under_way or time.monotonic() > deadline:
             return _answer_again(request, record)
-        time.sleep(0.05)
+        _wait_for_first_request()
 
 
 def earlier_redirect(request: Request) -> Response | None:
     """For a form that ended its own session, as a new password does. Its repeat still comes with the old cookie."""
     secret, deadline = _secret(request), time.monotonic() + WAIT_SECONDS
     while (record := _read(request, secret)) and record.under_way and time.monotonic() < deadline:
-        time.sleep(0.05)
+        _wait_for_first_request()
     return _answer_again(request, record) if record and record.status == 303 else None
+
+
+def _wait_for_first_request() -> None:
+    with release_request_slot():
+        time.sleep(_POLL_SECONDS)
+        stop_if_caller_gone()
 
 
 def _act_first(request: Request, secret: bytes, act: Callable[[], Response]) -> Response:

@@ -1,5 +1,4 @@
 import asyncio
-from concurrent.futures import Future
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -7,7 +6,7 @@ from standardwebhooks import Webhook
 
 from tests.support.engine import Engine
 from tests.support.network.receiver import respond
-from webhooks_admin.sending import attempt
+from webhooks_admin.shaping.rendering import renderer
 from webhooks_admin.values.times import rfc3339
 
 pytest_plugins = ["tests.support.network.wire"]
@@ -59,14 +58,6 @@ def test_a_runaway_template_fails_at_once_and_alone(wire, receiver):
     assert [request.body for request in receiver.wait_for(1)] == [b'{"n": 1.10}']
 
 
-def test_a_body_that_is_not_ready_in_time_is_our_fault_and_is_given_up(wire, monkeypatch):
-    endpoint_id, never = wire.save("http://127.0.0.1/", template="1"), Future()
-    monkeypatch.setattr(attempt, "_LONGEST_RENDERING", 0.01)
-    monkeypatch.setattr(attempt.renderer, "submit", lambda *_: never)
-    outcome = wire.deliver(endpoint_id)
-    assert (outcome.error_code, outcome.is_our_fault, never.cancelled()) == ("unexpected", True, True)
-
-
 def test_each_request_counts_for_the_largest_output_until_its_own_is_known(make_wire, receiver):
     wire = make_wire(max_payload_bytes=40 * MIB)  # so that two fit the room of slow endpoints
     engine, url = Engine(wire.store), receiver.script("/hook", respond())
@@ -84,3 +75,12 @@ def test_each_request_counts_for_the_largest_output_until_its_own_is_known(make_
     for claim in claimed:
         engine.finish([claim])
     assert (capacity._all.bytes, capacity.in_flight) == (0, 0)
+
+
+def test_a_simple_template_needs_a_helper_process_only_for_a_large_payload(wire, receiver, monkeypatch):
+    endpoint_id, in_helper, submit = wire.save(receiver.url(), template="[{{ payload | tojson }}]"), [], renderer.submit
+    monkeypatch.setattr(renderer, "submit", lambda tenant, task: in_helper.append(task.payload) or submit(tenant, task))
+    small, large = b'{"n": 1.10}', b'"%b"' % (b"x" * 100_000)
+    assert all(wire.deliver(endpoint_id, payload).accepted for payload in (small, large))
+    assert [request.body for request in receiver.requests] == [b"[%b]" % small, b"[%b]" % large]
+    assert in_helper == [large]

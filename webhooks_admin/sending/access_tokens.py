@@ -1,4 +1,4 @@
-"""Gets and keeps an endpoint's OAuth token."""
+"""Fetches and caches an endpoint's OAuth access token."""
 
 import asyncio
 import re
@@ -14,8 +14,9 @@ from ..protocol.outcomes import NOT_RETRIED, OUR_FAULT, TOKEN_SERVER_ANSWERED, A
 from ..protocol.urls import parse_url
 from .destination import Destination
 from .excerpt import Excerpt
-from .transport import Progress
+from .transport import PinnedTransport, Progress
 from .transport.failures import explain, out_of_time
+from .transport.progress import Phase
 
 _MAX_REPLY = 64 << 10
 _TOKEN = re.compile(r"[!-~]+")
@@ -24,7 +25,7 @@ _FOR_EVER = 10**9  # seconds
 
 
 class TokenSource:
-    """One endpoint's token in this process. Requests that need one at the same time share one fetch."""
+    """Provides one endpoint's access token. Attempts that need a new one at the same time share a single request."""
 
     def __init__(
         self, oauth: OAuth, destination: Destination, transport: httpx.AsyncBaseTransport, clock: Callable[[], datetime]
@@ -37,25 +38,37 @@ class TokenSource:
         self._token: str | None = None
         self._renew_at = clock()
         self._fetching: asyncio.Task[str | AttemptFailed] | None = None
-        self._progress = Progress()
+        self._progress = Progress(destination.tenant)
 
-    async def token(self) -> str:
-        if self._token and self._clock() < self._renew_at:
-            return self._token
+    async def token(self, progress: Progress) -> str:
+        """Return a valid access token. `progress` belongs to the attempt that is asking."""
+        if not (self._cached() or self._fetching) and isinstance(self._transport, PinnedTransport):
+            # The shared fetch cannot pause an attempt's deadline, so any waiting inside this worker is done here.
+            try:
+                await self._transport.prepare(self._request(), progress)
+            except httpx.TransportError as error:
+                raise self._no_token(explain(error, self._url.origin)) from None
+        if token := self._cached():
+            return token
         self._fetching = self._fetching or asyncio.create_task(self._fetch())
-        # Shielded, so that one attempt's deadline does not end it for the others.
+        # The shield keeps one attempt's deadline from cancelling the fetch for the other attempts.
         answer = await asyncio.shield(self._fetching)
         if isinstance(answer, AttemptFailed):
             raise AttemptFailed(answer.code, answer.message)
         return answer
 
-    def refused(self, token: str) -> None:
-        """The receiver answered 401. A late one for an earlier token does not discard its successor."""
+    def discard(self, token: str) -> None:
+        """Forget an access token that the receiver refused, unless a newer one has already replaced it."""
         if token == self._token:
             self._token = None
 
-    def out_of_time(self) -> AttemptFailed:
-        return self._no_token(out_of_time(self._progress.phase, self._url.origin, self._destination.timeout))
+    def out_of_time(self, progress: Progress) -> AttemptFailed:
+        """Return the failure for an attempt whose deadline passed before it had an access token."""
+        phase = self._progress.phase if progress.phase is Phase.UNKNOWN else progress.phase
+        return self._no_token(out_of_time(phase, self._url.origin, self._destination.timeout))
+
+    def _cached(self) -> str | None:
+        return self._token if self._clock() < self._renew_at else None
 
     async def _fetch(self) -> str | AttemptFailed:
         asked_at = self._clock()
@@ -63,7 +76,7 @@ class TokenSource:
             async with asyncio.timeout(self._destination.timeout):
                 status, answer = await self._ask()
         except TimeoutError:
-            return self.out_of_time()
+            return self.out_of_time(self._progress)
         except httpx.TransportError as error:
             return self._no_token(explain(error, self._url.origin))
         finally:
@@ -72,11 +85,11 @@ class TokenSource:
         if not (200 <= status < 300 and isinstance(token, str) and _TOKEN.fullmatch(token)):
             return self._refusal(status, answer.get("error"))
         lifetime = _lifetime(answer.get("expires_in"))
-        # A little early, so that it does not expire on its way to the receiver.
+        # The access token is renewed a little early, so that it does not expire on its way to the receiver.
         self._token, self._renew_at = token, asked_at + timedelta(seconds=lifetime - min(30, lifetime / 10))
         return token
 
-    async def _ask(self) -> tuple[int, dict[str, Any]]:
+    def _request(self) -> httpx.Request:
         oauth = self._oauth
         form = {"grant_type": "client_credentials", "scope": oauth.scope, "audience": oauth.audience}
         headers = {
@@ -88,15 +101,18 @@ class TokenSource:
             form |= {"client_id": oauth.client_id, "client_secret": oauth.client_secret}
         else:
             headers["Authorization"] = oauth.basic_authorization()
-        at_home = self._url.origin == self._destination.url.origin
-        request = httpx.Request(
+        same_origin = self._url.origin == self._destination.url.origin
+        return httpx.Request(
             "POST",
             self._url.absolute,
             headers=headers,
             data={name: value for name, value in form.items() if value},
-            extensions=self._destination.extensions(self._url, self._progress, at_home=at_home),
+            extensions=self._destination.extensions(self._url, self._progress, same_origin=same_origin),
         )
-        response = await self._transport.handle_async_request(request)
+
+    async def _ask(self) -> tuple[int, dict[str, Any]]:
+        """Return the token server's status and JSON object. The object is empty if the reply cannot be parsed."""
+        response = await self._transport.handle_async_request(self._request())
         body = Excerpt(response, _MAX_REPLY)
         try:
             await body.read(cast(httpx.AsyncByteStream, response.stream))
@@ -108,7 +124,7 @@ class TokenSource:
             return response.status_code, {}
 
     def _refusal(self, status: int, error: object) -> AttemptFailed:
-        """Of the reply, which may hold secrets, only its `error` code is repeated."""
+        """Describe a reply without an access token. Only its `error` code is quoted, as the rest may hold secrets."""
         said = f"{TOKEN_SERVER_ANSWERED} {status_phrase(status)}"
         if isinstance(error, str) and _ERROR.fullmatch(error) and self._oauth.client_secret not in error:
             said += f' with the error "{self._destination.mask.apply(error)}"'
@@ -119,14 +135,14 @@ class TokenSource:
         return AttemptFailed(ErrorCode.OAUTH, f"{message} Check the endpoint's {advice}.")
 
     def _no_token(self, failure: AttemptFailed) -> AttemptFailed:
-        # The guard's refusals and our own faults keep their codes, and so what follows from them.
+        # The guard's refusals and errors on the sending side keep their codes, which decide retrying and disabling.
         code = failure.code if failure.code in NOT_RETRIED | OUR_FAULT else ErrorCode.OAUTH
         message = f"No token came from the token server {self._url.origin.host}, so the receiver was not called."
         return AttemptFailed(code, f"{message} {failure.message}")
 
 
 def _lifetime(expires_in: object) -> float:
-    """Some servers write the number as text. Without one, a token is kept until it is refused."""
+    """Return `expires_in` in seconds, even if it is a string. Without it, an access token is used until refused."""
     try:
         seconds = msgspec.convert(expires_in, float, strict=False)
     except msgspec.ValidationError:

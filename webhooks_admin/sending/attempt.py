@@ -1,11 +1,12 @@
-"""One attempt: make the body, then within one deadline get a token, sign, send, follow redirects and read the reply."""
+"""Makes one attempt: renders the body, gets an access token, signs, sends, follows redirects and reads the reply."""
 
 import asyncio
 import logging
 import time
 from collections import OrderedDict
 from collections.abc import Collection
-from datetime import datetime
+from contextlib import suppress
+from datetime import datetime, timedelta
 from typing import cast
 from urllib.parse import urljoin
 
@@ -18,35 +19,42 @@ from ..protocol.outcomes import AttemptFailed, ErrorCode, Outcome, describe_stat
 from ..protocol.retry import parse_retry_after
 from ..protocol.urls import Url, parse_url
 from ..shaping.rendering import renderer, rendering_of
-from ..shaping.templates import TemplateFailed
+from ..shaping.simple_templates import is_cheap
+from ..shaping.templates import Rendering, TemplateFailed, render
 from ..signing.schemes import forget_keys
 from .access_tokens import TokenSource
 from .claim import Claim, Target
-from .deadline import Deadline
 from .destination import Destination, forget_origins
 from .excerpt import Excerpt
 from .results import Result, worker_lost
 from .transport import PinnedTransport, Progress
 from .transport.failures import explain, out_of_time
+from .transport.progress import Phase
 
 log = logging.getLogger(__name__)
 
-_LONGEST_RENDERING = 10  # seconds, its wait included: half of what a claim lasts beyond the attempt's deadline
+# A claim lasts 20 s longer than its request may take. The last 5 s of that are kept for recording the result, and the
+# rest may be spent on preparing. A template is started only while 5 s more are left, so that its output gets used.
+_TO_RECORD, _TO_RENDER = 5, 5
 _NOT_RENDERED = (
-    "The worker did not get to this endpoint's template in time, so nothing was sent. "
-    "Its tenant's templates are slow or many, or the worker is short of CPU."
+    "The worker did not finish this endpoint's template in time, so nothing was sent. "
+    "The template is too slow for this payload, or the worker is short of CPU."
 )
-_MOST_PREPARED = 20_000
+_MAX_DESTINATIONS = 20_000
 _TOKEN_REFUSED = (
     "The token server gave a token, and the receiver refused it with 401 Unauthorized. The retry gets a new one. "
     "If that fails too, check the endpoint's scope and audience, and that the receiver has the current secret."
 )
 
 
-class AttemptRunner:
-    """Turns a claim into a result, over any httpx transport. It touches no database.
+class _WaitedTooLong(Exception):
+    """The request waited so long inside this worker that its claim must be given back."""
 
-    It calls the transport without an `httpx.AsyncClient`, whose cookies, redirects and decoding it must not have.
+
+class AttemptRunner:
+    """Makes the attempt that a claim allows, over any httpx transport. It does not use the database.
+
+    It calls the transport directly, because an `httpx.AsyncClient` would keep cookies and decompress without a limit.
     """
 
     def __init__(self, store: Store, transport: httpx.AsyncBaseTransport) -> None:
@@ -54,98 +62,127 @@ class AttemptRunner:
         self._vault = store.vault
         self._clock = store.clock
         self._transport = transport
-        self._prepared: OrderedDict[Target, tuple[Destination, TokenSource | None]] = OrderedDict()
+        self._destinations: OrderedDict[Target, tuple[Destination, TokenSource | None]] = OrderedDict()
 
     async def attempt(self, claim: Claim) -> Result:
-        """Never raises: whatever happens is an outcome."""
-        started_at, began = self._clock(), time.monotonic()
-        if self._is_too_late(claim, started_at):
-            return Result(claim, worker_lost(), started_at, 0)
-        progress = Progress()
+        """Make the attempt and return its result. Every failure becomes an outcome, so this method does not raise.
+
+        Time spent waiting for a template, a TLS context or permission to look up a name counts toward neither the
+        attempt's deadline nor its duration. If that wait grows too long, the result is `Result.not_started`.
+        """
+        now, began = self._clock(), time.monotonic()
+        spare = (claim.expires_at - now - self._settings.attempt_timeout(claim.target.timeout)).total_seconds()
+        if spare < 0:
+            # The process was frozen after it claimed, so another worker could send the delivery during this attempt.
+            return Result(claim, worker_lost(), now, 0)
+        progress = Progress(claim.target.tenant, may_wait=spare - _TO_RECORD)
         try:
             claim.open()
+            destination, tokens = self._destination_of(claim.target)
             if claim.target.template:
-                await self._render(claim, claim.target.template)
-            outcome = await self._exchange(claim, started_at, progress)
+                await self._apply_template(claim, claim.target.template, destination, progress)
+            outcome = await self._exchange(claim, destination, tokens, now, progress)
+        except _WaitedTooLong:
+            return Result.not_started(claim)
         except AttemptFailed as failure:
             outcome = failure.outcome()
         except Exception:
             log.exception("An attempt of %s failed unexpectedly.", claim.delivery_id)
             advice = "This is a fault in the sender, not the receiver; the worker's log has the details."
             outcome = Outcome(ErrorCode.UNEXPECTED, advice)
+        finally:
+            claim.payload = None  # free the memory while the result waits to be recorded
         outcome.address = progress.address
-        claim.payload = None  # so that it is not held while the result waits to be recorded
-        return Result(claim, outcome, started_at, round((time.monotonic() - began) * 1000))
-
-    def _is_too_late(self, claim: Claim, now: datetime) -> bool:
-        """If the process stood still after claiming, another may be sending this delivery before this attempt ends."""
-        return now + self._settings.attempt_timeout(claim.target.timeout) > claim.expires_at
-
-    async def _render(self, claim: Claim, template: str) -> None:
-        """Puts the template's output in the payload's place."""
-        if claim.payload is None:
-            raise RuntimeError(f"{claim.message_id} has no payload")
-        tenant, as_json = claim.target.tenant, self._prepare(claim.target)[0].promises_json
-        message = claim.message_id, claim.event_type, claim.payload
-        rendered = renderer.submit(tenant, rendering_of(template, tenant, *message, self._settings, as_json=as_json))
-        try:
-            claim.payload = await asyncio.wait_for(asyncio.wrap_future(rendered), _LONGEST_RENDERING)
-        except TemplateFailed as failure:
-            raise AttemptFailed(ErrorCode.TEMPLATE, f"The template {failure.problem} Nothing was sent.") from None
-        except TimeoutError:
-            raise AttemptFailed(ErrorCode.UNEXPECTED, _NOT_RENDERED) from None
-        if self._is_too_late(claim, self._clock()):
-            raise AttemptFailed(ErrorCode.UNEXPECTED, _NOT_RENDERED)
-        if claim.slot:
-            claim.slot.rendered = len(claim.payload)
+        started_at = now + timedelta(seconds=progress.waited) if progress.waited else now
+        return Result(claim, outcome, started_at, max(0, round((time.monotonic() - began - progress.waited) * 1000)))
 
     async def forget(self, tenants: Collection[str] | None) -> None:
-        """Their secrets, tokens and connections; with None, everybody's. Other tenants keep their own."""
-        for target in [target for target in self._prepared if tenants is None or target.tenant in tenants]:
-            del self._prepared[target]
+        """Drop the cached secrets, access tokens and idle connections of `tenants`, or of all tenants for None."""
+        for target in [target for target in self._destinations if tenants is None or target.tenant in tenants]:
+            del self._destinations[target]
         forget_keys()
         forget_origins()
         if isinstance(self._transport, PinnedTransport):
-            self._transport.keep_only({destination.route for destination, _ in self._prepared.values()})
+            self._transport.keep_only({destination.route for destination, _ in self._destinations.values()})
 
-    def _prepare(self, target: Target) -> tuple[Destination, TokenSource | None]:
-        if prepared := self._prepared.get(target):
-            self._prepared.move_to_end(target)
-            return prepared
+    def _destination_of(self, target: Target) -> tuple[Destination, TokenSource | None]:
+        if cached := self._destinations.get(target):
+            self._destinations.move_to_end(target)
+            return cached
         destination = Destination(target, self._vault, self._settings)
         oauth = destination.oauth
         tokens = TokenSource(oauth, destination, self._transport, self._clock) if oauth else None
-        if len(self._prepared) >= _MOST_PREPARED:
-            self._prepared.popitem(last=False)
-        self._prepared[target] = destination, tokens
+        if len(self._destinations) >= _MAX_DESTINATIONS:
+            self._destinations.popitem(last=False)
+        self._destinations[target] = destination, tokens
         return destination, tokens
 
-    async def _exchange(self, claim: Claim, now: datetime, progress: Progress) -> Outcome:
-        destination, tokens = self._prepare(claim.target)
+    async def _apply_template(self, claim: Claim, template: str, destination: Destination, progress: Progress) -> None:
+        """Replace the claim's payload with the template's output."""
+        if claim.payload is None:
+            raise RuntimeError(f"{claim.message_id} has no payload")
+        message = claim.target.tenant, claim.message_id, claim.event_type, claim.payload
+        rendering = rendering_of(template, *message, self._settings, as_json=destination.promises_json)
+        try:
+            if destination.has_simple_template and is_cheap(rendering):
+                claim.payload = render(rendering)
+            else:
+                claim.payload = await self._render_in_helper(rendering, progress)
+        except TemplateFailed as failure:
+            raise AttemptFailed(ErrorCode.TEMPLATE, f"The template {failure.problem} Nothing was sent.") from None
+        if claim.slot:
+            claim.slot.rendered = len(claim.payload)
+
+    async def _render_in_helper(self, rendering: Rendering, progress: Progress) -> bytes:
+        began, job = time.monotonic(), renderer.submit(rendering.tenant, rendering)
+        try:
+            for seconds in (progress.may_wait - _TO_RENDER, _TO_RENDER):
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(seconds):
+                        body = await asyncio.wrap_future(job)
+                    break
+                if job.cancel():  # this succeeds only if no helper has started the job
+                    raise _WaitedTooLong
+            else:
+                # Giving the claim back would repeat this work for ever, so it costs an attempt.
+                raise AttemptFailed(ErrorCode.UNEXPECTED, _NOT_RENDERED)
+        finally:
+            progress.waited += time.monotonic() - began
+        if progress.waited > progress.may_wait + _TO_RECORD:  # the process was frozen meanwhile
+            raise _WaitedTooLong
+        return body
+
+    async def _exchange(
+        self, claim: Claim, destination: Destination, tokens: TokenSource | None, now: datetime, progress: Progress
+    ) -> Outcome:
         destination.check_signable()
-        url, at_home, hops, token = destination.url, True, 0, None
+        if progress.waited:
+            now = self._clock()
+        url, same_origin, hops, token = destination.url, True, 0, None
         outcome: Outcome | None = None
         try:
-            with Deadline(destination.timeout):
+            async with asyncio.timeout(destination.timeout) as progress.deadline:
                 if tokens:
-                    token = await tokens.token()
+                    token = await tokens.token(progress)
                 while outcome is None:
-                    request = destination.request(claim, url, now, token, progress, at_home=at_home)
+                    request = destination.request(claim, url, now, token, progress, same_origin=same_origin)
                     response = await self._transport.handle_async_request(request)
                     body = cast(httpx.AsyncByteStream, response.stream)
                     try:
                         verdict = self._judge(response, claim.target, url, hops)
                         if isinstance(verdict, Url):
-                            url, at_home, hops = verdict, at_home and verdict.origin == url.origin, hops + 1
+                            url, same_origin, hops = verdict, same_origin and verdict.origin == url.origin, hops + 1
                         else:
                             outcome, excerpt = verdict, Excerpt(response, self._settings.max_response_bytes)
                             await excerpt.read(body)
                     finally:
                         await body.aclose()
         except (TimeoutError, httpx.TransportError) as error:
+            if isinstance(error, TimeoutError) and progress.phase is Phase.PREPARING:
+                raise _WaitedTooLong from None
             if tokens and not token:
-                raise tokens.out_of_time() from None
-            # Once the status is in, it decides; a slow body only shortens the excerpt.
+                raise tokens.out_of_time(progress) from None
+            # Once the status has arrived it decides the outcome, and a slow body only shortens the excerpt.
             if outcome is None:
                 late = out_of_time(progress.phase, url.origin, destination.timeout)
                 outcome = (late if isinstance(error, TimeoutError) else explain(error, url.origin)).outcome()
@@ -154,15 +191,15 @@ class AttemptRunner:
             mask = destination.mask.also(long_enough([token])) if token else destination.mask
             if mask and outcome.excerpt:
                 outcome.excerpt = mask.apply(outcome.excerpt, truncated=outcome.truncated)
-        if tokens and token and at_home and outcome.status_code == 401:
-            tokens.refused(token)
+        if tokens and token and same_origin and outcome.status_code == 401:
+            tokens.discard(token)
             outcome.error_message = outcome.error_message and _TOKEN_REFUSED
         if hops and outcome.error_message:
             outcome.error_message += f" This was after a redirect to {_without_query(url)}"
         return outcome
 
     def _judge(self, response: httpx.Response, target: Target, url: Url, hops: int) -> Outcome | Url:
-        """The outcome, or the URL to follow."""
+        """Return the outcome that the reply's status means, or the next URL if the reply is a redirect to follow."""
         status = response.status_code
         if 200 <= status < 300 or status in target.accepted_statuses:
             return Outcome(status_code=status)
@@ -198,5 +235,5 @@ class AttemptRunner:
 
 
 def _without_query(url: Url) -> str:
-    """For a message. The query may hold a token."""
+    """Shorten a URL for an error message. The query is left out because it may hold a secret."""
     return url.absolute.partition("?")[0][:200]

@@ -12,6 +12,7 @@ from ..protocol.masking import Mask, credentials
 from ..protocol.outcomes import AttemptFailed, ErrorCode, SchemeMissing
 from ..protocol.urls import Origin, Url, basic_authorization, parse_url
 from ..settings import Settings
+from ..shaping.simple_templates import is_simple
 from ..shaping.templates import promises_json
 from ..signing.schemes import RESERVED_SCHEMES, CannotSign, SignedRequest, TextSecretScheme, schemes, signing_problem
 from .claim import Claim, Target
@@ -20,32 +21,34 @@ from .transport.connection import Route
 
 
 class Destination:
-    """What all of an endpoint's requests share, decrypted and parsed once.
+    """Holds an endpoint's URL, headers and secrets, decrypted and parsed once, and builds requests from them.
 
-    A request is `at_home` until a redirect leaves the endpoint's origin. From there on it goes without the endpoint's
-    own headers, credentials, token and client certificate.
+    `same_origin` is true for a request until a redirect leaves the endpoint's origin. From then on, requests are sent
+    without the endpoint's own headers, credentials, access token and client certificate.
     """
 
     def __init__(self, target: Target, vault: Vault, settings: Settings) -> None:
         secrets = vault.unseal(target.id, target.sealed)
+        self.tenant = target.tenant
         self.url = parse_url(target.url)
         self.timeout = settings.attempt_timeout(target.timeout).total_seconds()
         self.oauth = secrets.oauth
-        self.mask = Mask(credentials(secrets.headers, secrets.userinfo, secrets.oauth))  # for replies
+        self.mask = Mask(credentials(secrets.headers, secrets.userinfo, secrets.oauth))  # applied to replies
         self.route = Route(self.url.origin, secrets.tls)
         self._timeouts = {"connect": settings.connect_timeout.total_seconds()}
         self._tls = secrets.tls
         self._target = target
         self._keys = [secrets.key, secrets.previous_key] if secrets.previous_key else [secrets.key]
         self._problem = signing_problem(target.signing, target.key_id)
-        self._headers = self._headers_away = default_headers(settings.user_agent, settings.app_name)
+        self._headers = self._default_headers = default_headers(settings.user_agent, settings.app_name)
         if secrets.userinfo:
             self._headers = overridden(self._headers, {"Authorization": basic_authorization(secrets.userinfo)})
         if secrets.headers:
             self._headers = overridden(self._headers, secrets.headers)
         self._content_type = next(value for name, value in self._headers.items() if name.lower() == "content-type")
         self.promises_json = promises_json(secrets.headers)
-        self.user_agent = self._headers_away["User-Agent"]
+        self.has_simple_template = bool(target.template and is_simple(target.template))
+        self.user_agent = self._default_headers["User-Agent"]
 
     def check_signable(self) -> None:
         if self._problem:
@@ -53,36 +56,37 @@ class Destination:
             raise kind(ErrorCode.SIGNING, self._problem)
 
     def request(
-        self, claim: Claim, url: Url, now: datetime, token: str | None, progress: Progress, *, at_home: bool
+        self, claim: Claim, url: Url, now: datetime, token: str | None, progress: Progress, *, same_origin: bool
     ) -> httpx.Request:
         if claim.payload is None:
             raise RuntimeError(f"{claim.message_id} has no payload")
         target, timestamp = self._target, int(now.timestamp())
-        content_type = self._content_type if at_home else self._headers_away["Content-Type"]
+        content_type = self._content_type if same_origin else self._default_headers["Content-Type"]
         signed = SignedRequest(
             target.id, target.key_id, claim.message_id, timestamp, url.absolute, content_type, claim.payload
         )
         headers = {
             "Host": url.authority,
             "Content-Length": str(len(claim.payload)),
-            **(self._headers if at_home else self._headers_away),
+            **(self._headers if same_origin else self._default_headers),
             "webhook-id": claim.message_id,
             "webhook-timestamp": str(timestamp),
             "webhook-event-type": claim.event_type,
         }
-        if token and at_home:
+        if token and same_origin:
             headers = overridden(headers, {"Authorization": f"Bearer {token}"})
         return httpx.Request(
             "POST",
             _httpx_url(url.origin),
             headers=self._with_signature(headers, signed, now),
             stream=httpx.ByteStream(claim.payload),
-            extensions=self.extensions(url, progress, at_home=at_home),
+            extensions=self.extensions(url, progress, same_origin=same_origin),
         )
 
-    def extensions(self, url: Url, progress: Progress, *, at_home: bool) -> dict[str, Any]:
-        tls = self._tls if at_home or not self._tls else self._tls.without_identity()
-        # The path goes as `target`, since httpx would normalise it in a URL.
+    def extensions(self, url: Url, progress: Progress, *, same_origin: bool) -> dict[str, Any]:
+        """Return the httpx request extensions that `PinnedTransport` reads."""
+        tls = self._tls if same_origin or not self._tls else self._tls.without_identity()
+        # The path is passed as `target`, because httpx would normalise it if it were part of the URL.
         return {"target": url.target.encode(), "timeout": self._timeouts, "tls": tls, "progress": progress}
 
     def _with_signature(self, headers: dict[str, str], signed: SignedRequest, now: datetime) -> dict[str, str]:
@@ -93,7 +97,7 @@ class Destination:
         except CannotSign as error:
             raise AttemptFailed(ErrorCode.SIGNING, str(error)) from None
         if target.signing in RESERVED_SCHEMES:
-            headers |= signature  # no endpoint may have a header of these names
+            headers |= signature  # an endpoint's own headers cannot have these names
             return headers
         if target.signature_header and isinstance(scheme, TextSecretScheme):
             signature = {target.signature_header: signature[scheme.header]}
@@ -109,5 +113,5 @@ def forget_origins() -> None:
 
 @lru_cache(20_000)
 def _httpx_url(origin: Origin) -> httpx.URL:
-    """Parsing one is a third of what a new endpoint costs, and thousands of endpoints may be on one host."""
+    """Convert an origin to an `httpx.URL`. The result is cached, because parsing is slow and endpoints share hosts."""
     return httpx.URL(f"{origin.scheme}://{origin.authority}")

@@ -1,4 +1,4 @@
-"""The start of a reply's body, as text that can be stored and shown."""
+"""Reads the start of a reply's body and turns it into text that can be stored and shown."""
 
 import codecs
 import zlib
@@ -11,7 +11,7 @@ _COMPRESSIONS = (b"gzip", b"x-gzip", b"deflate", b"br", b"zstd")
 
 
 class Excerpt:
-    """Reads a reply up to a limit. If reading fails or is cancelled, what has arrived is kept."""
+    """Reads up to `limit` bytes of a reply's body. If reading fails or is cancelled, it keeps what has arrived."""
 
     __slots__ = ("_limit", "_received", "_response", "_whole")
 
@@ -32,20 +32,20 @@ class Excerpt:
         self._whole = True
 
     def text(self) -> tuple[str, bool]:
-        """The text, and whether it is less than the whole body."""
+        """Return the decoded text, and whether it is only a part of the body."""
         content, whole, limit = self._received, self._whole, self._limit
         if not content:
             return "", not whole
         headers = {name.lower(): value for name, value in self._response.headers.raw}
         if headers.get(b"content-encoding", b"").lower() in _COMPRESSIONS:
-            # Not with httpx's decoders, which put no limit on their output.
-            inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # gzip or zlib; the others leave no excerpt
+            # httpx's decoders are not used, because they put no limit on their output.
+            inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # gzip or zlib; br and zstd give no excerpt
             try:
                 content, whole = inflater.decompress(content, limit + 1), inflater.eof and not inflater.unused_data
             except zlib.error:
                 content, whole = b"", False
         whole = whole and len(content) <= limit
-        # Not final after a cut, so that half a character is dropped and not shown as a broken one.
+        # The incremental decoder drops a character that the limit cut in half, rather than showing it as broken.
         text = (
             _charset(headers.get(b"content-type", b"")[:200])
             .incrementaldecoder("replace")
@@ -56,6 +56,6 @@ class Excerpt:
 
 @lru_cache(256)
 def _charset(content_type: bytes) -> codecs.CodecInfo:
-    """By the names that browsers know. Python's own include codecs such as base64, which give no text."""
+    """Return the codec of the declared charset if browsers know it, or UTF-8. Python's own list includes base64."""
     declared = httpx.Response(200, headers={b"content-type": content_type}).charset_encoding
     return (webencodings.lookup(declared or "") or webencodings.UTF8).codec_info

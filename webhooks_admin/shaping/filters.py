@@ -85,8 +85,13 @@ def most_steps(payload: bytes, filters: Sequence[str]) -> int:
     """Roughly the most work that `matching` can have with it, found without parsing."""
     if not filters:
         return 0
-    values = 1 + payload.count(b",") + payload.count(b"[") + payload.count(b"{")
+    values = max_values(payload)
     return sum(values * weight(text) + len(text) // 8 for text in filters)  # the second part is for compiling
+
+
+def max_values(payload: bytes) -> int:
+    """Return an upper bound on the number of JSON values in the payload, without parsing it."""
+    return 1 + payload.count(b",") + payload.count(b"[") + payload.count(b"{")
 
 
 def weight(text: str) -> int:

@@ -98,11 +98,11 @@ def _render(rendering: Rendering, numbers: ExactNumbers) -> bytes:
     rewriting = _rewriting_of(rendering.template)
     source = rewriting.applied_to(rendering.template)
     engine = minijinja.Environment(
-        debug=False, fuel=max(_LEAST_FUEL, rendering.max_bytes), finalizer=_callback(printed, numbers)
+        debug=False, fuel=max(_LEAST_FUEL, rendering.max_bytes), finalizer=partial(printed, numbers)
     )
     for name, function in _FILTERS.items():
         if name in source:
-            engine.add_filter(name, _callback(function, numbers))
+            engine.add_filter(name, partial(function, numbers))
     engine.remove_global("debug")
     seen = {name: getattr(rendering, name) for name in ("event_type", "message_id", "timestamp", "tenant")}
     try:
@@ -129,13 +129,6 @@ def _rewriting_of(template: str) -> Rewriting:
             _rewritings.clear()
         _rewritings[digest] = rewriting
     return rewriting
-
-
-def _callback(function: Callable[..., Any], numbers: ExactNumbers) -> Callable[..., Any]:
-    callback = partial(function, numbers)
-    # The engine looks for this attribute before every call, and not finding it costs more than most calls do.
-    vars(callback)["__minijinja_pass_state__"] = False
-    return callback
 
 
 def _refuse_text_filter(_: ExactNumbers, name: Any) -> Any:

@@ -9,7 +9,7 @@ import pytest
 from tests.support.network.receiver import Receiver
 from tests.support.waiting import wait_for
 from webhooks_admin.sending.transport import PinnedTransport, guard
-from webhooks_admin.sending.transport.dialling import system_dialer
+from webhooks_admin.sending.transport.sockets import open_socket
 
 pytest_plugins = ["tests.support.network.wire"]
 pytestmark = pytest.mark.parametrize("backend", ["sqlite"])
@@ -126,7 +126,7 @@ def test_addresses_that_drop_packets_are_not_waited_for(make_wire, network, rece
 def test_of_two_addresses_that_answer_together_one_gets_the_request_and_the_other_is_closed(wire, network, receiver):
     def once_both_are_dialled(address):
         async def dial():
-            opened = await system_dialer(address, receiver.port)
+            opened = await open_socket(address, receiver.port)
             await both.wait()
             return opened
 

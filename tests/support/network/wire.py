@@ -17,7 +17,7 @@ from webhooks_admin.queue.rows import lock_endpoints
 from webhooks_admin.sending.attempt import AttemptRunner
 from webhooks_admin.sending.claim import Claim, Target
 from webhooks_admin.sending.transport import PinnedTransport
-from webhooks_admin.sending.transport.dialling import system_dialer
+from webhooks_admin.sending.transport.sockets import open_socket
 from webhooks_admin.values.ids import new_id, new_token
 
 
@@ -48,7 +48,7 @@ class Network:
         if (address, port) not in self.routes:
             raise OSError(errno.EHOSTUNREACH, "library text")
         route = self.routes[address, port]
-        return await (route() if callable(route) else system_dialer(*route))
+        return await (route() if callable(route) else open_socket(*route))
 
     @staticmethod
     async def silence():

@@ -1,11 +1,12 @@
-"""An httpx transport that connects only to vetted addresses and keeps its connections alive.
+"""An httpx transport that connects only to addresses that the address guard allows, and keeps connections alive.
 
-- `pinned`: the transport, which picks a connection for each request.
-- `guard`: resolves a host and vets its addresses.
-- `connector`, `race`, `tls`: open a connection to one of them, by `dialling` it or through the `proxy`.
-- `request`, `connection`, `body`: speak HTTP/1.1 on it.
-- `pool`: keeps it for the next request.
-- `failures`, `progress`: what went wrong, and how far the request had come.
+- `pinned` is the transport, which chooses a connection for each request.
+- `guard` resolves a host name and checks its addresses.
+- `connector` opens a connection, with a socket from `sockets` or `proxy` and a context from `tls`.
+- `shared_tasks` limits how many name lookups and TLS contexts are being worked on.
+- `request`, `connection` and `body` speak HTTP/1.1.
+- `pool` keeps idle connections for later requests.
+- `failures` describes what went wrong, and `progress` records which step a request had reached.
 """
 
 from .pinned import PinnedTransport

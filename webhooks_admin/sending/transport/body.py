@@ -1,4 +1,4 @@
-"""A reply's body, on its way from the connection to whoever reads the `httpx.Response`."""
+"""Passes a reply's body from the connection to the code that reads the `httpx.Response`."""
 
 import asyncio
 from collections.abc import Callable
@@ -12,10 +12,10 @@ _MOST_UNREAD = 64 << 10
 
 
 class ReplyBody(httpx.AsyncByteStream):
-    """The body as it was sent, still compressed if it was. While its reader lags, the socket is not read."""
+    """Streams a reply's body without decompressing it. Reading from the socket pauses while 64 KiB are unread."""
 
     def __init__(self, source: asyncio.ReadTransport, release: Callable[[], None], timeout: float | None) -> None:
-        self.size = 0  # so far
+        self.size = 0  # bytes received so far
         self.ended = False
         self.failure: Exception | None = None
         self._source = source
@@ -25,7 +25,7 @@ class ReplyBody(httpx.AsyncByteStream):
         self._paused = False
         self._waiter: asyncio.Future[None] | None = None
 
-    # Called by the connection.
+    # The connection calls these methods.
 
     def add(self, data: bytes) -> None:
         if not self.ended:
@@ -42,7 +42,7 @@ class ReplyBody(httpx.AsyncByteStream):
             self._resume()
             self._wake()
 
-    # Called by the reader. Not an async generator, which the event loop would have to track for every reply.
+    # The reader calls these methods. An async generator would cost more, because the event loop tracks each one.
 
     def __aiter__(self) -> Self:
         return self
@@ -59,7 +59,7 @@ class ReplyBody(httpx.AsyncByteStream):
         return data
 
     async def aclose(self) -> None:
-        # Only once: afterwards the connection may be carrying another request.
+        # The connection is released only once, because afterwards it may be carrying another request.
         if release := self._release:
             self._release = None
             release()

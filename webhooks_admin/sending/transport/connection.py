@@ -1,4 +1,4 @@
-"""One HTTP/1.1 connection, which takes any reply at all in bounded time and memory."""
+"""An HTTP/1.1 client connection. It handles any reply, however malformed, in bounded time and memory."""
 
 import asyncio
 import re
@@ -16,20 +16,20 @@ from .request import WireRequest
 
 MAX_HEAD = 64 << 10
 _PIECE = 64 << 10
-_SMALL_BODY = 16 << 10  # a receiver reads a request body of this size along with its head
+_SMALL_BODY = 16 << 10  # a receiver reads a request body of up to this size together with the headers
 
-# The head is read here, leniently, because its status must decide the outcome even where a strict parser would
-# reject some header. llhttp then gets the framing headers alone, and finds the body's end.
+# A reply's head (its status line and headers) is parsed here, leniently, because the status must decide the outcome
+# even if a strict parser would reject a header. llhttp gets only the framing headers, and finds the end of the body.
 STATUS_LINE = re.compile(rb"HTTP/1\.([01]) +([1-9][0-9][0-9])(?![0-9]) *([^\r\n]*)")
 _BLANK_LINES = re.compile(rb"[\r\n]+")
 END_OF_HEAD = re.compile(rb"\n\r?\n")
-_FOLD = re.compile(rb"\n[ \t]+")  # a header that goes on in the next line
+_FOLD = re.compile(rb"\n[ \t]+")  # a header that continues on the next line
 _FRAMING = re.compile(rb"\n(?:content-length|transfer-encoding|connection):[^\r\n]*")
 _HEADER = re.compile(rb"\n([!#$%&'*+.^_`|~0-9A-Za-z-]+):[ \t]*+([^\r\n]*[^\r\n \t]|)")
 
 
 class Route(NamedTuple):
-    """What requests must have in common to share a connection."""
+    """The origin and the TLS settings of a request. Requests can share a connection only if their routes are equal."""
 
     origin: Origin
     tls: Tls | None = None
@@ -43,11 +43,11 @@ class ClosedUnanswered(Exception):
 
 
 class Connection(asyncio.Protocol):
-    """Carries one request at a time. Once a reply has ended cleanly and its reader has closed it, calls `on_free`."""
+    """Sends one request at a time. It calls `on_free` when a reply is complete and closed, and it can be reused."""
 
     def __init__(self, route: Route, address: str | None, on_free: Callable[["Connection"], None]) -> None:
         self.route = route
-        self.address = address  # None if the proxy chose it
+        self.address = address  # None if the proxy resolved the host name
         self.closed = False
         self._on_free = on_free
         self._loop = asyncio.get_running_loop()
@@ -58,7 +58,7 @@ class Connection(asyncio.Protocol):
         self._body: ReplyBody | None = None
         self._buffer = b""
         self._skipped = 0  # bytes of 1xx replies and blank lines
-        self._framed_bytes = 0  # the body's, with chunk sizes, extensions and trailers
+        self._framed_bytes = 0  # bytes of the body, including chunk sizes, chunk extensions and trailers
         self._keep_alive = False
         self._ends_by_closing = False
         self._request_size = 0
@@ -69,7 +69,7 @@ class Connection(asyncio.Protocol):
         self._writing_paused = False
 
     def send(self, request: WireRequest) -> asyncio.Future[httpx.Response]:
-        """Resolves when the final reply's head has arrived."""
+        """Write the request. The returned future is done when the final reply's status and headers have arrived."""
         head, body = request.head, request.body
         self._response = self._loop.create_future()
         self._skipped = self._framed_bytes = 0
@@ -91,7 +91,7 @@ class Connection(asyncio.Protocol):
             self._transport.abort()
 
     def _write_more(self) -> None:
-        """No faster than the receiver reads. Under TLS, what is written is a copy that only this request holds."""
+        """Write a large body only as fast as the receiver reads it, because TLS buffers a copy of what is written."""
         while self._unsent and not (self._writing_paused or self.closed or self._transport.is_closing()):
             piece, self._unsent = self._unsent[:_PIECE], self._unsent[_PIECE:] or memoryview(b"")
             self._transport.write(piece)
@@ -100,13 +100,13 @@ class Connection(asyncio.Protocol):
         if self._body and not self._body.ended:
             self._body.end(httpx.StreamClosed())
         self._body = self._response = None
-        # A receiver that answered before it had read the whole request would take the rest for the next one.
+        # If part of the body is still unsent, the receiver would read it as the start of the next request.
         if self._keep_alive and not (self.closed or self._unsent or self._transport.get_write_buffer_size()):
             self._on_free(self)
         else:
             self.close()
 
-    # Called by the event loop.
+    # The event loop calls these methods.
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -117,7 +117,7 @@ class Connection(asyncio.Protocol):
 
     def resume_writing(self) -> None:
         self._writing_paused = False
-        self._loop.call_soon(self._write_more)  # not from inside the transport's own writing
+        self._loop.call_soon(self._write_more)  # the transport is in the middle of a write
 
     def data_received(self, data: bytes) -> None:
         if self._body:
@@ -137,7 +137,7 @@ class Connection(asyncio.Protocol):
 
     def _read_head(self, response: asyncio.Future[httpx.Response], data: bytes) -> None:
         searched = max(0, len(self._buffer) - 2)
-        # By position, so that a read full of 1xx replies is not copied once for each.
+        # The loop moves an offset rather than slicing, so that many 1xx replies do not each copy the buffer.
         buffer, start = self._buffer + data, 0
         while True:
             if blank := _BLANK_LINES.match(buffer, start):
@@ -174,13 +174,13 @@ class Connection(asyncio.Protocol):
         headers = _HEADER.findall(head)
         extensions = {"http_version": b"HTTP/1." + minor_version, "reason_phrase": reason}
         response.set_result(httpx.Response(int(status), headers=headers, stream=body, extensions=extensions))
-        # Without repeats, which proxies add and llhttp rejects.
+        # Repeated headers are dropped, because some proxies add them and llhttp rejects them.
         framing = b"".join(dict.fromkeys(_FRAMING.findall(head.lower())))
         self._keep_alive = False
-        # A receiver may refuse a large request from its head alone, and then read no further.
+        # A receiver may refuse a large request after reading only the headers, and never read the body.
         self._left_unread = self._request_size > _SMALL_BODY and not status.startswith(b"2")
         self._ends_by_closing = b"\ncontent-length:" not in framing and b"chunked" not in framing
-        # llhttp does not know what was asked. The reply to a HEAD is framed like a 204: it has no body.
+        # llhttp does not know the request's method, so the reply to a HEAD is presented as a 204, which has no body.
         start = b"HTTP/1.%b %b -" % (minor_version, b"204" if self._asked_for_head else status)
         self._read_body(body, b"%b%b\r\n\r\n%b" % (start, framing.replace(b"\n", b"\r\n"), rest))
 
@@ -199,7 +199,7 @@ class Connection(asyncio.Protocol):
         self.close()
         body.end(failures.badly_framed())
 
-    # Called by llhttp.
+    # The llhttp parser calls these methods.
 
     def on_message_begin(self) -> None:
         if self._body and self._body.ended:

@@ -1,6 +1,6 @@
-"""What the network did, in words that tell the operator what to check.
+"""Makes the exceptions for network failures, with messages that tell the operator what to check.
 
-Each failure is of the httpx class that httpx's own transport would raise, and an `AttemptFailed` as well.
+Each exception is an `AttemptFailed`, and also an instance of the class that httpx's own transport would raise.
 """
 
 import asyncio
@@ -18,13 +18,13 @@ from .progress import Phase
 
 T = TypeVar("T")
 
-_OUR_SHORTAGE = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
+_LOCAL_SHORTAGE = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 _UNTRUSTED = (
     "comes from an untrusted issuer. Check that it sends its whole chain, or add its issuer to "
     "the endpoint's tls.ca or to ca_bundle."
 )
 _WRONG_NAME = "is for another name. Check the endpoint's host name against the certificate."
-# By OpenSSL's X509_V_ERR numbers.
+# The keys are OpenSSL's X509_V_ERR numbers.
 _CERTIFICATE = {
     9: "is not valid yet. Check the certificate's dates and this machine's clock.",
     10: "has expired. Its owner must renew it.",
@@ -74,11 +74,11 @@ class RemoteProtocolError(AttemptFailed, httpx.RemoteProtocolError):
 
 
 def explain(error: httpx.TransportError, origin: Origin) -> AttemptFailed:
-    """Our words for what any httpx transport raised."""
+    """Convert an error from any httpx transport into an `AttemptFailed` with an error code and a helpful message."""
     if isinstance(error, AttemptFailed):
         return error
     if isinstance(error, httpx.LocalProtocolError):
-        raise error  # we made a request that cannot be sent, which is no failure of the network
+        raise error  # the request itself is malformed, which is a bug and not a network failure
     if isinstance(error, httpx.ProxyError):
         return AttemptFailed(ErrorCode.PROXY, "The proxy made no tunnel. Check its rules and its credentials.")
     if isinstance(error, httpx.TimeoutException):
@@ -103,11 +103,11 @@ def out_of_time(phase: Phase, origin: Origin, seconds: float) -> AttemptFailed:
 
 
 def _doing(phase: Phase, origin: Origin) -> str:
-    return _DOING[phase].format(host=origin.host, port=origin.port)
+    return _DOING.get(phase, _DOING[Phase.UNKNOWN]).format(host=origin.host, port=origin.port)
 
 
 async def within(seconds: float, reading: asyncio.Future[T]) -> T:
-    """Applies httpx's read timeout."""
+    """Wait for `reading`, and raise httpx's `ReadTimeout` if that takes longer than `seconds`."""
     try:
         async with asyncio.timeout(seconds):
             return await reading
@@ -115,9 +115,10 @@ async def within(seconds: float, reading: asyncio.Future[T]) -> T:
         raise ReadTimeout(ErrorCode.TIMEOUT, f"The receiver sent nothing for {seconds:g} s.") from None
 
 
-def is_our_shortage(error: OSError, address: str = "") -> bool:
-    # On IPv4 this means that the local ports ran out; on IPv6 it is also what a host without IPv6 says.
-    return error.errno in _OUR_SHORTAGE or (error.errno == errno.EADDRNOTAVAIL and ":" not in address)
+def is_local_shortage(error: OSError, address: str = "") -> bool:
+    """Return whether this machine has run out of file descriptors, memory or ports."""
+    # For IPv4, EADDRNOTAVAIL means that the local ports ran out. For IPv6 it may also mean that IPv6 is turned off.
+    return error.errno in _LOCAL_SHORTAGE or (error.errno == errno.EADDRNOTAVAIL and ":" not in address)
 
 
 def out_of_sockets() -> AttemptFailed:
@@ -145,8 +146,10 @@ def blocked(host: str, address: str, refusal: Refusal) -> AttemptFailed:
     return ConnectError(ErrorCode.BLOCKED, f"The request was blocked ({refusal}): {where} {why}")
 
 
-def cannot_pin(vetted: str, actual: str) -> AttemptFailed:
-    message = f"A connection to {vetted} arrived at {actual}, which was not vetted, so nothing was sent."
+def cannot_pin(checked: str, actual: str) -> AttemptFailed:
+    message = (
+        f"A connection to {checked} arrived at {actual}, which the address guard had not checked, so nothing was sent."
+    )
     return ConnectError(ErrorCode.CANNOT_PIN, f"{message} Check the host's address and this machine's routing.")
 
 
@@ -177,7 +180,7 @@ def tls_failed(origin: Origin, error: BaseException) -> AttemptFailed:
 
 
 def _tls_advice(origin: Origin, error: BaseException) -> str:
-    reason = getattr(error, "reason", None) or ""  # OpenSSL's name for it
+    reason = getattr(error, "reason", None) or ""  # OpenSSL's documented mnemonic for the error
     if reason.endswith(("PROTOCOL_VERSION", "UNSUPPORTED_PROTOCOL")):
         return "It offers only TLS 1.1 or older; its owner must turn on TLS 1.2 or 1.3."
     if reason.endswith("UNRECOGNIZED_NAME"):
@@ -202,6 +205,7 @@ def _tls_advice(origin: Origin, error: BaseException) -> str:
 
 
 def unanswered(origin: Origin, cause: BaseException | None) -> AttemptFailed:
+    """Describe a new connection that was closed before any of the reply had arrived."""
     # TLS 1.3 reports a missing client certificate only after the handshake.
     if isinstance(cause, ssl.SSLError) and "ALERT" in (getattr(cause, "reason", None) or ""):
         return tls_failed(origin, cause)

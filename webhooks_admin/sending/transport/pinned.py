@@ -1,4 +1,4 @@
-"""The transport itself: vet the host, reuse or open a connection to a vetted address, send."""
+"""The httpx transport, which checks a host's addresses, reuses or opens a connection and sends the request."""
 
 import asyncio
 import time
@@ -15,35 +15,37 @@ from ...settings import Settings
 from . import failures
 from .connection import ClosedUnanswered, Connection, Route
 from .connector import Connector
-from .dialling import Dialer, Direct, system_dialer
-from .guard import Guard, Resolver, system_resolver
+from .guard import MAX_LOOKUPS, Guard, Resolver, system_resolver
 from .pool import Pool, socket_budget
 from .progress import Phase, Progress
 from .proxy import Proxy
 from .request import WireRequest
+from .sockets import Direct, SocketOpener, open_socket
 
 _TIDY_EVERY = 5.0
-# A round trip to anywhere. A receiver that hangs up later than this may have worked on the request.
+# A request is sent again if a reused connection closes within this many seconds, which is enough for any round trip.
+# A receiver that closes the connection later may have processed the request.
 _AT_ONCE = 0.5
 
 
 class PinnedTransport(httpx.AsyncBaseTransport):
-    """An httpx transport for HTTP/1.1 whose connections are pinned to the addresses that the guard has vetted.
+    """An httpx transport for HTTP/1.1 that connects only to the very addresses that the address guard has checked.
 
-    It reads httpx's request extensions `target` and `timeout` (`connect` and `read`), and our own `tls` and `progress`.
-    A request's body is read whole before it is sent; a reply's is streamed.
+    It supports httpx's request extensions `target` and `timeout` (`connect` and `read`), and adds `tls` and `progress`.
+    A request's body is read completely before it is sent. A reply's body is streamed.
     """
 
     def __init__(
-        self, settings: Settings, resolver: Resolver = system_resolver, dialer: Dialer = system_dialer
+        self, settings: Settings, resolver: Resolver = system_resolver, opener: SocketOpener = open_socket
     ) -> None:
         self._timeouts = {"connect": settings.connect_timeout.total_seconds()}
-        self._guard = Guard(settings.address_policy, resolver)
+        # One lookup is reserved for the proxy's own name.
+        self._guard = Guard(settings.address_policy, resolver, MAX_LOOKUPS - bool(settings.proxy_url))
         self._pool = Pool(socket_budget(settings))
-        self._way_out: Direct | Proxy = Direct(self._guard, dialer)
+        self._network: Direct | Proxy = Direct(self._guard, opener)
         if settings.proxy_url:
-            self._way_out = Proxy(settings.proxy_url, self._guard, resolver, dialer, resolves=settings.proxy_resolves)
-        self._connector = Connector(settings, self._way_out, self._pool)
+            self._network = Proxy(settings.proxy_url, self._guard, resolver, opener, resolves=settings.proxy_resolves)
+        self._connector = Connector(settings, self._network, self._pool)
         self._tidying: asyncio.TimerHandle | None = None
 
     async def __aenter__(self) -> Self:
@@ -54,20 +56,19 @@ class PinnedTransport(httpx.AsyncBaseTransport):
         if self._tidying:
             self._tidying.cancel()
         self._pool.close_idle(longer_than=0)
-        await asyncio.sleep(0)  # the loop closes them on its next turn
+        await asyncio.sleep(0)  # the event loop closes the sockets in its next iteration
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        url, extensions = request.url, request.extensions
-        route = _route(url.scheme, url.raw_host, url.port, extensions.get("tls"))
+        route, extensions = _route_of(request), request.extensions
         timeouts = extensions.get("timeout", self._timeouts)
         body = request.read() if isinstance(request.stream, httpx.ByteStream) else await request.aread()
         outgoing = WireRequest.of(request, body, timeouts.get("read"))
         progress: Progress = extensions.get("progress") or Progress()
 
         progress.phase, progress.address = Phase.RESOLVING, None
-        addresses = await self._way_out.addresses(route.origin.host)
+        addresses = await self._network.addresses(route.origin.host, progress)
         if idle := self._pool.take(route, addresses):
-            # The receiver may have given it up while it was idle, which must not cost an attempt.
+            # The receiver may have closed the connection while it was idle, and that must not cost an attempt.
             sent_at = time.monotonic()
             try:
                 response = await _exchange(idle, outgoing, progress)
@@ -83,6 +84,15 @@ class PinnedTransport(httpx.AsyncBaseTransport):
             return await _exchange(connection, outgoing, progress)
         except ClosedUnanswered as closed:
             raise failures.unanswered(route.origin, closed.cause) from None
+
+    async def prepare(self, request: httpx.Request, progress: Progress) -> None:
+        """Build the request's TLS context and look up its host, so that sending it right afterwards need not wait."""
+        route = _route_of(request)
+        if route.origin.scheme == "https":
+            await self._connector.contexts.get(route.tls, progress)
+        progress.phase = Phase.RESOLVING
+        await self._network.addresses(route.origin.host, progress)
+        progress.phase = Phase.UNKNOWN
 
     def keep_only(self, routes: Set[Route]) -> None:
         """Close the idle connections, and drop the certificates and addresses, that none of `routes` uses."""
@@ -107,9 +117,14 @@ async def _exchange(connection: Connection, outgoing: WireRequest, progress: Pro
         raise
 
 
+def _route_of(request: httpx.Request) -> Route:
+    url = request.url
+    return _route(url.scheme, url.raw_host, url.port, request.extensions.get("tls"))
+
+
 @lru_cache(20_000)
 def _route(scheme: str, host: bytes, port: int | None, tls: Tls | None) -> Route:
-    """Through our own parser, which reads a host such as 0x7f.1 as the address that it is."""
+    """Parse the origin again with `parse_url`, which unlike httpx recognises a host such as 0x7f.1 as an address."""
     if scheme not in ("http", "https"):
         raise httpx.UnsupportedProtocol("The URL must start with http:// or https://.")
     name = f"[{host.decode()}]" if b":" in host else host.decode()

@@ -1,4 +1,4 @@
-"""Idle connections. Each serves only the host name and the `Tls` that it was opened with."""
+"""Keeps idle connections. A connection is reused only for the origin and the `Tls` that it was opened with."""
 
 import resource
 import time
@@ -12,21 +12,24 @@ _IDLE_LIFETIME = 30.0
 
 
 class Pool:
-    """Holds up to `size` idle connections, and closes the one that has waited longest to make room."""
+    """Holds up to `size` idle connections. When it is full, it closes the connection that has been idle longest."""
 
     def __init__(self, size: int) -> None:
         self._size = size
         self._by_route: dict[Route, dict[Connection, None]] = {}
         self._idle_since: OrderedDict[Connection, float] = OrderedDict()
 
-    def take(self, route: Route, vetted: Container[str]) -> Connection | None:
-        """The one used last, so that the surplus after a burst grows old and is closed."""
+    def take(self, route: Route, allowed: Container[str]) -> Connection | None:
+        """Remove and return an idle connection of `route` to one of the `allowed` addresses, if there is one.
+
+        The most recently used connection is chosen, so that spare connections stay idle and are closed.
+        """
         while idle := self._by_route.get(route):
             connection, _ = idle.popitem()
             del self._idle_since[connection]
             if not idle:
                 del self._by_route[route]
-            if not connection.closed and (connection.address or route.origin.host) in vetted:
+            if not connection.closed and (connection.address or route.origin.host) in allowed:
                 return connection
             connection.close()
         return None
@@ -62,6 +65,9 @@ _RESERVED_FILES = 128
 
 
 def socket_budget(settings: Settings) -> int:
-    """Requests in flight. As many connections again may be idle, so it is at most half the open-file limit."""
+    """Return how many requests a worker may have in flight.
+
+    The same number of connections may be idle, so the result is at most half of the process's open-file limit.
+    """
     files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     return max(1, min(settings.max_in_flight, (files - _RESERVED_FILES) // 2))

@@ -1,30 +1,33 @@
-"""Whether a proxy that made no tunnel could not reach the receiver, or has trouble of its own.
+"""Decides whether a proxy failed to open a tunnel because the receiver is unreachable or because of its own error.
 
-The difference matters because only the receiver's failures open its breaker and disable it. The status alone does not
-tell: for a receiver that is down, tinyproxy answers 500 and Squid and Envoy 503, while Smokescreen answers 500 and 503
-only about itself. So the receiver is blamed where the answer says so, and any other answer is our own trouble.
+Only the receiver's failures may open an endpoint's circuit breaker or disable the endpoint. The status code alone is
+not enough to decide: for a receiver that is down, tinyproxy answers 500 and Squid and Envoy answer 503, while
+Smokescreen uses 500 and 503 only for its own errors. So the receiver is blamed only where the proxy's reply says so.
 """
 
 import re
 
-# Squid names every error of its own in a header.
+# Squid names the cause of each error reply in a header.
 _SQUID_ERROR = re.compile(rb"^x-squid-error:[ \t]*(\w+)", re.IGNORECASE | re.MULTILINE)
 _SQUID_CANNOT_REACH = (b"ERR_CONNECT_FAIL", b"ERR_DNS_FAIL")
-# Envoy gives the reason in the body. "overflow" and "local connection failure" are limits of its own.
+# Envoy gives the reason in the body. "overflow" and "local connection failure" mean that Envoy hit its own limits.
 _ENVOY_CANNOT_REACH = re.compile(rb"reset reason: (remote )?connection (failure|timeout)|^DNS resolution failure")
 
 _SOCKS_GENERAL_FAILURE = 1
 SOCKS_NOT_ALLOWED = 2
-# No route to the network or to the host, refused, timed out, and an address family that the proxy does not have.
+# These replies mean: network unreachable, host unreachable, refused, timed out, and address family not supported.
 _SOCKS_CANNOT_REACH = (3, 4, 5, 6, 8)
 
 
 def http_blames_receiver(status: int, reason: bytes, head: bytes, body: bytes) -> bool:
-    """For a 5xx answer to CONNECT. `head` is its status line and headers, and `body` the start of its body."""
+    """Return whether a proxy's 5xx reply to CONNECT says that the receiver could not be reached.
+
+    `head` is the reply's status line and headers, and `body` is the start of its body.
+    """
     if squid_error := _SQUID_ERROR.search(head):
         # With 500 or 502, the connection that failed is the one to a parent proxy.
         return status in (503, 504) and squid_error[1] in _SQUID_CANNOT_REACH
-    if reason.startswith(b"Unable to connect"):  # tinyproxy, which goes on with "to upstream proxy" for a parent
+    if reason.startswith(b"Unable to connect"):  # tinyproxy adds "to upstream proxy" if a parent proxy failed
         return reason.strip() == b"Unable to connect"
     if status == 503:
         return bool(_ENVOY_CANNOT_REACH.search(body))
@@ -32,5 +35,8 @@ def http_blames_receiver(status: int, reason: bytes, head: bytes, body: bytes) -
 
 
 def socks_blames_receiver(reply: int, *, by_name: bool) -> bool:
-    """SOCKS5 has no reply for a name without an address, so microsocks and others call that a general failure."""
+    """Return whether a SOCKS5 reply code says that the receiver could not be reached.
+
+    SOCKS5 has no code for a name that does not resolve, so microsocks and others report that as a general failure.
+    """
     return reply in _SOCKS_CANNOT_REACH or (by_name and reply == _SOCKS_GENERAL_FAILURE)

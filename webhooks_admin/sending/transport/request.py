@@ -7,7 +7,7 @@ import httpx
 
 @dataclass(slots=True)
 class WireRequest:
-    """A request that is ready to be written, twice if a kept connection turns out to be closed."""
+    """A request as bytes. It can be written a second time if a reused connection turns out to be closed."""
 
     head: bytes
     body: bytes
@@ -20,7 +20,7 @@ class WireRequest:
         head = b"\r\n".join([*lines, b"\r\n"])
         if not head.count(b"\r") == head.count(b"\n") == len(lines) + 1:
             raise httpx.LocalProtocolError("The request's path or one of its headers holds a line break.")
-        # The usual case is settled without a search through the headers.
+        # The usual request has a correct Content-Length, and this test is faster than httpx's lookup of a header.
         if b"Content-Length: %d" % len(body) not in lines:
             body = _framed(request.headers, body)
         return cls(head, body, read_timeout)

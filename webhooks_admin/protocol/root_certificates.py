@@ -1,0 +1,90 @@
+"""Stores trusted root certificates in a directory from which OpenSSL reads only the root that a handshake needs.
+
+Loading all the usual roots into an `SSLContext` takes about 60 ms of CPU, and each client certificate needs a context
+of its own. Pointing a context at a directory takes no time, but each file there must be named after a hash of its
+certificate's subject. Only the `openssl rehash` command offers that hash, so this module computes it.
+"""
+
+import fcntl
+import os
+import re
+import shutil
+import tempfile
+import weakref
+from base64 import b64decode
+from hashlib import sha1
+
+_CERTIFICATE = re.compile(rb"-----BEGIN ((?:TRUSTED |X509 )?CERTIFICATE)-----([^-]+)-----END \1-----")
+_UTF8_STRING, _VERSION = 0x0C, 0xA0  # DER tags
+# The codec for each DER tag of a string type that OpenSSL normalises before it compares names.
+_CODECS = {_UTF8_STRING: "utf-8", 28: "utf-32-be", 30: "utf-16-be", **dict.fromkeys((19, 20, 22, 26), "latin-1")}
+
+
+class RootDirectory:
+    """A private temporary directory that holds the certificates of `pem`, for use as an `SSLContext`'s `capath`.
+
+    Creating it raises `OSError` if no temporary directory is writable. It is deleted with this object, or at exit.
+    """
+
+    def __init__(self, pem: bytes) -> None:
+        files: dict[str, dict[bytes, bytes]] = {}
+        for block in _CERTIFICATE.finditer(pem):
+            der = b64decode(block[2])
+            files.setdefault(f"{subject_hash(der)}.0", {})[der] = block[0]
+        self._names = set(files)
+        try:
+            directory = tempfile.mkdtemp(prefix="webhooks-roots-")
+        except FileNotFoundError:  # a container with a read-only root usually still has /dev/shm
+            directory = tempfile.mkdtemp(prefix="webhooks-roots-", dir="/dev/shm")
+        weakref.finalize(self, shutil.rmtree, directory, ignore_errors=True)
+        descriptor = os.open(directory, os.O_RDONLY)
+        weakref.finalize(self, os.close, descriptor)
+        fcntl.flock(descriptor, fcntl.LOCK_SH)  # systemd-tmpfiles does not clean a locked directory
+        # If the directory is deleted, another user could create one of the same name. The descriptor never leads there.
+        self.path = by_descriptor if os.path.isdir(by_descriptor := f"/proc/self/fd/{descriptor}") else directory
+        for name, blocks in files.items():
+            with open(os.path.join(self.path, name), "wb") as file:
+                file.write(b"\n".join([*blocks.values(), b""]))
+
+    def is_intact(self) -> bool:
+        """Return False if something, such as a job that cleans /tmp, has deleted any of the files."""
+        try:
+            return self._names == set(os.listdir(self.path))
+        except FileNotFoundError:
+            return False
+
+
+def subject_hash(certificate: bytes) -> str:
+    """Return what `openssl x509 -subject_hash` prints for a certificate in DER."""
+    fields = _elements(_elements(_elements(certificate)[0][1])[0][1])
+    _, subject = fields[5 if fields[0][0] == _VERSION else 4]
+    canonical = b""
+    for set_tag, attributes in _elements(subject):
+        encoded = (_encode(tag, _canonical(attribute)) for tag, attribute in _elements(attributes))
+        canonical += _encode(set_tag, b"".join(sorted(encoded)))
+    return sha1(canonical, usedforsecurity=False).digest()[3::-1].hex()
+
+
+def _canonical(attribute: bytes) -> bytes:
+    """Rewrite one attribute of a name with its text in UTF-8, in lower case and with single spaces."""
+    identifier, (tag, value) = _elements(attribute)
+    if tag in _CODECS:
+        tag, value = _UTF8_STRING, b" ".join(value.decode(_CODECS[tag], "replace").encode().lower().split())
+    return _encode(*identifier) + _encode(tag, value)
+
+
+def _elements(der: bytes) -> list[tuple[int, bytes]]:
+    """Split consecutive DER elements into the tag and the content of each."""
+    found, position = [], 0
+    while position < len(der):
+        tag, length, start = der[position], der[position + 1], position + 2
+        if length > 0x80:
+            length, start = int.from_bytes(der[start : start + length - 0x80]), start + length - 0x80
+        position = start + length
+        found.append((tag, der[start:position]))
+    return found
+
+
+def _encode(tag: int, content: bytes) -> bytes:
+    length = len(content).to_bytes((len(content).bit_length() + 7) // 8 or 1)
+    return bytes([tag] if len(content) < 0x80 else [tag, 0x80 + len(length)]) + length + content

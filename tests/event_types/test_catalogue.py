@@ -20,7 +20,7 @@ def publish(store, payload=b"{}"):
 
 def listed(store):
     with store.read() as tx:
-        return [(row.name, row.description, row.example, row.schema) for row in catalogue.list_event_types(tx)]
+        return [(row.name, row.description, row.example, row.schema) for row in catalogue.find_event_types(tx).items]
 
 
 def test_documents_are_kept_as_they_were_written_and_publishing_leaves_them(store):

@@ -1,8 +1,11 @@
-"""The `webhooks-admin` command. Pyramid, gunicorn and rich are imported only by the commands that use them."""
+"""The `webhooks-admin` command line.
+
+To keep start-up fast, Pyramid, the web server and rich are imported only inside the commands that use them.
+"""
 
 import click
 
-from . import access, database, endpoints, erase, importing
+from . import api_keys, database, endpoints, erase, importing, operators
 from .common import Group
 from .recovery import recover, redeliver
 from .running import doctor, periodic, run, serve
@@ -14,7 +17,7 @@ __all__ = ["main"]
 @click.group(cls=Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="webhooks-admin")
 def main() -> None:
-    """Deliver your outgoing webhooks. Start with `run`, or look around with `demo`."""
+    """Deliver your outgoing webhooks. Start the service with `run`, or try it with `demo`."""
 
 
 for command in (
@@ -27,8 +30,8 @@ for command in (
     recover.recover,
     importing.import_endpoints,
     serve.serve,
-    access.api_key,
-    access.operator,
+    api_keys.api_key,
+    operators.operator,
     erase.erase,
     database.migrate,
     periodic.retry,

@@ -1,4 +1,4 @@
-"""What every command shares: `--config`, refusals, the runtime, and printing."""
+"""Helpers that all commands share: the `--config` option, error reporting, opening the database, and printing."""
 
 import contextlib
 import getpass
@@ -26,7 +26,7 @@ def _remember_config(context: click.Context, _: click.Parameter, file: str | Non
 
 
 class Command(click.Command):
-    """Takes `--config`, and turns a refusal into one sentence and exit status 1."""
+    """A command that accepts `--config`, and reports a `Refused` error as one line with exit status 1."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -47,7 +47,7 @@ class Group(Command, click.Group):
 
 
 def config_file() -> Path | None:
-    """The one given with `--config`. Without it, the settings fall back on WEBHOOKS_CONFIG."""
+    """Return the file given with `--config`, or None. With None, settings are read from the file in WEBHOOKS_CONFIG."""
     return click.get_current_context().meta.get(_CONFIG)
 
 
@@ -84,23 +84,25 @@ def writing() -> Iterator[Transaction]:
 
 
 def actor() -> Actor:
+    """Return the operating system's user, as the audit log records the person who runs a command."""
     try:
         return Actor("cli", printable(getpass.getuser()))
-    except (KeyError, OSError):  # a container's user often has no name
+    except (KeyError, OSError):  # A container's user often has no name.
         return Actor("cli", f"uid {os.getuid()}")
 
 
 def note(text: str) -> None:
-    """For the person at the terminal; stdout is kept for what a script would read."""
+    """Print a message for the user. It goes to stderr, so that stdout holds only output that scripts read."""
     click.echo(text, err=True)
 
 
 def printable(text: str) -> str:
-    """Somebody else's text as one line that cannot steer a terminal."""
+    """Escape line breaks and control characters, so that untrusted text cannot control the terminal."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:
+    """Return the number with the right form of the noun, such as "1 row" or "2,000 rows"."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
@@ -109,7 +111,7 @@ def in_utc(instant: datetime) -> str:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """One line a row and nothing cut short, so that `grep` and copying work."""
+    """Print aligned columns. No row is wrapped or truncated, so that the output can be searched and copied."""
     lines = [[printable(cell) for cell in row] for row in (headings, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:

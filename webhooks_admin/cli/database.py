@@ -1,4 +1,4 @@
-"""`migrate`, `backup`, `move` and `rekey`."""
+"""The `migrate`, `backup`, `move` and `rekey` commands, which maintain the database."""
 
 import contextlib
 import functools
@@ -24,14 +24,14 @@ _PATH = click.Path(path_type=Path, readable=False)
 
 @click.command(cls=Command)
 def migrate() -> None:
-    """Bring the database to this release."""
+    """Update the database's schema to this release."""
     click.echo(bring_up_to_date(current_settings()))
 
 
 def bring_up_to_date(settings: Settings) -> str:
-    """Migrate, and say what was done."""
+    """Run any pending migrations, and return a sentence that tells the user what was done."""
     with contextlib.closing(open_database(settings.database)) as database, contextlib.ExitStack() as bars:
-        # It appears only once a migration has rows to convert.
+        # The progress bar is created on first use, so it appears only if a migration has rows to convert.
         bar = functools.cache(lambda total: bars.enter_context(showing_progress(total)))
         if migrate_database(database, settings, lambda done, total, doing: bar(total)(done, doing)):
             return f"Migrated the database {database}."
@@ -41,7 +41,7 @@ def bring_up_to_date(settings: Settings) -> str:
 @click.command(cls=Command)
 @click.argument("folder", type=_PATH)
 def backup(folder: Path) -> None:
-    """Copy a SQLite installation into a new folder, while it runs."""
+    """Copy a SQLite installation into a new folder. The service may keep running."""
     settings = current_settings()
     copy = back_up(settings, folder.expanduser())
     click.echo(f"Backed up to {copy.parent} ({copy.stat().st_size / 1e6:,.1f} MB).")
@@ -56,8 +56,8 @@ def backup(folder: Path) -> None:
 def move(file: Path | None) -> None:
     """Move a SQLite installation into PostgreSQL.
 
-    Stop it, set database_url, queue_url and secret_key as they are to be, and run this. FILE is the SQLite database,
-    by default the one in data_dir.
+    Stop the service, set database_url, queue_url and secret_key to their new values, and run this command. FILE is the
+    SQLite database, by default the one in data_dir.
     """
     from rich.console import Console
     from rich.progress import Progress
@@ -68,7 +68,7 @@ def move(file: Path | None) -> None:
     source = (file or settings.data_dir / "webhooks.db").expanduser().absolute()
     bring_up_to_date(settings)
     with opened_runtime(settings) as runtime:
-        runtime.queue.depth()  # a wrong queue_url is refused before anything has moved
+        runtime.queue.depth()  # This reports a wrong queue_url before any data is moved.
         with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
             task = bar.add_task("Copying and verifying", total=None)
             moved = moving.move(
@@ -77,16 +77,16 @@ def move(file: Path | None) -> None:
         print_table(("TABLE", "ROWS"), [(table, f"{rows:,}") for table, rows in sorted(moved.rows.items())])
         click.echo(f"Moved and verified {counted(sum(moved.rows.values()), 'row')} into {runtime.store.database}.")
         note(f"The SQLite database is kept as {moved.old_file}. Start the web process and the workers now.")
-        runtime.store.settings = runtime.store.settings_in_force()  # which have just come along
+        runtime.store.settings = runtime.store.settings_in_force()  # The stored settings were moved too.
         sweep(runtime.store)
 
 
 @click.command(cls=Command)
 @click.option("--key-stdin", is_flag=True, help="Read the new key from standard input.")
 def rekey(key_stdin: bool) -> None:
-    """Change secret_key without losing secrets.
+    """Change secret_key, and keep the stored secrets readable.
 
-    Asks for the new key. A key that was generated into data_dir is replaced by a newly generated one.
+    The command asks for the new key. If the current key was generated into data_dir, a new key is generated instead.
     """
     with opened_runtime() as runtime:
         settings = runtime.store.settings

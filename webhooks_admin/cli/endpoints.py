@@ -1,15 +1,11 @@
-"""`enable`, `disable`, `pause`, `resume` and `retry-now`."""
+"""The `enable`, `disable`, `pause`, `resume` and `retry-now` commands, which act on one endpoint."""
 
 import click
 
-from ..db.lookup import find
-from ..db.models import Endpoint
-from ..db.store import Transaction
 from ..endpoints import lifecycle
-from ..installation.workers import live_workers, stored_worker_command
 from ..queue.missed import outage_start
-from ..settings.worker_command import worker_command
-from .common import Command, config_file, counted, in_utc, note, writing
+from .common import Command, counted, in_utc, note, writing
+from .obstacles import paused_message, why_nothing_is_sent
 
 _endpoint = click.argument("endpoint_id", metavar="ENDPOINT")
 
@@ -17,7 +13,7 @@ _endpoint = click.argument("endpoint_id", metavar="ENDPOINT")
 @click.command(cls=Command)
 @_endpoint
 def enable(endpoint_id: str) -> None:
-    """Let a disabled endpoint receive again. Resends nothing."""
+    """Enable a disabled endpoint. Deliveries that it missed are not resent."""
     with writing() as tx:
         endpoint = lifecycle.enable(tx, None, endpoint_id)
         since = outage_start(tx, endpoint.id)
@@ -28,13 +24,13 @@ def enable(endpoint_id: str) -> None:
             f"  webhooks-admin redeliver --endpoint {endpoint.id} --since '{in_utc(since)}' --cancelled"
         )
     if endpoint.paused:
-        note(_still_paused(endpoint.id))
+        note(paused_message(endpoint.id))
 
 
 @click.command(cls=Command)
 @_endpoint
 def disable(endpoint_id: str) -> None:
-    """Stop sending to an endpoint and cancel what waits for it."""
+    """Stop sending to an endpoint, and cancel its waiting deliveries."""
     with writing() as tx:
         endpoint = lifecycle.disable(tx, None, endpoint_id)
     click.echo(f"The endpoint {endpoint.id} is disabled. Its deliveries are cancelled, and can be redelivered later.")
@@ -43,7 +39,7 @@ def disable(endpoint_id: str) -> None:
 @click.command(cls=Command)
 @_endpoint
 def pause(endpoint_id: str) -> None:
-    """Hold an endpoint's deliveries back without cancelling them."""
+    """Stop sending to an endpoint, and keep its deliveries until it is resumed."""
     with writing() as tx:
         endpoint = lifecycle.pause(tx, None, endpoint_id)
     click.echo(f"The endpoint {endpoint.id} is paused. Its deliveries wait until it is resumed.")
@@ -52,45 +48,24 @@ def pause(endpoint_id: str) -> None:
 @click.command(cls=Command)
 @_endpoint
 def resume(endpoint_id: str) -> None:
-    """Send what waited while an endpoint was paused."""
+    """Resume a paused endpoint, and send the deliveries that have been waiting."""
     with writing() as tx:
         endpoint = lifecycle.resume(tx, None, endpoint_id)
-        hindrance = why_nothing_is_sent(tx, endpoint.id)
+        obstacle = why_nothing_is_sent(tx, endpoint.id)
     click.echo(f"The endpoint {endpoint.id} is resumed.")
     if not endpoint.enabled:
         note(f"It is still disabled; `webhooks-admin enable {endpoint.id}` lets it receive.")
-    elif hindrance:
-        note(hindrance)
+    elif obstacle:
+        note(obstacle)
 
 
 @click.command("retry-now", cls=Command)
 @_endpoint
 def retry_now(endpoint_id: str) -> None:
-    """Make an endpoint's retrying deliveries due at once."""
+    """Retry an endpoint's deliveries now, instead of at their scheduled times."""
     with writing() as tx:
         count = lifecycle.retry_now(tx, None, endpoint_id)
-        hindrance = why_nothing_is_sent(tx, endpoint_id)
+        obstacle = why_nothing_is_sent(tx, endpoint_id)
     click.echo(f"Made {counted(count, 'retrying delivery', 'retrying deliveries')} due.")
-    if hindrance:
-        note(hindrance)
-
-
-def no_worker(tx: Transaction) -> str:
-    return f"No worker is alive, so nothing is sent until you start one: {worker_line(tx)}"
-
-
-def worker_line(tx: Transaction) -> str:
-    """With the web's settings, since this command may have found the database without them."""
-    return stored_worker_command(tx) or worker_command(tx.store.own_settings, config_file())
-
-
-def why_nothing_is_sent(tx: Transaction, endpoint_id: str) -> str | None:
-    """What keeps the due deliveries of an enabled endpoint from going out, if anything."""
-    if not live_workers(tx):
-        return no_worker(tx)
-    endpoint = find(tx, Endpoint, None, endpoint_id)
-    return _still_paused(endpoint.id) if endpoint.paused else None
-
-
-def _still_paused(endpoint_id: str) -> str:
-    return f"The endpoint is paused, so nothing is sent until `webhooks-admin resume {endpoint_id}`."
+    if obstacle:
+        note(obstacle)

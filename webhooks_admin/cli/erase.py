@@ -1,4 +1,4 @@
-"""`erase`."""
+"""The `erase` command, which removes a tenant."""
 
 import sys
 import time
@@ -16,11 +16,12 @@ _POLL, _LINE_EVERY = 0.25, 2  # seconds
 
 @click.command(cls=Command)
 @click.argument("tenant")
-@click.option("--yes", is_flag=True, help="Do not ask first.")
+@click.option("--yes", is_flag=True, help="Do not ask for confirmation.")
 def erase(tenant: str, yes: bool) -> None:
-    """Remove a tenant and everything of it, for good.
+    """Permanently remove a tenant and all its data.
 
-    Workers do the job, so it goes on if this command is interrupted. While none is running, the command does it itself.
+    Workers do the erasing, so it continues if this command is interrupted. If no worker is running, this command does
+    the work itself.
     """
     with opened_runtime() as runtime:
         store = runtime.store
@@ -34,19 +35,20 @@ def erase(tenant: str, yes: bool) -> None:
         try:
             _wait(store, tenant, erasure_id)
         except KeyboardInterrupt:
-            raise Refused("The erasure is not finished. Workers go on with it, and so would this command.") from None
+            raise Refused("The erasure is not finished. A worker will finish it, or run this command again.") from None
     click.echo(f"Erased the tenant {tenant}.")
 
 
 def _confirm(tenant: str) -> None:
     if not sys.stdin.isatty():
-        raise click.UsageError("There is no terminal to ask at; add --yes to erase without being asked.")
+        raise click.UsageError("There is no terminal to ask for confirmation; add --yes to erase without being asked.")
     note(f"This removes the endpoints, messages, history, keys and links of {tenant}. It cannot be undone.")
     if click.prompt("Type the tenant's id to go on", default="", show_default=False, err=True).strip() != tenant:
         raise Refused(f"That is not {tenant}, so nothing was erased.")
 
 
 def _wait(store: Store, tenant: str, erasure_id: str) -> None:
+    """Print the erasure's progress until it ends, and do its work here whenever no worker is running."""
     said_at, said = -float("inf"), ""
     job = chunked.Continue(chunked.Kind.ERASE, erasure_id)
     while True:
@@ -61,7 +63,7 @@ def _wait(store: Store, tenant: str, erasure_id: str) -> None:
             else:
                 job = chunked.do_chunk(store, tenant_erasure.find_chunk, job) or job
         except Unavailable as outage:
-            words = f"{outage} Waiting for it."
+            words = f"{outage} Waiting for it to come back."
             time.sleep(_POLL)
         if words != said and time.monotonic() > said_at + _LINE_EVERY:
             said_at, said = time.monotonic(), words

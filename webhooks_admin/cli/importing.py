@@ -1,4 +1,4 @@
-"""`import`."""
+"""The `import` command, which creates and updates endpoints from a file."""
 
 import contextlib
 import json
@@ -15,19 +15,19 @@ from ..process import shorten_collector_pauses
 from .common import Command, actor, counted, note, opened_runtime, printable
 from .progress import showing_progress
 
-_MOST_FAULTS_SHOWN = 20
-_REPEAT = "What was written stays; run the same command again to finish."
+_MAX_FAULTS_SHOWN = 20
+_REPEAT = "The rows imported so far are kept; run the same command again to finish."
 
 
 @click.command("import", cls=Command)
 @click.argument("file", type=click.Path(path_type=Path, readable=False))
-@click.option("--dry-run", is_flag=True, help="Check and count, but write nothing.")
+@click.option("--dry-run", is_flag=True, help="Check the file and count the changes, without making them.")
 @click.option("--json", "as_json", is_flag=True, help="Print the counts as JSON.")
 def import_endpoints(file: Path, dry_run: bool, as_json: bool) -> None:
     """Create and update endpoints from a .jsonl or .csv file.
 
-    Each row has a tenant and the fields of an endpoint. It names the endpoint by its uid, or else by its URL. Every row
-    is checked before any is written, and it is safe to import a file again.
+    Each row has a tenant and the fields of an endpoint. A row is matched to an existing endpoint by its uid, or by its
+    URL if it has no uid. Every row is checked before any is written, and it is safe to import a file again.
     """
     shorten_collector_pauses()
     if not (entries := list(read_rows(file))):
@@ -46,10 +46,10 @@ def import_endpoints(file: Path, dry_run: bool, as_json: bool) -> None:
 
 
 def _refuse_faults(plan: importer.Plan) -> None:
-    for fault in plan.faults[:_MOST_FAULTS_SHOWN]:
+    for fault in plan.faults[:_MAX_FAULTS_SHOWN]:
         note(f"Line {fault.line}, {printable(fault.detail)}")
     if plan.faults:
-        shown = f" (the first {_MOST_FAULTS_SHOWN} are above)" if len(plan.faults) > _MOST_FAULTS_SHOWN else ""
+        shown = f" (the first {_MAX_FAULTS_SHOWN} are above)" if len(plan.faults) > _MAX_FAULTS_SHOWN else ""
         raise Refused(f"{counted(len(plan.faults), 'line is', 'lines are')} wrong{shown}, so nothing was imported.")
 
 

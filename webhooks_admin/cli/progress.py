@@ -1,4 +1,4 @@
-"""Shows how far a long job is, on stderr: a bar on a terminal, plain lines elsewhere."""
+"""Shows the progress of a long job on stderr: as a bar on a terminal, and otherwise as lines of text."""
 
 import contextlib
 import sys
@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from .common import note
 
-Report = Callable[[int, str], None]  # how many are done, and the same in words
+Report = Callable[[int, str], None]  # It takes the number of items that are done, and a description.
 
 _LINE_EVERY = 2  # seconds
 

@@ -1,4 +1,7 @@
-"""The catalogue of event types, which register themselves on first use unless `strict_event_types` is set."""
+"""The catalogue of event types. A type is added when it is first published, unless `strict_event_types` is on.
+
+A type is "described" if it has a description. Only described types are meant to be shown to all customers.
+"""
 
 from codecs import BOM_UTF8
 from collections.abc import Iterable
@@ -19,7 +22,8 @@ from .schema_check import check_against_schema
 from .schemas import check_schema
 
 MAX_DESCRIPTION = 2000
-OWN_MESSAGES = 10_000  # no index finds a tenant's types, so only so many of its messages are looked at
+# No index lists a tenant's event types, so they are collected from this many of its latest messages.
+OWN_MESSAGES = 10_000
 
 _NAMES = Keys("names")
 _SCHEMAS = select(EventType.name, EventType.schema).where(_NAMES.contains(EventType.name))
@@ -27,7 +31,7 @@ _SCHEMAS = select(EventType.name, EventType.schema).where(_NAMES.contains(EventT
 
 @dataclass(frozen=True)
 class CheckedEventType:
-    """An entry that is fit to be saved."""
+    """A catalogue entry that has been validated and can be saved with `put_event_type`."""
 
     name: str
     description: str
@@ -36,7 +40,7 @@ class CheckedEventType:
 
 
 def schemas_of(store: Store, names: Iterable[str]) -> dict[str, bytes | None]:
-    """The JSON Schema, or None, of each type that is registered."""
+    """Map each of these names that is in the catalogue to its JSON Schema, or to None if it has no schema."""
     cache = store.cache.at(store.clock())
     wanted = set(names)
     if unknown := {name for name in wanted if ("schema", name) not in cache}:
@@ -52,13 +56,10 @@ def unknown_type(name: str) -> Invalid:
 
 
 def register(tx: Transaction, names: Iterable[str]) -> None:
-    # In order, so that racing batches wait for each other and do not deadlock.
+    """Add these names to the catalogue, skipping any that are already there."""
+    # The names are sorted so that concurrent batches lock them in the same order and cannot deadlock.
     if rows := [{"name": name, "created_at": tx.now} for name in sorted(set(names))]:
         tx.execute(upsert(tx.dialect, EventType).on_conflict_do_nothing(), rows)
-
-
-def list_event_types(tx: Transaction) -> list[EventType]:
-    return list(tx.session.scalars(select(EventType).order_by(EventType.name)))
 
 
 def page_of_event_types(
@@ -92,7 +93,10 @@ def example_of(tx: Transaction, name: str, *, only_described: bool = False) -> b
 def check_event_type(
     settings: Settings, name: str, description: str = "", example: bytes | None = None, schema: bytes | None = None
 ) -> CheckedEventType:
-    """Call it before the transaction. `example` and `schema` are JSON; blank or `null` means none."""
+    """Validate a catalogue entry. This can be slow, so call it before opening a transaction.
+
+    `example` and `schema` are JSON documents. A blank document or `null` means that the entry has none.
+    """
     name = clean_name(name, "name")
     description = clean_text(description, "description", MAX_DESCRIPTION)
     example = clean_document(example, "example", settings)
@@ -104,7 +108,7 @@ def check_event_type(
 
 
 def put_event_type(tx: Transaction, checked: CheckedEventType) -> EventType:
-    """Creates or replaces the entry."""
+    """Create the catalogue entry, or replace the existing entry with the same name."""
     details = {"description": checked.description, "example": checked.example, "schema": checked.schema}
     entry = upsert(tx.dialect, EventType).values(name=checked.name, created_at=tx.now, **details)
     tx.execute(entry.on_conflict_do_update(index_elements=["name"], set_=details))
@@ -121,7 +125,7 @@ def save_event_type(
 
 
 def delete_event_type(tx: Transaction, name: str) -> None:
-    """Its next publish registers it again, without a schema, or is refused under `strict_event_types`."""
+    """Remove an event type. Publishing it adds it again without a schema, or is refused under `strict_event_types`."""
     name = find_event_type(tx, name).name
     tx.execute(delete(EventType).where(EventType.name == name))
     tx.store.cache.forget()
@@ -129,6 +133,7 @@ def delete_event_type(tx: Transaction, name: str) -> None:
 
 
 def clean_document(given: bytes | None, field: str, settings: Settings) -> bytes | None:
+    """Validate an example or a schema as JSON and trim it. Return None if it is blank or `null`."""
     document = (given or b"").removeprefix(BOM_UTF8).strip()
     if document in (b"", b"null"):
         return None
@@ -137,7 +142,11 @@ def clean_document(given: bytes | None, field: str, settings: Settings) -> bytes
 
 
 def _seen_by(tenant: str | None) -> Select[EventType]:
-    """A tenant sees the described types, and those of its own latest messages. The others may be another tenant's."""
+    """Return a query for the event types that a tenant may see, or for all types if `tenant` is None.
+
+    A tenant sees the described types and the types of its own latest messages. Any other type is hidden, because its
+    name may reveal something about another tenant.
+    """
     if tenant is None:
         return select(EventType)
     own = select(Message.event_type).where(Message.tenant == tenant).order_by(Message.id.desc()).limit(OWN_MESSAGES)

@@ -1,9 +1,9 @@
-"""Checks a payload against its schema, at a cost in proportion to the payload.
+"""Validates a payload against its JSON Schema, with a limit on CPU time that is proportional to the payload's size.
 
-The validator cannot be interrupted and holds the GIL, and a small payload can keep it busy for minutes: describing a
-fault under a recursive `oneOf`, a `pattern` that looks ahead, `uniqueItems` on huge numbers. So only what is known to
-be quick is done in the caller's process. The rest goes to a helper process, which the kernel ends when it has used up
-its allowance of CPU time. This file is also the helper's program.
+The validator holds the GIL and cannot be interrupted, and a small payload can keep it busy for minutes. Examples are
+describing an error under a recursive `oneOf`, a `pattern` with look-ahead, and `uniqueItems` on huge numbers. Only
+checks that are known to be fast therefore run in the caller's process. All others run in a helper process, which the
+kernel kills when it exceeds its CPU time. This module is also the helper process's main program.
 """
 
 import signal
@@ -13,7 +13,7 @@ from ..errors import Invalid, Unavailable
 from ..helper_processes import Helper, Helpers, allowance, serve
 from . import schemas
 
-# Seconds of CPU time: for any payload, and for each MiB of it.
+# Each limit is in seconds of CPU time: a fixed amount, and an amount for each MiB of the payload.
 _TO_DECIDE = (0.25, 2.0)
 _TO_DESCRIBE = (0.05, 0.25)
 
@@ -21,7 +21,7 @@ _helpers = Helpers(__name__)
 
 
 def check_against_schema(payload: bytes, schema: bytes, event_type: str, field: str = "payload") -> None:
-    """Call it outside any transaction."""
+    """Raise `Invalid` if the payload breaks the schema. This can be slow, so do not call it in a transaction."""
     if schemas.passes_quickly(payload, schema):
         return
     with _helpers.borrow() as helper:
@@ -31,7 +31,7 @@ def check_against_schema(payload: bytes, schema: bytes, event_type: str, field: 
 
 
 def _find_fault(helper: Helper, payload: bytes, schema: bytes, event_type: str) -> schemas.Fault | None:
-    # What stands if the helper runs out of time before its next answer.
+    # `fault` is the result to report if the helper process runs out of time before its next answer.
     fault = schemas.too_costly(event_type)
     try:
         if helper.ask(payload, schema, event_type):
@@ -45,7 +45,7 @@ def _find_fault(helper: Helper, payload: bytes, schema: bytes, event_type: str) 
 
 
 def _answer(payload: bytes, schema: bytes, event_type: str) -> Iterator[bool | schemas.Fault]:
-    """Whether the payload is valid and then, if it is not, why."""
+    """In the helper process, yield whether the payload is valid. If it is not, also yield the reason."""
     validator = schemas.validator_for(schema)
     with allowance(_TO_DECIDE, payload):
         valid = schemas.is_valid(payload, validator)

@@ -1,4 +1,7 @@
-"""A JSON Schema as the rows of a table, for people. It shows the common keywords and decides nothing."""
+"""Turns a JSON Schema into a table of fields for people to read.
+
+Only the common keywords are shown. The table is for display, and is never used to validate a payload.
+"""
 
 import json
 from collections import deque
@@ -7,8 +10,8 @@ from typing import Any
 from urllib.parse import unquote
 
 MOST_FIELDS = 200
-_MOST_STEPS = 5000  # references let a small schema stand for a huge one
-_MOST_SHOWN = 30  # of a field's types, values or rules
+_MAX_STEPS = 5000  # This limits the work, because references can expand a small schema into a huge one.
+_MAX_SHOWN = 30  # A field shows at most this many types, values or rules.
 _LONGEST_TEXT = 500
 
 _RULES = {
@@ -29,42 +32,46 @@ _RULES = {
 
 @dataclass
 class Field:
-    """What all the subschemas that apply at one path say. `[]` in it is any item, and `*` any other property."""
+    """One row of the table: the combined rules of all subschemas that apply at one path of the payload.
+
+    In `path`, `[]` stands for any item of an array, and `*` for any property that the schema does not name.
+    """
 
     path: str
-    required: bool = False  # whenever its parent is there
+    required: bool = False  # The field must be present whenever its parent is present.
     types: list[str] = field(default_factory=list)
     description: str = ""
-    values: list[str] = field(default_factory=list)  # as JSON
-    rules: dict[str, list[str]] = field(default_factory=dict)  # by the words that go before them
+    values: list[str] = field(default_factory=list)  # These are the allowed values, each written as JSON.
+    rules: dict[str, list[str]] = field(default_factory=dict)  # Each key is a label such as "at least".
     deprecated: bool = False
-    same_as: str | None = None  # the path of an enclosing field whose shape it repeats
+    same_as: str | None = None  # In a recursive schema, this is the path of the enclosing field with the same shape.
 
 
 @dataclass(frozen=True)
 class FieldTable:
     fields: list[Field]
-    whole: bool  # False if it was cut short
+    whole: bool  # This is False if the schema was too large to show completely.
 
 
 class _Number(str):
-    """As it was written, since a float would round it."""
+    """A JSON number that is kept as its original text, because converting it to a float could round it."""
 
 
 @dataclass(frozen=True)
 class _Part:
-    """A subschema, and how it was reached."""
+    """A subschema, with information about how the walk through the schema reached it."""
 
     schema: Any
-    certain: bool  # False inside one of several alternatives
-    within: dict[int, str]  # the referenced subschemas that enclose it, each with the path at which it applied
+    certain: bool  # This is False if the subschema is one of several alternatives, so it may not apply.
+    # This maps the `id()` of each enclosing `$ref` target to the path where it applied, to detect recursion.
+    within: dict[int, str]
 
 
 def field_table(document: bytes) -> FieldTable:
     walk = _Walk(json.loads(document, parse_int=_Number, parse_float=_Number))
     walk.visit("", [_Part(walk.root, True, {id(walk.root): ""})], required=True)
     top, *inner = walk.fields
-    # The payload itself needs no row when it is the usual object.
+    # The payload itself gets no row if the schema says only that it is an object.
     plain = set(top.types) <= {"object"} and not (top.description or top.values or top.rules)
     return FieldTable(inner if plain else walk.fields, walk.whole)
 
@@ -92,19 +99,19 @@ class _Walk:
             if len(self.fields) > MOST_FIELDS:
                 self.whole = False
                 return
-            self.visit(_cut(path + step if path else step.removeprefix(".")), inner, required=step in needed)
+            self.visit(_truncated(path + step if path else step.removeprefix(".")), inner, required=step in needed)
 
     def _expanded(self, row: Field, parts: list[_Part]) -> list[_Part]:
-        """With every subschema that they apply to the same value."""
+        """Return `parts` and the subschemas that they apply to the same value, through keywords such as `$ref`."""
         found, waiting = [], deque(parts)
-        while waiting and self._steps < _MOST_STEPS:
+        while waiting and self._steps < _MAX_STEPS:
             self._steps += 1
             if not isinstance(schema := (part := waiting.popleft()).schema, dict):
                 continue
             found.append(part)
             if isinstance(reference := schema.get("$ref"), str):
                 if (target := self._resolve(reference)) is None:
-                    _add(row.rules.setdefault("see", []), _cut(reference))
+                    _add(row.rules.setdefault("see", []), _truncated(reference))
                 elif id(target) in part.within:
                     row.same_as = part.within[id(target)]
                 else:
@@ -117,7 +124,7 @@ class _Walk:
         return found
 
     def _resolve(self, reference: str) -> Any:
-        """None unless it is a JSON Pointer into this document."""
+        """Return the subschema that a `$ref` points to, or None if it is not a JSON Pointer into this schema."""
         start, *steps = unquote(reference).split("/")
         node = self.root if start == "#" else None
         for step in steps:
@@ -139,21 +146,21 @@ def _children(schema: dict[str, Any]) -> list[tuple[str, Any]]:
 def _describe(row: Field, part: _Part) -> None:
     schema = part.schema
     for name in _listed(schema.get("type")) or filter(None, [schema.get("type")]):
-        _add(row.types, _cut(str(name)))
+        _add(row.types, _truncated(str(name)))
     values = [schema["const"]] if "const" in schema else _listed(schema.get("enum"))
-    for value in values[: _MOST_SHOWN + 1]:
+    for value in values[: _MAX_SHOWN + 1]:
         _add(row.values, _written(value))
     for keyword, words in _RULES.items():
         if keyword in schema:
             text = schema[keyword] if keyword in ("format", "pattern") else _written(schema[keyword])
-            _add(row.rules.setdefault(words, []), _cut(str(text)))
-    row.description = row.description or _cut(str(schema.get("description") or ""))
+            _add(row.rules.setdefault(words, []), _truncated(str(text)))
+    row.description = row.description or _truncated(str(schema.get("description") or ""))
     row.deprecated = row.deprecated or (part.certain and schema.get("deprecated") is True)
 
 
 def _add(shown: list[str], entry: str) -> None:
-    if entry not in shown and len(shown) <= _MOST_SHOWN:
-        shown.append(entry if len(shown) < _MOST_SHOWN else "…")
+    if entry not in shown and len(shown) <= _MAX_SHOWN:
+        shown.append(entry if len(shown) < _MAX_SHOWN else "…")
 
 
 def _listed(value: Any) -> list[Any]:
@@ -163,9 +170,9 @@ def _listed(value: Any) -> list[Any]:
 def _written(value: Any) -> str:
     if isinstance(value, list | dict) and value:
         return "[…]" if isinstance(value, list) else "{…}"
-    return _cut(value if isinstance(value, _Number) else json.dumps(value, ensure_ascii=False))
+    return _truncated(value if isinstance(value, _Number) else json.dumps(value, ensure_ascii=False))
 
 
-def _cut(text: str) -> str:
-    # JSON can hold half of a surrogate pair, which no page can.
+def _truncated(text: str) -> str:
+    # JSON can contain a lone surrogate, which cannot be encoded in an HTML page.
     return text[:_LONGEST_TEXT].encode(errors="replace").decode() + "…" * (len(text) > _LONGEST_TEXT)

@@ -1,6 +1,7 @@
-"""Refuses a JSON Schema that hands one value from subschema to subschema for too long, or for ever.
+"""Refuses a JSON Schema with a circular or very long chain of subschemas that all apply to the same value.
 
-The validator recurses natively, so a long chain, repeated at each level of a deep payload, would overflow its stack.
+Such chains are made of `$ref`, `allOf` and similar keywords. The validator follows them by recursion in native code, so
+a long chain that is repeated at each level of a deep payload would overflow the stack and crash the process.
 """
 
 from collections.abc import Iterator
@@ -12,8 +13,8 @@ from ..errors import Invalid
 MAX_CHAIN = 64
 
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
-_ONE = ("not", "if", "then", "else")
-_SEVERAL = ("allOf", "anyOf", "oneOf", "dependentSchemas", "dependencies")
+_KEYWORDS_WITH_ONE_SUBSCHEMA = ("not", "if", "then", "else")
+_KEYWORDS_WITH_SEVERAL_SUBSCHEMAS = ("allOf", "anyOf", "oneOf", "dependentSchemas", "dependencies")
 
 # A subschema, with the URI that its references are relative to.
 Located = tuple[str, dict[str, Any]]
@@ -34,7 +35,7 @@ def check_chains(schema: Any) -> None:
 
 
 def _places(node: Any, base: str, addresses: list[str]) -> Iterator[tuple[str, Located]]:
-    """Each object in the document, under every address that a reference can give it."""
+    """Yield each object in the schema, once for every URI by which a reference could point to it."""
     if isinstance(node, dict):
         names = [node.get("$anchor"), node.get("$dynamicAnchor")]
         if isinstance(own_id := node.get("$id", node.get("id")), str):
@@ -50,12 +51,14 @@ def _places(node: Any, base: str, addresses: list[str]) -> Iterator[tuple[str, L
 
 
 def _same_value(base: str, node: dict[str, Any], places: dict[str, Located]) -> Iterator[Located]:
-    """The subschemas that `node` applies to the very value that it is applied to."""
+    """Yield the subschemas that `node` applies to its own value, rather than to a property or an item of that value."""
     for keyword in node.keys() & _REFERENCES:
         if isinstance(node[keyword], str) and (target := places.get(_absolute(base, node[keyword]))):
             yield target
-    inner = [node[keyword] for keyword in node.keys() & _ONE]
-    inner += [child for keyword in node.keys() & _SEVERAL for _, child in _children(node[keyword])]
+    inner = [node[keyword] for keyword in node.keys() & _KEYWORDS_WITH_ONE_SUBSCHEMA]
+    inner += [
+        child for keyword in node.keys() & _KEYWORDS_WITH_SEVERAL_SUBSCHEMAS for _, child in _children(node[keyword])
+    ]
     yield from ((base, child) for child in inner if isinstance(child, dict))
 
 

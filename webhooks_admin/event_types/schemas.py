@@ -1,4 +1,4 @@
-"""Checks JSON Schemas when they are saved, and payloads against them."""
+"""Validates JSON Schemas when they are saved, and validates payloads against them."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -15,14 +15,17 @@ _LONGEST_CAUSE = 300
 
 
 class Fault(NamedTuple):
-    """Why a payload is refused."""
+    """The place where a payload breaks its schema, and a description of the problem."""
 
-    path: str  # within the payload, such as `.lines[0]`
+    path: str  # This is a path within the payload, such as `.lines[0]`.
     problem: str
 
 
 def check_schema(schema: bytes) -> None:
-    """Every pattern is compiled and every reference followed now, so that no publish can fail on one."""
+    """Raise `Invalid` if the schema cannot be used.
+
+    Every pattern is compiled and every reference is resolved here, so that a broken schema cannot fail a publish later.
+    """
     if not schema.startswith((b"{", b"true", b"false")):
         raise Invalid("schema", 'must be a JSON object, such as {"type": "object"}.')
     try:
@@ -41,12 +44,16 @@ def check_schema(schema: bytes) -> None:
 
 @lru_cache(1024)
 def validator_for(schema: bytes) -> jsonschema_rs.Validator:
-    # Masked, since a refusal ends up in the producer's logs and a payload may be private or huge.
+    # Values are masked in error messages, because those end up in the producer's logs and a payload may be private or
+    # huge.
     return jsonschema_rs.validator_for(msgspec.json.decode(schema), offline=True, mask=_MASK)
 
 
 def passes_quickly(payload: bytes, schema: bytes) -> bool:
-    """Takes time in proportion to the payload. False also where the schema gives no such assurance."""
+    """Return True if the payload is valid and that can be established in time proportional to its size.
+
+    False means that the payload is invalid, or that the schema uses a feature that may be slow.
+    """
     validator = _linear_validator(schema)
     return validator is not None and is_valid(payload, validator)
 
@@ -59,13 +66,16 @@ def is_valid(payload: bytes, validator: jsonschema_rs.Validator) -> bool:
 
 
 def describe_fault(payload: bytes, validator: jsonschema_rs.Validator, event_type: str) -> Fault:
-    """Under a recursive schema, each level of the payload can multiply the time and the memory that this takes."""
+    """Find where and why an invalid payload breaks its schema.
+
+    With a recursive schema, the time and memory that this takes can grow exponentially with the payload's depth.
+    """
     try:
         validator.validate(msgspec.json.decode(payload))
     except jsonschema_rs.ValidationError as fault:
         return Fault(_path(fault), f"breaks the schema of {event_type}: {_cause(fault)}")
     except ValueError as error:
-        # Valid JSON that has no value to judge, such as 1e999 or half of a surrogate pair.
+        # The payload is valid JSON but cannot be decoded, for example because it has 1e999 or a lone surrogate.
         return Fault("", f"cannot be checked against the schema of {event_type}: {error}.")
     return undescribed(event_type)
 
@@ -81,13 +91,14 @@ def too_costly(event_type: str) -> Fault:
 
 @lru_cache(1024)
 def _linear_validator(schema: bytes) -> jsonschema_rs.Validator | None:
+    """Return a validator whose time is proportional to the payload's size, or None if the schema does not allow one."""
     document = msgspec.json.decode(schema)
     if b'"uniqueItems"' in msgspec.json.encode(document):
         return None
     try:
         return jsonschema_rs.validator_for(document, offline=True, pattern_options=jsonschema_rs.RegexOptions())
     except jsonschema_rs.ValidationError:
-        return None  # a pattern needs the engine that backtracks
+        return None  # One of the patterns needs the backtracking regex engine.
 
 
 def _path(fault: jsonschema_rs.ValidationError) -> str:

@@ -1,4 +1,4 @@
-"""The ini file and the environment, as one frozen, validated object."""
+"""Reads the settings from the ini file and the environment into one validated, immutable `Settings` object."""
 
 from .loading import load_settings, parse_settings
 from .review import log_warnings, warnings_about

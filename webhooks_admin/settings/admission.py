@@ -1,4 +1,7 @@
-"""Whom single sign-on lets in, by the entries of `oidc_admins` and `oidc_viewers`."""
+"""Decides who may log in with single sign-on, and in which role, from the settings `oidc_admins` and `oidc_viewers`.
+
+Each of those settings is a list of entries. An entry is an email address, an `@domain` or a `group:NAME`.
+"""
 
 import re
 from collections.abc import Collection, Mapping
@@ -24,16 +27,16 @@ class Role(StrEnum):
 
 @dataclass(frozen=True)
 class Person:
-    """What the provider says of somebody who has logged in there."""
+    """A user's identity, as the OpenID Connect provider reports it after a login."""
 
     subject: str
     address: str = ""
     verified: bool = False
     groups: tuple[str, ...] = ()
     username: str = ""
-    # Anybody can open a Google account under an address at another mail service. Google calls that address verified
-    # for good, even once the mailbox has gone to somebody else. It vouches only for Gmail, and for the accounts of a
-    # Workspace, which have the claim `hd`.
+    # Anybody can open a Google account with an address at another mail service, and Google keeps reporting that address
+    # as verified even after the mailbox has passed to somebody else. This field is true for such accounts. Only Gmail
+    # addresses and Workspace accounts, which have the claim `hd`, can be trusted.
     unvouched_by_google: bool = False
 
     @classmethod
@@ -46,7 +49,7 @@ class Person:
         return cls(
             str(claims["sub"]),
             address,
-            (verified is True or verified == "true") and not unvouched,  # some providers send text
+            (verified is True or verified == "true") and not unvouched,  # Some providers send the boolean as a string.
             tuple(group for group in (groups if isinstance(groups, list) else [groups]) if isinstance(group, str)),
             username if isinstance(username, str) else "",
             unvouched,
@@ -54,7 +57,7 @@ class Person:
 
     @property
     def entries(self) -> list[str]:
-        """Every entry that would let this person in: their address, its domain and their groups."""
+        """Every entry that matches this person: their address and its domain, if verified, and their groups."""
         return (entries_for_address(self.address) if self.verified else []) + [GROUP + name for name in self.groups]
 
 
@@ -66,14 +69,14 @@ def entries_for_address(address: str) -> list[str]:
 
 
 def role_for(entries: Collection[str], admins: Collection[str], viewers: Collection[str]) -> Role | None:
-    """None for somebody who is in neither list."""
+    """Return the role of a person who is matched by `entries`, or None if neither list has any of those entries."""
     if not set(entries).isdisjoint(admins):
         return Role.ADMIN
     return None if set(entries).isdisjoint(viewers) else Role.READ_ONLY
 
 
 def parse_entries(text: str, field: str) -> tuple[str, ...]:
-    """Addresses and domains in lower case. A group's name is compared as it is written."""
+    """Parse `oidc_admins` or `oidc_viewers`. Addresses and domains become lower case; group names keep their case."""
     return tuple(_clean_entry(entry, field) for entry in _ENTRY.findall(text))
 
 
@@ -90,5 +93,6 @@ def _clean_entry(entry: str, field: str) -> str:
 
 
 def _lowered(address: str) -> str:
-    # ASCII letters alone: str.lower() would take the Kelvin sign for a k, and so one mailbox for another.
+    # Only ASCII letters are changed. str.lower() would turn the Kelvin sign into "k", which would make two different
+    # mailboxes equal.
     return re.sub("[A-Z]+", lambda letters: letters[0].lower(), address)

@@ -1,4 +1,4 @@
-"""Reads the settings that one process is given: the environment wins over the ini file, and that over the defaults."""
+"""Loads and validates one process's settings. The environment overrides the ini file, which overrides the defaults."""
 
 import contextlib
 import os
@@ -13,13 +13,13 @@ from .schema import DECLARATIONS, Settings
 from .sources import FILE_SUFFIX, Sections, Written, read_file, variable_of, written_values
 from .values import PLACEHOLDER
 
-# Paste leaves it in the value, where every other process drops it.
+# PasteDeploy keeps an inline comment as part of the value. It is removed, so that all processes read the same value.
 _COMMENT = re.compile(r"(?<=\s)[#;].*")
 _UNEXPANDED_IN_A_FILE = re.compile(r"\$\{\w+\}")
 
 
 def load_settings(config: str | Path | None = None, environ: Mapping[str, str] = os.environ) -> Settings:
-    """From the file `config`, or the one in WEBHOOKS_CONFIG, or none."""
+    """Load the settings from the environment and an ini file: `config`, or else the file in WEBHOOKS_CONFIG, if any."""
     sections = read_file(config, environ)
     return _parse(sections.get("app:main", {}), environ, sections)
 
@@ -27,11 +27,14 @@ def load_settings(config: str | Path | None = None, environ: Mapping[str, str] =
 def parse_settings(
     section: Mapping[str, str], environ: Mapping[str, str] = os.environ, *, read_from: str | None = None
 ) -> Settings:
-    """From the entries of `[app:main]`. The file that Paste has `read_from` is checked for mistakes as well."""
+    """Load the settings from the environment and the entries of an `[app:main]` section that has already been read.
+
+    If PasteDeploy read the section, `read_from` names its file, and that whole file is checked for mistakes too.
+    """
     sections: Sections = {}
     if read_from:
         section = {key: _COMMENT.sub("", value) for key, value in section.items()}
-        with contextlib.suppress(Misconfigured):  # Paste reads files that we cannot
+        with contextlib.suppress(Misconfigured):  # PasteDeploy accepts some files that `read_file` does not.
             sections = read_file(read_from, environ)
     return _parse(section, environ, sections)
 
@@ -60,9 +63,10 @@ def _parse(section: Mapping[str, str], environ: Mapping[str, str], sections: Sec
 
 def _value(name: str, written: Written) -> Any:
     source, text = written
-    # A file is the way to give a value that only looks like a variable.
+    # A value from a `_FILE` variable is checked less strictly, so that there is a way to give a value that merely looks
+    # like an unexpanded variable.
     has_variable = (_UNEXPANDED_IN_A_FILE if source.endswith(FILE_SUFFIX) else PLACEHOLDER).search(text)
-    if has_variable and name != "secret_key":  # see `values.new_secret`
+    if has_variable and name != "secret_key":  # `values.new_secret` explains this exception.
         raise Misconfigured(
             f"{source} seems to hold a variable, but none is expanded. "
             f"Write the value itself, there or in a file that {variable_of(name)}{FILE_SUFFIX} names."

@@ -1,4 +1,7 @@
-"""Shared settings in words that hold no secret, so that they can be compared, logged and shown."""
+"""Describes a process's shared settings as text without secrets, so that they can be compared, logged and shown.
+
+Such a description is called a profile. See `sharing` for how the processes of an installation share settings.
+"""
 
 import logging
 from collections.abc import Iterator, Mapping
@@ -16,7 +19,7 @@ log = logging.getLogger(__name__)
 _COMPARED = [name for name in SHARED if DECLARATIONS[name].sharing is not Sharing.TUNABLE]
 _DAY = timedelta(days=1)
 
-Profile = Mapping[str, str]  # by name
+Profile = Mapping[str, str]  # It maps each setting's name to a description of its value.
 
 
 class Difference(NamedTuple):
@@ -33,14 +36,17 @@ def profile_of(settings: Settings) -> Profile:
 
 
 def profile_of_texts(texts: Texts) -> Profile:
-    """Empty if no web process has made an offer yet, since there is then nothing to compare with."""
+    """Return the profile of the installation's stored settings. It is empty until a web process has stored any."""
     if SIGNING_SCHEMES not in texts:
         return {}
     return {**profile_of(adopt(_defaults(), texts)), SIGNING_SCHEMES: texts[SIGNING_SCHEMES]}
 
 
 def differences(own: Profile, installation: Profile) -> list[Difference]:
-    """A name that only one of them knows belongs to another release, and is left out."""
+    """List the settings whose values differ.
+
+    A setting that only one of the profiles has belongs to another release, and is skipped.
+    """
     return [
         Difference(name, text, installation[name]) for name, text in own.items() if installation.get(name, text) != text
     ]
@@ -61,10 +67,11 @@ def notes_on_kept_settings(settings: Settings) -> Iterator[str]:
 
 
 def in_words(settings: Settings, name: str) -> str:
+    """Describe a setting's value in a form that reveals no secret and is the same on every machine."""
     match name:
-        case "ca_bundle":  # whose path may differ between machines
+        case "ca_bundle":  # The file's path may differ between machines.
             return "a file" if settings.ca_bundle or settings.adopted_authorities else "none"
-        case "queue_url":  # and so may the name of its server
+        case "queue_url":  # The server's host name may differ between machines.
             return settings.queue.partition("://")[0]
         case "proxy_url" if settings.proxy_url:
             return urlsplit(settings.proxy_url).netloc.rpartition("@")[2]

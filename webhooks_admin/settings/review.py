@@ -1,4 +1,4 @@
-"""Warns of settings that are read as the manual says, but may not be what their writer wanted."""
+"""Warns about settings that are valid but probably not what the user intended."""
 
 import logging
 import os
@@ -19,7 +19,7 @@ def log_warnings(settings: Settings) -> None:
 
 
 def warnings_about(settings: Settings, environ: Mapping[str, str] = os.environ) -> Iterator[str]:
-    """No warning holds a value that may be secret."""
+    """Yield a warning for each doubtful setting. No warning includes a value that may be a secret."""
     for variable in unread_variables(environ):
         if variable.upper().startswith("WEBHOOKS_"):
             yield f"{variable} is not a setting and is ignored."
@@ -38,6 +38,7 @@ def warnings_about(settings: Settings, environ: Mapping[str, str] = os.environ) 
 
 
 def _is_far_from(default: str, value: timedelta) -> bool:
+    """Return whether a duration is so much shorter or longer than its default that its unit was probably forgotten."""
     usual = parse_duration(default, "default") if default else value
     too_short = default[-1:].isalpha() and value <= usual / 20 and value < timedelta(hours=1)
     return too_short or value >= usual * 100

@@ -1,4 +1,4 @@
-"""Every setting: how processes share it, its parser, and its default as it would be written."""
+"""Declares every setting, with its parser, its default, and whether the processes of an installation share it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
@@ -12,26 +12,28 @@ from ..protocol.addresses import AddressPolicy, Network
 from ..protocol.retry import RetryPolicy
 from ..values.names import SYSTEM_TENANT
 from ..values.times import parse_duration
-from . import values
+from . import urls, values
 from .admission import parse_entries
 
 MAX_RATE_LIMIT = 10_000_000
-# The time beyond an attempt's deadline that a worker has to record it.
+# After an attempt's deadline, its worker has this much longer to record the result before its claim expires.
 _CLAIM_MARGIN = timedelta(seconds=20)
 
 
 class Sharing(Enum):
     """Whether and how the processes of one installation share a setting. `sharing.py` applies these rules."""
 
-    # Each process has its own value. Only for a setting whose default cannot delete, fail, delay or misroute anything.
+    # Each process has its own value. Use this only if a process that falls back on the default cannot delete, fail,
+    # delay or misroute anything.
     OWN = auto()
-    # A process that was given no value takes the installation's. One that was given another is reported.
+    # A process that was given no value uses the installation's value. A process that was given a different value uses
+    # it, and the difference is reported.
     SHARED = auto()
     # Like SHARED, but machines may well need different values, so a difference is not reported.
     TUNABLE = auto()
     # Like SHARED, and the installation keeps its value even when every web process leaves it out.
     STICKY = auto()
-    # Like STICKY, and a process's own entries come on top of the installation's.
+    # Like STICKY, for a list: a process uses its own entries in addition to the installation's entries.
     ADDS_UP = auto()
 
 
@@ -39,12 +41,12 @@ class Sharing(Enum):
 class Declaration:
     sharing: Sharing
     parse: values.Parser[Any]
-    default: str  # as it would be written
-    blank: Any  # the value of a setting that has no default
+    default: str  # This is text, as a user would write it in the ini file.
+    blank: Any  # This is the value when the setting is not given and has no default.
     secret: bool
 
     def value_of(self, text: str, source: str) -> Any:
-        """`source` is the name that a refusal blames."""
+        """Parse `text`, or the default if `text` is empty. An error names `source` as the place of the wrong value."""
         text = text or self.default
         return self.parse(text, source) if text else self.blank
 
@@ -57,29 +59,29 @@ def _setting(
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    # Not settings, but where they came from: the text of each that this process was given, and of each that it took
-    # from the installation.
+    # These two are not settings. `given` holds the text of each setting that this process was started with, and
+    # `adopted` holds the text of each setting that it took from the installation.
     given: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
     adopted: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
 
     data_dir: Path = _setting(Sharing.OWN, values.path, "./webhooks-data")
-    database_url: str | None = _setting(Sharing.OWN, values.url("postgresql", "sqlite"), secret=True)
-    queue_url: str | None = _setting(Sharing.SHARED, values.url("redis", "rediss", "postgresql", "sqlite"), secret=True)
+    database_url: str | None = _setting(Sharing.OWN, urls.url("postgresql", "sqlite"), secret=True)
+    queue_url: str | None = _setting(Sharing.SHARED, urls.url("redis", "rediss", "postgresql", "sqlite"), secret=True)
     secret_key: str | None = _setting(Sharing.OWN, values.secret, secret=True)
     includes: tuple[str, ...] = _setting(Sharing.OWN, values.list_of(values.text), blank=())
 
-    public_url: str | None = _setting(Sharing.OWN, values.site)
+    public_url: str | None = _setting(Sharing.OWN, urls.site)
     trusted_proxies: tuple[Network, ...] = _setting(Sharing.OWN, values.list_of(values.network), blank=())
     app_name: str = _setting(Sharing.SHARED, values.text, "webhooks-admin")
     log_format: str = _setting(Sharing.OWN, values.one_of("text", "json"), "text")
     log_level: str = _setting(Sharing.OWN, values.one_of("debug", "info", "warning", "error"), "info")
 
-    portal_frame_origins: tuple[str, ...] = _setting(Sharing.OWN, values.list_of(values.origin), blank=())
+    portal_frame_origins: tuple[str, ...] = _setting(Sharing.OWN, values.list_of(urls.origin), blank=())
     logo: Path | None = _setting(Sharing.OWN, values.image_file)
     accent_color: str | None = _setting(Sharing.OWN, values.hex_color)
     public_catalogue: bool = _setting(Sharing.OWN, values.flag, "false")
 
-    oidc_issuer: str | None = _setting(Sharing.OWN, values.issuer)
+    oidc_issuer: str | None = _setting(Sharing.OWN, urls.issuer)
     oidc_client_id: str | None = _setting(Sharing.OWN, values.text)
     oidc_client_secret: str | None = _setting(Sharing.OWN, values.text, secret=True)
     oidc_admins: tuple[str, ...] = _setting(Sharing.OWN, parse_entries, blank=())
@@ -98,7 +100,7 @@ class Settings:
     )
     allow_http: bool = _setting(Sharing.SHARED, values.flag, "false")
     ca_bundle: Path | None = _setting(Sharing.SHARED, values.pem_file)
-    proxy_url: str | None = _setting(Sharing.STICKY, values.or_none(values.proxy, None), secret=True)
+    proxy_url: str | None = _setting(Sharing.STICKY, values.or_none(urls.proxy, None), secret=True)
     proxy_resolves: bool = _setting(Sharing.SHARED, values.flag, "false")
 
     max_attempts: int = _setting(Sharing.SHARED, values.whole(1, 10_000), "8")
@@ -138,7 +140,10 @@ class Settings:
 
     @property
     def adopted_authorities(self) -> str | None:
-        """The certificates in the installation's `ca_bundle`, whose file may be on another machine."""
+        """The PEM text of the installation's `ca_bundle`, if this process adopted that setting.
+
+        The text is shared instead of the path, because the file may be on another machine.
+        """
         return self.adopted.get("ca_bundle")
 
     @cached_property
@@ -161,23 +166,27 @@ class Settings:
         )
 
     def attempt_timeout(self, own_seconds: float | None) -> timedelta:
-        """The timeout in force for an endpoint."""
+        """Return the timeout of one attempt, for an endpoint whose own `timeout` field is `own_seconds`."""
         if own_seconds is None:
             return self.total_timeout
         return min(timedelta(seconds=own_seconds), self.max_endpoint_timeout)
 
     def claim_lifetime(self, own_timeout: float | None) -> timedelta:
+        """Return how long a claim on a delivery lasts, for an endpoint whose own `timeout` is `own_timeout`."""
         return self.attempt_timeout(own_timeout) + _CLAIM_MARGIN
 
     def rate_limit(self, tenant: str | None, own_limit: int | None) -> int:
-        """The limit in force for an endpoint. The setting is meant for customers, and an alert must not wait for it."""
+        """Return an endpoint's requests per minute: its own limit, or else the setting. 0 means no limit.
+
+        The setting does not apply to the `_system` tenant, so that alerts are not delayed.
+        """
         if own_limit is not None:
             return own_limit
         return 0 if tenant == SYSTEM_TENANT else self.rate_limit_per_minute
 
 
 def declarations_of(settings_class: type[Settings]) -> dict[str, Declaration]:
-    """Refuses a setting that does not say how it is shared."""
+    """Return each setting's declaration by name. Raise `TypeError` for a field that was not made with `_setting`."""
     declared = {one.name: one.metadata.get("declaration") for one in fields(settings_class)}
     del declared["given"], declared["adopted"]
     for name, declaration in declared.items():

@@ -1,7 +1,8 @@
-"""How the processes of one installation come by the same settings, although each is started with its own.
+"""Gives all processes of an installation the same settings, although each process is started with its own.
 
-A web process offers the text of the shared settings that it was given. From the offers of those that run come the
-installation's settings, and every process adopts from these whatever it was not given itself.
+Each web process stores the text of the shared settings that it was given; this is its "offer". The installation's
+settings are computed from the offers of the running web processes. Every process then "adopts" the installation's value
+for each shared setting that it was not given itself.
 """
 
 import re
@@ -15,16 +16,17 @@ from .schema import DECLARATIONS, Settings, Sharing
 SHARED = [name for name, declaration in DECLARATIONS.items() if declaration.sharing is not Sharing.OWN]
 STICKY = [name for name in SHARED if DECLARATIONS[name].sharing in (Sharing.STICKY, Sharing.ADDS_UP)]
 
-# Two entries of an offer that are not settings.
+# An offer also has these two entries, which are not settings.
 SIGNING_SCHEMES = "signing schemes"
-QUEUE_FILE = "queue file"  # in the web process's `data_dir`, if it has no `queue_url`
+QUEUE_FILE = "queue file"  # This is the path of the SQLite queue, if the web process has no `queue_url`.
 
 _CERTIFICATE = re.compile(r"-----BEGIN [A-Z0-9 ]*CERTIFICATE-----([A-Za-z0-9+/=\s]+)-----END", re.ASCII)
 
-Texts = Mapping[str, str]  # settings as they are written, by name; some are secret
+Texts = Mapping[str, str]  # It maps each setting's name to its text. Some of the texts are secret.
 
 
 def offer_of(own: Settings) -> Texts:
+    """Return the shared settings that a web process was given, as it stores them for the other processes."""
     offer = {name: text for name, text in own.given.items() if name in SHARED}
     if own.ca_bundle:
         offer["ca_bundle"] = _certificates_in(own.ca_bundle)
@@ -38,13 +40,17 @@ def installed_schemes() -> str:
 
 
 def _certificates_in(file: Path) -> str:
-    """Without the comments, and any private key, that the file holds besides."""
+    """Return only the certificates of a PEM file, without any comments or private keys."""
     bodies = _CERTIFICATE.findall(file.read_text(encoding="latin-1"))
     return "".join(f"-----BEGIN CERTIFICATE-----{body}-----END CERTIFICATE-----\n" for body in bodies)
 
 
 def settle(before: Texts, offers: Sequence[Texts]) -> Texts:
-    """The installation's settings, from the offers of its running web processes, the longest-running first."""
+    """Compute the installation's settings from the offers of its web processes, ordered longest-running first.
+
+    The first offer decides. If that offer lacks a sticky setting, the value comes from a later offer or from `before`,
+    the installation's previous settings. With no offers, `before` stays in force.
+    """
     if not offers:
         return before
     kept = {name: texts[name] for texts in (before, *offers) for name in STICKY if name in texts}
@@ -52,7 +58,7 @@ def settle(before: Texts, offers: Sequence[Texts]) -> Texts:
 
 
 def adopt(own: Settings, installation: Texts) -> Settings:
-    """The settings that a process acts on."""
+    """Return a process's own settings, with the installation's values for the shared settings that it was not given."""
     adopted = {
         name: installation[name]
         for name in SHARED
@@ -68,17 +74,21 @@ def adopt(own: Settings, installation: Texts) -> Settings:
 
 
 def _lacks_the_queue_file(own: Settings, installation: Texts) -> bool:
-    """A process that was told only where the database is would make a queue of its own in its working directory."""
+    """Return whether this process should use the web process's SQLite queue file.
+
+    A process that was given only `database_url` would otherwise create a separate queue in its working directory.
+    """
     told_only_of_the_database = "database_url" in own.given and own.given.keys().isdisjoint({"data_dir", "queue_url"})
     return told_only_of_the_database and QUEUE_FILE in installation and Path(installation[QUEUE_FILE]).parent.is_dir()
 
 
 def act_alike(one: Settings, other: Settings) -> bool:
+    """Return whether two `Settings` have the same effect, including any adopted CA certificates."""
     return one == other and one.adopted_authorities == other.adopted_authorities
 
 
 def kept_although_left_out(settings: Settings) -> Iterator[str]:
-    """The sticky settings that this process was not given, and whose kept value is not the default."""
+    """Yield the names of the sticky settings that this process was not given and that differ from their defaults."""
     for name in STICKY:
         if name not in settings.given and getattr(settings, name) != DECLARATIONS[name].value_of("", name):
             yield name

@@ -1,4 +1,4 @@
-"""Where the text of a setting comes from: the environment, a file that a variable names, or the ini file."""
+"""Reads the raw text of settings from environment variables, the files that they name, and the ini file."""
 
 import configparser
 import os
@@ -13,14 +13,16 @@ from .values import bare
 
 PREFIX = "webhooks."
 FILE_SUFFIX = "_FILE"
-# The # of a colour would begin a comment if a space stood before it.
+# The parser treats " #" as the start of a comment, so the space before a colour such as #0a7d55 is removed first.
 _BEFORE_A_COLOR = re.compile(r"^(webhooks\.accent_color *[=:])[ \t]+(?=#\w)", re.IGNORECASE | re.MULTILINE)
 
 Sections = Mapping[str, Mapping[str, str]]
 
 
 class Written(NamedTuple):
-    source: str  # the variable or the key, as it was spelt
+    """The text of one setting, and where the user wrote it."""
+
+    source: str  # This is the environment variable or the ini key, as the user spelt it.
     text: str
 
 
@@ -29,7 +31,7 @@ def variable_of(name: str) -> str:
 
 
 def written_values(section: Mapping[str, str], environ: Mapping[str, str]) -> dict[str, Written]:
-    """The settings that are given. The environment wins over `[app:main]`, and a blank value counts as left out."""
+    """Return the settings that the user gave. The environment overrides `[app:main]`, and blank values are ignored."""
     in_file = {key.lower(): Written(key, bare(value)) for key, value in section.items()}
     written = {}
     for name in DECLARATIONS:
@@ -48,7 +50,7 @@ def _from_environment(variable: str, environ: Mapping[str, str]) -> Written:
         return Written(variable, text)
     if text:
         raise Misconfigured(f"Both {variable} and {source} are set; keep one of them.")
-    # No refusal repeats the file's name, since a secret may have been put there by mistake.
+    # The errors never quote the file's name, because the user may have put the secret itself there by mistake.
     try:
         return Written(source, bare(Path(os.path.expanduser(file)).read_text(encoding="utf-8-sig")))
     except OSError as error:
@@ -60,18 +62,18 @@ def _from_environment(variable: str, environ: Mapping[str, str]) -> Written:
 def read_section(
     name: str, config: str | Path | None = None, environ: Mapping[str, str] = os.environ
 ) -> dict[str, str]:
-    """One section of the same file as `load_settings` reads; empty if there is no such file or section."""
+    """Return one section of the ini file. The result is empty if there is no such file or section."""
     return read_file(config, environ).get(name, {})
 
 
 def read_file(config: str | Path | None, environ: Mapping[str, str]) -> dict[str, dict[str, str]]:
-    """By section. Each has the entries of `[DEFAULT]` too."""
+    """Return the ini file's entries by section. Each section includes the entries of `[DEFAULT]`."""
     file = config or environ.get("WEBHOOKS_CONFIG", "").strip()
     return _read_ini(Path(file)) if file else {}
 
 
 def _read_ini(file: Path) -> dict[str, dict[str, str]]:
-    # No interpolation but Paste's %(here)s and %%, so that a percent-encoded password is read as written.
+    # Only PasteDeploy's %(here)s and %% are expanded, so that a percent-encoded password is read as it was written.
     parser = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=("#", ";"))
     try:
         parser.read_string(_BEFORE_A_COLOR.sub(r"\1", file.read_text(encoding="utf-8-sig")))
@@ -90,7 +92,7 @@ def _read_ini(file: Path) -> dict[str, dict[str, str]]:
     for name in set(parser.sections()) - {"app:main"}:
         for key in set(parser[name]) - set(parser.defaults()):
             if key.startswith(PREFIX):
-                raise Misconfigured(f"{key} stands under [{name}] in {file}; move it under [app:main].")
+                raise Misconfigured(f"{key} is under [{name}] in {file}; move it under [app:main].")
     here = str(file.absolute().parent)
     return {
         name: {key: value.replace("%%", "%").replace("%(here)s", here) for key, value in section.items()}

@@ -1,26 +1,25 @@
-"""Parsers for the values of settings. Each takes the text and the name to blame."""
+"""Parsers for the values of settings. Each takes the value's text, and the setting's name for its error messages."""
 
 import os
 import re
 import ssl
 from collections.abc import Callable
+from configparser import ConfigParser
 from datetime import timedelta
 from ipaddress import ip_network
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import unquote, urlsplit
 
 from ..errors import Invalid, quoted
 from ..protocol.addresses import Network
 from ..protocol.headers import can_be_sent
 from ..values.times import parse_duration
-from .postgres_url import connection_parameters
 
 T = TypeVar("T")
 Parser = Callable[[str, str], T]
 
 SHORTEST_SECRET = 32
-# A variable as a shell, Paste or a deployment tool would have replaced it.
+# This matches a placeholder, such as ${NAME}, that a shell, PasteDeploy or a deployment tool should have replaced.
 PLACEHOLDER = re.compile(r"\$\{\w.*\}|\$\(\w.*\)|(^|[:/@])\$[A-Z][A-Z0-9_]+($|[:/@])|%\(\w+\)s|\{\{.+\}\}")
 BARE_NUMBER = re.compile(r"[\d.]+")
 _TWO_UNITS = re.compile(r"(?<![\w.])([\d.]+ *[a-z]+) +(?=([\d.]+ *[a-z]+)\b)", re.IGNORECASE)
@@ -36,7 +35,7 @@ _LARGEST_IMAGE = 1 << 20
 
 
 def bare(value: str) -> str:
-    """Without the spaces and quotes that people put around values, and that ini files and Docker's env files keep."""
+    """Strip surrounding spaces and quotes from a value. Ini files and Docker's env files do not remove quotes."""
     value = value.strip()
     return value[1:-1].strip() if len(value) > 1 and value[0] == value[-1] and value[0] in "\"'" else value
 
@@ -46,10 +45,8 @@ def text(value: str, name: str) -> str:
 
 
 def flag(value: str, name: str) -> bool:
-    if value.lower() in ("true", "yes", "on", "1"):
-        return True
-    if value.lower() in ("false", "no", "off", "0"):
-        return False
+    if value.lower() in ConfigParser.BOOLEAN_STATES:
+        return ConfigParser.BOOLEAN_STATES[value.lower()]
     raise Invalid(name, f"{quoted(value)} is neither true nor false.")
 
 
@@ -88,7 +85,7 @@ def positive_duration(value: str, name: str) -> timedelta:
 
 
 def retention(value: str, name: str) -> timedelta:
-    """What is pruned cannot be brought back, so a short one must leave no doubt about its unit."""
+    """Parse a retention period. Pruned data cannot be restored, so a short period with an unclear unit is refused."""
     duration = parse_duration(value, name)
     if BARE_NUMBER.fullmatch(value) and duration < timedelta(days=1):
         forever = "" if duration else " The longest is 36500d."
@@ -99,7 +96,7 @@ def retention(value: str, name: str) -> timedelta:
 
 
 def or_none(parse_value: Parser[T], nothing: Any) -> Parser[T]:
-    """For a setting that is not cleared by leaving it out."""
+    """Wrap a parser so that the text `none` gives `nothing`. This is how a user clears a sticky setting."""
     return lambda value, name: nothing if value.lower() == "none" else parse_value(value, name)
 
 
@@ -111,7 +108,7 @@ def list_of(parse_entry: Parser[T]) -> Parser[tuple[T, ...]]:
 
 
 def schedule(value: str, name: str) -> tuple[timedelta, ...]:
-    # The space in "5 min" separates nothing.
+    # The space in "5 min" must not be read as a separator between two entries.
     value = re.sub(r"(?<=\d) +(?=[A-Za-z])", "", value)
     for larger, smaller in _TWO_UNITS.findall(value):
         if parse_duration(larger, name) > parse_duration(smaller, name):
@@ -152,7 +149,7 @@ def image_file(value: str, name: str) -> Path:
 
 
 def hex_color(value: str, name: str) -> str:
-    """As #rrggbb."""
+    """Parse a colour of three or six hex digits, and return it as `#rrggbb`."""
     digits = value.lower().removeprefix("#")
     if not re.fullmatch("([0-9a-f]{3}){1,2}", digits):
         raise Invalid(name, f"{quoted(value)} is not a colour of three or six hex digits, such as #0a7d55.")
@@ -172,84 +169,10 @@ def secret(value: str, name: str) -> str:
 
 
 def new_secret(value: str, name: str) -> str:
-    """For a key that is about to be put to use. One that a database has already must go on opening it."""
+    """Validate a new `secret_key`, and refuse one that looks like an unexpanded variable.
+
+    An existing key is not checked in this way, because a database that was set up with such a key must still open.
+    """
     if PLACEHOLDER.search(value):
         raise Invalid(name, "seems to hold a variable, but none is expanded; `openssl rand -hex 32` makes a key.")
     return secret(value, name)
-
-
-def url(*schemes: str) -> Parser[str]:
-    """No refusal repeats the URL, which may hold a password."""
-
-    def parse(value: str, name: str) -> str:
-        scheme, separator, rest = value.partition("://")
-        scheme = re.sub(r"^postgres(ql)?(\+\w+)?$", "postgresql", scheme.lower())
-        if not separator or scheme not in schemes:
-            raise Invalid(name, f"must start with {' or '.join(f'{scheme}://' for scheme in schemes)}.")
-        if not all(map(_well_formed, _one_for_each_host(rest) if scheme == "postgresql" else [value])):
-            raise Invalid(name, "is malformed; check the port, and percent-encode / ? # @ in a password.")
-        if scheme == "sqlite" and (not rest.startswith("/") or rest in ("/", "/:memory:")):
-            raise Invalid(name, "must name a file, as in sqlite:////var/lib/webhooks/webhooks.db.")
-        if scheme == "postgresql":
-            connection_parameters(f"{scheme}://{rest}", name)
-        return f"{scheme}://{rest}"
-
-    return parse
-
-
-def _one_for_each_host(rest: str) -> list[str]:
-    """libpq takes several, as in `user@one:5432,two:5432/name`."""
-    credentials, at, hosts = re.split(r"[/?#]", rest)[0].rpartition("@")
-    return [f"//{credentials}{at}{host}" for host in hosts.split(",")]
-
-
-def _well_formed(url: str) -> bool:
-    try:
-        parts = urlsplit(url)
-        _ = parts.port
-    except ValueError:
-        return False
-    # The rest of a password with an @ in it would be taken for the host, and shown in messages.
-    return parts.netloc.count("@") < 2
-
-
-def site(value: str, name: str) -> str:
-    address = url("https", "http")(value, name).rstrip("/")
-    parts = urlsplit(address)
-    if not parts.hostname or parts.query or parts.fragment or parts.username:
-        raise Invalid(name, "must be an address such as https://webhooks.example.com.")
-    return address
-
-
-def origin(value: str, name: str) -> str:
-    """As a Content Security Policy names a site."""
-    written = value.lower().rstrip("/")
-    if not re.fullmatch(r"https?://(\*\.)?[a-z0-9-]+(\.[a-z0-9-]+)*(:[0-9]{1,5})?", written):
-        raise Invalid(
-            name, f"{quoted(value)} is not like https://app.example.com or https://*.example.com: ASCII, with no path."
-        )
-    return written
-
-
-def issuer(value: str, name: str) -> str:
-    address = site(value, name).removesuffix("/.well-known/openid-configuration")
-    parts = urlsplit(address)
-    if parts.scheme != "https" and parts.hostname not in ("localhost", "127.0.0.1", "::1"):
-        raise Invalid(name, "must start with https://, unless the provider is on this machine.")
-    return address
-
-
-def proxy(value: str, name: str) -> str:
-    address = url("http", "socks5")(value, name)
-    parts = urlsplit(address)
-    if (
-        not re.fullmatch(r"[\w.:-]+", parts.hostname or "", re.ASCII)
-        or parts.path.strip("/")
-        or parts.query
-        or parts.fragment
-    ):
-        raise Invalid(name, "must be like http://proxy.example:3128; percent-encode / ? # @ in a password.")
-    credentials = (unquote(part or "") for part in (parts.username, parts.password))
-    if parts.scheme == "socks5" and parts.username and not all(re.fullmatch(r"[ -~]{1,255}", c) for c in credentials):
-        raise Invalid(name, "needs a user and a password of 1 to 255 ASCII characters each for SOCKS5, or neither.")
-    return address

@@ -1,4 +1,4 @@
-"""The line that starts a worker with the settings of this process."""
+"""Builds the shell command that starts a worker with the same settings as this process."""
 
 import os
 import shlex
@@ -13,7 +13,10 @@ from .values import bare, path
 
 
 def worker_command(settings: Settings, config: str | Path | None, environ: Mapping[str, str] = os.environ) -> str:
-    """For a shell in any folder. A secret is not written out: the shell is told to insist on having it."""
+    """Return a shell command that starts a worker, and that works from any directory.
+
+    Secrets are not included. The command refers to them as `${NAME:?}`, so the shell stops if such a variable is unset.
+    """
     config = config or environ.get("WEBHOOKS_CONFIG", "").strip()
     words = [_assignment("WEBHOOKS_CONFIG", Path(config).absolute())] if config else []
     for name, declaration in DECLARATIONS.items():
@@ -21,7 +24,7 @@ def worker_command(settings: Settings, config: str | Path | None, environ: Mappi
         if file := bare(environ.get(variable + FILE_SUFFIX, "")):
             words.append(_assignment(variable + FILE_SUFFIX, path(file, name)))
         elif not bare(environ.get(variable, "")):
-            if name == "data_dir" and value.is_relative_to(Path.cwd()):  # so it may have been found from here
+            if name == "data_dir" and value.is_relative_to(Path.cwd()):  # It may be a relative path.
                 words.append(_assignment(variable, value))
         elif value and declaration.secret:
             words.append(f'{variable}="${{{variable}:?}}"')
@@ -35,5 +38,5 @@ def _assignment(variable: str, value: object) -> str:
 
 
 def _consumer() -> str:
-    """By its full path where it is installed beside us, since this virtual environment may not be active there."""
+    """Return the full path of `huey_consumer` if possible, because it may not be on the user's PATH."""
     return shutil.which("huey_consumer", path=sysconfig.get_path("scripts")) or "huey_consumer"

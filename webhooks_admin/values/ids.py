@@ -1,6 +1,6 @@
-"""Ids: a prefix, the microsecond of creation and 76 random bits, in hex.
+"""Creates and parses ids. An id is a prefix, the microsecond of its creation in hex, and 76 random bits in hex.
 
-An id sorts exactly as its row's time does, so one index serves both paging and time filters.
+Ids sort in the order of their creation times, so the index on a table's id serves both paging and time filters.
 """
 
 import re
@@ -18,13 +18,16 @@ def new_id(prefix: str, at: datetime) -> str:
 
 
 class NewIds:
-    """Makes up to `count` ids from one request for random bytes, since each request lets another thread cut in."""
+    """Creates up to `count` ids with a single system call for their random bytes.
+
+    Each such call releases the GIL, so a call for every id would make the thread wait for its turn many times.
+    """
 
     def __init__(self, prefix: str, count: int) -> None:
         self._prefix, self._digits, self._used = prefix, token_hex(10 * count), 0
 
     def take(self, at: datetime, count: int = 1) -> list[str]:
-        """In order, which indexes take more quickly."""
+        """Return `count` ids for the time `at`. They are sorted, because that makes inserting into an index faster."""
         start, first = f"{self._prefix}_{to_micros(at):013x}", self._used
         self._used += 20 * count
         assert self._used <= len(self._digits)
@@ -42,15 +45,16 @@ def created_at_of(row_id: str) -> datetime:
 
 
 def id_floor(prefix: str, at: datetime) -> str:
-    """Sorts before every id made at or after `at`, and after every earlier one."""
+    """Return a string that sorts after every id created before `at`, and before every id created at or after `at`."""
     return f"{prefix}_{min(max(to_micros(at), 0), _LAST_MICROSECOND):013x}"
 
 
 def clean_id(text: str) -> str:
-    """A pasted id as it is stored. Text that cannot be an id becomes "", which finds nothing."""
+    """Trim an id that a user entered and put it in lower case. Return "", which matches no row, if it is not an id."""
     cleaned = text.strip().lower()
     return cleaned if _ID.fullmatch(cleaned) else ""
 
 
 def new_token() -> str:
+    """Return 16 random hex digits, for use as a dispatch token or a claim id."""
     return token_hex(8)

@@ -1,4 +1,4 @@
-"""Tenant ids, uids, event types, the patterns that subscribe to them, and free text."""
+"""Validates tenant ids, endpoint uids, event types, subscription patterns and free text, and matches patterns."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -9,7 +9,7 @@ SYSTEM_TENANT = "_system"
 MAX_EVENT_TYPES = 1000
 
 _NAME = re.compile(r"[A-Za-z0-9_.:-]{1,128}")
-# PostgreSQL cannot store NUL, and no database a lone surrogate.
+# PostgreSQL cannot store a NUL character, and neither database can store a lone surrogate.
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
@@ -25,7 +25,11 @@ def clean_name(text: str, field: str) -> str:
 
 
 def clean_uid(text: str | None) -> str | None:
-    """An endpoint's uid. It stands in paths, where `ep_` begins an id and clients resolve dots."""
+    """Validate and trim an endpoint's uid, and return None if it is blank.
+
+    A uid is used in URL paths in place of the endpoint's id. It therefore must not look like an id, or be `.` or `..`,
+    which HTTP clients remove from paths.
+    """
     if not (text and text.strip()):
         return None
     if (uid := clean_name(text, "uid")).lower().startswith("ep_") or uid in (".", ".."):
@@ -43,7 +47,7 @@ def clean_text(text: str, field: str, limit: int) -> str:
 
 
 def clean_patterns(entries: Iterable[str]) -> list[str]:
-    """An endpoint's `event_types`, without blanks and repeats."""
+    """Validate the entries of an endpoint's `event_types`, and return them without blanks and duplicates."""
     patterns = list(dict.fromkeys(filter(None, (entry.strip() for entry in entries))))
     if len(patterns) > MAX_EVENT_TYPES:
         raise Invalid("event_types", f"has more than {MAX_EVENT_TYPES:,} entries; use a pattern such as invoice.*")
@@ -58,8 +62,10 @@ def check_pattern(pattern: str, field: str) -> None:
 
 
 def patterns_matching(event_type: str) -> set[str]:
+    """Return every pattern that matches this event type. For `a.b`, these are `*`, `a.*` and `a.b`."""
     return {"*", event_type, *(f"{event_type[:index]}.*" for index, char in enumerate(event_type) if char == ".")}
 
 
 def wants(patterns: Sequence[str], event_type: str) -> bool:
+    """Return whether an endpoint with these patterns subscribes to the event type. No patterns means all types."""
     return not patterns or not patterns_matching(event_type).isdisjoint(patterns)

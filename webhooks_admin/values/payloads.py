@@ -1,4 +1,4 @@
-"""What a payload must be. It is checked, never rewritten."""
+"""Validates payloads: their size, their nesting depth and their JSON syntax. A payload is never modified."""
 
 import re
 from collections.abc import Iterator
@@ -14,12 +14,13 @@ T = TypeVar("T")
 MAX_DEPTH = 256
 TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep."
 
-_SHOWN = 12  # bytes on each side of a fault
+_SHOWN = 12  # An error message quotes this many bytes on each side of a syntax error.
 _SYNTAX = msgspec.json.Decoder(msgspec.Raw)
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _STEPS = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
-# An escaped backslash and a whole pair are matched only to be passed over.
+# Only group 1 is a lone surrogate. Escaped backslashes and complete surrogate pairs are matched so that the search
+# skips them.
 _HALF_SURROGATE = re.compile(
     rb"\\(?:\\|u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|(u[dD][89a-fA-F][0-9a-fA-F]{2}))"
 )
@@ -41,7 +42,7 @@ def check_payload(payload: bytes, max_bytes: int, field: str = "payload") -> Non
 
 
 def syntax_fault(error: msgspec.DecodeError, document: bytes) -> str:
-    """What is wrong, and what stands there."""
+    """Describe a JSON syntax error, and quote the text around it. msgspec gives the position only in its message."""
     fault = str(error).removeprefix("JSON is malformed: ").lower()
     if not (place := re.search(r"\(byte (\d+)\)", fault)):
         return fault
@@ -50,10 +51,10 @@ def syntax_fault(error: msgspec.DecodeError, document: bytes) -> str:
 
 
 def decode_json(decoder: msgspec.json.Decoder[T], document: bytes) -> T:
-    r"""Also takes half of a surrogate pair, which JSON allows and msgspec does not.
+    r"""Decode JSON with msgspec, but also accept a lone surrogate escape, which JSON allows and msgspec refuses.
 
-    JavaScript writes `"\ud83d"` for text that was cut inside an emoji, and such an event must not be lost. It stays
-    as it is in a `Raw`. In a `str` it becomes a NUL, which no stored text may hold.
+    JavaScript writes `"\ud83d"` for text that was cut inside an emoji, and such an event must not be lost. In a `Raw`
+    field the escape is kept as it is. In a `str` field it becomes a NUL character, which `clean_text` later refuses.
     """
     try:
         return decoder.decode(document)
@@ -65,10 +66,10 @@ def decode_json(decoder: msgspec.json.Decoder[T], document: bytes) -> T:
             if escape[1]:
                 masked[escape.start() : escape.end()] = rb"\u0000"
         decoded = decoder.decode(masked)
-        memoryview(masked)[:] = document  # each Raw is a view of this buffer
+        memoryview(masked)[:] = document  # Each Raw is a view of this buffer, so this restores its original bytes.
         return decoded
 
 
 def depths(document: bytes) -> Iterator[int]:
-    """How deep the nesting is after each bracket."""
+    """Yield the nesting depth of a JSON document after each bracket that is not inside a string."""
     return accumulate(map(_STEPS.__getitem__, _STRING.sub(b"", document).translate(None, _NOT_BRACKETS)))

@@ -1,4 +1,4 @@
-"""The words that are stored and shown for the state of things."""
+"""The statuses and reasons that are stored in the database and shown in the API."""
 
 from enum import IntEnum, StrEnum
 
@@ -24,14 +24,14 @@ class CancelReason(StrEnum):
 
 
 class EndedSeries(msgspec.Struct):
-    """How a delivery stood before it was redelivered. Cancelling a bulk redelivery puts these values back."""
+    """The state that a delivery had before it was redelivered. Cancelling a bulk redelivery restores this state."""
 
     status: str
     attempts: int
     priority: int
     needs_resend: bool
     cancel_reason: str | None
-    cancelled_at: int | None  # in microseconds since 1970, like the next
+    cancelled_at: int | None  # This and `redelivered_at` are in microseconds since 1970.
     redelivered_at: int | None
 
 
@@ -48,14 +48,17 @@ class RedeliveryStatus(StrEnum):
 
 
 class ErasureStage(StrEnum):
-    STOPPING = "stopping"  # its endpoints are marked as deleted, and its runs stopped
-    DRAINING = "draining"  # until its claims have ended
-    REMOVING = "removing"
-    CONFIRMING = "confirming"  # until every process has forgotten it; back to `REMOVING` if a row is left
+    """The stages of erasing a tenant, in order."""
+
+    STOPPING = "stopping"  # The tenant's endpoints are marked as deleted, and its redelivery runs are stopped.
+    DRAINING = "draining"  # The erasure waits for the tenant's attempts in flight to end.
+    REMOVING = "removing"  # The tenant's rows are deleted.
+    # The erasure waits until no process has the tenant in a cache. If a row is then found, it returns to `REMOVING`.
+    CONFIRMING = "confirming"
 
 
 class Priority(IntEnum):
-    """Among one endpoint's due deliveries, the lowest goes first."""
+    """The order in which an endpoint's due deliveries are sent. The lowest value is sent first."""
 
     TEST = 0
     LIVE = 1

@@ -1,4 +1,4 @@
-"""Instants and durations, as people type them and as they are stored."""
+"""Parses the times and durations that people type, and converts times to and from their stored form."""
 
 import re
 from datetime import UTC, datetime, timedelta, timezone
@@ -53,7 +53,7 @@ _DATES = (
     r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?[- ](?P<month>[a-z]+)[.,]?[- ](?P<year>\d{4})",
     r"(?P<month>[a-z]+)\.? (?P<day>\d\d?)(?:st|nd|rd|th)?,? (?P<year>\d{4})",
     r"(?P<either>\d\d?)[-/.] ?(?P<other>\d\d?)[-/.] ?(?P<year>\d{4})",
-    # The console's lists leave out the present year.
+    # The console's lists omit the current year, so a date copied from there has none.
     r"(?P<month>[a-z]+)\.? (?P<day>\d\d?)(?:st|nd|rd|th)?",
     r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?[- ](?P<month>[a-z]+)\.?",
 )
@@ -85,11 +85,11 @@ def rfc3339(instant: datetime) -> str:
     return instant.astimezone(UTC).isoformat().replace("+00:00", "Z")
 
 
-def _plain(text: str) -> str:
+def _normalized(text: str) -> str:
     return " ".join(text.lower().split())
 
 
-def _with_units(text: str) -> float | None:
+def _seconds_from_units(text: str) -> float | None:
     parts = re.findall(_AMOUNT, text) if re.fullmatch(f"(?:{_AMOUNT})+", text) else []
     if not parts or any(unit not in _UNITS for _, unit in parts):
         return None
@@ -97,12 +97,12 @@ def _with_units(text: str) -> float | None:
 
 
 def parse_duration(text: str, field: str) -> timedelta:
-    """Seconds, or amounts with units: `90`, `15m`, `1h 30m`, `30 days`."""
-    # Read as minutes, a retention of six months would prune everything.
+    """Parse a number of seconds, or amounts with units, such as `90`, `15m`, `1h 30m` or `30 days`."""
+    # "6M" may mean six months. If a retention setting read it as six minutes, everything would be pruned.
     if re.fullmatch(rf"\s*{_NUMBER}\s*M\s*", text):
         raise Invalid(field, f"{quoted(text)} is ambiguous: minutes or months? Write 15min, or days as in 180d.")
-    plain = _plain(text)
-    seconds = float(plain) if re.fullmatch(_NUMBER, plain) else _with_units(plain)
+    plain = _normalized(text)
+    seconds = float(plain) if re.fullmatch(_NUMBER, plain) else _seconds_from_units(plain)
     if seconds is None:
         raise Invalid(field, f"{quoted(text)} is not a duration; write seconds, or a unit as in 90s, 15m, 9h or 30d.")
     if seconds > LONGEST.total_seconds():
@@ -111,14 +111,14 @@ def parse_duration(text: str, field: str) -> timedelta:
 
 
 def parse_instant(text: str, field: str, now: datetime) -> datetime:
-    """A date with an optional time and offset (UTC without one), or an age such as `24h`."""
-    plain = _plain(text)
+    """Parse a date with an optional time and UTC offset, or an age such as `24h`. A time without an offset is UTC."""
+    plain = _normalized(text)
     if plain == "now":
         return now
     if plain in ("today", "yesterday"):
         midnight = now.astimezone(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
         return midnight if plain == "today" else midnight - timedelta(days=1)
-    if _with_units(plain.removesuffix(" ago")) is not None:
+    if _seconds_from_units(plain.removesuffix(" ago")) is not None:
         return now - parse_duration(re.sub(r"(?i)\sago\s*$", "", text), field)
     try:
         if parts := _parts(plain):
@@ -128,15 +128,17 @@ def parse_instant(text: str, field: str, now: datetime) -> datetime:
     except _Ambiguous as doubt:
         raise Invalid(field, f"{quoted(text)} is ambiguous: {doubt}") from None
     except (ValueError, OverflowError):
-        raise Invalid(field, f"{quoted(text)} is not on the calendar or the clock; write 2026-11-07 14:30.") from None
+        raise Invalid(
+            field, f"{quoted(text)} is not a valid calendar date or clock time; write 2026-11-07 14:30."
+        ) from None
     raise Invalid(
         field, f"{quoted(text)} is not a time; write 2026-11-07, 2026-11-07 14:30, 2026-11-07T14:30:00+01:00 or 24h."
     )
 
 
 def precision_of(text: str) -> timedelta:
-    """How long the time is that `text` names: a day for a date, a minute for 14:30, and otherwise a second."""
-    plain = _plain(text)
+    """Return the span of time that `text` covers: a day for a date, a minute for `14:30`, and otherwise a second."""
+    plain = _normalized(text)
     parts = _parts(plain)
     if plain in ("today", "yesterday") or (parts and not parts["hour"]):
         return timedelta(days=1)

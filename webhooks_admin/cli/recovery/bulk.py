@@ -1,4 +1,4 @@
-"""What `redeliver`, `replay` and `recover` share: the range, the dry run, and waiting while a worker does the job."""
+"""Code that `redeliver`, `replay` and `recover` share: the time range, dry runs, and waiting for the job to end."""
 
 import json
 import time
@@ -26,26 +26,29 @@ WHEN = (
     "A time without an offset is UTC."
 )
 
-_CAPPED = "The counting stopped early, so there may be more. The real run takes them all."
+_CAPPED = "The counting stopped early, so there may be more. The real run has no such limit."
 _POLL = 0.25
 
 Function = Callable[..., None]
 
 
-class Standing(NamedTuple):
-    """A redelivery or a recovery at one moment."""
+class JobStatus(NamedTuple):
+    """The state of a redelivery or a recovery at one moment."""
 
-    fields: Mapping[str, Any]  # as the API gives them
-    words: str
-    hindrance: str | None  # what keeps its deliveries from going out
+    fields: Mapping[str, Any]  # These are the job's fields as the API returns them.
+    summary: str
+    obstacle: str | None  # This says why the job's deliveries cannot be sent, such as that no worker is running.
     why_stopped: str | None
 
 
 def options(*, required: bool = True) -> Callable[[Function], Function]:
+    """Return a decorator that adds `--since`, `--until`, `--dry-run` and `--json` to a command."""
     declared = (
-        click.option("--since", metavar="WHEN", required=required, help="Those created at or after this time."),
-        click.option("--until", metavar="WHEN", help="Those created before this time. [default: now]"),
-        click.option("--dry-run", is_flag=True, help="Only count."),
+        click.option(
+            "--since", metavar="WHEN", required=required, help="Include only what was created at or after this time."
+        ),
+        click.option("--until", metavar="WHEN", help="Include only what was created before this time. [default: now]"),
+        click.option("--dry-run", is_flag=True, help="Count what would be sent, without sending it."),
         click.option("--json", "as_json", is_flag=True, help="Print the result as JSON."),
     )
 
@@ -58,7 +61,7 @@ def options(*, required: bool = True) -> Callable[[Function], Function]:
 
 
 def read_range(what: str, since: str, until: str | None, now: datetime) -> tuple[datetime, datetime | None]:
-    """Also says how the times were understood."""
+    """Parse `--since` and `--until`, and print the range in UTC so that the user can see how it was understood."""
     start = parse_instant(since, "--since", now)
     end = None if until is None else parse_instant(until, "--until", now)
     check_range(start, end)
@@ -66,22 +69,27 @@ def read_range(what: str, since: str, until: str | None, now: datetime) -> tuple
     return start, end
 
 
-def tell_what_is_left_out(rest: LeftOut) -> None:
-    if rest.total:
-        amount = f"{'at least ' if rest.capped else ''}{counted(rest.total, 'missed delivery', 'missed deliveries')}"
-        when = f"the oldest from {in_utc(rest.oldest)}" if rest.earlier and rest.oldest else "created after its end"
+def warn_about_left_out(missed: LeftOut) -> None:
+    """Tell the user about missed deliveries that lie outside the chosen time range."""
+    if missed.total:
+        amount = (
+            f"{'at least ' if missed.capped else ''}{counted(missed.total, 'missed delivery', 'missed deliveries')}"
+        )
+        when = (
+            f"the oldest from {in_utc(missed.oldest)}" if missed.earlier and missed.oldest else "created after its end"
+        )
         note(f"This range leaves out {amount}, {when}.")
 
 
-def queued_in_words(counts: Counts | Preview | Progress | Redelivery, mood: str = "") -> str:
-    return f"{counts.queued:,} {mood}queued, {counts.skipped_pruned:,} {mood}skipped as pruned"
+def describe_queued(counts: Counts | Preview | Progress | Redelivery, would_be: str = "") -> str:
+    return f"{counts.queued:,} {would_be}queued, {counts.skipped_pruned:,} {would_be}skipped as pruned"
 
 
-def print_dry_run(counts: Mapping[str, int], words: str, capped: bool, as_json: bool) -> None:
+def print_dry_run(counts: Mapping[str, int], summary: str, capped: bool, as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps({**counts, "capped": True} if capped else counts))
     else:
-        click.echo(f"Dry run: {'at least ' if capped else ''}{words}.")
+        click.echo(f"Dry run: {'at least ' if capped else ''}{summary}.")
     if capped:
         note(_CAPPED)
 
@@ -90,11 +98,14 @@ def follow(
     runtime: Runtime,
     greeting: str,
     expected: Counts | Preview,
-    look: Callable[[Transaction], Standing],
+    read_status: Callable[[Transaction], JobStatus],
     interrupt: Callable[[Transaction], object],
     as_json: bool,
 ) -> None:
-    """Until the job has ended; then prints the result. Workers do the job, so it goes on if this process is lost."""
+    """Show a background job's progress until it ends, and then print its result.
+
+    Ctrl-C calls `interrupt`. Workers run the job, so it continues if this process is killed.
+    """
     try:
         note(greeting)
         if expected.capped:
@@ -103,34 +114,34 @@ def follow(
             runtime.queue.depth()
         except Unavailable as outage:
             note(f"{outage} That may delay the start.")
-        ended = _wait(runtime.store, look, expected.queued + expected.skipped_pruned)
+        ended = _wait(runtime.store, read_status, expected.queued + expected.skipped_pruned)
     except KeyboardInterrupt:
         with runtime.store.write(actor()) as tx:
             interrupt(tx)
-            ended = look(tx)
-    click.echo(json.dumps(ended.fields) if as_json else f"{ended.fields['status'].capitalize()}: {ended.words}.")
+            ended = read_status(tx)
+    click.echo(json.dumps(ended.fields) if as_json else f"{ended.fields['status'].capitalize()}: {ended.summary}.")
     if ended.why_stopped:
         raise Refused(ended.why_stopped)
 
 
-def _wait(store: Store, look: Callable[[Transaction], Standing], total: int) -> Standing:
+def _wait(store: Store, read_status: Callable[[Transaction], JobStatus], total: int) -> JobStatus:
     said = None
     with showing_progress(total) as report:
         while True:
             time.sleep(_POLL)
             try:
                 with store.read() as tx:
-                    standing = look(tx)
+                    status = read_status(tx)
             except Unavailable as outage:
-                said = _say_once(f"{outage} Waiting for it.", said)
+                said = _say_once(f"{outage} Waiting for it to come back.", said)
                 continue
-            said = _say_once(standing.hindrance, said)
-            report(standing.fields["queued"] + standing.fields["skipped_pruned"], standing.words)
-            if standing.fields["status"] != RedeliveryStatus.RUNNING:
-                return standing
+            said = _say_once(status.obstacle, said)
+            report(status.fields["queued"] + status.fields["skipped_pruned"], status.summary)
+            if status.fields["status"] != RedeliveryStatus.RUNNING:
+                return status
 
 
-def _say_once(hindrance: str | None, said: str | None) -> str | None:
-    if hindrance and hindrance != said:
-        note(hindrance)
-    return hindrance
+def _say_once(obstacle: str | None, said: str | None) -> str | None:
+    if obstacle and obstacle != said:
+        note(obstacle)
+    return obstacle

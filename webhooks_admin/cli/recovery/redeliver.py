@@ -1,4 +1,4 @@
-"""`redeliver` and `replay`: one delivery, one message, or a range of them for one endpoint."""
+"""The `redeliver` and `replay` commands, which resend one delivery, one message, or a time range for one endpoint."""
 
 from dataclasses import replace
 
@@ -15,7 +15,7 @@ from ...recovery.selection import Counts, Selection
 from ...runtime import Runtime
 from ...values.statuses import CancelReason
 from ..common import Command, actor, in_utc, note, opened_runtime, writing
-from ..endpoints import why_nothing_is_sent
+from ..obstacles import why_nothing_is_sent
 from . import bulk
 
 _AS_JSON = (
@@ -23,8 +23,8 @@ _AS_JSON = (
     *("arrived", "waiting", "missed_again", "taken_back"),
 )
 _WHY_STOPPED = {
-    CancelReason.MANUAL: "as was asked; the same command takes up the rest",
-    CancelReason.ENDPOINT_DISABLED: "because the endpoint was disabled; mend it, `enable` it, and redeliver with "
+    CancelReason.MANUAL: "on request; run the same command again to send the rest",
+    CancelReason.ENDPOINT_DISABLED: "because the endpoint was disabled; fix it, `enable` it, and redeliver with "
     "--cancelled",
     CancelReason.ENDPOINT_DELETED: "because the endpoint was deleted",
 }
@@ -33,7 +33,7 @@ _WHY_STOPPED = {
 @click.command(cls=Command, epilog=bulk.WHEN)
 @click.argument("target", metavar="[ID]", required=False)
 @click.option("--endpoint", "endpoint_id", metavar="ENDPOINT", help="Redeliver this endpoint's failed deliveries.")
-@click.option("--cancelled", is_flag=True, help="Also those cancelled because the endpoint was disabled.")
+@click.option("--cancelled", is_flag=True, help="Include deliveries cancelled because the endpoint was disabled.")
 @bulk.options(required=False)
 def redeliver(
     target: str | None,
@@ -44,13 +44,14 @@ def redeliver(
     dry_run: bool,
     as_json: bool,
 ) -> None:
-    """Send a delivery, a message or all that an endpoint missed again.
+    """Resend a delivery, a message, or an endpoint's failed deliveries.
 
-    ID is a delivery (dlv_...) or a message (msg_...). In bulk, give --endpoint and --since in its place.
+    ID is the id of a delivery (dlv_...) or a message (msg_...). To resend an endpoint's failed deliveries, give
+    --endpoint and --since instead of an ID.
     """
     if target is not None:
         if any((endpoint_id, since, until, cancelled, dry_run, as_json)):
-            raise click.UsageError("An ID goes alone; the options are for --endpoint ENDPOINT --since WHEN.")
+            raise click.UsageError("An ID takes no options; they apply only to --endpoint ENDPOINT --since WHEN.")
         _redeliver_one(target)
     elif endpoint_id is None or since is None:
         raise click.UsageError("Give an ID, or both --endpoint and --since.")
@@ -65,13 +66,14 @@ def redeliver(
 
 
 @click.command(cls=Command, epilog=bulk.WHEN)
-@click.option("--endpoint", "endpoint_id", metavar="ENDPOINT", required=True, help="The only one that gets anything.")
-@click.option("--succeeded", is_flag=True, help="Also those that it has accepted already.")
+@click.option("--endpoint", "endpoint_id", metavar="ENDPOINT", required=True, help="The endpoint to send to.")
+@click.option("--succeeded", is_flag=True, help="Include messages that the endpoint has already received.")
 @bulk.options()
 def replay(endpoint_id: str, since: str, until: str | None, succeeded: bool, dry_run: bool, as_json: bool) -> None:
-    """Send an endpoint the earlier messages that it wants and has not got.
+    """Send an endpoint the earlier messages that it subscribes to but has not received.
 
-    For a new endpoint, a widened subscription or, with --succeeded, a receiver that lost its data.
+    Use this for a new endpoint, after adding event types to an endpoint, or with --succeeded for a receiver that lost
+    its data.
     """
     with opened_runtime() as runtime:
         what = f"Messages that the endpoint wants{', accepted or not' if succeeded else ' and has not got'}"
@@ -92,13 +94,13 @@ def _redeliver_one(target: str) -> None:
             result = redelivery.redeliver_message(tx, None, target)
         else:
             result = redelivery.MessageRedelivery([redelivery.redeliver(tx, None, target)])
-        hindrances = {why_nothing_is_sent(tx, delivery.endpoint_id) for delivery in result.queued}
+        obstacles = {why_nothing_is_sent(tx, delivery.endpoint_id) for delivery in result.queued}
     for delivery in result.queued:
         click.echo(f"Queued {delivery.id} for {delivery.endpoint_id}, as series {delivery.series}.")
     for delivery_id, refusal in result.refused.items():
         note(f"Skipped {delivery_id}. {refusal}")
-    for hindrance in sorted(filter(None, hindrances)):
-        note(hindrance)
+    for obstacle in sorted(filter(None, obstacles)):
+        note(obstacle)
 
 
 def _run(runtime: Runtime, endpoint_id: str, selection: Selection, dry_run: bool, as_json: bool) -> None:
@@ -106,19 +108,21 @@ def _run(runtime: Runtime, endpoint_id: str, selection: Selection, dry_run: bool
         expected = _preview(tx, endpoint_id, selection)
     if dry_run:
         counts = {"queued": expected.queued, "skipped_pruned": expected.skipped_pruned}
-        bulk.print_dry_run(counts, bulk.queued_in_words(expected, "would be "), expected.capped, as_json)
+        bulk.print_dry_run(counts, bulk.describe_queued(expected, "would be "), expected.capped, as_json)
         return
     with runtime.store.write(actor()) as tx:
         started = bulk_redelivery.start(tx, None, endpoint_id, selection)
 
-    def look(tx: Transaction) -> bulk.Standing:
+    def read_status(tx: Transaction) -> bulk.JobStatus:
         run = find(tx, Redelivery, None, started.id)
         fields = {name: getattr(run, name) for name in _AS_JSON}
         why = run.stop_reason and f"The redelivery was stopped {_WHY_STOPPED[CancelReason(run.stop_reason)]}."
-        return bulk.Standing(fields, bulk.queued_in_words(run), why_nothing_is_sent(tx, run.endpoint_id), why)
+        return bulk.JobStatus(fields, bulk.describe_queued(run), why_nothing_is_sent(tx, run.endpoint_id), why)
 
-    greeting = f"Started {started.id}. Ctrl-C stops it; what is queued by then stays queued."
-    bulk.follow(runtime, greeting, expected, look, lambda tx: bulk_redelivery.stop(tx, None, started.id), as_json)
+    greeting = f"Started {started.id}. Ctrl-C stops it; deliveries that are already queued will still be sent."
+    bulk.follow(
+        runtime, greeting, expected, read_status, lambda tx: bulk_redelivery.stop(tx, None, started.id), as_json
+    )
 
 
 def _preview(tx: Transaction, endpoint_id: str, selection: Selection) -> Counts:
@@ -129,7 +133,7 @@ def _preview(tx: Transaction, endpoint_id: str, selection: Selection) -> Counts:
             at_least = "at least " if wider.capped else ""
             note(f"--cancelled would add {at_least}{more:,} that the endpoint missed while it was disabled.")
     endpoint = find(tx, Endpoint, None, endpoint_id)
-    bulk.tell_what_is_left_out(left_out(tx, selection.since, selection.until, endpoint_id=endpoint.id))
+    bulk.warn_about_left_out(left_out(tx, selection.since, selection.until, endpoint_id=endpoint.id))
     limit = Gate(endpoint, tx.settings).throttle.limit
     if 0 < limit < counts.queued:
         note(f"At the endpoint's limit of {limit:,} a minute, sending takes at least {counts.queued // limit:,} min.")

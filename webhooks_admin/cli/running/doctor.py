@@ -1,4 +1,4 @@
-"""`doctor`: what is wrong with this installation, and what to do about it."""
+"""The `doctor` command, which reports what is wrong with an installation and how to fix it."""
 
 import asyncio
 import contextlib
@@ -22,7 +22,7 @@ from ...runtime import Runtime, open_runtime, subscribers
 from ...settings import Settings, warnings_about
 from ...settings.profiles import differences, in_words, profile_of, profile_of_texts
 from ..common import Command, config_file, counted, current_settings, printable
-from ..endpoints import no_worker
+from ..obstacles import no_worker_message
 
 _LATE = timedelta(minutes=5)
 _LOW_DISK = 1 << 30
@@ -38,7 +38,7 @@ class Finding(NamedTuple):
 def doctor() -> None:
     """Check the settings, the proxy, the database, the queue and the workers.
 
-    A problem ends with status 1; a warning does not.
+    The exit status is 1 if a problem is found. Warnings do not change the exit status.
     """
     problems = []
     for finding in _examine():
@@ -79,7 +79,7 @@ def _own_settings(settings: Settings) -> Iterator[Finding]:
     for warning in warnings_about(settings):
         yield Finding("warning", "settings", warning)
     if any(network.prefixlen == 0 for network in settings.trusted_proxies):
-        advice = "trusted_proxies holds every address, so any client can claim another's. List only the proxies."
+        advice = "trusted_proxies holds every address, so any client can fake its address. List only the proxies."
         yield Finding("warning", "settings", advice)
 
 
@@ -104,7 +104,7 @@ def _proxy(settings: Settings) -> Iterator[Finding]:
         if settings.proxy_resolves:
             yield Finding("warning", "settings", "proxy_resolves has no effect without proxy_url.")
         return
-    # Here, because they load httpx, which would slow the start of every command.
+    # These are imported here because they load httpx, which would slow the start of every command.
     from ...sending.transport.guard import Guard, system_resolver
     from ...sending.transport.proxy import Forbidden, Proxy
 
@@ -112,12 +112,12 @@ def _proxy(settings: Settings) -> Iterator[Finding]:
     try:
         warning = asyncio.run(proxy.check(settings.connect_timeout.total_seconds()))
     except Forbidden:
-        advice = "answers, but its rules forbid a trial tunnel to itself. Send a test message to see if it lets us out."
+        advice = "answers, but its rules forbid a trial tunnel to itself. Send a test message to check the proxy."
         yield Finding("warning", "proxy", f"{proxy.name} {advice}")
     except AttemptFailed as failure:
         yield Finding("problem", "proxy", failure.message)
     else:
-        yield Finding("warning", "proxy", warning) if warning else Finding("ok", "proxy", f"{proxy.name} lets us in.")
+        yield (Finding("warning", "proxy", warning) if warning else Finding("ok", "proxy", f"{proxy.name} lets us in."))
     if settings.proxy_resolves:
         advice = (
             "With proxy_resolves, only the proxy keeps host names from leading into your own network. Check its rules."
@@ -134,19 +134,21 @@ def _subscribers(runtime: Runtime) -> Iterator[Finding]:
 
 def _database(runtime: Runtime) -> Iterator[Finding]:
     database = runtime.store.database
-    with runtime.store.write() as tx:  # a locked file and a standby can still be read
+    with runtime.store.write() as tx:  # A read would succeed even on a locked file or a standby server.
         database.check_writable(tx.connection)
         pooled = not isinstance(database, Sqlite) and driver_of(tx.connection).pooled
     if is_newer(database):
         yield Finding("warning", "database", f"{database} {NEWER}. Upgrade this machine too.")
     else:
-        yield Finding("ok", "database", f"{database} is up to date, and secret_key fits it.")
+        yield Finding("ok", "database", f"{database} is up to date, and secret_key opens it.")
     if pooled:
-        yield Finding("ok", "pooler", "database_url leads through one, such as PgBouncer, so no statement is prepared.")
+        yield Finding(
+            "ok", "pooler", "database_url points at a pooler, such as PgBouncer, so no statement is prepared."
+        )
     if isinstance(database, Sqlite):
         free = database.free_bytes()
         if free < max(_LOW_DISK, database.file.stat().st_size // 10):
-            advice = "Make room or shorten payload_retention now, since pruning fails too once the disk is full."
+            advice = "Free some space or shorten payload_retention now, since pruning fails too once the disk is full."
             yield Finding("warning", "database", f"Only {free >> 20:,} MiB are free on its disk. {advice}")
 
 
@@ -164,7 +166,7 @@ def _work(tx: Transaction) -> Iterator[Finding]:
         alive = f"{figures.workers:,} alive, with {counted(figures.in_flight, 'request')} in flight."
         yield Finding("ok", "workers", alive)
     else:
-        yield Finding("problem", "workers", no_worker(tx))
+        yield Finding("problem", "workers", no_worker_message(tx))
     yield from _differing_processes(tx)
     waiting = f"{counted(figures.backlog, 'delivery', 'deliveries')} waiting."
     if figures.oldest_due_age < _LATE:
@@ -196,7 +198,8 @@ def _access(tx: Transaction) -> Iterator[Finding]:
     if all(key.revoked_at for key in api_keys.list_keys(tx)):
         yield Finding("warning", "access", "Nobody can publish. Run `webhooks-admin api-key create NAME`.")
     for key in api_keys.restricted_keys(tx):
-        # Without oidc_issuer, this command cannot judge makers who use single sign-on, and goes by what is recorded.
+        # Without oidc_issuer, this command cannot tell whether a creator who uses single sign-on is still an admin, so
+        # it reports only keys that are stored as restricted.
         if key.restricted or tx.settings.oidc_issuer:
             advice = f"Its maker is no longer an admin. Run `webhooks-admin api-key keep {key.id}`, or revoke it."
             yield Finding("warning", "access", f"The API key {quoted(key.name)} can at most publish. {advice}")

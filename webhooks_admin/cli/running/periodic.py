@@ -1,4 +1,4 @@
-"""`retry` and `prune`: one run of a task that workers repeat by themselves."""
+"""The `retry` and `prune` commands. Each runs, once, a task that workers otherwise run on a schedule."""
 
 import click
 
@@ -10,9 +10,10 @@ from ..common import Command, counted, note, opened_runtime
 
 @click.command(cls=Command)
 def retry() -> None:
-    """Run one sweep, as workers do every minute."""
+    """Queue due deliveries and replace lost jobs, as workers do every minute."""
     with opened_runtime() as runtime:
-        # Refused while the queue is down: the sweep would count jobs as queued that end with this process.
+        # Fail if the queue is down. The sweep would otherwise report jobs as queued that exist only in this process's
+        # memory.
         runtime.queue.depth()
         swept = sweep(runtime.store)
     click.echo(

@@ -1,4 +1,4 @@
-"""`demo`: a throwaway installation with receivers and traffic of its own."""
+"""The `demo` command, which runs a temporary installation with its own receivers and traffic."""
 
 import contextlib
 import os
@@ -13,15 +13,16 @@ from ..common import Command, actor, opened_runtime
 from ..database import bring_up_to_date
 from ..running.run import first_credentials
 from ..running.supervisor import stop_requests, supervise
-from .demo_customers import OUTAGE_MINUTES, RESTART_SECONDS, Scene
+from .demo_customers import OUTAGE_MINUTES, RESTART_SECONDS, DemoCustomers
 from .local_receiver import receiving
 
-# Hurried, so that retries, an open breaker and a disabled endpoint all appear within the first minute.
+# These timings are short, so that retries, an open circuit breaker and a disabled endpoint all appear within the first
+# minute.
 _SETTINGS = {
     "WEBHOOKS_ALLOW_HTTP": "true",
     "WEBHOOKS_ALLOWED_NETWORKS": "127.0.0.1",
     "WEBHOOKS_MAX_ATTEMPTS": "5",
-    "WEBHOOKS_RETRY_SCHEDULE": "2s, 4s, 8s, 25s",  # outlasts a restart of the healing receiver
+    "WEBHOOKS_RETRY_SCHEDULE": "2s, 4s, 8s, 25s",  # The retries last longer than the "healing" receiver's restart.
     "WEBHOOKS_BREAKER_AFTER": "5s",
     "WEBHOOKS_PROBE_INTERVAL": "2s",
     "WEBHOOKS_TOTAL_TIMEOUT": "3s",
@@ -33,15 +34,15 @@ _SETTINGS = {
 @click.command(cls=Command)
 @click.option("--listen", metavar="HOST:PORT", default=DEFAULT_LISTEN, show_default=True)
 def demo(listen: str) -> None:
-    """Look around a throwaway installation with running traffic.
+    """Try the service in a temporary installation with sample traffic.
 
-    It ignores your settings, touches none of your data, and leaves nothing behind.
+    The demo ignores your settings, does not touch your data, and removes its own data when it ends.
     """
     with contextlib.ExitStack() as cleanup:
         should_stop = cleanup.enter_context(stop_requests())
         listener = cleanup.enter_context(open_listener(listen))
         folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="webhooks-demo-"))
-        # None of the user's variables, which could point it at a real database.
+        # Drop the user's own settings, which could point the demo at a real database.
         environ = {name: value for name, value in os.environ.items() if not name.startswith("WEBHOOKS_")}
         environ |= {**_SETTINGS, "WEBHOOKS_DATA_DIR": folder}
         settings = parse_settings({}, environ)
@@ -49,11 +50,11 @@ def demo(listen: str) -> None:
         bring_up_to_date(settings)
         store = cleanup.enter_context(opened_runtime(settings)).store
 
-        scene, receivers = Scene(store), open_listener("127.0.0.1:0")
-        cleanup.enter_context(receiving(receivers, scene.answer))
+        customers, receivers = DemoCustomers(store), open_listener("127.0.0.1:0")
+        cleanup.enter_context(receiving(receivers, customers.answer))
         with store.write(actor()) as tx:
             credentials = first_credentials(tx)
-            scene.create_endpoints(tx, origin_of(receivers))
+            customers.create_endpoints(tx, origin_of(receivers))
         click.echo(
             f"\n  Console   {origin_of(listener)}/\n{credentials}\n\n"
             "Five receivers on this machine get traffic: a healthy, a flaky, a slow, a healing and one that is down.\n"
@@ -63,4 +64,4 @@ def demo(listen: str) -> None:
             "then test it, enable it and redeliver what it missed.\n"
             "Ctrl-C ends the demo and removes its data."
         )
-        supervise(settings, listener, environ, should_stop, scene.publish_now_and_then)
+        supervise(settings, listener, environ, should_stop, customers.publish_due_messages)

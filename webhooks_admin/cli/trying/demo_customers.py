@@ -1,4 +1,4 @@
-"""The made-up customers of the demo: their receivers, and the messages that they get."""
+"""The demo's fictional customers: how their receivers behave, and which messages are published for them."""
 
 import random
 import time
@@ -15,7 +15,7 @@ from .local_receiver import Incoming, Reply
 OUTAGE_MINUTES = 2
 RESTART_SECONDS, _RESTART_EVERY = 18, 75
 
-# Tenant, receiver, description.
+# Each entry is a tenant, the path of its receiver, and the endpoint's description.
 _ENDPOINTS = (
     ("bookshop", "healthy", "Order system (healthy)"),
     ("bookshop", "slow", "Accounting export (slow)"),
@@ -29,14 +29,14 @@ _OPENING_BURST = 60
 _PER_SECOND = 4
 
 _OK = Reply(200, '{"received": true}', {"Content-Type": "application/json"})
-_HICCUPS = (
+_FLAKY_REPLIES = (
     Reply(500, "Internal Server Error: deadlock detected"),
     Reply(502, "<html><body><h1>502 Bad Gateway</h1></body></html>", {"Content-Type": "text/html"}),
     Reply(429, "Too many requests", {"Retry-After": "2"}),
 )
 
 
-class Scene:
+class DemoCustomers:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._began = time.monotonic()
@@ -53,9 +53,9 @@ class Scene:
     def answer(self, incoming: Incoming) -> Reply:
         match incoming.target:
             case "/flaky" if random.random() < 0.25:
-                return random.choice(_HICCUPS)
+                return random.choice(_FLAKY_REPLIES)
             case "/slow":
-                time.sleep(random.uniform(0.8, 3.3))  # now and then past the timeout
+                time.sleep(random.uniform(0.8, 3.3))  # This sometimes exceeds the demo's timeout.
             case "/healing" if self._is_restarting():
                 return Reply(503, "Service Unavailable: restarting")
             case "/down" if time.monotonic() < self._began + OUTAGE_MINUTES * 60:
@@ -63,12 +63,13 @@ class Scene:
         return _OK
 
     def _is_restarting(self) -> bool:
-        # From its first request, so that a slow start does not use up the first restart.
+        # Time is counted from the receiver's first request, so that the first restart is visible even if the demo
+        # starts slowly.
         self._first_request = self._first_request or time.monotonic()
         return (time.monotonic() - self._first_request) % _RESTART_EVERY < RESTART_SECONDS
 
-    def publish_now_and_then(self) -> None:
-        """However often it is called, the traffic keeps its pace."""
+    def publish_due_messages(self) -> None:
+        """Publish the messages that have become due. The rate is constant, however often this method is called."""
         wanted = _OPENING_BURST + int((time.monotonic() - self._began) * _PER_SECOND)
         numbers, self._published = range(self._published, wanted)[-_OPENING_BURST:], wanted
         if numbers:

@@ -1,4 +1,4 @@
-"""`listen`: a local receiver."""
+"""The `listen` command, which receives webhooks on this machine for testing."""
 
 import time
 from datetime import UTC, datetime
@@ -23,7 +23,7 @@ DEFAULT_PORT = 6544
 def listen(port: int, secret: str | None, endpoint_id: str | None, status: int) -> None:
     """Receive webhooks on this machine, verify them and print them.
 
-    Each is answered with --status, or with 401 if it does not verify.
+    Each request is answered with the code in --status, or with 401 if its signature is not valid.
     """
     verifier = None if secret is None else Verifier(secret, endpoint_id)
 
@@ -47,5 +47,5 @@ def listen(port: int, secret: str | None, endpoint_id: str | None, status: int) 
 def _describe(incoming: Incoming, verdict: str) -> str:
     names = (incoming.headers.get(name, "-") for name in ("webhook-id", "webhook-event-type"))
     head = "  ".join([in_utc(datetime.now(UTC)), incoming.target, *names, verdict])
-    # Indented, so that no line of a body can pass for a request of its own.
+    # The body is indented, so that a line in it cannot be mistaken for the heading of another request.
     return "\n  ".join(map(printable, [head, *incoming.body.decode(errors="backslashreplace").splitlines()]))

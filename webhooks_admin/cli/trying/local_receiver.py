@@ -10,13 +10,13 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
-_LARGEST_BODY = 64 << 20  # the most that max_payload_bytes can be
+_LARGEST_BODY = 64 << 20  # This is the highest allowed value of max_payload_bytes.
 
 
 @dataclass(frozen=True)
 class Incoming:
     target: str
-    headers: Mapping[str, str]  # by lower-case name
+    headers: Mapping[str, str]  # The names are in lower case.
     body: bytes
 
 
@@ -29,7 +29,7 @@ class Reply:
 
 @contextlib.contextmanager
 def receiving(listener: socket.socket, answer: Callable[[Incoming], Reply]) -> Iterator[None]:
-    """Answers each POST on a thread of its own while the block runs."""
+    """Serve HTTP on `listener` during the `with` block. Each POST is passed to `answer` in its own thread."""
     with _Server(listener, answer) as server:
         threading.Thread(target=server.serve_forever, args=[0.1], daemon=True).start()
         try:
@@ -45,7 +45,7 @@ class _Server(ThreadingHTTPServer):
         self.socket, self.answer = listener, answer
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        if not isinstance(sys.exception(), ConnectionError):  # a sender that gave up is no fault
+        if not isinstance(sys.exception(), ConnectionError):  # A sender that disconnects is not an error.
             super().handle_error(request, client_address)
 
 

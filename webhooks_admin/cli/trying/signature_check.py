@@ -1,4 +1,4 @@
-"""Checks a request's signature as a receiver would, with the schemes that made it."""
+"""Verifies a request's signature for the `listen` command, using this service's own signing schemes."""
 
 import contextlib
 import re
@@ -19,15 +19,16 @@ _KEY_ID = re.compile(r';keyid="((?:[^"\\]|\\.)*)"')
 
 
 class Verifier:
-    """Holds one endpoint's secret, and accepts a request that any built-in scheme signed with it."""
+    """Verifies that requests were signed with one endpoint's secret, in any of the built-in signing schemes."""
 
     def __init__(self, secret: str, endpoint_id: str | None = None) -> None:
-        """`secret` may be a `whpk_` public key, whose signatures are bound to `endpoint_id`."""
+        """`secret` may also be a `whpk_` public key. That needs `endpoint_id`, because ed25519 signatures cover it."""
         self._endpoint_id = clean_id(endpoint_id or "")
         self._key: bytes | Ed25519PublicKey | None = None
         self._text_keys: set[bytes] = set()
         if not secret.strip().startswith("whpk_"):
-            # Text may have been pasted with white space around it, or have been saved with it.
+            # White space around a `github` or `stripe` secret may be part of the secret or an accident of pasting, so
+            # both forms are tried.
             for text in (secret, secret.strip()):
                 with contextlib.suppress(Invalid):
                     self._text_keys.add(GitHub().import_key(text))
@@ -46,7 +47,7 @@ class Verifier:
             raise Invalid("secret", "is not a whole whpk_ public key.") from None
 
     def problem(self, incoming: Incoming, now: float) -> str | None:
-        """Why the request is not to be believed, if so."""
+        """Return the reason for rejecting the request, or None if its signature and timestamp are valid."""
         headers = incoming.headers
         if "webhook-id" not in headers or not re.fullmatch(r"[0-9]{1,12}", headers.get("webhook-timestamp", "")):
             return "it lacks webhook-id or webhook-timestamp"
@@ -71,7 +72,7 @@ class Verifier:
             return True
         if self._key is None:
             return False
-        # There are two during a rotation's grace.
+        # During the grace period of a key rotation, the header has two signatures.
         signatures = incoming.headers.get("webhook-signature", "").split()
         if isinstance(self._key, Ed25519PublicKey):
             for signature in signatures:
@@ -82,19 +83,19 @@ class Verifier:
         if request.key_id is not None:
             expected = Rfc9421().sign(request, [self._key])
             return all(_same(value, incoming.headers.get(name, "")) for name, value in expected.items())
-        ours = Standard().sign(request, [self._key])["webhook-signature"]
-        return any(_same(ours, signature) for signature in signatures)
+        expected_signature = Standard().sign(request, [self._key])["webhook-signature"]
+        return any(_same(expected_signature, signature) for signature in signatures)
 
 
 def _signed_with_text(request: SignedRequest, incoming: Incoming, key: bytes) -> bool:
-    """Looks in every header, since `signature_header` may name any."""
+    """Check for a `github` or `stripe` signature. All headers are tried, because an endpoint can rename the header."""
     for scheme in (GitHub(), Stripe()):
-        ours = scheme.sign(request, [key])[scheme.header].split(",")
+        expected_signature = scheme.sign(request, [key])[scheme.header].split(",")
         for value in incoming.headers.values():
-            if all(any(_same(part, theirs) for theirs in value.split(",")) for part in ours):
+            if all(any(_same(part, received) for received in value.split(",")) for part in expected_signature):
                 return True
     return False
 
 
-def _same(ours: str, theirs: str) -> bool:
-    return compare_digest(ours.encode(), theirs.encode())
+def _same(expected_signature: str, received: str) -> bool:
+    return compare_digest(expected_signature.encode(), received.encode())

@@ -1,4 +1,4 @@
-"""Deliveries and their attempts."""
+"""The API's routes for deliveries and their attempts."""
 
 from enum import StrEnum
 from typing import Annotated, TypeVar
@@ -20,13 +20,15 @@ from ....values.statuses import CancelReason, Status
 from ..operations import TENANT, Call, Resource
 from ..shapes import EventTypeName, Moment, NextCursor, Paging, Since, Tag, Until, shown
 
-Word = TypeVar("Word", bound=StrEnum)
+EnumT = TypeVar("EnumT", bound=StrEnum)
 
 resource = Resource("Deliveries", "A delivery is one message for one endpoint, and an attempt is one try of it.")
 
 DELIVERY = TENANT + "/deliveries/{id}"
 
-Series = Annotated[int, Meta(description="From 1. Each redelivery starts a new series of attempts.")]
+Series = Annotated[
+    int, Meta(description="The number of the series of attempts, from 1. Each redelivery starts a new series.")
+]
 
 
 class DeliveryFilters(Paging):
@@ -47,30 +49,33 @@ class Delivery(Struct):
     event_type: str
     status: Status
     series: Series
-    attempts: Annotated[int, Meta(description="In this series.")]
+    attempts: Annotated[int, Meta(description="The number of attempts in the current series.")]
     next_attempt_at: Annotated[
         Moment | None,
-        Meta(description="When it is due, while it is `pending` or `retrying`. Null once it is set back in its line."),
+        Meta(
+            description="When a `pending` or `retrying` delivery is due. It may be null while the delivery waits for "
+            "an earlier delivery with the same `ordering_key`."
+        ),
     ]
-    error_code: Annotated[ErrorCode | None, Meta(description="Of the last attempt.")]
+    error_code: Annotated[ErrorCode | None, Meta(description="The error code of the last attempt.")]
     cancel_reason: CancelReason | None
     created_at: Moment
 
 
 class Attempt(Struct):
     id: str
-    number: Annotated[int, Meta(description="From 1, within its series.")]
+    number: Annotated[int, Meta(description="The attempt's number within its series, from 1.")]
     series: Series
-    manual: Annotated[bool, Meta(description="It belongs to a redelivery.")]
+    manual: Annotated[bool, Meta(description="True if the attempt is part of a redelivery.")]
     started_at: Moment
     duration_ms: int
-    status_code: Annotated[int | None, Meta(description="Null if no reply came.")]
+    status_code: Annotated[int | None, Meta(description="The HTTP status of the reply, or null if no reply came.")]
     response_excerpt: Annotated[str | None, Meta(description="The start of the reply's body.")]
     response_truncated: bool
     retry_after: Annotated[int | None, Meta(description="The reply's Retry-After, in seconds.")]
     url: Annotated[str, Meta(description="The URL that was called, with its credentials masked.")]
     address: Annotated[str | None, Meta(description="The IP address that was connected to.")]
-    error_code: Annotated[ErrorCode | None, Meta(description="Null for a success.")]
+    error_code: Annotated[ErrorCode | None, Meta(description="Why the attempt failed, or null if it succeeded.")]
     error_message: Annotated[str | None, Meta(description="What went wrong and what to check.")]
 
 
@@ -92,9 +97,9 @@ def list_deliveries(call: Call, query: DeliveryFilters) -> DeliveryPage:
         endpoint_id=_endpoint_id(call, query.endpoint_id),
         tag=query.tag and clean_tag(query.tag),
         message_id=_id(query.message_id, "message_id", "msg_"),
-        status=_word(query.status, "status", Status),
+        status=_enum_member(query.status, "status", Status),
         event_type=query.event_type and clean_name(query.event_type, "event_type"),
-        error_code=_word(query.error_code, "error_code", ErrorCode),
+        error_code=_enum_member(query.error_code, "error_code", ErrorCode),
         since=call.instant(query.since, "since"),
         until=call.instant(query.until, "until"),
     )
@@ -125,7 +130,7 @@ def list_attempts(call: Call, query: Paging) -> AttemptPage:
 def cancel_delivery(call: Call) -> Delivery:
     """Cancel a delivery
 
-    One that has ended is left as it is.
+    A delivery that has already succeeded, failed or been cancelled is not changed.
     """
     with call.write() as tx:
         return shown(redelivery.cancel(tx, call.tenant, call.id), Delivery)
@@ -140,14 +145,14 @@ def _endpoint_id(call: Call, text: str | None) -> str | None:
 
 
 def _id(text: str | None, name: str, prefix: str) -> str | None:
-    """An empty list in answer to a mistyped id would read as "nothing was sent"."""
+    """Refuse a filter value that is not an id, because an empty list would wrongly suggest that nothing was sent."""
     if text and not clean_id(text).startswith(prefix):
         raise Invalid(name, f"{quoted(text)} is not such an id, which is {prefix} and 32 hex digits.")
     return text
 
 
-def _word(text: str | None, name: str, words: type[Word]) -> Word | None:
+def _enum_member(text: str | None, name: str, choices: type[EnumT]) -> EnumT | None:
     try:
-        return words(text.lower()) if text else None
+        return choices(text.lower()) if text else None
     except ValueError:
-        raise Invalid(name, f"{quoted(text or '')} is not one of {', '.join(words)}.") from None
+        raise Invalid(name, f"{quoted(text or '')} is not one of {', '.join(choices)}.") from None

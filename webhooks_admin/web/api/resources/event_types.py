@@ -1,4 +1,4 @@
-"""The catalogue of event types."""
+"""The API's routes for the catalogue of event types."""
 
 from typing import Annotated
 
@@ -12,16 +12,16 @@ from ..shapes import Moment, NextCursor, Paging
 
 resource = Resource(
     "Event types",
-    "One catalogue serves all tenants. A type registers itself at first use, unless `strict_event_types` is on.",
+    "All tenants share one catalogue. A type is added when it is first published, unless `strict_event_types` is on.",
 )
 
 EVENT_TYPE = "/event-types/{name}"
 
 _NULL = b"null"
 
-Example = Annotated[Raw, Meta(description="A payload, which test messages use; or null.", examples=[{"id": 42}])]
+Example = Annotated[Raw, Meta(description="An example payload for test messages, or null.", examples=[{"id": 42}])]
 Schema = Annotated[
-    Raw, Meta(description="A JSON Schema that payloads must keep to; or null.", examples=[{"required": ["id"]}])
+    Raw, Meta(description="A JSON Schema that payloads must match, or null.", examples=[{"required": ["id"]}])
 ]
 
 
@@ -48,8 +48,8 @@ class EventTypePage(Struct):
 def list_event_types(call: Call, query: Paging) -> EventTypePage:
     """List event types
 
-    A key that is tied to a tenant sees the described types, and the bare names of those among that tenant's latest
-    10,000 messages.
+    A key that is tied to a tenant sees the types that have a description. It also sees the names, without details, of
+    the types among that tenant's latest 10,000 messages.
     """
     with call.read() as tx:
         page = catalogue.page_of_event_types(tx, query.cursor, query.limit, tenant=call.caller.tenant)
@@ -67,7 +67,7 @@ def get_event_type(call: Call) -> EventType:
 def save_event_type(call: Call, body: EventTypeDetails) -> EventType:
     """Describe an event type
 
-    Creates or replaces its entry, so a field that is left out is emptied.
+    This creates the catalogue entry or replaces it completely, so an omitted field is cleared.
     """
     name, example, schema = call.request.matchdict["name"], bytes(body.example), bytes(body.schema)
     checked = catalogue.check_event_type(call.request.store.settings, name, body.description or "", example, schema)
@@ -79,13 +79,14 @@ def save_event_type(call: Call, body: EventTypeDetails) -> EventType:
 def delete_event_type(call: Call) -> None:
     """Delete an event type
 
-    Messages and subscriptions are untouched. Publishing the type registers it again, unless `strict_event_types` is on.
+    Messages and subscriptions are not changed. Publishing the type adds it again, unless `strict_event_types` is on.
     """
     with call.write() as tx:
         catalogue.delete_event_type(tx, call.request.matchdict["name"])
 
 
 def _show(call: Call, row: models.EventType) -> EventType:
-    if call.caller.tenant and not row.description:  # using a type's name must not open what is not for customers yet
+    # A tenant must not get the example and schema of an undescribed type just by publishing that type.
+    if call.caller.tenant and not row.description:
         return EventType(row.name, "", Raw(_NULL), Raw(_NULL), row.created_at)
     return EventType(row.name, row.description, Raw(row.example or _NULL), Raw(row.schema or _NULL), row.created_at)

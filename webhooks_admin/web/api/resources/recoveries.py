@@ -1,4 +1,4 @@
-"""Recoveries: sending again to every endpoint that an outage hit."""
+"""The API's routes for recoveries, which resend the deliveries that many endpoints missed in an outage."""
 
 from typing import Annotated
 
@@ -12,16 +12,19 @@ from ..operations import Call, Resource
 from ..shapes import NAME_RULE, shown
 from .redeliveries import Arrived, Capped, MissedAgain, Queued, Range, SkippedPruned, Status, TakenBack, Waiting
 
-resource = Resource("Recovery", "A recovery redelivers what all endpoints, or one tenant's, missed in an outage.")
+resource = Resource(
+    "Recovery", "A recovery resends the deliveries that endpoints missed in an outage, for all tenants or for one."
+)
 
 _RECOVERY = "/recoveries/{id}"
 
 Tenant = Annotated[
-    str, Meta(description="Only this tenant's endpoints. A tenant's key needs none.", extra_json_schema=NAME_RULE)
+    str,
+    Meta(description="Recover only this tenant's endpoints. A tenant's key may omit it.", extra_json_schema=NAME_RULE),
 ]
 ErrorCodes = Annotated[
     list[Annotated[str, Meta(extra_json_schema={"enum": list(ErrorCode)})]],
-    Meta(description="Only endpoints with a delivery in the range whose last error is one of these."),
+    Meta(description="Recover only endpoints with a delivery in the range whose last error has one of these codes."),
 ]
 
 
@@ -31,10 +34,13 @@ class NewRecovery(Range):
 
 
 class _Counts(Struct, kw_only=True):
-    endpoints: Annotated[int, Meta(description="Endpoints that are taken.")]
-    enabled: Annotated[int, Meta(description="Of those, the ones that were disabled as `failures`.")]
-    skipped_endpoints: Annotated[int, Meta(description="Left alone, because they are disabled as `gone` or `manual`.")]
-    retried: Annotated[int, Meta(description="`retrying` deliveries that become due.")]
+    endpoints: Annotated[int, Meta(description="The number of endpoints that the recovery covers.")]
+    enabled: Annotated[int, Meta(description="The number of endpoints disabled as `failures` that it enables.")]
+    skipped_endpoints: Annotated[
+        int,
+        Meta(description="The number of endpoints that are skipped because they are disabled as `gone` or `manual`."),
+    ]
+    retried: Annotated[int, Meta(description="The number of `retrying` deliveries that are retried at once.")]
     queued: Queued
     skipped_pruned: SkippedPruned
 
@@ -58,8 +64,9 @@ class Recovery(_Counts):
 def start_recovery(call: Call, body: NewRecovery) -> Recovery | RecoveryDryRun:
     """Recover from an outage
 
-    Takes each endpoint with a retrying or a missed delivery in the range: enables it if it was disabled for failures,
-    makes its retries due, and redelivers what it missed. A key that is tied to a tenant recovers that tenant alone.
+    This covers each endpoint that has a retrying or a missed delivery in the range. It enables the endpoint if it was
+    disabled for failures, retries its waiting deliveries at once, and redelivers its missed deliveries. A key that is
+    tied to a tenant recovers only that tenant.
     """
     if body.tenant is not None:
         call.require_sight_of(body.tenant)
@@ -82,7 +89,8 @@ def get_recovery(call: Call) -> Recovery:
 def cancel_recovery(call: Call) -> Recovery:
     """Cancel a recovery
 
-    Stops it, and has a worker take back what has had no attempt yet. Endpoints that it enabled stay enabled.
+    This stops the recovery. A worker then restores the queued deliveries that had no attempt yet to their earlier
+    state. Endpoints that the recovery enabled stay enabled.
     """
     with call.write() as tx:
         recovery = recoveries.cancel(tx, call.caller.tenant, call.id)

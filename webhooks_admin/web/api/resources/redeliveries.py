@@ -1,4 +1,4 @@
-"""Sending again to one endpoint: a delivery, a message, all that it missed, or a replay."""
+"""The API's routes for resending a delivery, a message, or an endpoint's deliveries in a time range."""
 
 from datetime import datetime
 from typing import Annotated
@@ -20,20 +20,22 @@ resource = Resource("Redelivery", "A finished delivery can be sent again, with t
 
 _REFUSALS = ["endpoint_not_accepting", "delivery_in_progress", "payload_pruned"]
 
-Queued = Annotated[int, Meta(description="Deliveries that are sent again.")]
-SkippedPruned = Annotated[int, Meta(description="Deliveries that are left out, because their payload is gone.")]
-Status = Annotated[RedeliveryStatus, Meta(description="`finished` once everything is queued.")]
-Arrived = Annotated[int, Meta(description="Of the queued, those that succeeded.")]
-Waiting = Annotated[int, Meta(description="Of the queued, those that are pending, being sent or retrying.")]
-MissedAgain = Annotated[int, Meta(description="Of the queued, those that ended failed or cancelled.")]
-TakenBack = Annotated[int, Meta(description="Of the queued, those that a cancel put back as they were.")]
-Capped = Annotated[bool, Meta(description="Present only if the counting stopped early, so that there may be more.")]
+Queued = Annotated[int, Meta(description="The number of deliveries that are queued to be sent again.")]
+SkippedPruned = Annotated[int, Meta(description="The number of deliveries skipped because their payload was removed.")]
+Status = Annotated[
+    RedeliveryStatus, Meta(description="It is `finished` once every delivery is queued, even if unsent.")
+]
+Arrived = Annotated[int, Meta(description="How many of the queued deliveries have succeeded.")]
+Waiting = Annotated[int, Meta(description="How many of the queued deliveries are pending, sending or retrying.")]
+MissedAgain = Annotated[int, Meta(description="How many of the queued deliveries have failed or been cancelled.")]
+TakenBack = Annotated[int, Meta(description="How many of the queued deliveries were restored by cancelling the job.")]
+Capped = Annotated[bool, Meta(description="Present only if counting stopped early, so the real numbers may be higher.")]
 
 
 class Range(Input):
     since: Since
     until: Until | None = None
-    dry_run: Annotated[bool, Meta(description="Only count.")] = False
+    dry_run: Annotated[bool, Meta(description="Count what would be sent, without sending it.")] = False
 
     def instants(self, call: Call) -> tuple[datetime, datetime | None]:
         if not (since := call.instant(self.since, "since")):
@@ -42,11 +44,15 @@ class Range(Input):
 
 
 class Selection(Range):
-    include_cancelled: Annotated[bool, Meta(description="Also those cancelled as `endpoint_disabled`.")] = False
+    include_cancelled: Annotated[
+        bool, Meta(description="Include deliveries that were cancelled as `endpoint_disabled`.")
+    ] = False
 
 
 class Replay(Range):
-    include_succeeded: Annotated[bool, Meta(description="Also those that it has accepted already.")] = False
+    include_succeeded: Annotated[bool, Meta(description="Include messages that the endpoint has already received.")] = (
+        False
+    )
 
 
 class Redelivery(Struct):
@@ -69,7 +75,7 @@ class DryRun(Struct, omit_defaults=True):
 
 class SkippedDelivery(Struct):
     id: str
-    code: Annotated[str, Meta(description="The 409 that redelivering it alone would give.")]
+    code: Annotated[str, Meta(description="The code of the 409 error that redelivering only this delivery would give.")]
     detail: str
 
 
@@ -89,7 +95,7 @@ def redeliver_delivery(call: Call) -> Delivery:
 def redeliver_message(call: Call) -> MessageRedelivery:
     """Redeliver a message
 
-    Every delivery of it that can be redelivered. If none can, the answer is a 409.
+    This resends each of the message's deliveries that can be redelivered. If none can, the answer is 409.
     """
     with call.write() as tx:
         result = redelivery.redeliver_message(tx, call.tenant, call.id)
@@ -108,7 +114,8 @@ def redeliver_message(call: Call) -> MessageRedelivery:
 def redeliver_failed(call: Call, body: Selection) -> Redelivery | DryRun:
     """Redeliver what an endpoint missed
 
-    Every `failed` delivery in the range, tests aside, in the background and within the endpoint's rate limit.
+    This resends every `failed` delivery in the range, except tests. It runs in the background and keeps to the
+    endpoint's rate limit.
     """
     return _run(call, selection.Selection(*body.instants(call), body.include_cancelled), body.dry_run)
 
@@ -119,8 +126,8 @@ def redeliver_failed(call: Call, body: Selection) -> Redelivery | DryRun:
 def replay(call: Call, body: Replay) -> Redelivery | DryRun:
     """Replay messages to an endpoint
 
-    What it missed in the range, and the tenant's messages that it wants and never had a delivery of. No other endpoint
-    gets anything.
+    This resends the deliveries that the endpoint missed in the range. It also sends the tenant's messages that the
+    endpoint subscribes to but never had a delivery for. Nothing is sent to other endpoints.
     """
     return _run(call, selection.Selection.for_replay(*body.instants(call), body.include_succeeded), body.dry_run)
 
@@ -136,7 +143,7 @@ def get_redelivery(call: Call) -> Redelivery:
 def stop_redelivery(call: Call) -> Redelivery:
     """Stop a redelivery
 
-    What it has queued stays queued.
+    No more deliveries are queued. The deliveries that are already queued are still sent.
     """
     with call.write() as tx:
         return shown(bulk_redelivery.stop(tx, call.tenant, call.id), Redelivery)
@@ -146,7 +153,8 @@ def stop_redelivery(call: Call) -> Redelivery:
 def cancel_redelivery(call: Call) -> Redelivery:
     """Cancel a redelivery
 
-    Stops it, and takes back what has had no attempt yet. For a large one, `taken_back` goes on rising after the answer.
+    This stops the redelivery, and restores the queued deliveries that had no attempt yet to their earlier state. For a
+    large redelivery this continues in the background, so `taken_back` keeps rising after the answer.
     """
     with call.write() as tx:
         return shown(bulk_redelivery.cancel(tx, call.tenant, call.id), Redelivery)

@@ -1,4 +1,4 @@
-"""Tenants, and links into their portals."""
+"""The API's routes for tenants and their portal links."""
 
 from collections.abc import Sequence
 from datetime import timedelta
@@ -15,31 +15,36 @@ from ..operations import TENANT, Call, Resource
 from ..reading import Input
 from ..shapes import Moment, NextCursor, Paging
 
-resource = Resource("Tenants", "A tenant is one of your customers. It comes into being on first use.")
+resource = Resource("Tenants", "A tenant is one of your customers. It is created when its id is first used.")
 
-Lifetime = Annotated[int, Meta(ge=1, le=int(portal_links.MAX_LIFETIME.total_seconds()), description="In seconds.")]
+Lifetime = Annotated[
+    int, Meta(ge=1, le=int(portal_links.MAX_LIFETIME.total_seconds()), description="The link's lifetime, in seconds.")
+]
 
 
 class NewPortalLink(Input):
     expires_in: Lifetime = int(portal_links.DEFAULT_LIFETIME.total_seconds())
     read_only: bool = False
-    user: Annotated[str | None, Meta(description="Who will use it, for the audit log.")] = None
+    user: Annotated[str | None, Meta(description="The name of the link's user, for the audit log.")] = None
     return_url: Annotated[
         str | None,
-        Meta(description="A page of yours that the portal leads back to.", examples=["https://app.example.com/"]),
+        Meta(
+            description="A page in your application that the portal links back to.",
+            examples=["https://app.example.com/"],
+        ),
     ] = None
 
 
 class PortalLink(Struct):
     id: str
-    url: Annotated[str, Meta(description="Whoever has it can enter, so hand it to the customer alone.")]
+    url: Annotated[str, Meta(description="Anyone with this URL can enter, so give it only to the customer.")]
     expires_at: Moment
 
 
 class Tenant(Struct):
     id: str
     created_at: Moment
-    being_erased: Annotated[bool, Meta(description="Nothing is sent for it, and its rows are being removed.")]
+    being_erased: Annotated[bool, Meta(description="True while the tenant's data is being removed. Nothing is sent.")]
 
 
 class TenantPage(Struct):
@@ -51,7 +56,7 @@ class TenantPage(Struct):
 def list_tenants(call: Call, query: Paging) -> TenantPage:
     """List tenants
 
-    A key that is tied to a tenant sees that one alone.
+    A key that is tied to a tenant sees only that tenant.
     """
     with call.read() as tx:
         page = registry.list_tenants(tx, call.caller.tenant, query.cursor, query.limit)
@@ -62,7 +67,7 @@ def list_tenants(call: Call, query: Paging) -> TenantPage:
 def get_tenant(call: Call) -> Tenant:
     """Get a tenant
 
-    It is not found before its first use, nor once it is erased.
+    The answer is 404 before the tenant's id is first used, and after the tenant has been erased.
     """
     with call.read() as tx:
         return _show(tx, [registry.find_tenant(tx, call.tenant)])[0]
@@ -72,7 +77,8 @@ def get_tenant(call: Call) -> Tenant:
 def erase_tenant(call: Call) -> Tenant:
     """Erase a tenant
 
-    Its sending stops and its keys and links end at once. A worker then removes everything of it, for good.
+    Sending for the tenant stops at once, and its API keys and portal links stop working. A worker then permanently
+    removes all the tenant's data.
     """
     with call.write() as tx:
         tenant_erasure.start(tx, call.tenant)
@@ -88,7 +94,7 @@ def _show(tx: Transaction, rows: Sequence[models.Tenant]) -> list[Tenant]:
 def create_portal_link(call: Call, body: NewPortalLink) -> PortalLink:
     """Create a portal link
 
-    It lets a customer manage their own endpoints and see their own deliveries.
+    The link lets a customer manage their own endpoints and see their own deliveries.
     """
     with call.write() as tx:
         lifetime = timedelta(seconds=body.expires_in)
@@ -103,7 +109,8 @@ def create_portal_link(call: Call, body: NewPortalLink) -> PortalLink:
 def end_portal_links(call: Call) -> None:
     """End all portal links
 
-    Whoever is in the tenant's portal is shut out at once. Revoking a key does the same to the links that it made.
+    Everyone who is using the tenant's portal loses access at once. Revoking an API key likewise ends the links that
+    were created with that key.
     """
     with call.write() as tx:
         portal_links.end_links(tx, call.tenant)

@@ -8,7 +8,7 @@ from tests.support.engine import Engine, at_once
 from tests.support.network.certificates import identity
 from webhooks_admin.db.models import AuditEntry, Endpoint
 from webhooks_admin.db.store import SYSTEM
-from webhooks_admin.endpoints import creating, editing, lifecycle, validation
+from webhooks_admin.endpoints import creating, lifecycle, validation
 from webhooks_admin.endpoints.importing import importer
 from webhooks_admin.endpoints.importing.files import read_rows
 from webhooks_admin.errors import Unavailable
@@ -133,7 +133,7 @@ def test_a_repeat_finishes_an_interrupted_import(cli, engine, file, monkeypatch)
 
     monkeypatch.setattr(importer, "CHUNK", 2)
     with monkeypatch.context() as outage:
-        outage.setattr(editing, "add_endpoints", fail_in_the_second_chunk)
+        outage.setattr(creating, "add_endpoints", fail_in_the_second_chunk)
         assert "run the same command again to finish" in cli("import", rows, status=1).stderr
     assert counts(cli, rows) == (3, 0, 2)
     assert [endpoint.url for endpoint in engine.rows(Endpoint)] == [f"{URL}/{n}" for n in range(5)]

@@ -11,6 +11,7 @@ import click
 
 from . import report
 from .lab import Backend, Lab, say
+from .race.options import PRODUCTS, REPLIES, ROWS, RaceOptions
 from .releases import LAST_RELEASE
 
 BOTH: tuple[Backend, ...] = ("postgresql", "sqlite")
@@ -18,14 +19,13 @@ POSTGRESQL: tuple[Backend, ...] = ("postgresql",)
 
 # Each is a module under `scenarios/`, with the backends that it runs on unless --backend names others.
 SCENARIOS = {
+    "race": POSTGRESQL,
     "latency": BOTH,
     "cost": BOTH,
     "remote": POSTGRESQL,
     "snapshot": BOTH,
     "retention": BOTH,
     "drain": BOTH,
-    "peers": POSTGRESQL,
-    "journey": POSTGRESQL,
     "fanout": POSTGRESQL,
     "steady": POSTGRESQL,
     "hanging": POSTGRESQL,
@@ -54,6 +54,9 @@ def _scenario(name: str) -> ModuleType:
     return importlib.import_module("." + ".".join(parts), __package__)
 
 
+PROGRAM = click.Path(exists=True, dir_okay=False, executable=True, resolve_path=True, path_type=Path)
+
+
 @click.command(context_settings={"help_option_names": ["-h", "--help"]})
 @click.argument("names", nargs=-1, metavar="[NAME]...", type=click.Choice(list(SCENARIOS), case_sensitive=False))
 @click.option("--repeat", type=click.IntRange(min=1), help="Rounds of each comparison.  [default: 3; 1 with --quick]")
@@ -72,10 +75,33 @@ def _scenario(name: str) -> ModuleType:
     metavar="COMMIT",
     help="The commit of this checkout's history that latency, cost and remote compare with.",
 )
+@click.option("--svix", type=PROGRAM, help="For race: the program svix-server. Without it, Svix is skipped.")
 @click.option(
-    "--peers",
-    type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
-    help="Keep the peers' virtual environment in this folder, for later runs.",
+    "--outpost",
+    type=PROGRAM,
+    help="For race: the program outpost, with outpost-server in the same folder. Without it, Outpost is skipped.",
+)
+@click.option("--row", "rows", multiple=True, type=click.Choice(list(ROWS)), help="For race: measure only these rows.")
+@click.option(
+    "--seconds",
+    type=click.IntRange(min=1),
+    default=RaceOptions.seconds,
+    show_default=True,
+    help="For race: how long a rate must be sustained.",
+)
+@click.option(
+    "--figures",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="For race: append each measurement to this JSON Lines file, and skip those that the file already has.",
+)
+@click.option("--tune", is_flag=True, help="For race: only compare the peers' concurrency settings.")
+@click.option(
+    "--concurrency",
+    multiple=True,
+    type=(click.Choice(PRODUCTS), click.Choice(REPLIES), int, int),
+    metavar="PRODUCT REPLIES N N",
+    help="For race: use this setting where the replies are instant, slow or hanging. The numbers are web processes and "
+    "workers for webhooks-admin, tasks and database connections for svix, and deliveries and log writes for outpost.",
 )
 def main(
     names: tuple[str, ...],
@@ -83,17 +109,26 @@ def main(
     backends: tuple[Backend, ...],
     quick: bool,
     against: str,
-    peers: Path | None,
+    svix: Path | None,
+    outpost: Path | None,
+    rows: tuple[str, ...],
+    seconds: int,
+    figures: Path | None,
+    tune: bool,
+    concurrency: tuple[tuple[str, str, int, int], ...],
 ) -> None:
     """Run the scenarios, or those named, and print the figures as Markdown.
 
-    NAME is one of latency, cost, remote, snapshot, retention, drain, peers, journey, fanout, steady, hanging,
+    NAME is one of race, latency, cost, remote, snapshot, retention, drain, fanout, steady, hanging,
     neighbours, erasure, sharing, distance, idle, publish, backlog, history, endpoints, redelivery, recovery, order,
     shaping, importing, tags and upgrade.
     The exit status is 1 if a scenario could not finish its work. A missed target is only reported.
     """
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped then too
     rounds, start = repeat or (1 if quick else 3), time.monotonic()
+    programs = {name: path for name, path in (("svix", svix), ("outpost", outpost)) if path}
+    settings = {(product, replies): (first, second) for product, replies, first, second in concurrency}
+    race = RaceOptions(programs, rows, settings, seconds, figures, tune)
     findings = report.Findings()
     runs = [(name, backend) for name in names or SCENARIOS for backend in backends or SCENARIOS[name]]
     unfinished = runs[:]
@@ -104,7 +139,7 @@ def main(
             began = time.monotonic()
             try:
                 # New servers each time, so that none is still writing out what the last scenario left.
-                with Lab(Path(directory), backend, repeat=rounds, quick=quick, against=against, peers=peers) as lab:
+                with Lab(Path(directory), backend, repeat=rounds, quick=quick, against=against, race=race) as lab:
                     found = _scenario(name).run(lab)
             except Exception:
                 say(traceback.format_exc())

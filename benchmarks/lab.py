@@ -15,6 +15,7 @@ from tests.support.servers import Postgres, Redis
 
 from .errors import InvalidRun
 from .meter import Meter
+from .race.options import RaceOptions
 from .traffic.receiver import Receiver
 
 Backend = Literal["postgresql", "sqlite"]
@@ -29,7 +30,7 @@ class Lab(contextlib.ExitStack):
     """Each server starts when it is first used, and stops at the end of the `with` block."""
 
     def __init__(
-        self, directory: Path, backend: Backend, *, repeat: int, quick: bool, against: str, peers: Path | None = None
+        self, directory: Path, backend: Backend, *, repeat: int, quick: bool, against: str, race: RaceOptions
     ) -> None:
         super().__init__()
         self.directory = directory
@@ -37,7 +38,7 @@ class Lab(contextlib.ExitStack):
         self.repeat = repeat
         self.quick = quick
         self.against = against  # the commit that this code is compared with
-        self.peers = peers or directory / "peers"  # their virtual environment
+        self.race = race
         self._folders = itertools.count(1)
 
     def size(self, full: int, quick: int) -> int:

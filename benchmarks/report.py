@@ -69,19 +69,28 @@ class Comparison:
             return ""
         return "met" if self.target.holds(median(self.ratios)) else "**missed**"
 
+    def judgement(self) -> list[str]:
+        """Return the table cells for the ratio with its range, the target and the verdict."""
+        spread = f" ({number(min(self.ratios))} to {number(max(self.ratios))})" if len(self.ratios) > 1 else ""
+        return [number(median(self.ratios)) + spread, self.target.text if self.target else "", self.verdict]
+
 
 @dataclass
 class Findings:
     comparisons: list[Comparison] = field(default_factory=list)
     costs: dict[str, list[Cost]] = field(default_factory=dict)
+    other_tables: list[str] = field(default_factory=list)  # in Markdown
 
     def add(self, other: "Findings", backend: str) -> None:
         note = " (SQLite)" if backend == "sqlite" else ""
         self.comparisons += [replace(row, work=row.work + note) for row in other.comparisons]
         self.costs |= {name + note: rounds for name, rounds in other.costs.items()}
+        self.other_tables += other.other_tables
 
     def tables(self) -> str:
-        return comparisons_table(self.comparisons) + (f"\n\n{costs_table(self.costs)}" if self.costs else "")
+        comparisons = [comparisons_table(self.comparisons)] if self.comparisons else []
+        costs = [costs_table(self.costs)] if self.costs else []
+        return "\n\n".join([*self.other_tables, *comparisons, *costs])
 
 
 def compare(
@@ -97,17 +106,10 @@ def each(rounds: Iterable[object], figure: str) -> list[float]:
 
 def comparisons_table(comparisons: Iterable[Comparison]) -> str:
     def cells(row: Comparison) -> list[str]:
-        spread = f" ({number(min(row.ratios))} to {number(max(row.ratios))})" if len(row.ratios) > 1 else ""
-        return [
-            row.work,
-            f"{number(median(row.measured))} {row.unit}",
-            f"{number(median(row.reference))}, {row.against}",
-            number(median(row.ratios)) + spread,
-            row.target.text if row.target else "",
-            row.verdict,
-        ]
+        measured, reference = number(median(row.measured)), number(median(row.reference))
+        return [row.work, f"{measured} {row.unit}", f"{reference}, {row.against}", *row.judgement()]
 
-    return _table(["Work", "Measured", "Against", "Ratio (range)", "Target", "Result"], map(cells, comparisons))
+    return table(["Work", "Measured", "Against", "Ratio (range)", "Target", "Result"], map(cells, comparisons))
 
 
 def costs_table(costs: Mapping[str, Sequence[Cost]]) -> str:
@@ -115,7 +117,7 @@ def costs_table(costs: Mapping[str, Sequence[Cost]]) -> str:
         figures = (median(each(rounds, figure)) for figure in _COST_COLUMNS)
         return [name, *(number(figure) if figure else "" for figure in figures)]
 
-    return _table(["Run", *_COST_COLUMNS.values()], (cells(name, rounds) for name, rounds in costs.items()))
+    return table(["Run", *_COST_COLUMNS.values()], (cells(name, rounds) for name, rounds in costs.items()))
 
 
 def machine() -> str:
@@ -131,5 +133,5 @@ def number(value: float) -> str:
     return f"{value:,.{decimals}f}"
 
 
-def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [head, ["---"] * len(head), *rows])

@@ -18,7 +18,8 @@ def request(method: str, url: str, body: bytes = b"", headers: Mapping[str, str]
     fields = {"host": parts.netloc, **(headers or {})}
     if body:
         fields |= {"content-type": "application/json", "content-length": str(len(body))}
-    lines = [f"{method} {parts.path} HTTP/1.1", *(f"{name}: {value}" for name, value in fields.items())]
+    target = f"{parts.path}?{parts.query}" if parts.query else parts.path
+    lines = [f"{method} {target} HTTP/1.1", *(f"{name}: {value}" for name, value in fields.items())]
     return "\r\n".join([*lines, "", ""]).encode() + body
 
 

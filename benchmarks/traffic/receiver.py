@@ -68,16 +68,24 @@ class Receiver:
         """How many were opened since the receiver started."""
         return int(self._ask("connections"))
 
+    def unsigned(self) -> int:
+        """How many requests since the receiver started had no Standard Webhooks or Svix signature."""
+        return int(self._ask("unsigned"))
+
+    def take(self) -> list[tuple[int, int, float]]:
+        """Remove and return the arrivals so far, each as the fields of `Arrival`. Requests may go on arriving."""
+        return list(self._ask("take"))
+
     def collect(self, expected: Collection[tuple[int, int]], ignoring: int | None = None) -> list[Arrival]:
         """Take the arrivals, which must be each expected (message, endpoint) exactly once, and message `ignoring`."""
-        arrivals = [Arrival(*noted) for noted in self._ask("take") if noted[0] != ignoring]
+        arrivals = [Arrival(*noted) for noted in self.take() if noted[0] != ignoring]
         missing = set(expected) - {(arrival.message, arrival.endpoint) for arrival in arrivals}
         if missing or len(arrivals) != len(expected):
             raise InvalidRun(f"{len(arrivals)} requests arrived for {len(expected)} expected; {len(missing)} missing.")
         return arrivals
 
     def forget(self) -> None:
-        self._ask("take")
+        self.take()
 
     def close(self) -> None:
         self._process.kill()
@@ -93,12 +101,16 @@ class _Log:
         self.arrivals: list[tuple[int, int, float]] = []
         self.hanging: set[_Handler] = set()
         self.connections = 0
+        self.unsigned = 0
 
     def answer(self, question: str) -> object:
         if question == "take":
-            taken, self.arrivals = self.arrivals, []
+            # The list stays the same object, because the other thread may be about to append to it.
+            taken = self.arrivals[:]
+            del self.arrivals[: len(taken)]
             return taken
-        return {"arrived": len(self.arrivals), "hanging": len(self.hanging), "connections": self.connections}[question]
+        counts = {"arrived": len(self.arrivals), "hanging": len(self.hanging)}
+        return {**counts, "connections": self.connections, "unsigned": self.unsigned}[question]
 
 
 class _Handler(asyncio.Protocol):
@@ -106,6 +118,7 @@ class _Handler(asyncio.Protocol):
         self._log = log
         self._parser = httptools.HttpRequestParser(cast(Any, self))
         self._path = self._body = b""
+        self._signed = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -120,12 +133,18 @@ class _Handler(asyncio.Protocol):
     def on_url(self, part: bytes) -> None:
         self._path += part
 
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if value[:3] == b"v1," and name.lower() in (b"webhook-signature", b"svix-signature"):
+            self._signed = True
+
     def on_body(self, part: bytes) -> None:
         self._body += part
 
     def on_message_complete(self) -> None:
         _, behaviour, endpoint = self._path.split(b"/")
         body, self._path, self._body = self._body, b"", b""
+        self._log.unsigned += not self._signed
+        self._signed = False
         if behaviour == b"hanging":
             self._log.hanging.add(self)
             return

@@ -1,6 +1,6 @@
 """Endpoints remember whether an operator stopped them, and have their URLs and templates encrypted.
 
-Release 0.2 did not record who made a stop, so whatever is stopped already counts as stopped by the customer.
+Release 0.2 did not record who paused or disabled an endpoint, so every such endpoint counts as stopped by its customer.
 """
 
 import sqlalchemy as sa
@@ -14,6 +14,8 @@ CHUNK = 1000
 def upgrade() -> None:
     for name in ("paused_by_operator", "disabled_by_operator"):
         op.add_column("endpoints", sa.Column(name, sa.Boolean(), nullable=False, server_default=sa.false()))
+    op.alter_column("endpoints", "paid_until", new_column_name="rate_limit_due_at")
+    op.alter_column("endpoints", "prompt", new_column_name="last_attempt_was_fast")
     op.add_column("endpoints", sa.Column("origin", sa.Text(), nullable=False, server_default=""))
     fill_origins()
     encrypt_column("endpoints", ["id"], "url", required=True)

@@ -20,7 +20,7 @@ INSTANT = sa.BigInteger()  # microseconds since 1970
 
 OLD_TABLES = ("attempts", "deliveries", "message_tags", "messages")  # children first
 ROWS_PER_BATCH, BYTES_PER_BATCH = 2000, 8 << 20
-BEHIND = 221_845_392_000_000_000  # the year 9000, which release 0.2 gave as `due_at` to what waited for its line
+BEHIND = 221_845_392_000_000_000  # The year 9000: release 0.2's `due_at` for a delivery that waited its turn.
 
 
 def upgrade() -> None:
@@ -121,9 +121,9 @@ def create_tables() -> None:
         *columns(sa.Integer(), "payload_size"),
         *columns(sa.Integer(), "requeue_count", default="0"),
         *columns(INSTANT, "due_at", "scheduled_at", "dispatched_at", "claim_expires_at", nullable=True),
-        *columns(sa.BigInteger(), "place", nullable=True),
-        *columns(KEY, "token", "line", nullable=True),
-        *columns(sa.Text(), "claim_token", nullable=True),
+        *columns(sa.BigInteger(), "group_position", nullable=True),
+        *columns(KEY, "dispatch_token", "line", nullable=True),
+        *columns(sa.Text(), "claim_id", nullable=True),
         sa.CheckConstraint(
             "(claim_expires_at IS NOT NULL) = (status = 'sending')", name=op.f("ck_queue_claimed_while_sending")
         ),
@@ -188,9 +188,9 @@ def create_indexes() -> None:
     index("queue", "oldest", "due_at", "claim_expires_at IS NULL")
     index("queue", "endpoint", "endpoint_id, id", "claim_expires_at IS NULL")
     index("queue", "claims", "claim_expires_at", "claim_expires_at IS NOT NULL")
-    index("queue", "token", "token", "token IS NOT NULL")
+    index("queue", "token", "dispatch_token", "dispatch_token IS NOT NULL")
     index("queue", "retries", "endpoint_id, attempts, scheduled_at, id", "status = 'retrying'")
-    rank = "(CASE status WHEN 'sending' THEN 0 WHEN 'retrying' THEN 1 ELSE place END)"
+    rank = "(CASE status WHEN 'sending' THEN 0 WHEN 'retrying' THEN 1 ELSE group_position END)"
     index("queue", "line", f"line, {rank}, id", "line IS NOT NULL")
     index("queue", "run", "redelivery_id", "redelivery_id IS NOT NULL")
 
@@ -208,7 +208,7 @@ def create_indexes() -> None:
 
 
 def batches(table: str, size: str) -> Iterator[dict[str, str]]:
-    """The first and the last id of each batch. `size` is the SQL for the bytes of a row."""
+    """Yield the first and the last id of each batch of a table's rows. `size` is the SQL for a row's size in bytes."""
     following = sa.text(
         f"SELECT id, coalesce({size}, 0) FROM {table} WHERE id > :last ORDER BY id LIMIT {ROWS_PER_BATCH}"
     )
@@ -237,7 +237,7 @@ def insert(table: str, names: str, rows: Sequence[Sequence[Any]]) -> None:
 
 
 def forget_failed_tests() -> None:
-    """A failed test used to count as the start of an outage. It now starts with the first real failure."""
+    """Correct `failing_since` where release 0.2 counted a failed test message as the start of an outage."""
     failures = """
         FROM old_attempts AS attempt JOIN old_deliveries AS delivery ON delivery.id = attempt.delivery_id
         WHERE attempt.endpoint_id = endpoints.id AND attempt.error_code IS NOT NULL
@@ -276,7 +276,7 @@ def copy_messages(vault: Any, progress: Progress) -> None:
 
 
 def subject_of(payload: bytes) -> str | None:
-    """The tenant that an alert reports on. A test that was sent to an alert endpoint can hold anything."""
+    """Return the tenant that an alert is about, or None for any other payload, such as that of a test message."""
     try:
         match json.loads(payload):
             case {"data": {"tenant": str(tenant), "link": str()}} if tenant.isascii() and tenant.isprintable():
@@ -297,7 +297,7 @@ def copy_deliveries(progress: Progress) -> None:
         missed = f"coalesce({reason}, {status}) IN ('failed', 'endpoint_disabled')"
         return f"({missed} AND priority > 0 AND coalesce(dismissed_series, 0) <> {series})"
 
-    # One column held the time of the last cancel, whichever series that had ended.
+    # The old table had one column for the time of the last cancellation, whichever series of attempts it had ended.
     earlier_cancel = "earlier_cancel_reason IS NOT NULL AND cancelled_at < redelivered_at"
     earlier_cancel += " AND cancelled_at >= coalesce(earlier_redelivered_at, 0)"
     own_cancel = "status = 'cancelled' AND cancelled_at >= coalesce(redelivered_at, 0)"
@@ -314,7 +314,7 @@ def copy_deliveries(progress: Progress) -> None:
     as_json = (
         "'{' || " + " || ',' || ".join(f"""'"{name}": ' || {value}""" for name, value in earlier.items()) + " || '}'"
     )
-    # Taking a redelivery back left the `earlier_` columns describing the series that it returned to.
+    # After a redelivery was undone, the `earlier_` columns described the current series and not an earlier one.
     has_earlier = "earlier_status IS NOT NULL AND series > 1"
     has_earlier += " AND (redelivery_id IS NOT NULL OR coalesce(earlier_redelivered_at, 0) <> redelivered_at)"
     unchanged = "created_at series attempts priority status tenant event_type error_code status_code redelivered_at"
@@ -322,12 +322,13 @@ def copy_deliveries(progress: Progress) -> None:
     shared |= {name: as_id(name) for name in ("id", "message_id", "endpoint_id")}
     shared["previous_series"] = f"CASE WHEN {has_earlier} THEN {as_json} END"
 
-    unfinished = {name: name for name in ("payload_size", "dispatched_at", "claim_expires_at", "line", "place")} | {
+    unfinished = {name: name for name in ("payload_size", "dispatched_at", "claim_expires_at", "line")} | {
+        "group_position": "place",
         "payload_erased": "status = 'sending' AND coalesce(dismissed_series, 0) = series",
         "due_at": f"nullif(due_at, {BEHIND})",
         "scheduled_at": "scheduled_at",
-        "token": "CASE WHEN status <> 'sending' THEN token END",
-        "claim_token": "CASE WHEN status = 'sending' THEN token END",
+        "dispatch_token": "CASE WHEN status <> 'sending' THEN token END",
+        "claim_id": "CASE WHEN status = 'sending' THEN token END",
         "requeue_count": "copies",
     }
     finished = {
@@ -347,7 +348,7 @@ def copy_deliveries(progress: Progress) -> None:
 
 
 def copy_attempts(vault: Any, progress: Progress) -> None:
-    """Earlier releases kept a reply as it came, so the endpoint's credentials are masked in it now."""
+    """Copy the attempts. Earlier releases stored a reply unmasked, so the endpoint's credentials are masked here."""
     connection = op.get_bind()
 
     @lru_cache(maxsize=20_000)

@@ -12,7 +12,7 @@ from tests.support.engine import HISTORY, OK, Engine, fault, reply
 from webhooks_admin.db.models import Attempt, ChunkedJob, Delivery, Endpoint, Recovery, Redelivery
 from webhooks_admin.endpoints import editing, lifecycle
 from webhooks_admin.errors import Conflict
-from webhooks_admin.queue.bypass import Why
+from webhooks_admin.queue.bypass import BypassReason
 from webhooks_admin.recovery import bulk_redelivery, recoveries, redelivery
 from webhooks_admin.recovery.scope import Scope
 from webhooks_admin.recovery.selection import Selection
@@ -72,7 +72,7 @@ class Lifecycle(RuleBasedStateMachine):
             endpoint = self.engine.endpoint(claim.target.id)
             assert endpoint.enabled
             assert not endpoint.paused
-            assert bool(claim.exemption) == bool(endpoint.breaker_opened_at)
+            assert bool(claim.bypass) == bool(endpoint.breaker_opened_at)
 
     @rule(worker=workers, count=st.integers(1, 4), answer=answers)
     def finish(self, worker, count, answer):
@@ -189,10 +189,10 @@ class Lifecycle(RuleBasedStateMachine):
             assert claim.number <= MAX_ATTEMPTS
             others = [*self.in_flight[0], *self.in_flight[1]]
             assert all(o.expires_at <= at for o in others if o.delivery_id == claim.delivery_id)
-            if claim.exemption is Why.PROBE:
+            if claim.bypass is BypassReason.PROBE:
                 assert at - self.probed_at.get(claim.target.id, EPOCH) > PROBE_INTERVAL - timedelta(seconds=0.1)
                 self.probed_at[claim.target.id] = at
-            self.seen[claim.exemption] += 1
+            self.seen[claim.bypass] += 1
             self.started[key] = claim
         self.engine.sent.clear()
 
@@ -243,7 +243,7 @@ class Lifecycle(RuleBasedStateMachine):
                     series[-1].status_code == 410,
                     series[-1].started_at - (delivery.redelivered_at or delivery.created_at),
                 )
-                assert len(series) == MAX_ATTEMPTS or gone or last.exemption is Why.HELD_LONG_ENOUGH
+                assert len(series) == MAX_ATTEMPTS or gone or last.bypass is BypassReason.FINAL_ATTEMPT
                 assert lived >= WHOLE_SCHEDULE or gone or recovered
                 self.seen["used up"] += len(series) == MAX_ATTEMPTS
             self.seen.update([delivery.status, *(attempt.error_code for attempt in series)])
@@ -267,6 +267,6 @@ def test_no_delivery_is_lost_stuck_claimed_twice_or_over_its_attempts(make_store
     )
     run_state_machine_as_test(lambda: Lifecycle(store, seen), settings=quick)
     assert {"succeeded", "failed", "cancelled", "worker_lost", "used up"} <= (+seen).keys()
-    assert {Why.PROBE, Why.HELD_LONG_ENOUGH, "arrived", "taken_back"} <= (+seen).keys()
+    assert {BypassReason.PROBE, BypassReason.FINAL_ATTEMPT, "arrived", "taken_back"} <= (+seen).keys()
     # The sender logs a result that the database's constraints refused, and goes on.
     assert [record.getMessage() for record in caplog.records if record.levelname == "ERROR"] == []

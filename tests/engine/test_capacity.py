@@ -194,7 +194,7 @@ def test_room_that_a_failed_claim_took_is_given_back():
 
     with pytest.raises(ZeroDivisionError):
         claim_and_fail()
-    assert (capacity.endpoint_room("ep"), capacity.in_flight) == (2, 0)
+    assert (capacity.endpoint_slots("ep"), capacity.in_flight) == (2, 0)
 
 
 takes = st.tuples(st.integers(0, 11), st.sampled_from([10, 20 * MIB, 64 * MIB]), st.integers(0, 3))
@@ -206,13 +206,13 @@ def test_no_order_of_starts_and_ends_breaks_a_limit_or_leaks_room(steps):
     capacity.contended = True
     for step in steps:
         if step is None:
-            capacity.note_overdue(now := now + timedelta(seconds=1.1))
+            capacity.mark_overdue(now := now + timedelta(seconds=1.1))
         elif isinstance(step, int):
             if slots:
                 capacity.release(slots.pop(step % len(slots)))
         else:
             number, size, message = step
-            endpoint = DueEndpoint(f"ep{number}", f"tenant{number % 3}", prompt=number < 6)
+            endpoint = DueEndpoint(f"ep{number}", f"tenant{number % 3}", fast=number < 6)
             if slot := capacity.take(endpoint, Payload(f"{endpoint.tenant}-{message}-{size}", size), now):
                 slots.append(slot)
                 limits = [(slots, 16, 256), ([each for each in slots if each.tenant == slot.tenant], 8, 128)]
@@ -224,7 +224,11 @@ def test_no_order_of_starts_and_ends_breaks_a_limit_or_leaks_room(steps):
                 assert [each.endpoint_id for each in slots].count(endpoint.id) <= 3
     for slot in slots:
         capacity.release(slot)
-    assert (capacity.in_flight, capacity.slow_in_flight, capacity.tenant_room(DueEndpoint("ep0", "tenant0", True))) == (
+    assert (
+        capacity.in_flight,
+        capacity.slow_in_flight,
+        capacity.tenant_slots(DueEndpoint("ep0", "tenant0", True)),
+    ) == (
         0,
         0,
         16,
@@ -252,10 +256,10 @@ def test_once_many_slow_requests_are_open_more_start_a_few_at_a_time_or_in_place
     engine.publish_many(32)
     claims = engine.claim()
     assert 480 < len(claims) <= 528
-    engine.clock.now = engine.workers[0].next_alarm()
+    engine.clock.now = engine.workers[0].active.next_timer()
     assert len(engine.claim()) == 16
     for _ in range(10):
-        engine.clock.now = engine.workers[0].next_alarm()
+        engine.clock.now = engine.workers[0].active.next_timer()
         engine.claim()
     engine.finish(claims[:50], fault("timeout"))
     assert engine.claim() == []

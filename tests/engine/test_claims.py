@@ -88,7 +88,7 @@ def test_a_job_with_an_unknown_token_is_dropped(engine):
     engine.publish()
     engine.queue[:] = [Deliver(("no such token",))]
     assert engine.claim() == []
-    assert engine.workers[0].next_alarm() is None
+    assert engine.workers[0].active.next_timer() is None
 
 
 def test_one_job_drains_a_backlog_oldest_first(engine):

@@ -16,7 +16,7 @@ from webhooks_admin.db.models import ChunkedJob, Delivery, Endpoint, Message, Re
 from webhooks_admin.endpoints import editing, lifecycle
 from webhooks_admin.publishing import publisher
 from webhooks_admin.queue import backlog_changes
-from webhooks_admin.queue.bypass import Why
+from webhooks_admin.queue.bypass import BypassReason
 from webhooks_admin.recovery import bulk_redelivery, redelivery
 from webhooks_admin.recovery.selection import Selection
 from webhooks_admin.values.statuses import FINAL
@@ -119,7 +119,7 @@ class Lines(RuleBasedStateMachine):
             own = self.joined[claim.delivery_id, claim.series]
             others = [row for row in line.values() if row.id != claim.delivery_id]
             assert not [row for row in others if self.joined[row.id, row.series].is_before(own)]
-            self.seen.update([claim.exemption, "others waited" if others else "alone", f"series {claim.series}"])
+            self.seen.update([claim.bypass, "others waited" if others else "alone", f"series {claim.series}"])
 
     @rule(worker=workers, most=st.integers(1, 3), answer=answers)
     def finish(self, worker, most, answer):
@@ -282,5 +282,5 @@ def test_a_line_is_never_sent_two_at_once_or_out_of_order_and_never_left_stuck(
     )
     take_a_tour(Lines(store, seen))
     run_state_machine_as_test(lambda: Lines(store, seen), settings=quick)
-    assert {"others waited", "lost", "series 2", "taken back", "loose", Why.PROBE} <= (+seen).keys()
+    assert {"others waited", "lost", "series 2", "taken back", "loose", BypassReason.PROBE} <= (+seen).keys()
     assert [record.getMessage() for record in caplog.records if record.levelname == "ERROR"] == []

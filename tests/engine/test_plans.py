@@ -12,7 +12,7 @@ from webhooks_admin.engine.capacity import Capacity
 from webhooks_admin.engine.claims import claim
 from webhooks_admin.engine.recording import record
 from webhooks_admin.publishing import publisher
-from webhooks_admin.queue.due import DueSince, token_holders
+from webhooks_admin.queue.due import DueSince, endpoints_with_tokens
 from webhooks_admin.sending.results import Result
 
 BACKLOG = 8000  # PostgreSQL rightly reads a table of fewer rows whole
@@ -58,9 +58,9 @@ def test_a_backlog_that_the_statistics_know_nothing_of_is_not_read_whole(store, 
 
     with store.write() as tx:
         before = tx.execute(ROWS_READ).scalar_one()
-        holders = token_holders(tx, store.jobs[-1].tokens)
+        holders = endpoints_with_tokens(tx, store.jobs[-1].tokens)
         claims = claim(
-            tx, {each.id: 32 for each in holders}, Capacity(per_endpoint=32, requests=4096), DueSince()
+            tx, {each: 32 for each, _ in holders}, Capacity(per_endpoint=32, requests=4096), DueSince()
         ).claims
         assert len(record(tx, [Result(each, OK, tx.now, 1) for each in claims]).counted) == 32
         assert 32 < tx.execute(ROWS_READ).scalar_one() - before < BACKLOG / 5

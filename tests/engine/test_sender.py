@@ -11,8 +11,7 @@ from tests.support.network.receiver import after, respond
 from tests.support.waiting import wait_for
 from webhooks_admin.db import models
 from webhooks_admin.endpoints import creating, signing_keys
-from webhooks_admin.engine import heartbeat
-from webhooks_admin.engine import sender as sender_module
+from webhooks_admin.engine import heartbeat, result_buffer
 from webhooks_admin.engine.sender import Sender
 from webhooks_admin.protocol.outcomes import ErrorCode, Outcome
 from webhooks_admin.publishing import publisher
@@ -84,7 +83,7 @@ def test_a_message_is_sent_by_its_job_alone_and_by_the_poll_alone(make_store, re
 
 @pytest.mark.parametrize("backend", ["sqlite"])
 def test_a_result_whose_room_is_awaited_does_not_linger_with_the_others(make_store, receiver, monkeypatch):
-    monkeypatch.setattr(sender_module, "_TICK", 3600)
+    monkeypatch.setattr(result_buffer, "_TICK", 3600)
     monkeypatch.setattr(Sender, "_poll", lambda self: None)
     monkeypatch.setattr(heartbeat, "_LOOK_EVERY", 3600)
     store = make_store(clock=None, max_in_flight_per_endpoint=1, total_timeout=120)
@@ -95,7 +94,7 @@ def test_a_result_whose_room_is_awaited_does_not_linger_with_the_others(make_sto
             for name, reply in replies.items():
                 creating.create_endpoint(tx, name, url=receiver.script(f"/{name}", reply))
             publisher.publish_batch(tx, [publisher.NewMessage(name, "a", b"{}") for name in (*replies, "busy")])
-        wait_for(lambda: sender._unrecorded, "the lingering")
+        wait_for(lambda: sender._results._waiting, "the lingering")
         time.sleep(0.2)
         first.set()
         try:
@@ -112,4 +111,4 @@ def test_many_failures_are_recorded_in_parts_and_no_success_waits_for_them(count
 
     failed = Outcome(ErrorCode.HTTP_STATUS if status else ErrorCode.TIMEOUT, "Failed.", status)
     failures, success = [result(n, failed) for n in range(count)], result("other", Outcome(status_code=200))
-    assert sender_module._next_group([*failures, success]) == ([*failures[:part], success], failures[part:])
+    assert result_buffer._next_group([*failures, success]) == ([*failures[:part], success], failures[part:])

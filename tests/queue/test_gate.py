@@ -23,7 +23,7 @@ def gate_of(**columns):
 @given(limit=st.integers(1, 130) | st.integers(1, MAX_RATE_LIMIT), held=st.integers(0, 100))
 def test_it_opens_exactly_when_it_says(limit, held):
     gate = gate_of(rate_limit_per_minute=limit, held_until=NOW + timedelta(seconds=held))
-    gate.start(gate.throttle.burst, NOW)
+    gate.throttle = gate.throttle.after(gate.throttle.burst, NOW)
     opens_at = gate.hold(NOW).until
     assert gate.allowance(opens_at - MICROSECOND, 1) == 0
     assert gate.allowance(opens_at, 1) == 1
@@ -32,7 +32,7 @@ def test_it_opens_exactly_when_it_says(limit, held):
 
 def test_without_a_limit_only_the_receivers_request_for_quiet_holds_anything_back():
     gate = gate_of(rate_limit_per_minute=0, rate_limit_due_at=NOW + MINUTE * 5, held_until=NOW + MINUTE)
-    gate.start(1000, NOW)
+    gate.throttle = gate.throttle.after(1000, NOW)
     assert (gate.allowance(NOW, 1000), gate.allowance(NOW + MINUTE, 1000)) == (0, 1000)
     assert (gate.hold(NOW), gate.throttle.time_to_send(1000)) == (Hold(HoldReason.RETRY_AFTER, NOW + MINUTE), None)
 

@@ -8,7 +8,7 @@ from webhooks_admin.db.models import Delivery, Endpoint
 from webhooks_admin.endpoints import editing, lifecycle
 from webhooks_admin.queue import backlog_changes
 from webhooks_admin.queue.backlog import oldest_due
-from webhooks_admin.queue.bypass import Why
+from webhooks_admin.queue.bypass import BypassReason
 from webhooks_admin.recovery import bulk_redelivery, redelivery
 from webhooks_admin.recovery.selection import Selection
 from webhooks_admin.retention import pruning
@@ -216,7 +216,7 @@ def test_the_breaker_probes_with_the_newest_untried_head(engine, endpoint_id):
     open_the_breaker(engine, endpoint_id)
     _, head, *_ = one_by_one(engine, "ab" + "zab" * 5)
     [probe] = engine.run_for(reply(500), seconds=61)
-    assert (probe.delivery_id, probe.exemption) == (head, Why.PROBE)
+    assert (probe.delivery_id, probe.bypass) == (head, BypassReason.PROBE)
 
 
 def test_under_an_open_breaker_only_the_head_of_a_line_is_timed(make_store):

@@ -42,8 +42,8 @@ def assert_erased(store, *more):
     assert {table: len(rows) for table, rows in traces(store, "acme", *more).items()} == {"audit_entries": 1}
 
 
-def open_lanes(worker):
-    return list(worker.lanes._open)
+def active_endpoints(worker):
+    return list(worker.active._active)
 
 
 def test_from_its_first_commit_nothing_is_sent_and_nothing_can_be_added(engine, store):
@@ -59,7 +59,7 @@ def test_from_its_first_commit_nothing_is_sent_and_nothing_can_be_added(engine, 
 
     engine.publish("globex")
     assert [claim.target.tenant for claim in engine.run()] == ["globex"]
-    assert (open_lanes(engine.workers[0]), poll(store).ready) == ([], [])
+    assert (active_endpoints(engine.workers[0]), poll(store).ready) == ([], [])
     with store.read() as tx:
         assert (api_keys.authenticate(store, key), portal_links.live_link_for(tx, link)) == (None, None)
     for add in (
@@ -125,14 +125,14 @@ def test_a_worker_that_stood_still_through_it_goes_on_without_spinning_and_leave
     endpoint_ids = [engine.add_endpoint(), engine.add_endpoint(rate_limit_per_minute=1)]
     engine.publish_many(2)
     claims, worker = engine.claim(), engine.workers[0]
-    assert open_lanes(worker) == endpoint_ids[1:]
+    assert active_endpoints(worker) == endpoint_ids[1:]
     clock.advance(minutes=2)
 
     erase(store, "acme")
     engine.finish(claims, reply(500))
 
     assert [worker.claim() for _ in range(3) if worker.has_work()] == [[]]
-    assert (open_lanes(worker), worker.capacity.in_flight) == ([], 0)
+    assert (active_endpoints(worker), worker.capacity.in_flight) == ([], 0)
     engine.sweep()
     assert_erased(store, *endpoint_ids)
 
@@ -152,7 +152,7 @@ def test_it_ends_only_when_every_live_worker_has_forgotten_the_tenant(engine, st
     step_until(store, erasure_id, "confirming")
     assert stays(store, erasure_id) == "confirming"
     beats[0].step(), beats[0].step()
-    assert (forgotten, open_lanes(engine.workers[0])) == ([[{"acme"}], []], [])
+    assert (forgotten, active_endpoints(engine.workers[0])) == ([[{"acme"}], []], [])
     assert stays(store, erasure_id) == "confirming"
 
     for _ in range(3):  # the others fall silent

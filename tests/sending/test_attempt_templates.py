@@ -67,14 +67,14 @@ def test_each_request_counts_for_the_largest_output_until_its_own_is_known(make_
     capacity, claimed = engine.workers[0].capacity, []
     for _ in range(3):
         claims = engine.claim()
-        assert (len(claims), capacity._all.bytes // MIB) == (2, 80)
+        assert (len(claims), capacity._bytes["all", ""] // MIB) == (2, 80)
         claimed += claims
         assert all(wire.run(wire.attempt(claim)).accepted for claim in claims)
     assert engine.claim() == []
-    assert (capacity._all.bytes, capacity.payloads) == (6 * 20_002, {})
+    assert (capacity._bytes["all", ""], capacity.payloads) == (6 * 20_002, {})
     for claim in claimed:
         engine.finish([claim])
-    assert (capacity._all.bytes, capacity.in_flight) == (0, 0)
+    assert (capacity._bytes["all", ""], capacity.in_flight) == (0, 0)
 
 
 def test_a_simple_template_needs_a_helper_process_only_for_a_large_payload(wire, receiver, monkeypatch):

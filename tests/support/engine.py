@@ -182,7 +182,7 @@ class Engine:
             for claim in claimed:
                 claim.open()
             self.sent += [(self.clock.now, claim) for claim in claimed]
-            self._holders.update({claim.token: claimer for claim in claimed})
+            self._holders.update({claim.id: claimer for claim in claimed})
             claims += claimed
         return claims
 
@@ -195,7 +195,7 @@ class Engine:
                 for claim, outcome in zip(claims, answers, strict=True)
             ]
             while results:
-                results = self._holders[claims[0].token].record(results)
+                results = self._holders[claims[0].id].record(results)
 
     def kill(self, worker=0):
         """Replace the worker with one that remembers nothing."""
@@ -223,7 +223,7 @@ class Engine:
         done = self.run(answer)
         while self.clock.now < end:
             sweep_at = self._next_sweep()
-            wakings = [getattr(job, "at", None) for job in self.queue] + [w.next_alarm() for w in self.workers]
+            wakings = [getattr(job, "at", None) for job in self.queue] + [w.active.next_timer() for w in self.workers]
             self.clock.now = max(self.clock.now, min(filter(None, [end, sweep_at, *wakings])))
             if sweep_at and sweep_at <= self.clock.now:
                 self.sweep()

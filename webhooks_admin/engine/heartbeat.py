@@ -1,4 +1,4 @@
-"""How a sender shows that it is alive, and learns which tenants to forget."""
+"""A worker's heartbeat, through which it also learns that a tenant is being erased."""
 
 import time
 from collections.abc import Callable, Collection
@@ -13,52 +13,47 @@ _LOOK_EVERY = 0.5
 
 
 class Heartbeat:
-    """Keeps a sender's row of `workers` up to date.
+    """Keeps a worker's row in the table `workers` up to date, and makes the worker forget erased tenants.
 
-    An erasure waits until every live sender's row lists it. Before that, `forget` is called with its tenant; or with
-    None, for all tenants, by a sender that was silent for so long that an erasure may have ended without it.
+    The erasure of a tenant does not end until every live worker's row lists it. Before this worker lists it, `forget`
+    is called with the tenant. After a silence so long that an erasure may have ended without waiting for this worker,
+    `forget` is called with None, which means all tenants.
     """
 
     def __init__(
         self, store: Store, claimer: Claimer, forget: Callable[[Collection[str] | None], None] = lambda tenants: None
     ) -> None:
-        self._forget = forget
-        self._erasures: dict[str, str] = {}
-        self._seen_at: datetime | None = None
-        self._store = store
-        self._claimer = claimer
+        self._store, self._claimer, self._forget = store, claimer, forget
         self._id = new_id("wrk", store.clock())
-        self._beat_at = 0.0
-        self.due_at = 0.0  # by `time.monotonic`
+        self._erasures: dict[str, str] = {}  # The tenant of each running erasure, by the erasure's id.
+        self._last_beat: datetime | None = None
+        self._next_beat = self.due_at = 0.0  # Both are times of `time.monotonic`.
 
     def hurry(self) -> None:
-        self._beat_at = self.due_at = 0.0
+        self._next_beat = self.due_at = 0.0
+
+    def beat_if_due(self) -> None:
+        if time.monotonic() >= self.due_at:
+            self.step()
 
     def step(self) -> None:
+        """Look for erasures, and write the worker's row if a new erasure has begun or the row is getting old."""
         with self._store.read() as tx:
-            erasures = workers.to_forget(tx)
-        self._forget_erased(dict(erasures.rows))
-        if time.monotonic() >= self._beat_at:
-            self._beat()
-        self.due_at = time.monotonic() + _LOOK_EVERY
-
-    def _forget_erased(self, erasures: dict[str, str]) -> None:
-        if erasures:
-            # Each time, since a poll or a late job may have opened a lane again.
-            self._claimer.lanes.close_of(set(erasures.values()))
+            running = workers.to_forget(tx)
+        if erasures := dict(running.rows):
+            # This is repeated every time, since a poll or a late job may have made an endpoint active again.
+            self._claimer.active.remove_tenants(set(erasures.values()))
         if new := {tenant for erasure_id, tenant in erasures.items() if erasure_id not in self._erasures}:
             self._forget(new)
             self.hurry()
         self._erasures = erasures
-
-    def _beat(self) -> None:
-        in_flight, forgotten = self._claimer.capacity.in_flight, list(self._erasures)
-        with self._store.write() as tx:
-            workers.beat(tx, self._id, in_flight, forgotten=forgotten)
-        if self._seen_at and self._store.clock() - self._seen_at >= workers.SILENCE:
-            self._forget(None)
-        self._seen_at = tx.now
-        self._beat_at = time.monotonic() + workers.HEARTBEAT.total_seconds()
+        if time.monotonic() >= self._next_beat:
+            with self._store.write() as tx:
+                workers.beat(tx, self._id, self._claimer.capacity.in_flight, forgotten=list(erasures))
+            if self._last_beat and self._store.clock() - self._last_beat >= workers.SILENCE:
+                self._forget(None)
+            self._last_beat, self._next_beat = tx.now, time.monotonic() + workers.HEARTBEAT.total_seconds()
+        self.due_at = time.monotonic() + _LOOK_EVERY
 
     def sign_off(self) -> None:
         with self._store.write() as tx:

@@ -1,4 +1,4 @@
-"""Records attempts together with their deliveries' next states, a group at a time."""
+"""Records a group of attempts, together with the next state of each of their deliveries, in one transaction."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,7 +12,7 @@ from ..events import DeliveryFailed, DeliverySucceeded, Event
 from ..protocol.outcomes import Fail, Retry, Succeed, next_step
 from ..publishing.alerts import Alert, raise_alerts
 from ..queue import ordering, transitions
-from ..queue.bypass import Why
+from ..queue.bypass import BypassReason
 from ..queue.gate import cancel_reason
 from ..queue.rows import EndpointRow, FinishedRow, QueuedRow, lock_endpoints, read_queued, still_there
 from ..queue.wakeups import RetryJobs
@@ -25,13 +25,14 @@ from .rollups import count_attempts
 
 
 class Recorded(NamedTuple):
-    """Results that are in neither list came after their claims had been taken over."""
+    """The outcome of `record`. A result in neither list made no request, or came after its claim had expired."""
 
-    counted: list[Result]  # each with its `status` set
-    locked: list[Result]  # somebody else has their endpoints' locks
+    counted: list[Result]  # The results that were stored. Each has its `status` set.
+    locked: list[Result]  # The results whose endpoints another transaction has locked.
 
 
 def record(tx: Transaction, results: Sequence[Result], *, wait: bool = False) -> Recorded:
+    """Store the results whose deliveries still have their claim, and apply them to the deliveries and endpoints."""
     endpoint_ids = {result.claim.target.id for result in results}
     locking = lock_endpoints(tx, endpoint_ids, wait=wait)
     rows = {row.id: row for row in read_queued(tx, (result.claim.delivery_id for result in results)).rows}
@@ -41,7 +42,7 @@ def record(tx: Transaction, results: Sequence[Result], *, wait: bool = False) ->
     counted, claimed, states, jobs = [], [], [], RetryJobs(tx)
     for result in results:
         row, endpoint = rows.get(result.claim.delivery_id), endpoints.get(result.claim.target.id)
-        if row and endpoint and row.claim_token == result.claim.token:
+        if row and endpoint and row.claim_id == result.claim.id:
             if result.started:
                 counted.append(result)
                 claimed.append(row)
@@ -59,7 +60,7 @@ def record(tx: Transaction, results: Sequence[Result], *, wait: bool = False) ->
         failed = [r for r in staying if r.status is Status.FAILED and r.claim.priority != Priority.TEST]
         raise_alerts(tx, Alert.DELIVERY_FAILED, [result.facts() for result in failed])
         update_health(tx, endpoints, staying)
-        # Last, because every worker adds to the same few rows and keeps them locked until it commits.
+        # This comes last, because all workers add to the same few rows, which stay locked until the commit.
         count_attempts(tx, counted)
     return Recorded(counted, [result for result in results if result.claim.target.id in locked])
 
@@ -67,13 +68,14 @@ def record(tx: Transaction, results: Sequence[Result], *, wait: bool = False) ->
 def _next_state(
     tx: Transaction, result: Result, row: QueuedRow, endpoint: EndpointRow, jobs: RetryJobs
 ) -> QueuedRow | FinishedRow:
+    """Return the delivery's row after this attempt: finished, or waiting for a retry."""
     claim, outcome = result.claim, result.outcome
     row.attempts, row.error_code, row.status_code = claim.number, outcome.error_code, outcome.status_code
-    row.claim_token = row.claim_expires_at = None
-    if row.payload_erased:  # a reply may quote it
+    row.claim_id = row.claim_expires_at = None
+    if row.payload_erased:  # The reply may quote the payload, so it is not stored either.
         result.outcome = replace(outcome, excerpt=None)
     last = claim.priority == Priority.TEST or result.found_gone(endpoint.url, tx.settings)
-    last |= claim.exemption is Why.HELD_LONG_ENOUGH and not outcome.is_our_fault
+    last |= claim.bypass is BypassReason.FINAL_ATTEMPT and not outcome.is_our_fault
     reason = None
     match next_step(outcome, claim.number, tx.settings.retry_policy, last=last):
         case Succeed():
@@ -87,9 +89,9 @@ def _next_state(
             due_at = to_micros(result.ended_at + after)
             row.scheduled_at = due_at + _ahead_of_schedule(result, row)
             if claim.number + 1 >= tx.settings.retry_policy.max_attempts:
-                due_at = max(due_at, row.scheduled_at)  # the last waits out what earlier ones were brought forward
+                due_at = max(due_at, row.scheduled_at)  # The last attempt never comes before its scheduled time.
             row.due_at, result.next_attempt_at = due_at, from_micros(due_at)
-            row.token = jobs.token_for(result.next_attempt_at)
+            row.dispatch_token = jobs.token_for(result.next_attempt_at)
             return row
     finished = transitions.ended(row, result.status, reason)
     finished.needs_resend &= not endpoint.deleted_at
@@ -105,7 +107,10 @@ def _why_unwanted(row: QueuedRow, endpoint: EndpointRow) -> CancelReason | None:
 
 
 def _ahead_of_schedule(result: Result, row: QueuedRow) -> int:
-    """How much earlier the breaker made this attempt; negative if it held it. Other lateness is not made up for."""
+    """Return by how many microseconds the circuit breaker brought this attempt forward, or minus the time it held it.
+
+    The delivery's later retries are scheduled as if that had not happened. Any other lateness is not made up for.
+    """
     started_at = to_micros(result.started_at)
     if held_since := result.claim.held_since:
         return to_micros(held_since) - started_at
@@ -128,7 +133,7 @@ class _NewAttempt(Record):
     address: str | None
     error_code: str | None
     response_truncated: bool
-    message: int | None  # see `Bytes`
+    message: int | None  # This and `excerpt` are references to encrypted values; see `Bytes`.
     excerpt: int | None
 
 

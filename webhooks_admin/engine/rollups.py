@@ -1,4 +1,4 @@
-"""Adds attempts to the hourly roll-ups, from which the charts and /metrics are read."""
+"""Adds attempts to the hourly totals in the table `rollups`, from which the charts and /metrics are read."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ _HOUR = 3_600_000_000
 _BOUNDS = DURATION_BUCKETS_MS[:-1]
 
 
-_Key = tuple[str, int, str, int, int]  # the first fields of `_Count`, which are the primary key
+_Key = tuple[str, int, str, int, int]  # The first fields of `_Count`, which are the primary key.
 
 
 class _Count(Record):
@@ -34,6 +34,7 @@ _COUNTS = Rows("counts", _Count)
 
 
 def count_attempts(tx: Transaction, results: Sequence[Result]) -> None:
+    """Add each attempt to its endpoint's hour, to the installation's hour, and to the all-time total in hour 0."""
     counts: dict[_Key, _Count] = {}
     for result in results:
         at, outcome = to_micros(result.started_at), result.outcome
@@ -44,7 +45,7 @@ def count_attempts(tx: Transaction, results: Sequence[Result]) -> None:
         for hour in (count.hour, 0):
             total = (EVERY_ENDPOINT, hour, count.error_code, count.status_code, count.bucket_ms)
             _add(counts, total, count.attempts, count.total_ms, count.last_at)
-    # In order, so that workers wait for each other and do not deadlock.
+    # The rows are sorted, so that two workers lock them in the same order and cannot deadlock.
     tx.send(_ADD, _COUNTS.bind([counts[key] for key in sorted(counts)]))
 
 

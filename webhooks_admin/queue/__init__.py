@@ -1,11 +1,12 @@
-"""The owner of a delivery's state: no other code writes `queue` or `deliveries`, or makes a job that wakes a worker.
+"""The delivery queue. No other package writes the tables `queue` and `deliveries`, or makes a job that wakes a worker.
 
-- `rows`: deliveries and endpoints as typed rows, and the endpoint's lock, which guards its deliveries.
-- `transitions`: every change of a delivery's status.
-- `gate`: may this endpoint be sent to now, and if not, why and until when?
-- `due`: which of an endpoint's deliveries are next. `overdue`: which endpoints have something due.
-- `breaker`: opens and closes the circuit breaker. `exemptions`: what goes although the others are held.
-- `lines`: the order of an ordered endpoint's deliveries.
-- `backlog_changes`: cancels, hurries or lines up a whole backlog, a chunk at a time.
-- `wakeups`: the tokens and jobs that bring a worker to due deliveries.
+- `rows` has deliveries and endpoints as typed rows, and the endpoint's lock, which guards its deliveries.
+- `transitions` has every change of a delivery's status.
+- `gate` says whether an endpoint may be sent to now, and if not, why and until when. `throttle` is its rate limit.
+- `breaker` opens and closes the circuit breaker, and `bypass` finds the deliveries that go despite a hold.
+- `due` finds an endpoint's next deliveries, and `overdue` finds the endpoints that have any.
+- `ordering` keeps the deliveries of an ordered endpoint in order.
+- `backlog_changes` cancels, retries or orders an endpoint's whole backlog, a chunk at a time.
+- `wakeups` makes the Huey jobs that bring a worker to due deliveries.
+- `backlog`, `unfinished` and `missed` count and list deliveries for pages and for redeliveries.
 """

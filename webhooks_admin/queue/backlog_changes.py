@@ -1,6 +1,7 @@
-"""Changes to a whole backlog: cancelling it, bringing its retries forward, and forming or dissolving lines.
+"""Changes to an endpoint's whole backlog: cancelling it, retrying it now, and turning its ordering on or off.
 
-Each takes effect at once, and is carried out as chunked work. The endpoint's row says what is left to do.
+Each change takes effect at once, and a chunked job then changes the rows. The endpoint's row records what is left to
+do.
 """
 
 from functools import partial
@@ -21,13 +22,13 @@ CHUNK = 500
 
 
 def cancel_all(tx: Transaction, endpoint: Endpoint, *, wait: bool = False) -> None:
-    """Cancel what waits now. With `wait`, the caller's `with` block ends only when all of it is cancelled."""
+    """Cancel the endpoint's waiting deliveries. With `wait`, the caller's transaction block ends only when all are."""
     endpoint.cancelling_before, endpoint.retry_cursor = tx.now, None
     _begin(tx, endpoint, wait=wait)
 
 
 def retry_now(tx: Transaction, endpoint: Endpoint) -> int:
-    """Make all its retries due. Returns how many it has, other than those of an old backlog that is being cancelled."""
+    """Make all the endpoint's retries due, and return their number. An old backlog being cancelled is not counted."""
     _bring_forward(tx, endpoint, every_one=True)
     count = select(func.count()).where(RETRYING, QueuedDelivery.endpoint_id == endpoint.id)
     if endpoint.cancelling_before:
@@ -36,13 +37,17 @@ def retry_now(tx: Transaction, endpoint: Endpoint) -> int:
 
 
 def release_retries(tx: Transaction, endpoint: Endpoint) -> None:
-    """Make its retries due, but none before its Retry-After, and no last attempt before the schedule has it."""
+    """Bring the endpoint's retries forward after its circuit breaker has closed.
+
+    No retry is moved before the end of its Retry-After, and no delivery's last attempt is moved before its scheduled
+    time.
+    """
     if endpoint.retry_cursor is None:
         _bring_forward(tx, endpoint, every_one=False)
 
 
 def change_order(tx: Transaction, endpoint: Endpoint) -> None:
-    """`ordered` has changed: put its unfinished deliveries into lines, or take them out."""
+    """After `ordered` has changed, put the endpoint's unfinished deliveries into ordering groups or take them out."""
     endpoint.order_cursor = "dlv_"
     if endpoint.ordered:
         in_flight = QUEUED_ROWS.where(QueuedDelivery.claim_expires_at.is_not(None))
@@ -55,7 +60,7 @@ def find_chunk(store: Store, endpoint_id: str, cursor: str) -> chunked.Chunk:
 
 
 def cancel_chunk(tx: Transaction, endpoint: Endpoint) -> bool:
-    """For an endpoint that is `cancelling_before`. Returns whether more may be left."""
+    """Cancel one chunk of the backlog of an endpoint that has `cancelling_before`. Return whether more may be left."""
     reason = cancel_reason(endpoint)
     # Once it is enabled again, what has been published since is not part of the old backlog.
     before = None if reason else endpoint.cancelling_before
@@ -73,7 +78,7 @@ def _bring_forward(tx: Transaction, endpoint: Endpoint, *, every_one: bool) -> N
 
 
 def _begin(tx: Transaction, endpoint: Endpoint, *, wait: bool = False) -> None:
-    """The first chunk is part of the caller's transaction, and is often the only one."""
+    """Do the first chunk, which is often the only one, in the caller's transaction. Start a job for any others."""
     if not _step(tx, endpoint):
         return
     if wait:
@@ -83,14 +88,14 @@ def _begin(tx: Transaction, endpoint: Endpoint, *, wait: bool = False) -> None:
 
 
 def _lock_and_step(endpoint_id: str, tx: Transaction) -> bool:
-    """Nothing is left to do once its tenant is being erased, which removes the backlog anyway."""
+    """Do the next chunk, unless the endpoint's tenant is being erased, which removes the backlog anyway."""
     own = select(Endpoint).where(Endpoint.id == endpoint_id, ~BEING_ERASED)
     endpoint = tx.session.scalar(own.with_for_update(key_share=True))
     return endpoint is not None and _step(tx, endpoint)
 
 
 def _step(tx: Transaction, endpoint: Endpoint) -> bool:
-    """Returns whether more is left."""
+    """Do one chunk of whichever change is under way, and return whether more is left."""
     return bool(
         (endpoint.cancelling_before and cancel_chunk(tx, endpoint))
         or (endpoint.order_cursor and _order_chunk(tx, endpoint))
@@ -118,7 +123,7 @@ _ATTEMPTS = select(Attempt.delivery_id, _STARTED_AT, _RETRY_AFTER_ENDS).where(ID
 
 
 def _retry_chunk(tx: Transaction, endpoint: Endpoint, cursor: str) -> bool:
-    """The cursor holds when the change began, and the last retry that was looked at."""
+    """Bring one chunk of retries forward. The cursor holds when the change began and the last retry looked at."""
     began, attempts, scheduled_at, last_id = cursor.split()
     order = (QueuedDelivery.attempts, QueuedDelivery.scheduled_at, QueuedDelivery.id)
     ahead = tuple_(*order) > (int(attempts), from_micros(int(scheduled_at)), last_id)
@@ -138,10 +143,10 @@ def _retry_chunk(tx: Transaction, endpoint: Endpoint, cursor: str) -> bool:
         else:
             is_last = row.attempts + 1 >= tx.settings.retry_policy.max_attempts
             due_at = max(now, asked_until or now, scheduled if is_last else now)
-        # Those that are due keep their turn, one that is set back waits for its line, and none is hurried twice.
+        # Leave alone a retry that is due already, that waits behind its ordering group, or that was tried since.
         if row.due_at and due_at < row.due_at and started_at <= int(began):
             row.due_at, row.scheduled_at = due_at, scheduled
-            row.token = jobs.token_for(from_micros(due_at)) if due_at > now else None
+            row.dispatch_token = jobs.token_for(from_micros(due_at)) if due_at > now else None
             moved.append(row)
     replace_queued(tx, moved)
     jobs.queue()

@@ -1,8 +1,8 @@
-"""The circuit breaker: it spares a dead receiver, and sends the backlog as soon as the receiver is back.
+"""The circuit breaker stops sending to a receiver that is down, and sends the backlog as soon as it is back.
 
-While it is open the gate holds the endpoint's deliveries, and `exemptions` finds the few that go. It never makes a
-delivery fail sooner than its retry schedule would have: each retry keeps in `scheduled_at` the time at which the
-undisturbed schedule has it, whether it was held or brought forward.
+While the breaker is open, the gate holds the endpoint's deliveries, and `bypass.py` finds the few that are sent anyway.
+The breaker never makes a delivery fail sooner than its retry schedule would have. To ensure that, each retry keeps in
+`scheduled_at` the time at which it would have been due if the breaker had neither held it nor brought it forward.
 """
 
 from datetime import datetime
@@ -19,11 +19,11 @@ def open_breaker(tx: Transaction, endpoint: Endpoint) -> None:
     endpoint.breaker_opened_at, endpoint.probe_at = tx.now, tx.now + tx.settings.probe_interval
     endpoint.breaker_paused_ms = endpoint.breaker_resumed_at = None
     if not endpoint.retry_all:
-        endpoint.retry_cursor = None  # what is left of a release would only be held again
+        endpoint.retry_cursor = None  # Stop bringing retries forward, since the breaker would only hold them again.
 
 
 def close_breaker(tx: Transaction, endpoint: Endpoint) -> None:
-    """What it held goes out, and `breaker_after` counts afresh."""
+    """Close the breaker and wake a worker for the held deliveries. The wait of `breaker_after` starts again."""
     was_open = endpoint.breaker_opened_at is not None
     endpoint.breaker_opened_at = endpoint.probe_at = None
     endpoint.breaker_closed_at = tx.now
@@ -32,7 +32,7 @@ def close_breaker(tx: Transaction, endpoint: Endpoint) -> None:
 
 
 def note_resume(tx: Transaction, endpoint: Endpoint) -> None:
-    """Time spent paused does not count as held."""
+    """Add up how long the endpoint was paused with its breaker open, since that time does not count as held."""
     if endpoint.breaker_opened_at and endpoint.paused_at:
         pause = tx.now - max(endpoint.paused_at, endpoint.breaker_opened_at)
         endpoint.breaker_paused_ms = (endpoint.breaker_paused_ms or 0) + pause // MILLISECOND
@@ -40,7 +40,10 @@ def note_resume(tx: Transaction, endpoint: Endpoint) -> None:
 
 
 def held_since(endpoint: EndpointRow, delivery: DueRow) -> datetime:
-    """From when a due delivery counts as held by the open breaker. After several pauses it may be later than exact."""
+    """Return the time from which the open breaker counts as having held a due delivery.
+
+    Pauses are not counted. After several pauses the time may be later than the exact one, but it is never earlier.
+    """
     due_at = from_micros(delivery.scheduled_at or delivery.due_at)
     since = max(due_at, endpoint.breaker_opened_at or due_at)
     if endpoint.breaker_resumed_at and since < endpoint.breaker_resumed_at:

@@ -1,11 +1,11 @@
-"""Finds the deliveries that are next, at a cost that does not depend on the backlog behind them."""
+"""Finds an endpoint's next due deliveries, at a cost that does not depend on the size of the backlog behind them."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
-from sqlalchemy import bindparam, func, select
+from sqlalchemy import BigInteger, bindparam, func, select, type_coerce
 
 from ..db.models import Endpoint, QueuedDelivery
 from ..db.pipeline import Reply, Statement
@@ -14,12 +14,13 @@ from ..db.store import Transaction
 from ..values.statuses import Priority
 from ..values.times import to_micros
 from . import ordering
+from .rows import GateRow
 
 _PRIORITIES = tuple(Priority)
 
 
 class DueRow(Record):
-    """What choosing a due delivery and making its attempt need of its row. Instants are microseconds since 1970."""
+    """The columns of a due delivery that a worker needs to claim and send it. Times are microseconds since 1970."""
 
     priority: int
     due_at: int
@@ -31,17 +32,17 @@ class DueRow(Record):
     series: int
     attempts: int
     scheduled_at: int | None
-    token: str | None
+    dispatch_token: str | None
     requeue_count: int
     dispatched_at: int | None
-    is_head: bool | None  # of its line; None if it stands in none
+    is_first: bool | None  # Whether it is the first of its ordering group. None if it is in no group.
 
 
-DUE_ROWS = DueRow.select(QueuedDelivery, is_head=ordering.IS_HEAD)
+DUE_ROWS = DueRow.select(QueuedDelivery, is_first=ordering.IS_FIRST)
 
 
 class Tier(Record):
-    """An endpoint's deliveries of one priority, from the instant `since` on."""
+    """Selects one endpoint's deliveries of one priority that fell due at `since` or later."""
 
     endpoint_id: str
     priority: int
@@ -57,6 +58,7 @@ DUE_IN_TIER = (
 
 
 def for_each_row(rows: Rows, query: Query) -> Statement[DueRow]:
+    """Build a statement that runs `query` once for each of `rows`, and returns all the deliveries found."""
     return Statement(partial(for_each, source=rows.table, query=query, row_id=QueuedDelivery.id), DueRow)
 
 
@@ -66,15 +68,15 @@ _FIRST_DUE = for_each_row(TIERS, first_rows(_in_order, bindparam("limit")))
 
 @dataclass
 class DueSince:
-    """For each endpoint, an instant before which it is known to have nothing due, in microseconds since 1970.
+    """For each endpoint, a time before which it is known to have no due delivery, in microseconds since 1970.
 
-    While another transaction holds a snapshot, as a backup does, PostgreSQL keeps the index entries of all that was
-    sent since. Searching from this instant spares reading through them.
+    While another transaction holds a snapshot, as a backup does, PostgreSQL keeps the index entries of every delivery
+    that was sent since. Starting the search at this time avoids reading through those dead entries.
     """
 
     by_endpoint: dict[str, int] = field(default_factory=dict)
     others: int = 0
-    lowered: dict[str, int] = field(default_factory=dict)  # since these were found
+    lowered: dict[str, int] = field(default_factory=dict)  # The changes made since the last poll.
 
     def of(self, endpoint_id: str) -> int:
         return self.by_endpoint.get(endpoint_id, self.others)
@@ -84,19 +86,19 @@ class DueSince:
             self.by_endpoint[endpoint_id] = self.lowered[endpoint_id] = since
 
     def after(self, earlier: "DueSince") -> "DueSince":
-        """These may have been found before `earlier` was last lowered, so that still counts."""
+        """Carry over the times that were lowered in `earlier`, since the poll may have run before they were lowered."""
         self.by_endpoint |= {key: min(since, self.of(key)) for key, since in earlier.lowered.items()}
         return self
 
 
 def first_due(tx: Transaction, endpoint_ids: Iterable[str], limit: int, since: DueSince | None = None) -> Reply[DueRow]:
-    """Up to `limit` of each priority for each endpoint."""
+    """Read each endpoint's oldest due deliveries, up to `limit` of each priority."""
     tiers = [Tier(key, priority, since.of(key) if since else 0) for key in endpoint_ids for priority in _PRIORITIES]
     return tx.send(_FIRST_DUE, {**TIERS.bind(tiers), "now": tx.now, "limit": limit})
 
 
 def by_endpoint(rows: Iterable[DueRow]) -> dict[str, list[DueRow]]:
-    """Each endpoint's, in the order in which they are to go."""
+    """Group the rows by endpoint, with each endpoint's rows in the order in which they are to be sent."""
     grouped: dict[str, list[DueRow]] = {}
     for row in sorted(rows, key=lambda row: (row.priority, row.due_at, row.id)):
         grouped.setdefault(row.endpoint_id, []).append(row)
@@ -104,34 +106,29 @@ def by_endpoint(rows: Iterable[DueRow]) -> dict[str, list[DueRow]]:
 
 
 class DueEndpoint(NamedTuple):
-    """An endpoint with something due, and what a worker needs to know to give it its turn."""
+    """An endpoint that has a due delivery, with what a worker needs in order to share its slots fairly."""
 
     id: str
     tenant: str
-    prompt: bool | None
+    fast: bool | None  # Whether its last attempt succeeded quickly. None if it has never had an attempt.
 
-
-class _Holder(Record):
-    endpoint_id: str
-    tenant: str
-    prompt: bool | None
-    due_at: int | None
+    @classmethod
+    def of(cls, row: GateRow) -> "DueEndpoint":
+        return cls(row.id, row.tenant, row.last_attempt_was_fast)
 
 
 _TOKENS = Keys("tokens")
-_HOLDERS = Statement(
-    _Holder.select(
-        QueuedDelivery,
-        prompt=select(Endpoint.prompt).where(Endpoint.id == id_text(QueuedDelivery.endpoint_id)).scalar_subquery(),
-        due_at=func.min(QueuedDelivery.due_at),
-    )
-    .where(_TOKENS.contains(QueuedDelivery.token), QueuedDelivery.token.is_not(None))
+_was_fast = select(Endpoint.last_attempt_was_fast).where(Endpoint.id == id_text(QueuedDelivery.endpoint_id))
+_earliest = func.min(type_coerce(QueuedDelivery.due_at, BigInteger))
+_WITH_TOKENS = Statement(
+    select(QueuedDelivery.endpoint_id, QueuedDelivery.tenant, _was_fast.scalar_subquery(), _earliest)
+    .where(_TOKENS.contains(QueuedDelivery.dispatch_token), QueuedDelivery.dispatch_token.is_not(None))
     .group_by(QueuedDelivery.endpoint_id, QueuedDelivery.tenant),
-    _Holder,
+    lambda endpoint_id, tenant, fast, due_at: (DueEndpoint(endpoint_id, tenant, fast), due_at),
 )
 
 
-def token_holders(tx: Transaction, tokens: Collection[str]) -> dict[DueEndpoint, int]:
-    """The endpoints with a due delivery that still has one of these jobs' tokens, and since when that is due."""
-    now, rows = to_micros(tx.now), tx.send(_HOLDERS, _TOKENS.of(tokens)).rows
-    return {DueEndpoint(r.endpoint_id, r.tenant, r.prompt): r.due_at for r in rows if r.due_at and r.due_at <= now}
+def endpoints_with_tokens(tx: Transaction, dispatch_tokens: Collection[str]) -> list[tuple[DueEndpoint, int]]:
+    """Return the endpoints whose due deliveries still have one of these tokens, and when the first of them fell due."""
+    now, rows = to_micros(tx.now), tx.send(_WITH_TOKENS, _TOKENS.of(dispatch_tokens)).rows
+    return [(endpoint, due_at) for endpoint, due_at in rows if due_at and due_at <= now]

@@ -1,9 +1,9 @@
-"""May this endpoint be sent to now? If not, why, and until when?
+"""The gate says whether an endpoint may be sent to now, and if not, why and until when.
 
-The claim, the sweep and the console all ask here, so they cannot disagree. Each reason to hold is one clause.
+Workers, the sweep and the console all ask the gate, so they cannot disagree about why a delivery is waiting.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from datetime import datetime
 from enum import StrEnum
 from typing import Generic, NamedTuple, TypeVar
@@ -27,30 +27,31 @@ class HoldReason(StrEnum):
 
 
 class Hold(NamedTuple):
-    """Why an endpoint's due deliveries wait. A hold uses no attempts."""
+    """A reason for which an endpoint's due deliveries wait. Waiting under a hold uses none of their attempts."""
 
     reason: HoldReason
-    until: datetime | None  # None: until somebody lifts it
+    until: datetime | None  # None means that the hold lasts until something lifts it.
 
 
-# These hold only some of an endpoint's deliveries. `exemptions` finds the ones that go all the same.
-_SELECTIVE = {HoldReason.CANCELLING, HoldReason.LINING_UP, HoldReason.BREAKER}
+# Test messages bypass all of these holds, and a few other deliveries bypass the breaker. See `bypass.py`.
+_ONLY_TESTS = {HoldReason.CANCELLING, HoldReason.LINING_UP}
+_SELECTIVE = {*_ONLY_TESTS, HoldReason.BREAKER}
 
 
 def cancel_reason(endpoint: Endpoint | GateRow) -> CancelReason | None:
-    """Why the endpoint's deliveries are cancelled instead of sent, if they are."""
+    """Return why the endpoint's deliveries are cancelled instead of sent, or None if the endpoint is enabled."""
     if endpoint.deleted_at:
         return CancelReason.ENDPOINT_DELETED
     return CancelReason.ENDPOINT_DISABLED if endpoint.disabled_at else None
 
 
 def is_paused(endpoint: Endpoint | GateRow) -> bool:
-    """Whether it is held with no end in time, so that a job for it would be wasted."""
+    """Return whether the endpoint is paused, in which case a job for its deliveries would be wasted."""
     return endpoint.paused_at is not None and endpoint.deleted_at is None
 
 
 class Gate(Generic[AnyEndpoint]):
-    """Everything that can hold one endpoint's due deliveries back, as its row stood when it was read."""
+    """Knows every reason for which one endpoint's due deliveries can be held, judging by the endpoint's row."""
 
     def __init__(self, endpoint: AnyEndpoint, settings: Settings) -> None:
         self.endpoint = endpoint
@@ -61,71 +62,44 @@ class Gate(Generic[AnyEndpoint]):
 
     @property
     def is_selective(self) -> bool:
-        """Whether only exempt deliveries may go, such as tests."""
-        return self.breaker_open or self.passes_only_tests
+        """Whether only the deliveries that bypass holds, such as test messages, may be sent."""
+        return bool(cancel_reason(self.endpoint)) or any(hold.reason in _SELECTIVE for hold in self._holds())
 
     @property
     def passes_only_tests(self) -> bool:
-        return bool(cancel_reason(self.endpoint) or _cancelling(self) or _lining_up(self))
+        return bool(cancel_reason(self.endpoint)) or any(hold.reason in _ONLY_TESTS for hold in self._holds())
 
-    def hold(self, now: datetime, *, exempt: bool = False) -> Hold | None:
-        """The hold that ends last. None if an attempt may start now: of an `exempt` delivery, or of an ordinary one."""
-        holds = [hold for hold in self._holds() if not (exempt and hold.reason in _SELECTIVE)]
-        if endless := next((hold for hold in holds if hold.until is None), None):
-            return endless
-        last = max(holds, key=lambda hold: hold.until or now, default=None)
-        return last if last and last.until and last.until > now else None
+    def hold(self, now: datetime, *, bypassing: bool = False) -> Hold | None:
+        """Return the hold that ends last, or None if an attempt may start now.
+
+        With `bypassing`, answer for a delivery that bypasses the selective holds, such as a test message.
+        """
+        holds = [hold for hold in self._holds() if not (bypassing and hold.reason in _SELECTIVE)]
+        in_force = (hold for hold in holds if hold.until is None or hold.until > now)
+        return max(in_force, key=lambda hold: (hold.until is None, hold.until or now), default=None)
 
     def opened_at(self) -> datetime | None:
-        """For an open gate, when its last hold ended. None if it never had one."""
+        """Return when the last hold of an endpoint that is no longer held ended, or None if it never had one."""
         return max(filter(None, (hold.until for hold in self._holds())), default=None)
 
     def allowance(self, now: datetime, wanted: int) -> int:
-        """How many of `wanted` attempts may start now. While `is_selective`, they must be of exempt deliveries."""
-        return 0 if self.hold(now, exempt=True) else self.throttle.allowance(now, wanted)
+        """Return how many of `wanted` attempts may start now. If `is_selective`, only bypassing deliveries may."""
+        return 0 if self.hold(now, bypassing=True) else self.throttle.allowance(now, wanted)
 
-    def start(self, attempts: int, now: datetime) -> None:
-        """Count attempts that start now. The caller stores the new `throttle`."""
-        self.throttle = self.throttle.after(attempts, now)
-
-    def _holds(self) -> list[Hold]:
-        return [hold for clause in _CLAUSES if (hold := clause(self))]
-
-
-def _paused(gate: Gate[Endpoint | GateRow]) -> Hold | None:
-    return Hold(HoldReason.PAUSED, None) if is_paused(gate.endpoint) else None
-
-
-def _cancelling(gate: Gate[Endpoint | GateRow]) -> Hold | None:
-    """An endpoint that is enabled again before its old backlog is all cancelled must not send the rest of it."""
-    return Hold(HoldReason.CANCELLING, None) if gate.endpoint.cancelling_before else None
-
-
-def _lining_up(gate: Gate[Endpoint | GateRow]) -> Hold | None:
-    """Until all that waited when it became ordered stands in a line, no head is known."""
-    return Hold(HoldReason.LINING_UP, None) if gate.endpoint.ordered and gate.endpoint.order_cursor else None
-
-
-def _breaker(gate: Gate[Endpoint | GateRow]) -> Hold | None:
-    return Hold(HoldReason.BREAKER, gate.probe_at) if gate.breaker_open else None
-
-
-def _retry_after(gate: Gate[Endpoint | GateRow]) -> Hold | None:
-    until = gate.endpoint.held_until
-    return Hold(HoldReason.RETRY_AFTER, until) if until else None
-
-
-def _rate_limit(gate: Gate[Endpoint | GateRow]) -> Hold | None:
-    until = gate.throttle.opens_at()
-    return Hold(HoldReason.RATE_LIMIT, until) if until else None
-
-
-# A clause may return a hold that has ended already: the sweep counts a job as late only from that end.
-_CLAUSES: tuple[Callable[[Gate[Endpoint | GateRow]], Hold | None], ...] = (
-    _paused,
-    _cancelling,
-    _lining_up,
-    _breaker,
-    _retry_after,
-    _rate_limit,
-)
+    def _holds(self) -> Iterator[Hold]:
+        """Yield every hold, including those that have ended, since the sweep counts a job as late from that end."""
+        endpoint = self.endpoint
+        if is_paused(endpoint):
+            yield Hold(HoldReason.PAUSED, None)
+        # An endpoint that is enabled again before its old backlog has all been cancelled must not send the remainder.
+        if endpoint.cancelling_before:
+            yield Hold(HoldReason.CANCELLING, None)
+        # After `ordered` is turned on, no delivery is known to be first until the whole backlog is in ordering groups.
+        if endpoint.ordered and endpoint.order_cursor:
+            yield Hold(HoldReason.LINING_UP, None)
+        if self.breaker_open:
+            yield Hold(HoldReason.BREAKER, self.probe_at)
+        if endpoint.held_until:
+            yield Hold(HoldReason.RETRY_AFTER, endpoint.held_until)
+        if opens_at := self.throttle.opens_at():
+            yield Hold(HoldReason.RATE_LIMIT, opens_at)

@@ -1,4 +1,4 @@
-"""Which deliveries an endpoint has missed: the ones that are counted as such, and that a bulk redelivery takes."""
+"""Finds missed deliveries: those that failed for good, or were cancelled because their endpoint was disabled."""
 
 from datetime import datetime, timedelta
 
@@ -17,7 +17,7 @@ _SAME_OUTAGE = timedelta(days=1)
 
 
 def is_missed(*, include_cancelled: bool = True) -> ColumnElement[bool]:
-    """Failed, or cancelled because the endpoint was disabled. Never a test, whose event is made up."""
+    """Return the SQL condition for a missed delivery. A test message never counts, since its event is made up."""
     failed = FinishedDelivery.status == Status.FAILED
     lost = (
         or_(failed, FinishedDelivery.cancel_reason == CancelReason.ENDPOINT_DISABLED) if include_cancelled else failed
@@ -26,7 +26,10 @@ def is_missed(*, include_cancelled: bool = True) -> ColumnElement[bool]:
 
 
 def count_missed(tx: Transaction, endpoint_id: str, cap: int = MOST_MISSED) -> int:
-    """Those that still have their payload. Pruning takes the oldest, so only the newest are looked at."""
+    """Count an endpoint's missed deliveries that can still be resent, because their payload has not been pruned.
+
+    Only the newest `MOST_MISSED` are looked at, since pruning removes the oldest payloads first.
+    """
     missed = select(FinishedDelivery.message_id).where(FinishedDelivery.endpoint_id == endpoint_id, is_missed())
     newest = missed.order_by(FinishedDelivery.id.desc()).limit(MOST_MISSED).subquery().c
     size = select(Payload.size).where(Payload.message_id == newest.message_id).scalar_subquery()
@@ -34,9 +37,10 @@ def count_missed(tx: Transaction, endpoint_id: str, cap: int = MOST_MISSED) -> i
 
 
 def outage_start(tx: Transaction, endpoint_id: str) -> datetime | None:
-    """When the first delivery of the latest outage was created, which is long before it failed for good.
+    """Return when the first missed delivery of the endpoint's latest outage was created.
 
-    Missed deliveries belong to one outage if they are less than a day apart or no success lies between them.
+    Two missed deliveries belong to the same outage if they are less than a day apart, or if no delivery succeeded
+    between them.
     """
     own = select(FinishedDelivery.created_at).where(FinishedDelivery.endpoint_id == endpoint_id).limit(1)
     missed = own.where(is_missed())
@@ -53,13 +57,14 @@ def outage_start(tx: Transaction, endpoint_id: str) -> datetime | None:
 
 
 def first_hit(tx: Transaction, failing_since: datetime) -> datetime:
-    """From when to recover, if many endpoints began to fail at `failing_since`.
+    """Return the time from which to recover, after many endpoints began to fail at `failing_since`.
 
-    A range goes by when deliveries were created, and the outage also hit older ones: a backlog, or retries. They are
-    sent oldest first, so the oldest of them has had an attempt in the outage. Endpoints that were failing before it
-    have a trouble of their own, and are not asked.
+    A recovery selects deliveries by when they were created, and the outage also hit deliveries that were created
+    earlier, such as a backlog or retries. Those are sent oldest first, so the oldest of them has had an attempt during
+    the outage. Endpoints that were already failing before the outage are ignored, since their failures have another
+    cause.
     """
-    # An attempt that began a little earlier may have been the later to fail.
+    # An attempt that began up to one timeout earlier may also have failed in the outage.
     floor = id_floor("att", failing_since - tx.settings.total_timeout)
     since_then = select(Attempt.delivery_id, Attempt.endpoint_id, Attempt.error_code).where(Attempt.id >= floor)
     attempts = since_then.order_by(Attempt.id).limit(MOST_ATTEMPTS_READ).subquery().c
@@ -74,6 +79,6 @@ def first_hit(tx: Transaction, failing_since: datetime) -> datetime:
     start = min(created_at_of(oldest), failing_since) if oldest else failing_since
     if read < MOST_ATTEMPTS_READ:
         return start
-    # Among the attempts that were not read, there may be the last retry of a delivery.
+    # The attempts that were not read may include the last retry of an old delivery, so go back a whole retry schedule.
     policy = tx.settings.retry_policy
     return min(start, failing_since - policy.waits_ahead(0) * (1 + policy.jitter))

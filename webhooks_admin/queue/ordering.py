@@ -1,15 +1,16 @@
-"""Lines: the unfinished deliveries of an ordered endpoint that share an ordering key. Only a line's head may be sent.
+"""Keeps the deliveries of an ordered endpoint in order.
 
-The head is the delivery that has had an attempt, or else the one with the lowest `place`. The others are *set back*:
-they have no `due_at`, so no search for due deliveries meets them.
+An ordering group is the unfinished deliveries of one endpoint that share an ordering key. Only the first delivery of a
+group may be sent. That is the one that has already had an attempt, or else the one with the lowest position. The
+others are set back, which means that they have no `due_at`, so no search for due deliveries finds them.
 
-A publish takes no lock, so it cannot know that the head which it sees is not just ending. It therefore leaves its first
-delivery of each line due. What is decided about a line is decided under the endpoint's lock, in two places:
+A publish takes no lock, so it cannot know whether the group's first delivery is just ending. It therefore always leaves
+the first delivery that it adds to a group due. Two later steps, both under the endpoint's lock, put this right:
 
-- a claim sets back the due deliveries that turn out not to be heads (`set_back`);
-- whatever ends a delivery makes the new head of its line due (`advance`).
+- A claim sets back the due deliveries that turn out not to be first (`set_back`).
+- Whatever ends a delivery makes the next one of its group due (`advance`).
 
-So a head is never left set back, however the two race with a publish.
+So the first delivery of a group is never left set back, however these steps race with a publish.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -31,6 +32,7 @@ _RANK = literal_column(RANK_IN_LINE.format("member."), BigInteger)
 
 
 def name_of(endpoint_id: str, ordering_key: str | None) -> str:
+    """Return the name under which an ordering group is stored."""
     return f"{endpoint_id} {ordering_key or ''}"
 
 
@@ -39,48 +41,50 @@ def key_of(delivery: Delivery) -> str:
 
 
 def members_of(line: Any) -> Select[Any]:
-    """A query for the ids of a line's deliveries, head first."""
+    """Return a query for the ids of an ordering group's deliveries, in the order in which they will be sent."""
     return select(_member.id).where(_member.line == line).order_by(_RANK, _member.id)
 
 
 def members_before(delivery: Delivery) -> Select[Any]:
+    """Return a query for the ids of the deliveries that must end before this one can be sent."""
     rank = select(_RANK).where(_member.id == delivery.id).correlate(None).scalar_subquery()
     own = tuple_(rank, literal(delivery.id, _member.id.type))
     return members_of(delivery.line).where(tuple_(_RANK, _member.id) < own)
 
 
 def head_of(line: Any) -> Any:
-    """The id of a line's head, as a subquery."""
+    """Return a subquery for the id of an ordering group's first delivery."""
     return members_of(line).limit(literal_column("1")).correlate_except(_member.id.table).scalar_subquery()
 
 
-IS_HEAD = case((QueuedDelivery.line.is_not(None), QueuedDelivery.id == head_of(QueuedDelivery.line)))
+IS_FIRST = case((QueuedDelivery.line.is_not(None), QueuedDelivery.id == head_of(QueuedDelivery.line)))
 
 _last = members_of(_LINES["key"]).with_only_columns(_RANK).order_by(None).order_by(_RANK.desc())
 _LAST_PLACES = Statement(
     _LINES.select(_LINES["key"], _last.limit(literal_column("1")).correlate(_LINES.table).scalar_subquery()),
-    lambda line, place: (line, place or 0),
+    lambda line, position: (line, position or 0),
 )
 
 
 def place_at_the_end(tx: Transaction, rows: Sequence[QueuedRow]) -> None:
-    """Gives new rows their places, in order. It needs no lock: only publishes that race can get the same place.
+    """Give new deliveries their positions at the end of their ordering groups, in the order of `rows`.
 
-    A place is the time, unless that would not be after every place that is committed. So no clock can upset the order.
+    A position is the current time, or one more than the group's highest position if that is later, so a wrong clock
+    cannot upset the order. No lock is needed: only publishes that run at the same time can get the same position.
     """
     if not rows:
         return
     last = dict(tx.send(_LAST_PLACES, _LINES.of({str(row.line) for row in rows})).rows)
     now, joined = to_micros(tx.now), set()
     for row in rows:
-        row.place = last[row.line] = max(last[row.line] + 1, now)
-        if row.line in joined:  # it is sure not to be the head, since one before it is committed together with it
-            row.due_at = row.token = None
+        row.group_position = last[row.line] = max(last[row.line] + 1, now)
+        if row.line in joined:  # It cannot be first, since an earlier one is committed together with it.
+            row.due_at = row.dispatch_token = None
         joined.add(row.line)
 
 
 def name_lines(tx: Transaction, rows: Iterable[QueuedRow]) -> list[QueuedRow]:
-    """Gives a `line` to those that need one and have none. Returns them, in the order of their messages."""
+    """Set the ordering group of each delivery that needs one and has none. Return those, oldest message first."""
     rows = sorted((row for row in rows if not row.line and row.priority != Priority.TEST), key=lambda row: row.id)
     keys = select(Message.id, Message.ordering_key).where(IDS.contains(Message.id))
     key_by_message = dict(tx.execute(keys, IDS.of(row.message_id for row in rows)).all())
@@ -90,15 +94,15 @@ def name_lines(tx: Transaction, rows: Iterable[QueuedRow]) -> list[QueuedRow]:
 
 
 def join_as_queued(tx: Transaction, rows: Iterable[QueuedRow]) -> None:
-    """For deliveries from before their endpoint was ordered. Each stands where it would have stood."""
+    """Put deliveries that were queued before their endpoint became ordered into groups, by when they were queued."""
     joining = name_lines(tx, rows)
     for row in joining:
-        row.place = row.redelivered_at or row.created_at
+        row.group_position = row.redelivered_at or row.created_at
     replace_queued(tx, joining)
 
 
 _SET_BACK: Statement[None] = Statement(
-    update(QueuedDelivery).where(IDS.contains(QueuedDelivery.id)).values(due_at=null(), token=null())
+    update(QueuedDelivery).where(IDS.contains(QueuedDelivery.id)).values(due_at=null(), dispatch_token=null())
 )
 
 
@@ -113,12 +117,12 @@ _BREAKER_IS_OPEN = select(Endpoint.breaker_opened_at.is_not(None)).where(
 _ADVANCE: Statement[None] = Statement(
     update(QueuedDelivery)
     .where(one_of(QueuedDelivery.id, _LINES.select(head_of(_LINES["key"]))), QueuedDelivery.status != Status.SENDING)
-    # A head that no claim had set back yet is due already, but an open breaker may time it only from now.
+    # A first delivery that was never set back is due already, but an open breaker must count its wait only from now.
     .where(
         QueuedDelivery.due_at.is_(None)
         | ((QueuedDelivery.status == Status.PENDING) & _BREAKER_IS_OPEN.scalar_subquery())
     )
-    # The breaker times a retry from `scheduled_at`, and must not count the wait in a line.
+    # The breaker times a retry from `scheduled_at`, and must not count the wait behind earlier deliveries.
     .values(
         due_at=_NOW, scheduled_at=case((QueuedDelivery.scheduled_at < _NOW, _NOW), else_=QueuedDelivery.scheduled_at)
     )
@@ -126,20 +130,23 @@ _ADVANCE: Statement[None] = Statement(
 
 
 def advance(tx: Transaction, changed: Iterable[QueuedRow]) -> None:
-    """Make the head of each of these deliveries' lines due. It gets no job."""
+    """Make the first delivery of each of these deliveries' ordering groups due. No job is queued for it."""
     if names := {row.line for row in changed if row.line}:
         tx.send(_ADVANCE, {**_LINES.of(names), "now": tx.now})
 
 
 def dissolve_some(tx: Transaction, endpoint_id: str, most: int) -> int:
-    """Take an endpoint's deliveries out of their lines. Those that were set back become due."""
-    # All its lines' names begin with its id and a space, and "!" is the character after that.
+    """Take up to `most` of an endpoint's deliveries out of their ordering groups, and return how many.
+
+    The deliveries that were set back become due.
+    """
+    # The names of all its groups begin with its id and a space, and "!" is the character after a space.
     own = QUEUED_ROWS.where(QueuedDelivery.line >= name_of(endpoint_id, None), QueuedDelivery.line < f"{endpoint_id}!")
     order = QueuedDelivery.line, literal_column(RANK_IN_LINE.format("queue."), BigInteger), QueuedDelivery.id
     rows, now = tx.read(first_rows(own.order_by(*order), most), QueuedRow), to_micros(tx.now)
     names = {str(row.line) for row in rows}
     for row in rows:
-        row.line = row.place = None
+        row.line = row.group_position = None
         if row.due_at is None and row.status != Status.SENDING:
             row.due_at, row.scheduled_at = now, row.scheduled_at and max(row.scheduled_at, now)
     replace_queued(tx, rows)

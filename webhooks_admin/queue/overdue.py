@@ -1,14 +1,15 @@
-"""Which endpoints have had a delivery due since before some time.
+"""Finds the endpoints that have a due delivery, and how long each has been waiting.
 
-The oldest few thousand waiting rows of the whole installation nearly always tell. Only when large backlogs fill that
-window are the endpoints visited one by one, and then only those that have something waiting.
+Reading the `WINDOW` oldest due rows of the whole queue nearly always finds them all. Only when large backlogs fill that
+window are the endpoints visited one by one, and then only the endpoints that have a delivery waiting.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime
 from functools import partial
-from itertools import chain, islice
-from typing import NamedTuple
+from itertools import chain
+from typing import Any, NamedTuple
 
 from sqlalchemy import bindparam, func, select
 from sqlalchemy.exc import DBAPIError
@@ -28,102 +29,104 @@ WINDOW = 2000
 _PAGE = 500
 
 
+class Overdue(NamedTuple):
+    endpoint: GateRow
+    since: int  # When its oldest delivery fell due, in microseconds since 1970.
+    has_test: bool
+    lacks_job: bool  # Whether a due delivery without a dispatch token was seen.
+
+
 class _Oldest(Record):
     endpoint_id: str
     due_at: int
     priority: int
-    jobless: int  # how many have no job
+    without_job: int
     rows: int = 0
 
 
-class Overdue(NamedTuple):
-    endpoint: GateRow
-    since: int  # when its oldest delivery fell due, in microseconds since 1970
-    has_test: bool
-    lacks_job: bool  # whether a due delivery was seen that no job stands for
-
-
-_rows = select(QueuedDelivery.endpoint_id, QueuedDelivery.due_at, QueuedDelivery.priority, QueuedDelivery.token)
-_rows = _rows.where(QueuedDelivery.claim_expires_at.is_(None), QueuedDelivery.due_at <= bindparam("before"))
-_oldest = first_rows(_rows.order_by(QueuedDelivery.due_at), bindparam("window")).subquery().c
+_due = select(QueuedDelivery.endpoint_id, QueuedDelivery.due_at, QueuedDelivery.priority, QueuedDelivery.dispatch_token)
+_due = _due.where(QueuedDelivery.claim_expires_at.is_(None), QueuedDelivery.due_at <= bindparam("before"))
+_window = first_rows(_due.order_by(QueuedDelivery.due_at), bindparam("window")).subquery().c
+_summary: dict[str, Any] = {
+    "due_at": func.min(_window.due_at),
+    "priority": func.min(_window.priority),
+    "rows": func.count(),
+}
+_summary["without_job"] = func.count() - func.count(_window.dispatch_token)
 _WINDOW = Statement(
-    _Oldest.select(
-        QueuedDelivery,
-        endpoint_id=_oldest.endpoint_id,
-        due_at=func.min(_oldest.due_at),
-        priority=func.min(_oldest.priority),
-        jobless=func.count() - func.count(_oldest.token),
-        rows=func.count(),
-    ).group_by(_oldest.endpoint_id),
-    _Oldest,
+    _Oldest.select(QueuedDelivery, endpoint_id=_window.endpoint_id, **_summary).group_by(_window.endpoint_id), _Oldest
 )
 
 
-def oldest_await_their_jobs(tx: Transaction, late_before: int) -> bool:
-    """Whether the longest-due deliveries all have jobs that are not late. Those that fell due later are less late."""
-    oldest = tx.send(_WINDOW, {"before": tx.now, "window": WINDOW}).rows
-    return not any(row.jobless or row.due_at <= late_before for row in oldest)
+def all_have_timely_jobs(tx: Transaction, late_before: int) -> bool:
+    """Return whether the oldest due deliveries all have a job, and all fell due after `late_before`."""
+    return not any(row.without_job or row.due_at <= late_before for row in _read_window(tx, tx.now)[0])
 
 
 def all_overdue(store: Store, before: datetime) -> list[Overdue]:
-    """The longest wait first. Each page of endpoints is read in a transaction of its own."""
+    """Return every endpoint with a delivery that fell due before `before`, the longest wait first."""
     with store.read() as tx:
-        oldest = tx.send(_WINDOW, {"before": before, "window": WINDOW}).rows
-        if sum(row.rows for row in oldest) < WINDOW:
-            return _described(tx, oldest)
-    found: list[Overdue] = []
-    cursor: str | None = ""
-    while cursor is not None:
-        with store.read() as tx:
-            page, cursor = _page(tx, before, cursor)
-        found += page
-    return sorted(found, key=lambda each: each.since)
+        oldest, is_complete = _read_window(tx, before)
+        if is_complete:
+            return _with_endpoints(tx, oldest)
+    return sorted(chain.from_iterable(_visit_endpoints(store.read, before)), key=lambda each: each.since)
 
 
 def most_overdue(tx: Transaction, before: datetime, most: int, *, thorough: bool = True) -> dict[str, datetime]:
-    """For pages, at a bounded cost: with thousands of endpoints behind a large backlog, some are passed over.
+    """Return up to `most` endpoints that have waited longest, each with the time when its oldest delivery fell due.
 
-    Endpoints that are paused or being erased are left out. So are those whose breaker is open, or one dead receiver
-    would hide real lateness for a day. If `thorough`, it goes on for as long as it has found none at all.
+    This is for pages, so its cost is bounded: behind a very large backlog it visits only `WINDOW` endpoints. With
+    `thorough`, it goes on beyond that until it has found one. Paused endpoints are left out, and so are those with an
+    open circuit breaker, or one dead receiver would hide real lateness for a day.
     """
-    oldest = sorted(tx.send(_WINDOW, {"before": before, "window": WINDOW}).rows, key=lambda row: row.due_at)
     found: dict[str, int] = {}
+
+    def note(page: list[Overdue]) -> None:
+        found.update((e.id, since) for e, since, *_ in page if not (is_paused(e) or e.breaker_opened_at))
+
+    oldest, is_complete = _read_window(tx, before)
     for start in range(0, len(oldest), _PAGE):
         if len(found) < most:
-            found |= _late(_described(tx, oldest[start : start + _PAGE]))
-    cursor: str | None = "" if sum(row.rows for row in oldest) == WINDOW and len(found) < most else None
-    visited = 0
-    while cursor is not None and not (visited >= WINDOW and (found or not thorough)):
-        page, cursor = _page(tx, before, cursor)
-        found, visited = found | dict(_late(page)), visited + _PAGE
-    longest_first = sorted(found.items(), key=lambda item: (item[1], item[0]))
-    return {endpoint_id: from_micros(since) for endpoint_id, since in islice(longest_first, most)}
+            note(_with_endpoints(tx, oldest[start : start + _PAGE]))
+    if not is_complete and len(found) < most:
+        for pages, page in enumerate(_visit_endpoints(lambda: nullcontext(tx), before), 1):
+            note(page)
+            if pages * _PAGE >= WINDOW and (found or not thorough):
+                break
+    return {key: from_micros(found[key]) for key in sorted(found, key=lambda key: (found[key], key))[:most]}
 
 
-def _late(overdue: list[Overdue]) -> Iterator[tuple[str, int]]:
-    for endpoint, since, *_ in overdue:
-        if not (is_paused(endpoint) or endpoint.being_erased or endpoint.breaker_opened_at):
-            yield endpoint.id, since
+def _read_window(tx: Transaction, before: datetime) -> tuple[list[_Oldest], bool]:
+    """Return the endpoints of the oldest due rows, the longest wait first, and whether those were all the due rows."""
+    oldest = sorted(tx.send(_WINDOW, {"before": before, "window": WINDOW}).rows, key=lambda row: row.due_at)
+    return oldest, sum(row.rows for row in oldest) < WINDOW
 
 
-def _page(tx: Transaction, before: datetime, cursor: str) -> tuple[list[Overdue], str | None]:
-    waiting = distinct_values(QueuedDelivery.endpoint_id, QueuedDelivery.due_at.is_not(None), after=cursor)
-    endpoint_ids = tx.execute(waiting.limit(_PAGE)).scalars().all()
-    firsts = by_endpoint(first_due(tx, endpoint_ids, 1).rows)
-    oldest = [
-        _Oldest(key, min(row.due_at for row in rows), rows[0].priority, sum(not row.token for row in rows))
-        for key, rows in firsts.items()
-    ]
-    found = _described(tx, [row for row in oldest if row.due_at <= to_micros(before)])
-    return found, endpoint_ids[-1] if len(endpoint_ids) == _PAGE else None
+def _visit_endpoints(
+    read: Callable[[], AbstractContextManager[Transaction]], before: datetime
+) -> Iterator[list[Overdue]]:
+    """Yield the overdue endpoints in the order of their ids, a page at a time, each page in a transaction of `read`."""
+    cursor: str | None = ""
+    while cursor is not None:
+        with read() as tx:
+            waiting = distinct_values(QueuedDelivery.endpoint_id, QueuedDelivery.due_at.is_not(None), after=cursor)
+            endpoint_ids = tx.execute(waiting.limit(_PAGE)).scalars().all()
+            oldest = (
+                _Oldest(key, min(r.due_at for r in rows), rows[0].priority, sum(not r.dispatch_token for r in rows))
+                for key, rows in by_endpoint(first_due(tx, endpoint_ids, 1).rows).items()
+            )
+            page = _with_endpoints(tx, [row for row in oldest if row.due_at <= to_micros(before)])
+        yield page
+        cursor = endpoint_ids[-1] if len(endpoint_ids) == _PAGE else None
 
 
-def _described(tx: Transaction, oldest: list[_Oldest]) -> list[Overdue]:
+def _with_endpoints(tx: Transaction, oldest: list[_Oldest]) -> list[Overdue]:
+    """Read each endpoint's row. Leave out an endpoint whose row cannot be read, or whose tenant is being erased."""
     ids = [row.endpoint_id for row in oldest]
     parts = isolating_failures(partial(read_gates, tx), ids, "read {}".format, fatal=DBAPIError) if ids else []
-    endpoints = {endpoint.id: endpoint for endpoint in chain.from_iterable(parts)}
+    endpoints = {endpoint.id: endpoint for endpoint in chain.from_iterable(parts) if not endpoint.being_erased}
     return [
-        Overdue(endpoints[row.endpoint_id], row.due_at, row.priority == Priority.TEST, row.jobless > 0)
-        for row in sorted(oldest, key=lambda row: row.due_at)
+        Overdue(endpoints[row.endpoint_id], row.due_at, row.priority == Priority.TEST, row.without_job > 0)
+        for row in oldest
         if row.endpoint_id in endpoints
     ]

@@ -1,8 +1,8 @@
 """Deliveries and endpoints as typed rows, which cost far less than ORM objects, and the lock that guards them.
 
-Whoever changes existing deliveries first locks their endpoints' rows, in id order. That one rule keeps claims, results,
-cancellations and the throttle from racing or deadlocking. It also means that a delivery that was read under the lock is
-still as it was read, so it can be changed in Python and stored again.
+Any code that changes existing deliveries first locks the rows of their endpoints, in id order. That one rule keeps
+claims, results, cancellations and the rate limit from racing or deadlocking. It also means that a delivery that was
+read under the lock cannot change meanwhile, so it can be changed in Python and stored again.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -20,12 +20,12 @@ IDS = Keys("ids")
 
 
 class GateRow(Record):
-    """The columns of `Endpoint` that decide whether it may be sent to now, and when it gets its turn."""
+    """The columns of `Endpoint` that decide whether it may be sent to now, and whether it counts as fast or slow."""
 
     id: str
     tenant: str
-    being_erased: bool  # its tenant
-    prompt: bool | None
+    being_erased: bool  # Whether its tenant is being erased.
+    last_attempt_was_fast: bool | None
     deleted_at: datetime | None
     disabled_at: datetime | None
     paused_at: datetime | None
@@ -40,7 +40,7 @@ class GateRow(Record):
 
 
 class EndpointRow(GateRow):
-    """With the columns that making an attempt and recording it need."""
+    """The columns of `Endpoint` that a worker needs to claim a delivery, send it and record the result."""
 
     revision: int
     url: str
@@ -69,12 +69,20 @@ _EXISTING = Statement(select(Endpoint.id).where(IDS.contains(Endpoint.id)), str)
 
 
 def lock_endpoints(tx: Transaction, endpoint_ids: Iterable[str], *, wait: bool) -> Reply[EndpointRow]:
-    """Without `wait`, those that somebody else has locked are left out, so that one busy endpoint delays no other."""
+    """Lock and read the endpoints' rows.
+
+    Without `wait`, an endpoint that another transaction has locked is left out, so that one busy endpoint delays no
+    other.
+    """
     return tx.send(_LOCK_WAITING if wait else _LOCK_SKIPPING, IDS.of(endpoint_ids))
 
 
 def still_there(tx: Transaction, endpoint_ids: Collection[str]) -> set[str]:
-    """Of those that `lock_endpoints` left out, the ones that are locked. The others have gone with their tenant."""
+    """Return which of these endpoints exist.
+
+    Use it on the endpoints that `lock_endpoints` left out: one that exists is locked by another transaction, and one
+    that does not was erased with its tenant.
+    """
     return set(tx.send(_EXISTING, IDS.of(endpoint_ids)).rows) if endpoint_ids else set()
 
 
@@ -107,13 +115,13 @@ class QueuedRow(DeliveryRow):
     payload_erased: bool = False
     due_at: int | None = None
     scheduled_at: int | None = None
-    token: str | None = None
+    dispatch_token: str | None = None
     requeue_count: int = 0
     dispatched_at: int | None = None
-    claim_token: str | None = None
+    claim_id: str | None = None
     claim_expires_at: int | None = None
     line: str | None = None
-    place: int | None = None
+    group_position: int | None = None
 
 
 class FinishedRow(DeliveryRow):
@@ -127,14 +135,15 @@ _QUEUED, _FINISHED = Rows("queued", QueuedRow), Rows("finished", FinishedRow)
 _READ_QUEUED = Statement(QUEUED_ROWS.where(IDS.contains(QueuedDelivery.id)), QueuedRow)
 _DEQUEUE: Statement[None] = Statement(delete(QueuedDelivery).where(IDS.contains(QueuedDelivery.id)))
 _ENQUEUE: Statement[None] = Statement(_QUEUED.insert(QueuedDelivery))
-# A new delivery has its defaults in the other columns, and the database is spared from reading them.
-_NEW = "id message_id endpoint_id tenant event_type created_at priority status payload_size due_at token line place"
+# A new delivery has the default in every other column, so the database need not parse those values.
+_NEW = "id message_id endpoint_id tenant event_type created_at priority status payload_size due_at"
+_NEW += " dispatch_token line group_position"
 _ENQUEUE_NEW: Statement[None] = Statement(_QUEUED.insert(QueuedDelivery, *_NEW.split()))
 _ARCHIVE: Statement[None] = Statement(_FINISHED.insert(FinishedDelivery))
 
 
 def read_queued(tx: Transaction, delivery_ids: Iterable[str]) -> Reply[QueuedRow]:
-    """Those of them that are unfinished."""
+    """Read the deliveries with these ids from the table `queue`. Deliveries that have ended are left out."""
     return tx.send(_READ_QUEUED, IDS.of(delivery_ids))
 
 
@@ -144,7 +153,10 @@ def remove_queued(tx: Transaction, delivery_ids: Collection[str]) -> None:
 
 
 def insert_rows(tx: Transaction, rows: Sequence[QueuedRow | FinishedRow], *, new: bool = False) -> None:
-    """Each goes into the table of its kind."""
+    """Insert unfinished deliveries into `queue` and finished ones into `deliveries`.
+
+    Pass `new` for deliveries that have just been published.
+    """
     if queued := [row for row in rows if isinstance(row, QueuedRow)]:
         tx.send(_ENQUEUE_NEW if new else _ENQUEUE, _QUEUED.bind(queued))
     if finished := [row for row in rows if isinstance(row, FinishedRow)]:
@@ -152,6 +164,6 @@ def insert_rows(tx: Transaction, rows: Sequence[QueuedRow | FinishedRow], *, new
 
 
 def replace_queued(tx: Transaction, rows: Sequence[QueuedRow | FinishedRow]) -> None:
-    """Store deliveries that were read from the queue, as they are now."""
+    """Store changes to deliveries that were read from `queue`. A delivery that has ended moves to `deliveries`."""
     remove_queued(tx, [row.id for row in rows])
     insert_rows(tx, rows)

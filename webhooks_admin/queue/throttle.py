@@ -1,10 +1,10 @@
-"""An endpoint's rate limit, as a generic cell rate algorithm whose whole state is one instant."""
+"""An endpoint's rate limit. It uses the generic cell rate algorithm, whose whole state is one timestamp."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-# Wider than the promised minute, so that the limit also holds at the receiver, where requests arrive a little
-# unevenly.
+# This is a little longer than the promised minute, so that the limit also holds as the receiver counts it, although
+# requests arrive there unevenly.
 _WINDOW = timedelta(seconds=62)
 
 
@@ -12,34 +12,38 @@ _WINDOW = timedelta(seconds=62)
 class Throttle:
     """A rate limit and how much of it is used."""
 
-    limit: int  # attempts a minute; 0 is no limit
-    due_at: datetime | None = None  # when the next attempt would start if all so far had been evenly spaced
+    limit: int  # Attempts per minute. 0 means no limit.
+    due_at: datetime | None = None  # When the next attempt would start if all attempts so far had been evenly spaced.
 
     @property
     def burst(self) -> int:
+        """How many attempts an idle endpoint may start at once: a tenth of its limit, and at least one."""
         return max(1, -(-self.limit // 10))
 
     @property
     def interval(self) -> timedelta:
-        """Spaced so that a burst and the steady flow after it stay within the limit together."""
+        """The time between attempts, chosen so that a burst and the steady flow after it together keep the limit."""
         return _WINDOW / (self.limit - self.burst + 1) + timedelta(microseconds=1)
 
     def opens_at(self) -> datetime | None:
-        """The earliest start of the next attempt, which may be past; None if nothing ever held it back."""
+        """Return the earliest time for the next attempt, which may be in the past. Return None if there is no limit
+        yet.
+        """
         return self.due_at - self.interval * (self.burst - 1) if self.limit and self.due_at else None
 
     def allowance(self, now: datetime, wanted: int) -> int:
-        """How many of `wanted` attempts may start now."""
+        """Return how many of `wanted` attempts may start now."""
         if not self.limit:
             return wanted
         debt = max(self.due_at or now, now) - now
         return max(0, min(wanted, self.burst + -debt // self.interval))
 
     def after(self, started: int, now: datetime) -> "Throttle":
+        """Return the state after `started` attempts have started at `now`."""
         if not self.limit or not started:
             return self
         return Throttle(self.limit, max(self.due_at or now, now) + self.interval * started)
 
     def time_to_send(self, count: int) -> timedelta | None:
-        """How long a backlog of `count` takes from idle; None without a limit."""
+        """Return how long an idle endpoint takes to send `count` deliveries, or None if it has no limit."""
         return self.interval * max(0, count - self.burst) if self.limit else None

@@ -1,6 +1,6 @@
-"""Every change of a delivery's status, in the order of its life.
+"""Every change of a delivery's status, in the order of a delivery's life.
 
-Apart from `add`, the caller holds the endpoint's lock, and each checks the status or the token that it expects.
+Except where a function says otherwise, the caller must hold the lock of the delivery's endpoint.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -37,7 +37,7 @@ _SHARED_FIELDS = len(DeliveryRow.__struct_fields__)
 
 
 class Recipient(NamedTuple):
-    """An endpoint that a message goes to, with what decides how its delivery begins."""
+    """An endpoint that a message goes to, with the facts that decide how its delivery starts out."""
 
     id: str
     cancel_reason: CancelReason | None
@@ -62,7 +62,10 @@ class Fanout(NamedTuple):
 
 
 def add(tx: Transaction, fanouts: Collection[Fanout], priority: Priority) -> list[QueuedRow | FinishedRow]:
-    """→ pending, or → cancelled for a disabled endpoint, so that it can be recovered. One job covers them all."""
+    """Create a pending delivery for each recipient, and one job for all of them. No lock is needed.
+
+    A delivery to a disabled endpoint is created as cancelled, so that it can be redelivered later.
+    """
     rows: list[QueuedRow | FinishedRow] = []
     token = None
     for row, recipient, fanout in _new_rows(tx, fanouts, priority):
@@ -70,7 +73,7 @@ def add(tx: Transaction, fanouts: Collection[Fanout], priority: Priority) -> lis
             rows.append(ended(row, Status.CANCELLED, recipient.cancel_reason))
             continue
         if not recipient.paused:
-            row.token = token = token or wakeups.new_job(tx)
+            row.dispatch_token = token = token or wakeups.new_job(tx)
         if recipient.ordered and priority != Priority.TEST:
             row.line = ordering.name_of(recipient.id, fanout.ordering_key)
         rows.append(row)
@@ -94,27 +97,27 @@ def _new_rows(
 _CLAIM: Statement[None] = Statement(
     update(QueuedDelivery)
     .where(IDS.contains(QueuedDelivery.id), QueuedDelivery.status != Status.SENDING)
-    .values(status=Status.SENDING, due_at=null(), token=null(), requeue_count=0)
-    .values(claim_token=bindparam("claim"), claim_expires_at=bindparam("until"))
+    .values(status=Status.SENDING, due_at=null(), dispatch_token=null(), requeue_count=0)
+    .values(claim_id=bindparam("claim"), claim_expires_at=bindparam("until"))
 )
 
 
 def claim(tx: Transaction, delivery_ids: Collection[str], token: str, expires_at: datetime) -> None:
-    """pending or retrying → sending. This uses up the token of their job."""
+    """Change pending or retrying deliveries to sending. This removes their dispatch tokens."""
     tx.send(_CLAIM, {**IDS.of(delivery_ids), "claim": token, "until": expires_at})
 
 
 def unclaimed(row: QueuedRow, due_at: int | None, reason: CancelReason | None) -> QueuedRow | FinishedRow:
-    """Return the row for sending → pending or retrying, when no request was made. With a `reason` it is cancelled."""
+    """Return the row for a claimed delivery that got no request: waiting again, or cancelled if there is a `reason`."""
     if reason:
         return ended(row, Status.CANCELLED, reason)
     row.status, row.due_at = Status.RETRYING if row.attempts else Status.PENDING, due_at
-    row.claim_token = row.claim_expires_at = None
+    row.claim_id = row.claim_expires_at = None
     return row
 
 
 def ended(row: QueuedRow, status: Status, reason: CancelReason | None = None, at: int | None = None) -> FinishedRow:
-    """The row of the history that takes the place of `row`. `at` is when it was cancelled while it waited."""
+    """Return the finished row that replaces `row`. For a delivery that was cancelled while it waited, `at` is when."""
     finished = FinishedRow(*astuple(row)[:_SHARED_FIELDS])
     finished.status, finished.cancel_reason, finished.cancelled_at = status, reason, at
     missed = status is Status.FAILED or reason is CancelReason.ENDPOINT_DISABLED
@@ -137,7 +140,7 @@ _ADD_COUNTS: Statement[None] = Statement(
 
 
 def finish(tx: Transaction, rows: Sequence[QueuedRow | FinishedRow]) -> None:
-    """Store deliveries that have ended or are to be retried, and count the former for the runs that queued them."""
+    """Store deliveries that have ended or will be retried, and count those that ended for their redelivery runs."""
     replace_queued(tx, rows)
     counts: dict[str, _RunCounts] = {}
     for row in rows:
@@ -150,13 +153,13 @@ def finish(tx: Transaction, rows: Sequence[QueuedRow | FinishedRow]) -> None:
 
 
 def retry_now(tx: Transaction, delivery_id: str) -> None:
-    """retrying → retrying, and due. The job that it had finds nothing."""
+    """Make a retrying delivery due now. Its delayed job will then find nothing."""
     own = update(QueuedDelivery).where(QueuedDelivery.id == delivery_id)
-    tx.execute(own.values(due_at=tx.now, scheduled_at=tx.now, token=None))
+    tx.execute(own.values(due_at=tx.now, scheduled_at=tx.now, dispatch_token=None))
 
 
 def cancel(tx: Transaction, rows: Iterable[QueuedRow], reason: CancelReason, *, even_in_flight: bool = False) -> int:
-    """pending or retrying → cancelled. Returns how many of `rows` were waiting."""
+    """Cancel the pending and retrying deliveries among `rows`, and return how many there were."""
     waiting, now = [row for row in rows if even_in_flight or row.status != Status.SENDING], to_micros(tx.now)
     finish(tx, [ended(row, Status.CANCELLED, reason, now) for row in waiting])
     _go_on_without(tx, waiting)
@@ -166,7 +169,7 @@ def cancel(tx: Transaction, rows: Iterable[QueuedRow], reason: CancelReason, *, 
 def cancel_some(
     tx: Transaction, endpoint_id: str, reason: CancelReason, most: int, queued_before: datetime | None = None
 ) -> int:
-    """`cancel` for the oldest of an endpoint's backlog. A disabled endpoint still gets its tests."""
+    """Cancel up to `most` of an endpoint's oldest waiting deliveries. A disabled endpoint keeps its test messages."""
     waiting = QUEUED_ROWS.where(QueuedDelivery.claim_expires_at.is_(None))
     if reason == CancelReason.ENDPOINT_DISABLED:
         waiting = waiting.where(QueuedDelivery.priority > Priority.TEST)
@@ -177,7 +180,11 @@ def cancel_some(
 
 
 def _go_on_without(tx: Transaction, removed: Sequence[QueuedRow]) -> None:
-    """Free their lines, and queue a job, since theirs may have been the one for the deliveries behind them too."""
+    """Let the deliveries behind the removed ones go on.
+
+    This advances their ordering groups, and queues a new job in case a removed delivery held the endpoint's only
+    dispatch token.
+    """
     if removed:
         ordering.advance(tx, removed)
         wakeups.dispatch(tx, *{row.endpoint_id for row in removed})
@@ -190,10 +197,10 @@ def start_series(
     fanouts: Collection[Fanout] = (),
     redelivery_id: str | None = None,
 ) -> int:
-    """succeeded, failed or cancelled → pending, for the deliveries that are the keys of `payload_sizes`.
+    """Make finished deliveries pending again, for a new series of attempts, and return how many were queued.
 
-    A replay also gives the `fanouts` of messages that the endpoint has no delivery of. The caller has locked all their
-    payloads. Returns how many were queued.
+    The keys of `payload_sizes` are the deliveries' ids. A replay also passes `fanouts`, for messages that the endpoint
+    has no delivery of yet. The caller has locked all the payloads, so that none is pruned meanwhile.
     """
     priority, now = Priority.BULK if redelivery_id else Priority.LIVE, to_micros(tx.now)
     taken = delete(FinishedDelivery).where(IDS.contains(FinishedDelivery.id)).returning(*FINISHED_ROWS.selected_columns)
@@ -207,7 +214,7 @@ def start_series(
         rows.append(row)
     token = wakeups.new_job(tx) if rows and not is_paused(endpoint) else None
     for row in rows:
-        row.token, row.redelivered_at, row.redelivery_id = token, now, redelivery_id
+        row.dispatch_token, row.redelivered_at, row.redelivery_id = token, now, redelivery_id
     if endpoint.ordered:
         ordering.place_at_the_end(tx, ordering.name_lines(tx, rows))
     insert_rows(tx, rows)
@@ -215,7 +222,10 @@ def start_series(
 
 
 def take_back(tx: Transaction, redelivery_id: str, most: int) -> int:
-    """pending → what it was before the run queued it. One that the run made is removed."""
+    """Undo a redelivery run for up to `most` of its deliveries that have had no attempt yet, and return how many.
+
+    Each gets back the state that it had before the run. A delivery that the run created is removed.
+    """
     untried = QUEUED_ROWS.where(QueuedDelivery.redelivery_id == redelivery_id, QueuedDelivery.status == Status.PENDING)
     rows = tx.read(untried.limit(most), QueuedRow)
     remove_queued(tx, [row.id for row in rows])
@@ -232,7 +242,7 @@ def _as_before(row: QueuedRow, previous_series: str) -> FinishedRow:
 
 
 def give_up(tx: Transaction, delivery_ids: Collection[str]) -> None:
-    """For deliveries whose payload is erased. Those that wait are cancelled, and one in flight will not be retried."""
+    """Stop deliveries whose payload has been erased. Waiting ones are cancelled, and one in flight is not retried."""
     rows = read_queued(tx, delivery_ids).rows
     for row in rows:
         row.payload_erased = True
@@ -242,7 +252,7 @@ def give_up(tx: Transaction, delivery_ids: Collection[str]) -> None:
 
 
 def dismiss(tx: Transaction, delivery_ids: Collection[str]) -> None:
-    """Missed deliveries keep their status, but stop counting as not resent. It needs no endpoint's lock."""
+    """Stop listing these missed deliveries as needing a resend. Their status stays. No lock is needed."""
     those = select(FinishedDelivery.id, FinishedDelivery.needs_resend)
     found = tx.execute(those.where(IDS.contains(FinishedDelivery.id)), IDS.of(delivery_ids))
     if missed := [delivery_id for delivery_id, needs_resend in found if needs_resend]:
@@ -252,17 +262,18 @@ def dismiss(tx: Transaction, delivery_ids: Collection[str]) -> None:
 
 
 def dismiss_some(tx: Transaction, endpoint_id: str | None, before: datetime, most: int) -> int:
+    """Dismiss up to `most` missed deliveries created before `before`, of one endpoint or of all. Return how many."""
     own = [FinishedDelivery.endpoint_id == endpoint_id] if endpoint_id else []
     missed = select(FinishedDelivery.id).where(NOT_RESENT, *own)
     oldest = missed.where(FinishedDelivery.created_at <= before).order_by(
         FinishedDelivery.endpoint_id, FinishedDelivery.id
     )
-    # A locked one is being redelivered or pruned, which has the same effect.
+    # A locked delivery is being redelivered or pruned, which also takes it off the list.
     ids = tx.execute(oldest.limit(most).with_for_update(skip_locked=True)).scalars().all()
     dismiss(tx, ids)
     return len(ids)
 
 
 def remove(tx: Transaction, model: type[QueuedDelivery | FinishedDelivery], delivery_ids: Collection[str]) -> int:
-    """For pruning, and for a tenant that is being erased, whose lines and runs go too. It needs no endpoint's lock."""
+    """Delete deliveries for pruning or for the erasure of a tenant, and return how many. No lock is needed."""
     return tx.execute(delete(model).where(IDS.contains(model.id)), IDS.of(delivery_ids)).rowcount

@@ -1,7 +1,8 @@
 """Lists unfinished deliveries, newest first.
 
-The queue has an index by endpoint, and none by tenant, which would add to the cost of every publish. So a tenant's are
-found through its endpoints. A filter that few rows meet can read the whole backlog of that tenant or endpoint.
+The table `queue` has an index by endpoint but none by tenant, which would make every publish cost more. So a tenant's
+deliveries are found through its endpoints. A filter that matches few rows may read the whole backlog of that tenant or
+endpoint.
 """
 
 from collections.abc import Sequence
@@ -25,9 +26,10 @@ def newest_unfinished(
     status: str | None = None,
     any_will_do: bool = False,
 ) -> list[str]:
-    """The ids of those that meet `conditions`. The other arguments repeat some of them, to choose the index by.
+    """Return the ids of the newest unfinished deliveries that meet `conditions`.
 
-    With `any_will_do` they need not be the newest, and the search stops as soon as it has enough.
+    `tenant`, `endpoint_id` and `status` repeat some of the conditions, and only choose the index. With `any_will_do`,
+    the deliveries need not be the newest, and the search stops as soon as it has enough.
     """
     matching, newest = select(QueuedDelivery.id).where(*conditions), QueuedDelivery.id.desc()
     if status == Status.RETRYING:
@@ -42,7 +44,7 @@ def newest_unfinished(
         each = _of_endpoint(matching, stored_like(QueuedDelivery.endpoint_id, endpoints.c.id), status)
         queries = [for_each(tx.dialect, endpoints, first_rows(each, limit), QueuedDelivery.id)]
     if status == Status.SENDING or (status is None and (tenant or endpoint_id)):
-        # The index by endpoint leaves out those that are being sent. They are few, and have an index of their own.
+        # The index by endpoint leaves out deliveries that are being sent. Those are few, and have their own index.
         queries.append(matching.where(QueuedDelivery.claim_expires_at.is_not(None)))
     found = union_all(*(select(query.subquery()) for query in queries)).subquery().c
     return list(

@@ -1,7 +1,7 @@
-"""Jobs that wake a worker, and the tokens that tie them to deliveries.
+"""Makes the Huey jobs that wake a worker for due deliveries.
 
-To dispatch is to stamp deliveries with a fresh token and queue a job that carries it. A job finds only the rows that
-still have its token, so one that is repeated or superseded does nothing.
+To dispatch deliveries is to give them a new random dispatch token, and to queue a job that carries the same token. A
+job finds only the rows that still have its token, so a job that is repeated or has been replaced does nothing.
 """
 
 from collections.abc import Collection, Iterable
@@ -21,57 +21,62 @@ _THOSE = update(QueuedDelivery).where(IDS.contains(QueuedDelivery.id))
 
 
 def new_job(tx: Transaction) -> str:
-    """A token to put on deliveries. Its job is queued when `tx` commits."""
+    """Return a dispatch token to put on deliveries. A job that carries it is queued when `tx` commits."""
     token = new_token()
     tx.jobs.append(Deliver((token,)))
     return token
 
 
 def dispatch(tx: Transaction, *endpoint_ids: str) -> None:
-    """Have a worker look at the endpoints. A job for the first rows is enough: the worker takes all that are due.
+    """Queue a job that makes a worker look at these endpoints.
 
-    A paused endpoint gets none, since resuming dispatches; nor does one whose backlog is being cancelled.
+    Only each endpoint's first deliveries get the job's token, because the worker then takes all that are due. A paused
+    endpoint gets no job, since resuming it dispatches it. Nor does an endpoint whose backlog is being cancelled.
     """
     gates = read_gates(tx, endpoint_ids)
     going = [row.id for row in gates if not (is_paused(row) or (row.cancelling_before and cancel_reason(row)))]
     if going and (firsts := first_due(tx, going, 1).rows):
-        tx.jobs.append(Deliver((stamp(tx, [first.id for first in firsts]),)))
+        tx.jobs.append(Deliver((give_new_token(tx, [first.id for first in firsts]),)))
 
 
-def stamp(tx: Transaction, delivery_ids: Collection[str]) -> str:
-    """Give waiting deliveries a fresh token, which supersedes any job they had. Pass it to `queue_tokens`."""
+def give_new_token(tx: Transaction, delivery_ids: Collection[str]) -> str:
+    """Give waiting deliveries a new dispatch token and return it. The caller queues a job that carries it."""
     token = new_token()
-    tx.execute(_THOSE.values(token=token, requeue_count=0, dispatched_at=tx.now), IDS.of(delivery_ids))
+    tx.execute(_THOSE.values(dispatch_token=token, requeue_count=0, dispatched_at=tx.now), IDS.of(delivery_ids))
     return token
 
 
-def count_copy(tx: Transaction, delivery_ids: Collection[str]) -> None:
-    """Note that the deliveries' jobs are being queued once more, so that the next copy waits longer."""
+def count_requeue(tx: Transaction, delivery_ids: Collection[str]) -> None:
+    """Record that these deliveries' jobs are being queued again, so that the sweep waits longer the next time."""
     tx.execute(
         _THOSE.values(requeue_count=QueuedDelivery.requeue_count + 1, dispatched_at=tx.now), IDS.of(delivery_ids)
     )
 
 
 def queue_tokens(store: Store, tokens: Iterable[str]) -> None:
-    """Queue one job for tokens that are committed already."""
+    """Queue one job for dispatch tokens that are already committed."""
     if tokens := tuple(tokens):
         store.enqueue([Deliver(tokens)])
 
 
 def forget_jobs(tx: Transaction) -> None:
-    """For a move to a new queue. The sweep takes a delivery without a token at once, and not as a late one."""
-    tx.execute(update(QueuedDelivery).where(QueuedDelivery.token.is_not(None)).values(token=None, requeue_count=0))
+    """Remove every dispatch token, for a move to a new Huey queue. The next sweep then makes new jobs at once."""
+    tx.execute(
+        update(QueuedDelivery)
+        .where(QueuedDelivery.dispatch_token.is_not(None))
+        .values(dispatch_token=None, requeue_count=0)
+    )
 
 
 class RetryJobs:
-    """The delayed jobs of one transaction. Retries that fall due within the same second share one."""
+    """Makes the delayed jobs for one transaction's retries. Retries that fall due in the same second share a job."""
 
     def __init__(self, tx: Transaction) -> None:
         self._tx = tx
         self._by_second: dict[int, tuple[str, datetime]] = {}
 
     def token_for(self, due_at: datetime) -> str | None:
-        """None for a wait beyond `max_delay`, which gets no job."""
+        """Return the dispatch token for a retry at `due_at`, or None if the wait is longer than `max_delay`."""
         wait = due_at - self._tx.now
         if wait > self._tx.settings.max_delay:
             return None

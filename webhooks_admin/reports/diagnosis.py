@@ -52,7 +52,7 @@ def why_waiting(tx: Transaction, endpoint: Endpoint, *, test: bool = False) -> H
     gate = Gate(endpoint, tx.settings)
     # When a probe is due, the breaker lets one delivery through and still holds the others.
     probing = Hold(HoldReason.BREAKER, gate.probe_at) if gate.breaker_open and not test else None
-    return gate.hold(tx.now - _BETWEEN_ATTEMPTS, exempt=test) or probing
+    return gate.hold(tx.now - _BETWEEN_ATTEMPTS, bypassing=test) or probing
 
 
 def outstanding(tx: Transaction, endpoint: Endpoint) -> Outstanding:
@@ -65,7 +65,7 @@ def outstanding(tx: Transaction, endpoint: Endpoint) -> Outstanding:
         missed=count_missed(tx, endpoint.id),
         throttle=gate.throttle,
         hold=why_waiting(tx, endpoint) if due or held or endpoint.paused or gate.is_selective else None,
-        test_hold=gate.hold(tx.now, exempt=True),
+        test_hold=gate.hold(tx.now, bypassing=True),
         time_to_send=held + gate.throttle.interval * due if gate.throttle.limit and due else None,
     )
 

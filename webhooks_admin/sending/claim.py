@@ -8,18 +8,18 @@ from typing import NamedTuple
 import msgspec
 
 from ..db.vault import Vault
-from ..queue.bypass import Why
+from ..queue.bypass import BypassReason
 from ..queue.due import DueRow
 from ..queue.rows import EndpointRow, QueuedRow
 
-# An endpoint is prompt if its last attempt succeeded within this time and no open request to it is older. All others
-# are slow: those that fail, hang or take their time, and those that were never tried.
-PROMPT_WITHIN = timedelta(seconds=2)
+# An endpoint is fast if its last attempt succeeded within this time and none of its open requests is older than that.
+# Every other endpoint is slow: one that fails, hangs or takes longer, and one that has never had an attempt.
+FAST_WITHIN = timedelta(seconds=2)
 
 
 @dataclass(slots=True)
 class Content:
-    """What attempts read of their message. Those that share it decrypt its payload only once."""
+    """A message's payload and trace id. Attempts that share this object decrypt the payload only once."""
 
     vault: Vault
     encrypted: bytes | None = None
@@ -33,26 +33,28 @@ class Content:
 
 
 class Payload(msgspec.Struct, frozen=True, gc=False):
+    """Identifies a request's body for the purpose of counting the bytes in flight."""
+
     message_id: str
     size: int
-    delivery_id: str = ""  # with a template, whose output is that one request's own
+    delivery_id: str = ""  # Set if the endpoint has a template, whose output no other request shares.
 
 
 @dataclass(slots=True, eq=False)
 class Slot:
-    """The room that one request takes, from its claim until its result is recorded."""
+    """A concurrency slot. A request occupies one from its claim until its result is recorded."""
 
     endpoint_id: str
     tenant: str
-    payload: Payload | None  # if it is large enough to count
+    payload: Payload | None  # None if it is too small to be counted.
     taken_at: datetime
     slow: bool
     overdue: bool = False
-    rendered: int | None = None  # the size of its template's output, which the event loop's thread notes here
+    rendered: int | None = None  # The size of the template's output, which the attempt sets once it is known.
 
 
 class Target(NamedTuple):
-    """Where and how to send: columns of `Endpoint`, by name. Equal for as long as the endpoint is not edited."""
+    """The columns of `Endpoint` that say where and how to send. It stays equal until the endpoint is edited."""
 
     id: str
     tenant: str
@@ -86,24 +88,24 @@ class Claim:
     number: int
     priority: int
     size: int
-    due_at: int | None  # when the delivery fell due, in microseconds since 1970
+    due_at: int | None  # When the delivery fell due, in microseconds since 1970
     target: Target
-    token: str
+    id: str  # The delivery's row has the same claim id for as long as the claim is valid.
     expires_at: datetime
-    content: Content | None = None  # until the attempt begins
-    payload: bytes | None = None  # during the attempt, the body that is sent
+    content: Content | None = None  # `open` turns it into `payload` and `traceparent`.
+    payload: bytes | None = None  # The body that is sent.
     traceparent: str | None = None
-    exemption: Why | None = None
-    held_since: datetime | None = None  # by the breaker that it is exempt from
-    ordered: bool = False  # whether the next of a line may be waiting for its result
-    slot: Slot | None = None  # in the worker that made the claim
+    bypass: BypassReason | None = None
+    held_since: datetime | None = None  # Since when the open circuit breaker that it bypasses has held it.
+    ordered: bool = False  # Whether the next delivery of an ordering group may be waiting for the result.
+    slot: Slot | None = None  # None if the sweep made this object for an expired claim.
 
     @classmethod
-    def of(cls, row: DueRow | QueuedRow, target: Target, token: str, expires_at: datetime) -> "Claim":
+    def of(cls, row: DueRow | QueuedRow, target: Target, claim_id: str, expires_at: datetime) -> "Claim":
         about = row.id, row.message_id, row.event_type, row.series, row.attempts + 1, row.priority, row.payload_size
-        return cls(*about, row.due_at, target, token, expires_at)
+        return cls(*about, row.due_at, target, claim_id, expires_at)
 
     def open(self) -> None:
-        """Decrypt the payload. Whoever makes the attempt does that, and not the thread that every claim waits for."""
+        """Decrypt the payload. The attempt does this, so that the thread which makes all claims is not slowed."""
         if content := self.content:
             self.content, self.payload, self.traceparent = None, content.payload(), content.traceparent

@@ -1,4 +1,4 @@
-"""An attempt on its way: the claim that allows it, and the result that goes to the database and the log."""
+"""The result of an attempt, which goes to the database, to event subscribers and to the log."""
 
 import logging
 from collections.abc import Iterable
@@ -9,23 +9,23 @@ from typing import Any
 from ..protocol.outcomes import ErrorCode, Outcome
 from ..settings import Settings
 from ..values.statuses import Status
-from .claim import PROMPT_WITHIN, Claim
+from .claim import FAST_WITHIN, Claim
 
 log = logging.getLogger("webhooks_admin.attempts")
 
-_PROMPT_MS = PROMPT_WITHIN // timedelta(milliseconds=1)
+_FAST_MS = FAST_WITHIN // timedelta(milliseconds=1)
 
 
 @dataclass(slots=True)
 class Result:
-    """A claim with the outcome of its attempt."""
+    """A claim together with the outcome of its attempt."""
 
     claim: Claim
     outcome: Outcome
     started_at: datetime
     duration_ms: int
     started: bool = True
-    # Decided when it is recorded.
+    # These two are set when the result is recorded.
     status: Status = Status.SENDING
     next_attempt_at: datetime | None = None
 
@@ -39,15 +39,16 @@ class Result:
         return self.started_at + timedelta(milliseconds=self.duration_ms)
 
     @property
-    def was_prompt(self) -> bool:
-        return self.outcome.accepted and self.duration_ms <= _PROMPT_MS
+    def was_fast(self) -> bool:
+        return self.outcome.accepted and self.duration_ms <= _FAST_MS
 
     def found_gone(self, current_url: str, settings: Settings) -> bool:
+        """Return whether the receiver answered 410 Gone at the URL that the endpoint still has, which disables it."""
         gone = self.outcome.status_code == 410 and not self.outcome.accepted
         return gone and settings.disable_on_gone and self.claim.target.url == current_url
 
     def facts(self) -> dict[str, Any]:
-        """For events, alerts and the log: ids and codes, and nothing that a user or a receiver wrote freely."""
+        """Return the ids and codes for events, alerts and the log. They hold no free text of a user or a receiver."""
         claim, outcome = self.claim, self.outcome
         return {
             "tenant": claim.target.tenant,
@@ -62,6 +63,7 @@ class Result:
 
 
 def worker_lost() -> Outcome:
+    """Return the outcome of an attempt whose claim expired before a result was recorded."""
     return Outcome(
         ErrorCode.WORKER_LOST,
         "The worker did not record this attempt in time, so the request may or may not have arrived. "
@@ -75,7 +77,7 @@ def log_attempts(results: Iterable[Result]) -> None:
             fields = {**result.facts(), "status": result.status, "duration_ms": result.duration_ms}
             if result.claim.traceparent:
                 fields["traceparent"] = result.claim.traceparent
-            # Not `log.info`, which searches the stack for its caller every time.
+            # `log.info` would be slower, because it searches the stack for its caller every time.
             log.handle(
                 log.makeRecord(log.name, logging.INFO, __file__, 0, "attempt", (), None, extra={"fields": fields})
             )

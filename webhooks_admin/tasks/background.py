@@ -1,4 +1,4 @@
-"""Keeps long tasks off the thread that takes wake-up jobs."""
+"""Runs long tasks in the background, so that they never delay the jobs that wake a worker for deliveries."""
 
 import threading
 from collections.abc import Callable
@@ -17,7 +17,7 @@ class BackgroundTasks:
         self._waiting: set[tuple[object, ...]] = set()
 
     def submit(self, task: Task) -> None:
-        """A task is dropped if its equal is still waiting, so sweeps do not pile up behind a slow one."""
+        """Run a task later. It is dropped if an identical task is still waiting, so that sweeps do not pile up."""
         with self._lock:
             if _identity(task) in self._waiting:
                 return

@@ -1,4 +1,4 @@
-"""Makes the stock `huey_consumer` right with no flags, and runs one sender in each of its processes."""
+"""Adapts Huey's stock `huey_consumer` so that it needs no flags, and runs one `Sender` in each of its processes."""
 
 import logging
 import os
@@ -22,14 +22,14 @@ from .storage import PlainHuey
 
 log = logging.getLogger(__name__)
 
-POLL_INTERVAL = 0.01  # on SQLite; the other storages block
+POLL_INTERVAL = 0.01  # Seconds. Only a queue in SQLite is polled; the others can block until a job comes.
 _PAUSE_AFTER_ERROR = 0.5
 
 
 class _Scheduler(Scheduler):
     def enqueue_periodic_tasks(self, now: datetime | None) -> None:
         for task in self.huey.read_periodic(now):
-            self.huey.queue.put(task)  # which runs it here if the queue is down
+            self.huey.queue.put(task)  # If the queue is down, this runs the task in this process.
 
 
 class _Consumer(Consumer):
@@ -40,19 +40,23 @@ class _Consumer(Consumer):
         try:
             return super().loop(health_check_ts)
         except ConsumerStopped:
-            if self._signum is None:  # so a sender has set the flag, because its settings are out of date
+            if self._signum is None:  # Without a signal, the sender asked to stop because its settings changed.
                 self.stop(graceful=True)
                 self._restart = self._signum in (None, signal.SIGHUP)
             raise
 
     def _handle_signal(self, signum: int, frame: object) -> None:
-        # Every signal is graceful, a repeated one too: Ctrl-C reaches the whole process group and may be passed on
-        # besides, and the wait is bounded by the claims' lifetime.
+        # Every signal stops the worker gracefully, even a second one, because Ctrl-C can arrive twice: from the
+        # terminal and from a supervisor. The wait is never longer than a claim lasts.
         self._signum, self._restart, self._graceful = signum, signum == signal.SIGHUP, True
 
 
 class WorkerHuey(PlainHuey):
-    """The Huey that `huey_consumer` is given. Its own threads take only wake-ups; other tasks run beside them."""
+    """The Huey instance that `huey_consumer` loads.
+
+    The consumer's own threads only pass dispatch tokens to the sender. Every other task runs on a background thread, so
+    that it never delays a delivery.
+    """
 
     def __init__(self, store: Store) -> None:
         super().__init__(store.settings.queue)
@@ -66,7 +70,7 @@ class WorkerHuey(PlainHuey):
         self._background = BackgroundTasks(self._execute_or_hand_back)
         self.queue = Queue(store, self)
         self.queue.run_here = self._execute_unless_stopping
-        # These run in each worker, after any fork. Thread workers share one sender.
+        # These hooks run in each Huey worker, after any fork. The thread workers of a process share one sender.
         self.on_startup("sender")(self._join)
         self.on_shutdown("sender")(self._leave)
 
@@ -77,18 +81,18 @@ class WorkerHuey(PlainHuey):
                 options[name] = POLL_INTERVAL
         _adopt_logging()
         allow_every_file()
-        self._store.close()  # process workers must not inherit connections
+        self._store.close()  # Process workers must not inherit the database connections.
         consumer = _Consumer(self, **options)
         self._stop_flag = consumer.stop_flag
         return consumer
 
     def _get_timestamp(self) -> datetime:
-        return self._store.clock()  # the one that jobs' times were set by
+        return self._store.clock()  # The times of delayed jobs were set by this clock.
 
     def dequeue(self) -> Any:
         if self._consumer_pid not in (os.getpid(), os.getppid()):
-            self._stop_flag.set()  # a process worker whose parent was killed, and that nobody else would stop
-        try:  # during an outage too: a queue that is full recovers only if it is emptied
+            self._stop_flag.set()  # This process worker's parent was killed, so nothing else would stop it.
+        try:  # This is tried during an outage too, because a full queue recovers only if it is emptied.
             data, _ = self.storage.reserve()
         except Exception as error:
             self.queue.report(error)
@@ -102,7 +106,7 @@ class WorkerHuey(PlainHuey):
         except Exception as error:
             self.queue.report(error)
             return []
-        # They could not be queued, and need not be: the sender's poll finds their deliveries.
+        # During an outage the due jobs are dropped. The sender's poll finds their deliveries.
         return [] if self.queue.is_down else due
 
     def execute(self, task: Task, timestamp: datetime | None = None) -> None:
@@ -124,28 +128,30 @@ class WorkerHuey(PlainHuey):
             super().execute(task)
 
     def _execute_unless_stopping(self, task: Task) -> None:
-        if not self._stop_flag.is_set():  # or else the sweep finds the work again
+        if not self._stop_flag.is_set():  # Otherwise the task is dropped, and the sweep queues it again.
             self.execute(task)
 
     def _join(self) -> None:
+        """Start the process's sender when its first Huey worker starts."""
         with self._lock:
             self._users += 1
             if self._sender is None:
                 if threading.current_thread() is threading.main_thread():
-                    # A process worker. Huey would let SIGTERM interrupt its task; its parent stops it instead.
+                    # This is a process worker. It ignores signals, which would interrupt a task; its parent stops it.
                     signal.signal(signal.SIGTERM, signal.SIG_IGN)
                     signal.signal(signal.SIGINT, signal.SIG_IGN)
                 try:
                     self._sender = Sender(self._store, _die, should_stop=self._should_stop)
                     self._sender.start()
                 except Exception:
-                    # Huey would go on without it.
+                    # Huey would ignore the exception and run on as a worker that sends nothing.
                     log.critical("The sender could not start.", exc_info=True)
                     _die()
                     raise
                 self.queue.on_tokens = self._sender.submit
 
     def _leave(self) -> None:
+        """Stop the process's sender when its last Huey worker stops."""
         with self._lock:
             self._users -= 1
             if self._sender and not self._users:
@@ -160,7 +166,7 @@ def _die() -> None:
 
 
 def _adopt_logging() -> None:
-    """Huey's lines go where ours go, in our format, without its two lines for every job."""
+    """Send Huey's log lines to this service's log, in its format, but without the two lines for every job."""
     huey_log, root = logging.getLogger("huey"), logging.getLogger()
     for handler in list(huey_log.handlers):
         huey_log.removeHandler(handler)

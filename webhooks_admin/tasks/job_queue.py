@@ -1,4 +1,4 @@
-"""The tasks, and the one way to queue a job."""
+"""Defines the Huey tasks, and queues jobs for them in a way that survives an outage of the queue."""
 
 import logging
 import threading
@@ -23,7 +23,7 @@ from .storage import PlainHuey
 
 log = logging.getLogger(__name__)
 
-WAKE_UP = "deliver"  # the one task that returns at once; a worker runs all others in the background
+WAKE_UP = "deliver"  # This is the only task that returns at once. A worker runs all others in the background.
 
 
 CHUNKED_WORK: dict[Kind, chunked.FindChunk] = {
@@ -40,21 +40,21 @@ _MOST_HELD_BACK = 10_000
 
 
 class Queue:
-    """A process's end of the Huey queue.
+    """A process's connection to the Huey queue.
 
-    The first failed call begins an outage. Until it ends nobody waits for the queue: jobs are held back in memory,
-    and one thread keeps trying.
+    The first call that fails begins an outage. Until the outage ends, no caller waits for the queue: jobs are kept in
+    memory, and one thread keeps trying to send them.
     """
 
     def __init__(self, store: Store, huey: PlainHuey | None = None) -> None:
         self._store = store
         self.huey = huey or PlainHuey(store.settings.queue)
-        # Set by a worker: who takes the wake-ups' tokens, and who runs the other tasks during an outage.
+        # A worker sets these. The first gets each job's dispatch tokens, and the second runs tasks during an outage.
         self.on_tokens: Callable[[Sequence[str]], None] = lambda tokens: None
         self.run_here: Callable[[Task], None] | None = None
         self._held_back: deque[Task] = deque(maxlen=_MOST_HELD_BACK)
         self._outage_lock = threading.Lock()
-        self._outage: threading.Event | None = None  # set to end its retrying
+        self._outage: threading.Event | None = None  # Setting the event ends the thread that retries.
 
         self._deliver = self._task(WAKE_UP, lambda *tokens: self.on_tokens(tokens))
         self._chunked = {kind: self._task(kind.value, partial(advance, store, kind)) for kind in Kind}
@@ -66,7 +66,7 @@ class Queue:
         return self._outage is not None
 
     def enqueue(self, jobs: Sequence[Job]) -> None:
-        """Never fails."""
+        """Queue the jobs. This never raises, even while the queue is down."""
         for job in jobs:
             if isinstance(job, Deliver):
                 task = self._deliver.s(*job.tokens)
@@ -76,7 +76,10 @@ class Queue:
             self.put(task)
 
     def put(self, task: Task) -> None:
-        """Never fails. What is still held back when the process ends, the sweep makes up for."""
+        """Queue one Huey task, or keep it until the outage ends. This never raises.
+
+        If the process ends while it still keeps a task, the sweep later queues a replacement.
+        """
         while True:
             if not self.is_down:
                 try:
@@ -90,7 +93,7 @@ class Queue:
                     return self._held_back.append(task)
 
     def report(self, error: Exception) -> None:
-        """Begin an outage, unless there is one."""
+        """Log that a call to the queue failed and begin an outage, unless one has already begun."""
         with self._outage_lock:
             if self.is_down:
                 return
@@ -99,7 +102,7 @@ class Queue:
         threading.Thread(target=self._retry, args=(outage,), name="queue-retry", daemon=True).start()
 
     def depth(self) -> int:
-        """Jobs that wait for a worker. Raises `Unavailable` if the queue would not take another."""
+        """Return the number of jobs that wait for a worker. Raise `Unavailable` if the queue cannot take another."""
         try:
             self.huey.check_writable()
             return int(self.huey.pending_count())
@@ -107,7 +110,7 @@ class Queue:
             raise Unavailable(_describe(error)) from error
 
     def close(self) -> None:
-        """End the retrying and drop the connections. The queue stays usable, as it must be after a fork."""
+        """Stop retrying and close the connections. A forked process can still use the object afterwards."""
         with self._outage_lock:
             if self._outage:
                 self._outage.set()
@@ -116,7 +119,7 @@ class Queue:
         self.huey.storage.close()
 
     def switch_to(self, url: str) -> None:
-        """Jobs that wait in the queue used so far stay there; the sweep replaces them."""
+        """Use the queue at `url` from now on. The sweep replaces the jobs that are left in the old queue."""
         earlier, self.huey.storage = self.huey.storage, PlainHuey(url).storage
         earlier.close()
 
@@ -124,6 +127,7 @@ class Queue:
         (self.huey.add_schedule if task.eta else self.huey.enqueue)(task)
 
     def _retry(self, closed: threading.Event) -> None:
+        """Send the kept tasks as soon as the queue works again. This runs on a thread of its own during an outage."""
         task = None
         while not closed.is_set():
             try:
@@ -137,7 +141,7 @@ class Queue:
                 closed.wait(_RETRY_EVERY)
 
     def _next_held_back(self, closed: threading.Event) -> Task | None:
-        """Ends the outage when there is none."""
+        """Return the next kept task. When there is none left, end the outage and return None."""
         with self._outage_lock:
             if closed.is_set():
                 return None
@@ -155,12 +159,13 @@ class Queue:
             except (Unavailable, NotFound) as error:
                 log.warning("The %s task stopped: %s", name, error)
 
+        # Huey names a task after its module, and jobs that are already queued have this name.
         task.__module__ = "webhooks_admin.tasks"
         return (self.huey.periodic_task(every, name=name) if every else self.huey.task(name=name))(task)
 
 
 def advance(store: Store, kind: Kind, *fields: str) -> None:
-    """The task of each kind of chunked work, which takes the other fields of a `Continue`."""
+    """Run the next chunks of a chunked job. `fields` are the fields of a `Continue` after its kind."""
     chunked.advance(store, CHUNKED_WORK[kind], Continue(kind, *fields))
 
 

@@ -1,26 +1,26 @@
-"""Tells a page whether the queue takes jobs, without making it wait for a queue that is silent."""
+"""Tells a console page whether the Huey queue accepts jobs, without making the page wait for a silent queue."""
 
 import threading
 
 from ..reports.verdict import QueueState
 from .job_queue import Queue
 
-_PATIENCE = 0.5  # seconds
+_PATIENCE = 0.5  # The seconds that a page waits for the check.
 
 
 class QueueProbe:
-    """Asks on a thread of its own, one question at a time, however many pages want to know."""
+    """Checks the queue on a background thread. Only one check runs at a time, however many pages ask."""
 
     def __init__(self, queue: Queue) -> None:
         self._queue = queue
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         self._asking: threading.Thread | None = None
         self._failed = False
 
     def state(self) -> QueueState:
         if self._queue.is_down:
             return QueueState.UNUSABLE
-        with self._turn:
+        with self._lock:
             if not (self._asking and self._asking.is_alive()):
                 self._asking = threading.Thread(target=self._ask, name="queue-probe", daemon=True)
                 self._asking.start()
@@ -34,4 +34,4 @@ class QueueProbe:
             self._failed = False
         except Exception as error:
             self._failed = True
-            self._queue.report(error)  # which keeps trying on fresh connections, and notices when it is back
+            self._queue.report(error)  # The queue then retries on new connections until it works again.

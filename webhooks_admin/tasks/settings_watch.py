@@ -1,7 +1,7 @@
-"""Keeps a worker from acting on settings that the installation does not have.
+"""Notices when the installation's shared settings no longer match those that this worker started with.
 
-A worker's connections, limits and queue are made from its settings at the start. So when a value that it has taken
-from the installation changes, it starts again rather than changing them while it runs.
+A worker builds its connections, limits and queue from its settings when it starts. So when a value that it took from
+the installation changes, the worker restarts instead of changing those while it runs.
 """
 
 import contextlib
@@ -15,8 +15,8 @@ from ..settings.sharing import act_alike
 
 log = logging.getLogger(__name__)
 
-# A worker claims nothing without having looked at the installation's settings within so many seconds. A starting web
-# process waits as long before it takes a request, so no message that it accepts is sent by the settings before it.
+# A worker claims nothing unless it has read the installation's settings within this many seconds. A web process that
+# starts waits equally long before it takes requests, so no message that it accepts is sent with the older settings.
 FRESH_FOR = 0.1
 _WHILE_WAITING = 0.25
 
@@ -27,7 +27,7 @@ class SettingsWatch:
         self._fresh_until = 0.0
 
     def is_out_of_date(self) -> bool:
-        """Raises `Unavailable` while that cannot be told."""
+        """Return whether the worker must restart. Raise `Unavailable` while the database cannot be asked."""
         if (now := time.monotonic()) < self._fresh_until:
             return False
         if not act_alike(self._store.settings, self._store.settings_in_force()):
@@ -37,7 +37,7 @@ class SettingsWatch:
 
 
 def wait_until_settings_are_known(store: Store) -> None:
-    """Returns at once, except between an upgrade and the first start of a web process."""
+    """Wait until a web process has stored the installation's settings. That wait happens only after an upgrade."""
     if store.shared_settings().awaits_web_process:
         log.warning("%s", AWAITS_WEB_PROCESS)
         while _awaits_web_process(store):

@@ -1,4 +1,4 @@
-"""Huey on the storage that `queue_url` names, with jobs as JSON."""
+"""Configures Huey for the storage that `queue_url` names, with jobs stored as JSON and a deadline on every call."""
 
 import contextlib
 import threading
@@ -23,10 +23,10 @@ from ..errors import Misconfigured
 from ..settings.postgres_url import connection_parameters
 
 _NAME = "webhooks"
-_CREATING_TABLES = 0x68756579  # an advisory lock: "huey"
-_DEADLINE = 2  # seconds, for a call to a queue in SQLite or PostgreSQL
+_CREATING_TABLES = 0x68756579  # The key of an advisory lock. It spells "huey".
+_DEADLINE = 2  # The seconds that a call to a queue in SQLite or PostgreSQL may take.
 _POLL_BEHIND_A_POOLER = 0.1
-# Frees the locks of a connection that goes silent in a transaction.
+# This setting makes PostgreSQL free the locks of a connection that goes silent in a transaction.
 _IDLE_TIMEOUT = f"idle_in_transaction_session_timeout = '{_DEADLINE * 5}s'"
 
 
@@ -38,7 +38,7 @@ class _StoredJob(msgspec.Struct):
 
 
 class _JsonSerializer(Serializer):
-    """Not pickle, so that whoever can write to the queue cannot run code in a worker."""
+    """Stores jobs as JSON. With Huey's default, pickle, anyone who can write to the queue could run code."""
 
     def _serialize(self, message: Message) -> bytes:
         return msgspec.json.encode(_StoredJob(message.id, message.name, list(message.args), message.eta))
@@ -53,7 +53,7 @@ class _Redis(RedisStorage):
         return ts.timestamp()
 
     def dequeue(self) -> bytes | None:
-        # Huey's own takes a timeout for an empty queue.
+        # Huey's own method treats a connection that timed out as an empty queue, which would hide an outage.
         popped = self.conn.brpop(self.queue_key, timeout=self.read_timeout)
         return popped[1] if popped else None
 
@@ -62,25 +62,25 @@ class _Redis(RedisStorage):
 
 
 class _Sql(BaseSqlStorage):
-    """A process has one connection, which its threads take in turn."""
+    """Adds a deadline to Huey's SQL storages, in which all the threads of a process share one connection."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, create_tables=False, **options)
-        self._turn = threading.Lock()
+        self._connection_lock = threading.Lock()
 
     @contextlib.contextmanager
     def db(self, commit: bool = False, close: bool = False) -> Iterator[Any]:
-        # Huey's own lock has no timeout, so the last of many threads would sit out the deadlines of all the others.
-        if not self._turn.acquire(timeout=_DEADLINE):
+        # Huey's own lock has no timeout, so the last of many threads would wait for all the others to time out.
+        if not self._connection_lock.acquire(timeout=_DEADLINE):
             raise TimeoutError(f"no answer within {_DEADLINE} s")
         try:
             with super().db(commit, close) as cursor:
                 yield cursor
         finally:
-            self._turn.release()
+            self._connection_lock.release()
 
     def close(self) -> None:
-        with self._turn:
+        with self._connection_lock:
             super().close()
 
 
@@ -88,11 +88,11 @@ class _Postgres(_Sql, PostgresStorage):
     _pooled: bool | None = None
 
     def dequeue(self) -> bytes | None:
-        if self._pooled is not False:  # LISTEN needs a session of its own
+        if self._pooled is not False:  # Behind a pooler it polls, because LISTEN needs a session of its own.
             if (data := self._dequeue()) is None and self._pooled:
                 time.sleep(_POLL_BEHIND_A_POOLER)
         elif (data := super().dequeue()) is None:
-            self._listen_conn().execute("SELECT 1")  # a silent connection would look like an idle one
+            self._listen_conn().execute("SELECT 1")  # Otherwise a dead connection would look like an idle one.
         return data
 
     def _connect(self) -> PostgresConnection:
@@ -109,14 +109,18 @@ class _Postgres(_Sql, PostgresStorage):
                 if error.sqlstate and (advice := postgres_connection.advice_on_creating(connection, error)):
                     raise Misconfigured(f"{error.diag.message_primary}. {advice}") from None
                 raise
-        # Behind a pooler these would reach other clients, and make the database's own commits unsafe.
+        # Behind a pooler these settings would leak to other clients, and make the service's own commits unsafe.
         if not connection.pooled:
             connection.execute(f"SET {_IDLE_TIMEOUT}")
-            connection.execute("SET synchronous_commit = off")  # a lost job loses nothing
+            connection.execute("SET synchronous_commit = off")  # Losing a job loses no delivery.
         return connection
 
     def _create_tables(self, connection: PostgresConnection) -> None:
-        """On connecting, so that a process can start while the queue is down; under a lock, as processes race."""
+        """Create Huey's tables if they are missing.
+
+        This happens on connecting, so that a process can start while the queue is down. It takes a lock, because
+        several processes may start at once.
+        """
         with connection.transaction():
             connection.execute(f"SET LOCAL {_IDLE_TIMEOUT}")
             connection.execute("SELECT pg_advisory_xact_lock(%s)", [_CREATING_TABLES])
@@ -129,24 +133,27 @@ class _Sqlite(_Sql, SqliteStorage):
     def _create_connection(self) -> Any:
         make_folder(Path(self.filename).parent)
         connection = super()._create_connection()
-        connection.execute("PRAGMA synchronous=NORMAL")  # a lost job loses nothing
+        connection.execute("PRAGMA synchronous=NORMAL")  # Losing a job loses no delivery.
         for statement in self.ddl:
             connection.execute(statement)
         return connection
 
 
 class PlainHuey(Huey):
-    """Without results or revocation, each of which costs every job a round trip."""
+    """A Huey without task results and without revocation, each of which would cost every job a round trip."""
 
     def __init__(self, url: str) -> None:
         super().__init__(_NAME, results=False, serializer=_JsonSerializer(), **_storage(url))
 
     def check_writable(self) -> None:
-        """Raises whatever queueing a job would. A replica, a full server and a locked file can all still be read."""
+        """Raise the error that queueing a job would raise.
+
+        The check writes, because a replica, a full server and a locked file can all still be read.
+        """
         self.storage.incr("checks")
 
     def _get_timestamp(self) -> datetime:
-        # With its zone, since the storages read a naive time as local and hosts' zones differ.
+        # The time has a zone, because the storages would read a naive time as local and hosts' zones differ.
         return datetime.now(UTC)
 
     def is_revoked(self, task: Any, timestamp: datetime | None = None, peek: bool = True) -> bool:
@@ -163,7 +170,7 @@ def _storage(url: str) -> dict[str, Any]:
     if url.startswith("postgresql"):
         return {"storage_class": _Postgres, **connection_parameters(url, "queue_url")}
     try:
-        # Longer than the second for which a worker blocks on an empty queue.
+        # The timeout must be longer than the one second for which a worker blocks on an empty queue.
         pool = ConnectionPool.from_url(url, socket_connect_timeout=0.5, socket_timeout=1.5)
     except ValueError:
         raise Misconfigured("Wrong setting queue_url: it is not a Redis URL such as redis://host:6379/0.") from None

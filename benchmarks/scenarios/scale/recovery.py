@@ -48,7 +48,11 @@ def _recover(lab: Lab, endpoints: int) -> Recovered:
         seed_endpoints(site, [(tenant(number), lab.receiver.url(number)) for number in range(1, endpoints + 1)])
         with site.store.write() as tx:
             hit = update(Endpoint).where(Endpoint.tenant != tenant(0))
-            tx.execute(hit.values(disabled_at=tx.now, disabled_reason="failures", failing_since=tx.now, prompt=False))
+            tx.execute(
+                hit.values(
+                    disabled_at=tx.now, disabled_reason="failures", failing_since=tx.now, last_attempt_was_fast=False
+                )
+            )
         seed_history(site, missed, failing=1, first_endpoint=1)
         api = partial(site.http.request, headers=JSON | site.authorization)
 

@@ -23,8 +23,9 @@ _DELIVERY = Delivery.__table__.c
 # Where the values of columns that are gone are now.
 MOVED = {
     "messages": {"payload": Message.payload, "payload_pruned": Message.payload_pruned},
+    "endpoints": {"paid_until": Endpoint.rate_limit_due_at},
     "deliveries": {
-        "token": func.coalesce(_DELIVERY.token, _DELIVERY.claim_token),
+        "token": func.coalesce(_DELIVERY.dispatch_token, _DELIVERY.claim_id),
         "copies": _DELIVERY.requeue_count,
         "payload_size": func.coalesce(_DELIVERY.payload_size, len(old.PAYLOAD)),  # kept only while it is unfinished
     },

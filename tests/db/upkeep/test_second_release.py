@@ -68,6 +68,9 @@ def engine(runtime):
     return UpgradedEngine(store)
 
 
+RENAMED = {"place": "group_position", "prompt": "last_attempt_was_fast", "paid_until": "rate_limit_due_at"}
+
+
 def run(settings, *statements):
     with engine_for(settings.database).begin() as connection:
         for statement in statements:
@@ -85,7 +88,7 @@ def test_every_value_is_read_as_it_was_written(engine, rows):
         assert len(stored) == len(written)
         for row, values in zip(stored, sorted(written, key=lambda row: next(iter(row.values()))), strict=True):
             expected = {name: value for name, value in values.items() if name not in left_out}
-            read = {name: getattr(row, name) for name in expected}
+            read = {name: getattr(row, RENAMED.get(name, name)) for name in expected}
             assert {k: to_micros(v) if isinstance(v, datetime) else v for k, v in read.items()} == expected
 
     for row in rows["deliveries"]:
@@ -106,7 +109,7 @@ def test_every_value_is_read_as_it_was_written(engine, rows):
 
     assert engine.endpoint(old.ENDPOINTS["shaped"]).oauth == old.OAUTH
     queued = engine.get(models.QueuedDelivery, old.id_of("waiting.queued"))
-    assert (queued.token, queued.requeue_count, queued.claim_token) == ("queued", 2, None)
+    assert (queued.dispatch_token, queued.requeue_count, queued.claim_id) == ("queued", 2, None)
     with engine.store.read() as tx:
         contents = sa.select(models.Message.payload, models.Message.tags).order_by(models.Message.id)
         assert tx.execute(contents).all() == [(row["payload"], ["Größe"]) for row in rows["messages"]]

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import secrets
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -23,8 +24,9 @@ def opened(installation):
 
 
 def publish(runtime):
+    payload = b'"%s"' % secrets.token_urlsafe(500_000).encode()  # It is random, so compression cannot shrink it.
     with runtime.store.write() as tx:
-        publisher.publish_batch(tx, [publisher.NewMessage("acme", "large", b'"%s"' % (b"x" * 500_000))])
+        publisher.publish_batch(tx, [publisher.NewMessage("acme", "large", payload)])
 
 
 def check_the_way_out(installation, accepted, postgres, spare):

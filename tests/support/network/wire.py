@@ -100,7 +100,7 @@ class Wire:
             size=len(payload),
             due_at=None,
             target=target,
-            token=new_token(),
+            id=new_token(),
             expires_at=now + self.store.settings.claim_lifetime(target.timeout) + timedelta(minutes=1),
             payload=payload,
         )

@@ -1,9 +1,10 @@
 """Deliveries and their attempts.
 
-A delivery is a row of `queue` while it is unfinished, and a row of `deliveries` once it has ended; never both. So the
-table that workers search and change stays small, and the long history is written once.
+A delivery is a row of `queue` while it is unfinished, and a row of `deliveries` once it has ended, but never both. So
+the table that workers search and change stays small, and each row of the long history is written once.
 
-A delivery's id begins with the time of its message's id, so no index is needed to find a message's deliveries.
+A delivery's id begins with the same timestamp as its message's id, so a message's deliveries can be found without
+another index.
 """
 
 from datetime import datetime
@@ -31,19 +32,19 @@ from ..disclosure import SecretText
 from .base import Base, Count, Key, partial_index
 from .messages import ORDERED_BY_KEY
 
-# The conditions and expressions of indexes. A query must repeat one without bound values, or it cannot use the index.
+# These are the conditions and expressions of indexes. To use such an index, a query must contain the same SQL text.
 RETRYING = text("queue.status = 'retrying'")
 FAILED_OR_CANCELLED = text("deliveries.status IN ('failed', 'cancelled')")
 NOT_SUCCEEDED = text("deliveries.status <> 'succeeded'")
 NOT_RESENT = text("deliveries.needs_resend")
 STATUS_CLASS = literal_column("(status_code / 100)", Integer)
 NOT_2XX = text("status_code >= 300")
-# Within a line, a delivery that has had an attempt goes first. Fill in the table's name and a dot.
-RANK_IN_LINE = "(CASE {0}status WHEN 'sending' THEN 0 WHEN 'retrying' THEN 1 ELSE {0}place END)"
+# The order within an ordering group, where a delivery that has had an attempt is first. `{0}` is the table's prefix.
+RANK_IN_LINE = "(CASE {0}status WHEN 'sending' THEN 0 WHEN 'retrying' THEN 1 ELSE {0}group_position END)"
 
-# By default PostgreSQL would vacuum the queue only once a fifth of a backlog had been replaced, and then perhaps
-# leave the dead entries in its indexes. Half of each page is left for the rows' claimed versions, since an update
-# within a page writes far less to the log.
+# By default PostgreSQL would vacuum the queue only after a fifth of its rows had changed, and might then leave the dead
+# entries in the indexes. Half of each page is kept free for the new row versions that claiming writes, because an
+# update within one page writes far less to the write-ahead log.
 QUEUE_OPTIONS = {
     "fillfactor": 50,
     "autovacuum_vacuum_scale_factor": 0.01,
@@ -55,52 +56,53 @@ QUEUE_OPTIONS = {
 
 
 class _DeliveryColumns:
-    """What is known of a delivery both before and after it has ended."""
+    """The columns that unfinished and finished deliveries both have."""
 
     id: Mapped[str] = mapped_column(Id("dlv"), primary_key=True, sort_order=-2)
     message_id: Mapped[str] = mapped_column(Id("msg"), sort_order=-1)
     endpoint_id: Mapped[str] = mapped_column(Id("ep"), sort_order=-1)
-    created_at: Mapped[datetime] = mapped_column(sort_order=-1)  # that of its message
+    created_at: Mapped[datetime] = mapped_column(sort_order=-1)  # When its message was published.
     series: Mapped[int] = mapped_column(server_default="1", sort_order=-1)
-    attempts: Mapped[int] = mapped_column(server_default="0", sort_order=-1)  # recorded in this series
+    attempts: Mapped[int] = mapped_column(server_default="0", sort_order=-1)  # In the current series.
     priority: Mapped[int] = mapped_column(SmallInteger, sort_order=-1)
     status: Mapped[Key]
     tenant: Mapped[Key]
     event_type: Mapped[Key]
-    error_code: Mapped[Key | None]  # of the last attempt
+    error_code: Mapped[Key | None]  # This and `status_code` are those of the last attempt.
     status_code: Mapped[int | None]
 
-    redelivered_at: Mapped[datetime | None]  # when this series began, unless it was published
-    redelivery_id: Mapped[Key | None]  # the bulk redelivery or replay that began this series
-    previous_series: Mapped[str | None]  # how the series before this one ended: an `EndedSeries`, as JSON
+    redelivered_at: Mapped[datetime | None]  # When a redelivery began the current series of attempts.
+    redelivery_id: Mapped[Key | None]  # The redelivery run that began the current series, if one did.
+    previous_series: Mapped[str | None]  # How the previous series ended, as the JSON of an `EndedSeries`.
 
 
 class QueuedDelivery(_DeliveryColumns, Base):
-    """A delivery that is pending, sending or retrying. Only `scheduling` writes it.
+    """A delivery that is pending, sending or retrying. Only the package `queue` writes this table.
 
-    This table is often empty when PostgreSQL takes its statistics, and the planner then believes that every index costs
-    the same. So each partial index holds only the rows that it is for, and a lookup by id states no other condition.
+    The table is often empty when PostgreSQL takes its statistics, and the planner then believes that every index costs
+    the same. To keep it from choosing a wrong one, each partial index holds only the rows that it is meant for, and a
+    lookup by id has no other condition.
     """
 
     __tablename__ = "queue"
 
     payload_size: Mapped[int]
-    payload_erased: Mapped[bool] = mapped_column(server_default=false())  # during the attempt that is in flight
+    payload_erased: Mapped[bool] = mapped_column(server_default=false())  # Set only while it is sending.
 
-    due_at: Mapped[datetime | None]  # None while it is being sent, and while it waits behind the head of its line
-    scheduled_at: Mapped[datetime | None]  # a retry's `due_at` if the breaker had neither held nor hurried it
+    due_at: Mapped[datetime | None]  # None while it is sending, or waits behind an earlier one of its ordering group.
+    scheduled_at: Mapped[datetime | None]  # When a retry would be due if the circuit breaker had never acted.
 
-    # The queue job that is to bring a worker to it, if it has one.
-    token: Mapped[Key | None]
-    requeue_count: Mapped[int] = mapped_column(server_default="0")  # how many copies of that job the sweep has queued
-    dispatched_at: Mapped[datetime | None]  # when it last got a job or a copy, if that was after `due_at`
+    # The Huey job that will wake a worker for this delivery carries the same token. None if there is no such job.
+    dispatch_token: Mapped[Key | None]
+    requeue_count: Mapped[int] = mapped_column(server_default="0")  # How often the sweep has queued that job again.
+    dispatched_at: Mapped[datetime | None]  # When its job was last queued, if that was after it fell due.
 
-    claim_token: Mapped[str | None]
+    claim_id: Mapped[str | None]
     claim_expires_at: Mapped[datetime | None]
 
-    # Where it stands, if its endpoint is ordered.
-    line: Mapped[Key | None]  # the endpoint's id and the message's ordering key
-    place: Mapped[Count | None]
+    # These two are set if its endpoint is ordered.
+    line: Mapped[Key | None]  # The endpoint's id and the message's ordering key.
+    group_position: Mapped[Count | None]
 
     __table_args__ = (
         CheckConstraint("(claim_expires_at IS NOT NULL) = (status = 'sending')", name="claimed_while_sending"),
@@ -108,7 +110,7 @@ class QueuedDelivery(_DeliveryColumns, Base):
         partial_index("ix_queue_oldest", "due_at", where="claim_expires_at IS NULL"),
         partial_index("ix_queue_endpoint", "endpoint_id", "id", where="claim_expires_at IS NULL"),
         partial_index("ix_queue_claims", "claim_expires_at", where="claim_expires_at IS NOT NULL"),
-        partial_index("ix_queue_token", "token", where="token IS NOT NULL"),
+        partial_index("ix_queue_token", "dispatch_token", where="dispatch_token IS NOT NULL"),
         partial_index("ix_queue_retries", "endpoint_id", "attempts", "scheduled_at", "id", where="status = 'retrying'"),
         partial_index("ix_queue_line", "line", text(RANK_IN_LINE.format("")), "id", where="line IS NOT NULL"),
         partial_index("ix_queue_run", "redelivery_id", where="redelivery_id IS NOT NULL"),
@@ -117,13 +119,14 @@ class QueuedDelivery(_DeliveryColumns, Base):
 
 
 class FinishedDelivery(_DeliveryColumns, Base):
-    """A delivery that has succeeded, failed or been cancelled. Only `scheduling` writes it."""
+    """A delivery that has succeeded, failed or been cancelled. Only the package `queue` writes this table."""
 
     __tablename__ = "deliveries"
 
     cancel_reason: Mapped[str | None]
-    cancelled_at: Mapped[datetime | None]  # None unless it was waiting when it was cancelled
-    # It failed or was cancelled by a disabling, is no test, can still be resent, and nobody has dismissed it.
+    cancelled_at: Mapped[datetime | None]  # Set only if it was waiting, not sending, when it was cancelled.
+    # Whether the overview lists it as missed and not resent: it failed or was cancelled because its endpoint was
+    # disabled, it is not a test, its payload is still there, and no operator has dismissed it.
     needs_resend: Mapped[bool] = mapped_column(server_default=false())
 
     # Most of the indexes leave out successes, so that recording one does not write to them.
@@ -152,9 +155,10 @@ def _both_tables() -> Any:
 
 
 class Delivery(Base):
-    """One message for one endpoint, from whichever table it is in, for reading. The other table's columns are None.
+    """A read-only view of a delivery in either table. The columns that its own table lacks are None.
 
-    Look it up by id. A query with any other condition should be written for each table, to use that table's indexes.
+    Use it to look a delivery up by id. Write a query with any other condition once for each table, so that it can use
+    that table's indexes.
     """
 
     __table__ = _both_tables()
@@ -184,12 +188,12 @@ class Delivery(Base):
         return self.due_at
 
 
-# When a delivery's present series began.
+# When a delivery's current series of attempts began.
 QUEUED_AT: ColumnElement[datetime] = func.coalesce(QueuedDelivery.redelivered_at, QueuedDelivery.created_at)
 
 
 class Attempt(Base):
-    """One try of a delivery. Never changed, except that its excerpt goes with the payload."""
+    """One try at sending a delivery. It never changes, except that its reply is removed together with the payload."""
 
     __tablename__ = "attempts"
 
@@ -202,7 +206,7 @@ class Attempt(Base):
     series: Mapped[int]
     number: Mapped[int]
     status_code: Mapped[int | None]
-    revision: Mapped[int] = mapped_column(server_default="0")  # of the endpoint, which says what URL was called
+    revision: Mapped[int] = mapped_column(server_default="0")  # The endpoint's revision, which gives the URL.
     tenant: Mapped[Key]
     event_type: Mapped[Key]
     address: Mapped[str | None]

@@ -12,7 +12,7 @@ from .base import Base, Count, Key, partial_index
 
 _MAYBE_TROUBLED = "coalesce(disabled_at, paused_at, failing_since) IS NOT NULL OR signing <> 'standard'"
 MAYBE_TROUBLED = text(f"({_MAYBE_TROUBLED})")
-# The conditions and the order of the two indexes that the overview reads.
+# These are the conditions and the sort order of the two indexes from which the overview lists endpoints.
 TROUBLE_SINCE = literal_column("coalesce(disabled_at, failing_since, paused_at)", Instant)
 URGENCY = literal_column(
     "(CASE WHEN disabled_reason = 'manual' THEN 0 WHEN disabled_at IS NULL THEN 1 ELSE 2 END)", Integer
@@ -31,7 +31,7 @@ class Tenant(Base):
 
 
 class Endpoint(Base):
-    """A URL that a tenant's messages are sent to. Deleting it keeps the row, so that history keeps its meaning."""
+    """A URL that a tenant's messages are sent to. A deleted endpoint keeps its row, since the history refers to it."""
 
     __tablename__ = "endpoints"
 
@@ -40,58 +40,58 @@ class Endpoint(Base):
     created_at: Mapped[datetime]
     deleted_at: Mapped[datetime | None]
 
-    uid: Mapped[Key | None]  # the producer's own name for it
-    url: Mapped[str] = mapped_column(SecretUrl, server_default="")  # credentials are masked here and kept in `sealed`
-    # The part of the URL that everybody may search by. It follows `url` by itself.
+    uid: Mapped[Key | None]  # The producer's own name for the endpoint.
+    url: Mapped[str] = mapped_column(SecretUrl, server_default="")  # Its credentials are only in `sealed`.
+    # The URL's scheme, host and port, which are not secret and can be searched. Setting `url` also sets this.
     origin: Mapped[str] = mapped_column(
         default=lambda insert: origin_of(insert.get_current_parameters()["url"]), server_default=""
     )
     description: Mapped[str] = mapped_column(default="")
     event_types: Mapped[list[str]] = mapped_column(default=list)
     header_names: Mapped[list[str]] = mapped_column(default=list)
-    filter: Mapped[str | None]  # JSON, with its numbers as they were written
-    # When the filter was last changed, or the event types beside one. Only later messages were judged by these.
+    filter: Mapped[str | None]  # JSON text, in which numbers keep their exact spelling.
+    # When the filter, or the event types of an endpoint with a filter, last changed. Earlier messages had other rules.
     filter_changed_at: Mapped[datetime | None]
     template: Mapped[str | None] = mapped_column(SecretText)
     template_changed_at: Mapped[datetime | None]
     signing: Mapped[str]
     key_id: Mapped[str | None]
     signature_header: Mapped[str | None]
-    timeout: Mapped[float | None] = mapped_column(Double)  # seconds
+    timeout: Mapped[float | None] = mapped_column(Double)  # In seconds.
     accepted_statuses: Mapped[tuple[int, ...]] = mapped_column(Numbers, default=(), server_default="")
     ordered: Mapped[bool] = mapped_column(default=False, server_default=false())
-    # What may be shown of these two. All of each is in `sealed`.
+    # These two hold only the parts that may be shown. The complete values, with their secrets, are in `sealed`.
     tls: Mapped[dict[str, str | None] | None] = mapped_column(JSON(none_as_null=True))
     oauth: Mapped[dict[str, str | None] | None] = mapped_column(OAuthOptions)
-    revision: Mapped[int] = mapped_column(default=0, server_default="0")  # see `EndpointRevision`
-    sealed: Mapped[bytes]  # an encrypted `EndpointSecrets`
+    revision: Mapped[int] = mapped_column(default=0, server_default="0")  # See `EndpointRevision`.
+    sealed: Mapped[bytes]  # An encrypted `EndpointSecrets`.
     grace_ends_at: Mapped[datetime | None]
 
     rate_limit_per_minute: Mapped[int | None]
-    rate_limit_due_at: Mapped[datetime | None] = mapped_column("paid_until", key="rate_limit_due_at")  # see `Throttle`
-    held_until: Mapped[datetime | None]  # as the receiver asked with Retry-After
+    rate_limit_due_at: Mapped[datetime | None]  # The state of its `Throttle`.
+    held_until: Mapped[datetime | None]  # The receiver asked, with Retry-After, for no requests before this time.
 
     paused_at: Mapped[datetime | None]
     disabled_at: Mapped[datetime | None]
     disabled_reason: Mapped[str | None]
-    # Set if an operator, a command or a key without a tenant made the stop. A customer cannot undo such a stop.
+    # Whether an operator, a command or a key without a tenant paused or disabled it. A customer cannot undo that.
     paused_by_operator: Mapped[bool] = mapped_column(default=False, server_default=false())
     disabled_by_operator: Mapped[bool] = mapped_column(default=False, server_default=false())
     consecutive_failures: Mapped[int] = mapped_column(default=0)
-    # The first failed attempt since the last success, and how the latest one failed.
+    # When the first failed attempt since the last success began, and how the latest attempt failed.
     failing_since: Mapped[datetime | None]
     error_code: Mapped[str | None]
     status_code: Mapped[int | None]
-    prompt: Mapped[bool | None]  # whether its last attempt succeeded quickly; None before the first
+    last_attempt_was_fast: Mapped[bool | None]  # Whether it succeeded within 2 s. None before the first attempt.
 
     breaker_opened_at: Mapped[datetime | None]
-    breaker_closed_at: Mapped[datetime | None]  # `breaker_after` counts from no earlier than this
+    breaker_closed_at: Mapped[datetime | None]  # The wait of `breaker_after` starts no earlier than this.
     probe_at: Mapped[datetime | None]
-    # How long it has been paused in this opening of the breaker, and when the last pause ended.
+    # How long the endpoint has been paused since the breaker opened, and when the last pause ended.
     breaker_paused_ms: Mapped[Count | None]
     breaker_resumed_at: Mapped[datetime | None]
 
-    # What is left of a change to its whole backlog; see `backlog_changes`.
+    # These record the progress of a change to the endpoint's whole backlog. See `queue/backlog_changes.py`.
     cancelling_before: Mapped[datetime | None]
     retry_cursor: Mapped[str | None]
     retry_all: Mapped[bool | None]
@@ -126,7 +126,7 @@ class Endpoint(Base):
 
 
 class EndpointRevision(Base):
-    """An endpoint's URL and masked headers as they were before an edit, for the attempts that were made with them."""
+    """An endpoint's URL and masked headers as they were before an edit, so that old attempts show what they used."""
 
     __tablename__ = "endpoint_revisions"
 
@@ -143,5 +143,5 @@ class EventType(Base):
     name: Mapped[Key] = mapped_column(primary_key=True)
     created_at: Mapped[datetime]
     description: Mapped[str] = mapped_column(default="")
-    example: Mapped[bytes | None]  # JSON, as it was given
-    schema: Mapped[bytes | None]  # a JSON Schema, as it was given
+    example: Mapped[bytes | None]  # JSON, exactly as it was given.
+    schema: Mapped[bytes | None]  # A JSON Schema, exactly as it was given.

@@ -1,4 +1,4 @@
-"""Refusals: each has a stable `code`, a sentence that names the cause, and maybe a hint for operators."""
+"""The errors that this service reports to its users, and a helper that keeps one failing item from failing a batch."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -11,10 +11,12 @@ R = TypeVar("R")
 
 
 class Refused(Exception):
-    """Something that was asked for and not done.
+    """The base class of the errors that tell a caller why a request or a command was not carried out.
 
-    Anybody may read the `cause`. The `hint` names a setting or a command, so a customer in the portal is not shown
-    it. `detail` is both, for the API, the command line and operators. `field` is where in the input the fault lies.
+    `code` is a stable identifier for programs. `cause` is a sentence that anybody may read. `hint` is optional advice
+    that names a setting or a command, so it is not shown to customers in the portal. `detail` is the cause followed by
+    the hint, and is shown in the API, on the command line and to operators. `field` names the input field that is at
+    fault, if there is one.
     """
 
     code = "refused"
@@ -26,9 +28,11 @@ class Refused(Exception):
 
 
 class Invalid(Refused):
-    """A refused value. `problem` is worded to follow the field's name or its label in a form.
+    """An input value is not acceptable.
 
-    `path` leads to the fault inside a document, as `.items[0]` does in `example.items[0]`, whose `root` is `example`.
+    `problem` is worded to follow the field's name or its label in a form, such as "is required.". If the field holds a
+    document, `path` locates the error inside it. For the field `example` and the path `.items[0]`, the attribute `root`
+    is `example` and the attribute `field` is `example.items[0]`.
     """
 
     code = "invalid"
@@ -38,7 +42,7 @@ class Invalid(Refused):
         self.root, self.problem = field, problem
 
     def within(self, parent: str) -> "Invalid":
-        """The same refusal, for a field inside `parent`."""
+        """Return a copy of this error whose field name is prefixed with `parent` and a dot."""
         return type(self)(f"{parent}.{self.field}", self.problem, hint=self.hint)
 
 
@@ -55,25 +59,27 @@ class NotFound(Refused):
 
 
 class Conflict(Refused):
+    """The request is valid, but the current state of what it refers to does not allow it."""
+
     def __init__(self, code: str, cause: str, *, hint: str = "", field: str = "") -> None:
         super().__init__(cause, hint=hint, field=field)
         self.code = code
 
 
 class Unavailable(Refused):
-    """The database cannot be used just now; the same call may work later."""
+    """The database cannot be used at the moment. The same call may succeed later."""
 
     code = "unavailable"
 
 
 class Misconfigured(Refused):
-    """A setting, the schema or the secret key keeps the process from starting."""
+    """A wrong setting, database schema or secret key prevents the process from starting."""
 
     code = "misconfigured"
 
 
 def quoted(text: str, limit: int = 60) -> str:
-    """Somebody's text, made short and printable enough to stand in a message."""
+    """Return a user's text quoted, escaped and cut to `limit` characters, for use in an error message."""
     return repr(text if len(text) <= limit else text[:limit] + "…")
 
 
@@ -83,10 +89,11 @@ def isolating_failures(
     describe: Callable[[T], str],
     fatal: type[Exception] = Unavailable,
 ) -> list[R]:
-    """Do `work` for all the items together. If that fails, do it for each alone, so that a bad one stops no other.
+    """Call `work` with all the items and, if that raises, call it again with each item by itself.
 
-    Returns the result of each call that succeeded. An item that fails alone is logged, in the words of `describe`.
-    A `fatal` error is no item's fault, and is raised.
+    One bad item therefore does not prevent the others from being processed. Returns the result of each call that
+    succeeded. An item that also fails by itself is logged as "Could not <describe(item)>." and skipped. An exception of
+    the type `fatal` is not caused by any item, so it is raised at once.
     """
     try:
         return [work(items)]

@@ -1,4 +1,7 @@
-"""Pyramid events, raised after the commit. Subscribe to them from a module named in `pyramid.includes`."""
+"""The Pyramid events that this service emits once the change that they report has been committed.
+
+Subscribe to these events from a module that is named in `pyramid.includes`.
+"""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -19,12 +22,12 @@ class _AttemptEnded:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class DeliverySucceeded(_AttemptEnded):
-    """The receiver answered 2xx."""
+    """An attempt succeeded, so the delivery is finished."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class DeliveryFailed(_AttemptEnded):
-    """An attempt failed. With `final`, no other follows."""
+    """An attempt failed. `final` is true if the delivery will not be retried."""
 
     error_code: str
     final: bool
@@ -33,7 +36,10 @@ class DeliveryFailed(_AttemptEnded):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class EndpointDisabled:
-    """`reason` is `failures`, `gone` or `manual`."""
+    """An endpoint was disabled.
+
+    `reason` is `failures` (too many deliveries failed), `gone` (the receiver answered 410) or `manual`.
+    """
 
     tenant: str
     endpoint_id: str

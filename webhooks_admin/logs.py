@@ -1,4 +1,8 @@
-"""Log lines, as text or as JSON. A record's `fields` are written as key=value pairs or as keys."""
+"""Formats log records as text or as JSON.
+
+A record may have a `fields` dictionary. Text output appends its entries as key=value pairs, and JSON output adds them
+as keys.
+"""
 
 import logging
 import time
@@ -19,7 +23,8 @@ def _when(record: logging.LogRecord) -> str:
 
 
 def _encodable(text: str) -> str:
-    # A file name or an argument that is not UTF-8 holds lone surrogates, which would cost the whole line.
+    # A file name or an argument that is not UTF-8 contains lone surrogates. The JSON encoder would raise on them, and
+    # the log record would be lost.
     return text.encode(errors="backslashreplace").decode()
 
 
@@ -28,7 +33,7 @@ class TextFormatter(logging.Formatter):
         fields = getattr(record, "fields", {})
         pairs = "".join([f" {name}={value}" for name, value in fields.items() if value is not None])
         traceback = f"\n{self.formatException(record.exc_info)}" if record.exc_info else ""
-        # Indented, so that no text inside a record can pass for a record of its own.
+        # Continuation lines are indented, so that text inside a record cannot be mistaken for a separate record.
         return f"{_when(record)} {record.levelname} " + "\n  ".join(
             (record.getMessage() + pairs + traceback).splitlines()
         )
@@ -44,10 +49,11 @@ class JsonFormatter(logging.Formatter):
 
 
 def configure_logging(settings: Settings) -> None:
-    """To standard error, unless logging is set up already."""
+    """Send log records to standard error, unless the root logger already has a handler."""
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter() if settings.log_format == "json" else TextFormatter())
     logging.basicConfig(level=settings.log_level.upper(), handlers=[handler])
-    # Each would tell of every step or job. A worker's consumer sets Huey's level again.
+    # At lower levels these libraries log every migration step and every job. In a worker, Huey's consumer sets the
+    # level of Huey's logger again later.
     for library in ("alembic", "huey"):
         logging.getLogger(library).setLevel(logging.WARNING)

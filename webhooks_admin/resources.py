@@ -7,6 +7,6 @@ _PACKAGE = Path(__file__).parent
 
 
 def folder(name: Literal["templates", "static", "migrations"]) -> Path:
-    """Inside the package when installed, beside it in a checkout."""
+    """Return the path of a resource folder: inside the package when installed, or beside it in a source checkout."""
     installed = _PACKAGE / name
     return installed if installed.is_dir() else _PACKAGE.parent / name

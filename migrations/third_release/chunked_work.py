@@ -1,4 +1,7 @@
-"""Gives all chunked work one table. Work that is under way keeps its token, so the job that it has queued goes on."""
+"""Moves the state of all chunked jobs into one table, `chunked_jobs`.
+
+A job that is in progress keeps its dispatch token, so the Huey task that is already queued for it still runs.
+"""
 
 import time
 
@@ -12,7 +15,7 @@ UNDER_WAY = {
     "redeliver": f"{OWN_JOB} FROM redeliveries WHERE taking_back OR (status = 'running' AND recovery_id IS NULL)",
     "recover": f"{OWN_JOB} FROM recoveries WHERE taking_back OR status = 'running'",
     "erase": f"{OWN_JOB} FROM erasures",
-    # These jobs had no token, and every sweep queued one.
+    # In release 0.2 these jobs have no dispatch token, because every sweep queues them again.
     "change_backlog": "'', 0, 0 FROM endpoints"
     " WHERE cancelling_before IS NOT NULL OR retry_cursor IS NOT NULL OR order_cursor IS NOT NULL",
 }
@@ -32,7 +35,8 @@ def upgrade() -> None:
     for kind, rows in UNDER_WAY.items():
         names = "kind, subject, cursor, token, requeue_count, dispatched_at"
         op.execute(f"INSERT INTO chunked_jobs ({names}) SELECT '{kind}', id, '', {rows}")
-    # An erasure now walks other tables, and these two changes walk a backlog in another order, so they begin again.
+    # The cursors that release 0.2 stored for erasures, for changes of `ordered` and for "retry now" refer to other
+    # tables or to another order of rows. These jobs therefore restart from the beginning.
     op.execute("UPDATE erasures SET table_name = '', cursor = '' WHERE stage = 'removing'")
     op.execute("UPDATE endpoints SET order_cursor = 'dlv_' WHERE order_cursor IS NOT NULL")
     op.execute(

@@ -1,4 +1,4 @@
-"""Keeps the installation's settings, and the heartbeats of the web processes that they come from."""
+"""Adds storage for the installation's shared settings, and for the heartbeats of the web processes that set them."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -8,8 +8,8 @@ KEY = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
 def upgrade() -> None:
     op.add_column("installation", sa.Column("sealed_settings", sa.LargeBinary(), nullable=True))
-    # A profile, even an empty one, marks an upgraded installation whose settings are not all known yet. A new
-    # installation has no row at this point.
+    # A `web_profile` that is not null, even an empty one, marks an upgraded installation whose settings are not all
+    # known yet. A new installation has no row at this point, so it is not marked.
     op.execute("UPDATE installation SET web_profile = '{}' WHERE web_profile IS NULL")
     op.drop_column("workers", "standing_by")
     op.create_table(

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.store import settings_with
-from webhooks_admin.db.vault import EndpointSecrets, Vault, read_secret_key
+from webhooks_admin.db.upkeep.key_file import read_secret_key
+from webhooks_admin.db.vault import EndpointSecrets, Vault
 from webhooks_admin.errors import Misconfigured
 
 KEY, OTHER = "k" * 32, "o" * 32

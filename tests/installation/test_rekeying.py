@@ -10,7 +10,7 @@ from tests.support.store import migrated, settings_with
 from webhooks_admin.access import audit
 from webhooks_admin.db.models import Endpoint, Payload
 from webhooks_admin.db.store import SYSTEM, Store
-from webhooks_admin.db.vault import read_secret_key
+from webhooks_admin.db.upkeep.key_file import read_secret_key
 from webhooks_admin.endpoints import creating, signing_keys
 from webhooks_admin.errors import Invalid, Misconfigured, Refused
 from webhooks_admin.installation.rekeying import rekey

@@ -57,8 +57,8 @@ def test_a_database_that_has_fallen_silent_is_not_ready(make_runtime, store, pos
         url = f"{relay.in_front_of(store.settings.database)}?connect_timeout=2"
         app = webtest.TestApp(make_app(make_runtime(database_url=url)))
         app.get("/readyz", status=200)
-        for deadline in ("STATEMENT_DEADLINE", "_PING_DEADLINE"):
-            monkeypatch.setattr(f"webhooks_admin.db.database.{deadline}", 0.2)
+        for deadline in ("STATEMENT_DEADLINE", "PING_DEADLINE"):
+            monkeypatch.setattr(f"webhooks_admin.db.connections.deadlines.{deadline}", 0.2)
         relay.target_port = silent.getsockname()[1]
         relay.silence_open_connections()
         app.get("/readyz", status=503)
@@ -72,7 +72,7 @@ def test_a_write_that_found_no_room_makes_it_unready_for_a_while(make_runtime, b
         "postgresql": ["DO 'BEGIN RAISE disk_full; END'"],
     }
     for seconds, status in ((0, 200), (600, 503)):
-        monkeypatch.setattr("webhooks_admin.db.database._COUNTS_AS_FULL", seconds)
+        monkeypatch.setattr("webhooks_admin.db.database.base._SECONDS_COUNTED_AS_FULL", seconds)
         with pytest.raises(Unavailable, match="A full disk"), runtime.store.write() as tx:
             list(map(tx.connection.exec_driver_sql, statements[backend]))
         app.get("/readyz", status=status)

@@ -1,1 +1,1 @@
-"""The database: its tables, its transactions and the encryption of what is secret in it."""
+"""The database layer: tables, transactions, query helpers and the encryption of stored secrets."""

@@ -1,6 +1,7 @@
-"""Finds a message's deliveries, in the queue and in the history.
+"""Finds the deliveries of a message, in the queue table and in the history table.
 
-A delivery's id begins with the same microsecond as its message's id, so they are one short stretch of the primary key.
+A delivery's id begins with the same timestamp as its message's id. The deliveries of one message are therefore a short
+range of the primary key, and need no index of their own.
 """
 
 from collections.abc import Iterable, Sequence
@@ -20,7 +21,10 @@ _MESSAGES = Keys("messages")
 
 
 def of_message(table: Table, message_id: ColumnElement[str]) -> ColumnElement[bool]:
-    """The condition for the deliveries of the message whose id has this text. Run it for one message at a time."""
+    """Return the condition that selects the deliveries of one message. `message_id` is the id's text in SQL.
+
+    The primary key is used only if the query runs for one message at a time, for example through `for_each`.
+    """
     start = literal_column("'dlv_'", Text) + func.substr(message_id, 5, 13, type_=Text)
     first, last = (stored_like(table.id, start + literal_column(f"'{digit * 19}'", Text)) for digit in "0f")
     return and_(table.id.between(first, last), table.message_id == stored_like(table.message_id, message_id))
@@ -34,15 +38,16 @@ def deliveries_of(
     each: int | None = None,
     most: int | None = None,
 ) -> Sequence[Row[*tuple[Any, ...]]]:
-    """These columns, of up to `each` deliveries of a message in a table and `most` in all.
+    """Return the named columns of the deliveries of these messages.
 
-    One statement reads both tables, so a delivery that is moving from one to the other is found exactly once.
+    `each` limits the rows per message and table, and `most` limits the total. One statement reads all `tables`, so a
+    delivery that is moving between the queue and the history is found exactly once.
     """
     return tx.execute(_query(tx.dialect, columns, tables, each, most), _MESSAGES.of(message_ids)).all()
 
 
 def count_by_status(tx: Transaction, message_ids: Iterable[str]) -> dict[tuple[str, str], int]:
-    """By message id and status."""
+    """Return the number of deliveries for each pair of message id and status."""
     rows = _query(tx.dialect, ("message_id", "status"), BOTH_TABLES, None, None).subquery().c
     counts = select(rows.message_id, rows.status, func.count()).group_by(rows.message_id, rows.status)
     return {(message_id, status): count for message_id, status, count in tx.execute(counts, _MESSAGES.of(message_ids))}

@@ -1,4 +1,4 @@
-"""Column types whose stored form differs from the value that the code sees."""
+"""SQLAlchemy column types that convert between a Python value and a different stored form."""
 
 import re
 from datetime import datetime
@@ -15,12 +15,13 @@ from .dialects import IdAsText
 if TYPE_CHECKING:
     from .vault import Vault
 
-# The vault that encrypts each engine's columns. SQLAlchemy tells a column type nothing of the engine but its dialect.
+# The vault that encrypts each engine's columns. The key is the engine's dialect object, because that is all that
+# SQLAlchemy passes to a column type.
 VAULTS: "WeakKeyDictionary[Dialect, Vault]" = WeakKeyDictionary()
 
 
 class Instant(TypeDecorator[datetime]):
-    """Microseconds since 1970, which both databases compare exactly and no time zone can touch."""
+    """A point in time, stored as microseconds since 1970 so that it compares exactly and has no time zone."""
 
     impl = BigInteger
     cache_ok = True
@@ -33,7 +34,7 @@ class Instant(TypeDecorator[datetime]):
 
 
 class Numbers(TypeDecorator[tuple[int, ...]]):
-    """A few whole numbers, as text. Unlike JSON they are read as a tuple, which can be hashed."""
+    """A tuple of integers, stored as text separated by spaces. Unlike a JSON list, the tuple can be hashed."""
 
     impl = Text
     cache_ok = True
@@ -46,10 +47,11 @@ class Numbers(TypeDecorator[tuple[int, ...]]):
 
 
 class Id(TypeDecorator[str]):
-    """An id in one of the large tables. PostgreSQL stores its 32 digits as a `uuid`, in 16 bytes instead of 37.
+    """A prefixed id such as `msg_…` in a large table. PostgreSQL stores it as a `uuid`, in 16 bytes instead of 37.
 
-    The code always sees the text, with its prefix. A column can also be compared with the start of an id, such as
-    `id_floor` makes. Text that is no id of this kind sorts before every id, and equals none.
+    Python code always sees the full text with its prefix. The column can also be compared with the beginning of an id,
+    such as the result of `id_floor`. On PostgreSQL, text that is not an id with this prefix is converted to all zeros,
+    so it sorts before every id and equals no id.
     """
 
     impl = Text
@@ -73,7 +75,7 @@ class Id(TypeDecorator[str]):
 
 
 class EncryptedText(TypeDecorator[str]):
-    """Text that is stored encrypted, and so can be neither searched nor sorted in SQL."""
+    """Text that is stored encrypted. SQL can neither search nor sort such a column."""
 
     impl = LargeBinary
     cache_ok = True

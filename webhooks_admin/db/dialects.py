@@ -1,41 +1,44 @@
-"""The few SQL expressions that SQLite and PostgreSQL write differently."""
+"""The few SQL expressions and error codes that differ between SQLite and PostgreSQL."""
 
+import sqlite3
 from typing import Any
 
+from psycopg.errors import UniqueViolation
 from sqlalchemy import Text
+from sqlalchemy.exc import IntegrityError
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
 
 class JsonElements(FunctionElement[Any]):
-    """A table with a row for each element of a JSON array."""
+    """An SQL table function that gives one row for each element of a JSON array."""
 
     name = "elements"
     inherit_cache = True
 
 
 class JsonItem(FunctionElement[Any]):
-    """One item of a JSON array, by its index."""
+    """An SQL expression for the item at a given index of a JSON array."""
 
     inherit_cache = True
 
 
 class OneOf(FunctionElement[bool]):
-    """Whether a column's value is among the results of a subquery."""
+    """An SQL condition that is true if a column's value is among the results of a subquery."""
 
     inherit_cache = True
 
 
 class IdAsText(FunctionElement[str]):
-    """The text of a stored `Id`, given its prefix."""
+    """An SQL expression that converts a stored `Id` value and its prefix to the id's full text."""
 
     type = Text()
     inherit_cache = True
 
 
 class TextAsId(FunctionElement[str]):
-    """The stored form of an id's text."""
+    """An SQL expression that converts an id's full text to the form in which an `Id` column stores it."""
 
     inherit_cache = True
 
@@ -52,3 +55,14 @@ _define(JsonItem, on_sqlite="json_extract({}, '$[{}]')", on_postgresql="({} ->> 
 _define(OneOf, on_sqlite="({} IN {})", on_postgresql="({} = ANY(ARRAY{}))")
 _define(IdAsText, on_sqlite="{0}", on_postgresql="({1} || encode(uuid_send({0}), 'hex'))")
 _define(TextAsId, on_sqlite="{}", on_postgresql="CAST(right({}, 32) AS uuid)")
+
+
+def violates_unique_index(error: IntegrityError, index: str) -> bool:
+    """Return whether the database rejected a row because the named unique index already holds the same value.
+
+    SQLite's error code does not identify the index, so use this only for a table that has one unique index besides
+    its primary key.
+    """
+    if isinstance(error.orig, sqlite3.Error):
+        return error.orig.sqlite_errorcode == sqlite3.SQLITE_CONSTRAINT_UNIQUE
+    return isinstance(error.orig, UniqueViolation) and error.orig.diag.constraint_name == index

@@ -1,9 +1,10 @@
-"""Column types that keep secrets from whoever may not see them.
+"""Encrypted column types that hide their secret parts from users who may not see secrets.
 
-A URL beyond its origin may be a whole credential, as Slack's are, and a template may hold a key. While the web process
-answers somebody who may not see secrets, these columns are read in their safe form, by every query. So a page, an
-export or a route cannot show them by forgetting a check. `web/disclosure.py` decides who that is. Workers and commands
-always read the whole values. They are stored encrypted.
+The path of a URL can be a credential, as in Slack's webhook URLs, and a template can contain a key. While the web
+process handles a request from a user who may not see secrets, every query returns these columns in a redacted "safe
+form". A page, an export or an API route therefore cannot leak them by forgetting a check.
+
+`web/disclosure.py` decides who may see secrets. Workers and commands always read the full values.
 """
 
 from collections.abc import Callable, Iterator
@@ -20,12 +21,16 @@ _may_see_secrets: ContextVar[Callable[[], bool]] = ContextVar("may_see_secrets",
 
 
 def secrets_are_visible() -> bool:
+    """Return whether the current request or thread may read the full values of secret columns."""
     return _may_see_secrets.get()()
 
 
 @contextmanager
 def secrets_visible_if(may_see: Callable[[], bool]) -> Iterator[None]:
-    """`may_see` is called only when a secret column is used, so a request that uses none does not pay for it."""
+    """Within the block, return the full values of secret columns only if `may_see()` is true.
+
+    `may_see` is called only when a secret column is read or written, so other requests do not pay for the check.
+    """
     previous = _may_see_secrets.set(may_see)
     try:
         yield
@@ -41,14 +46,14 @@ class _SecretColumn(TypeDecorator[Any]):
         return value if not value or secrets_are_visible() else self.safe_form(value)
 
     def process_bind_param(self, value: Any, dialect: Dialect) -> Any:
-        # A write could store the safe form in place of the secret.
+        # This user has read only the safe form, so a write could overwrite the real secret with the safe form.
         if value is not None and not secrets_are_visible():
             raise PermissionError("A secret column was written for somebody who may not see it.")
         return value
 
 
 class SecretUrl(_SecretColumn):
-    """Its safe form is the origin."""
+    """An encrypted URL. A user who may not see secrets reads only its scheme, host and port."""
 
     impl = EncryptedText
     cache_ok = True
@@ -58,7 +63,7 @@ class SecretUrl(_SecretColumn):
 
 
 class SecretText(_SecretColumn):
-    """Its safe form says only that there is a text."""
+    """Encrypted text. A user who may not see secrets reads `MASK` in place of any non-empty text."""
 
     impl = EncryptedText
     cache_ok = True
@@ -68,7 +73,7 @@ class SecretText(_SecretColumn):
 
 
 class OAuthOptions(_SecretColumn):
-    """Its safe form has only the origin of `token_url`."""
+    """Encrypted OAuth options. A user who may not see secrets reads only the origin of their `token_url`."""
 
     impl = EncryptedJson
     cache_ok = True

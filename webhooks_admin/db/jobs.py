@@ -1,4 +1,8 @@
-"""Queue jobs. Each is only a wake-up call, so it carries tokens and ids and may be lost or repeated."""
+"""The jobs that a transaction can put on the Huey queue.
+
+A job only tells a worker to look at the database, and carries nothing but ids, dispatch tokens and a cursor. It is
+therefore safe for a job to be lost or to run twice.
+"""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -7,24 +11,30 @@ from enum import StrEnum
 
 @dataclass(frozen=True, slots=True)
 class Deliver:
+    """A job that asks a worker to send the deliveries that hold these dispatch tokens, now or at the time `at`."""
+
     tokens: tuple[str, ...]
     at: datetime | None = None
 
 
 class Kind(StrEnum):
-    """The kinds of chunked work. Each is also the name of its Huey task, which queued jobs hold, so none may change."""
+    """The kinds of chunked job. A chunked job's "subject" is the id of the thing that the job works on.
 
-    REDELIVER = "redeliver"  # its subject is the id of a bulk redelivery or a replay
-    RECOVER = "recover"  # the id of a recovery
-    CHANGE_BACKLOG = "change_backlog"  # the id of an endpoint
-    DISMISS = "dismiss"  # the id of an endpoint, or nothing for all
-    ERASE = "erase"  # the id of an erasure
-    PRUNE = "prune_more"  # nothing
+    Each value is also the name of a Huey task. Jobs that are already queued hold that name, so the values must not
+    change.
+    """
+
+    REDELIVER = "redeliver"  # the subject is the id of a redelivery run
+    RECOVER = "recover"  # the subject is a recovery's id
+    CHANGE_BACKLOG = "change_backlog"  # the subject is an endpoint's id
+    DISMISS = "dismiss"  # the subject is an endpoint's id, or empty for all endpoints
+    ERASE = "erase"  # the subject is an erasure's id
+    PRUNE = "prune_more"  # the subject is empty
 
 
 @dataclass(frozen=True, slots=True)
 class Continue:
-    """Do the next chunk of some work; see `chunked`."""
+    """A job that asks a worker to do the next chunk of a chunked job; see `chunked`."""
 
     kind: Kind
     subject: str = ""

@@ -1,4 +1,4 @@
-"""Finds one row by an id that somebody gave, within a tenant. There, an endpoint's `uid` serves as its id."""
+"""Finds one row by an id that a user gave, optionally restricted to one tenant."""
 
 from typing import Any, TypeVar
 
@@ -16,7 +16,11 @@ _BY_PREFIX: dict[str, Any] = {"ep": Endpoint, "msg": Message, "dlv": Delivery, "
 
 
 def find(tx: Transaction, model: type[Owned], tenant: str | None, row_id: str, *, lock: bool = False) -> Owned:
-    """Another tenant's row is not found, in the same words as one that does not exist."""
+    """Return the row of `model` with this id, or raise `NotFound`. With `lock`, lock it until the transaction ends.
+
+    If `tenant` is given, an endpoint can also be named by its `uid`, and another tenant's row raises exactly the same
+    error as a row that does not exist.
+    """
     if model is Endpoint and tenant and not clean_id(row_id).startswith("ep_"):
         named = _has_uid(tenant, row_id)
     else:
@@ -28,7 +32,7 @@ def find(tx: Transaction, model: type[Owned], tenant: str | None, row_id: str, *
 
 
 def find_endpoint(tx: Transaction, tenant: str | None, endpoint_id: str, *, lock: bool = False) -> Endpoint:
-    """One that is not deleted."""
+    """Return an endpoint like `find`, but also raise `NotFound` if the endpoint has been deleted."""
     endpoint = find(tx, Endpoint, tenant, endpoint_id, lock=lock)
     if endpoint.deleted:
         raise NotFound(f"The endpoint {endpoint.id} was deleted.")
@@ -40,7 +44,7 @@ def endpoint_by_uid(tx: Transaction, tenant: str, uid: str, *, lock: bool = Fals
 
 
 def tenant_of(tx: Transaction, row_id: str) -> str | None:
-    """That of whatever has this id."""
+    """Return the tenant that owns the object with this id, or None. The id's prefix says which table to search."""
     model = _BY_PREFIX.get((row_id := clean_id(row_id)).partition("_")[0])
     return tx.execute(select(model.tenant).where(model.id == row_id)).scalar() if model else None
 

@@ -1,4 +1,4 @@
-"""Lists that are paged by key: a cursor names the last row shown, so a page costs the same however far in it is."""
+"""Keyset pagination. A cursor names the last row of the previous page, so a late page is as fast as the first."""
 
 import re
 from dataclasses import dataclass
@@ -20,29 +20,34 @@ MAX_PAGE_SIZE = 250
 
 @dataclass(frozen=True)
 class Page(Generic[T]):
+    """One page of a list. `next_cursor` is None on the last page."""
+
     items: list[T]
     next_cursor: str | None = None
-    stopped_at: datetime | None = None  # how far back a search went that ended before the page was full
+    stopped_at: datetime | None = None  # the time that a search had reached if it gave up before filling the page
 
 
 class Order:
-    """How a list is sorted by its key column, and how a cursor says where it goes on."""
+    """A sort order for a list, which also creates and interprets the list's cursors."""
 
     def __init__(self, key: Any) -> None:
         self.key = key
 
     def sorting(self) -> tuple[Any, ...]:
+        """Return the ORDER BY expressions."""
         raise NotImplementedError
 
     def after(self, cursor: str) -> Any:
+        """Return the condition for the rows that come after the cursor."""
         raise NotImplementedError
 
     def cursor(self, row: Any) -> str:
+        """Return the cursor that points at this row."""
         return str(getattr(row, self.key.key))
 
 
 class NewestId(Order):
-    """Newest first, for a key that is one of our ids, which sort by time."""
+    """Sorts newest first by a generated id. Generated ids sort in the order in which they were created."""
 
     def sorting(self) -> tuple[Any, ...]:
         return (self.key.desc(),)
@@ -52,7 +57,7 @@ class NewestId(Order):
 
 
 class NewestName(Order):
-    """Newest first, for a key that people choose and that so says nothing of a row's age."""
+    """Sorts newest first by `created_at`, for a table whose key is a name that a user chose."""
 
     def sorting(self) -> tuple[Any, ...]:
         return self.key.class_.created_at.desc(), self.key.desc()
@@ -76,6 +81,7 @@ class Alphabetical(Order):
 
 
 def fetch_page(tx: Transaction, query: Select[T], order: Order, cursor: str | None, limit: int) -> Page[T]:
+    """Run the query in the given order, and return up to `limit` rows that come after `cursor`."""
     if cursor:
         query = query.where(order.after(cursor))
     rows = list(tx.session.scalars(query.order_by(*order.sorting()).limit(limit + 1)))

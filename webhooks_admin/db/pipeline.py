@@ -1,8 +1,8 @@
-"""The fast way to run the few statements that every delivery passes through.
+"""Runs the few statements that every delivery needs with less CPU and fewer round trips than SQLAlchemy does.
 
-A `Statement` is written with SQLAlchemy, compiled once, and then handed straight to the driver. Statements whose
-results are not needed yet are held back and go to PostgreSQL together, BEGIN and COMMIT among them, so that a
-transaction takes one round trip for each time that it has to look at a result, and one to end.
+A `Statement` is written with SQLAlchemy, compiled once, and then passed directly to the database driver. On PostgreSQL,
+statements are buffered until a result is needed and are then sent together, including BEGIN and COMMIT. A transaction
+therefore takes one round trip each time that it reads a result, and one more to commit.
 """
 
 import sqlite3
@@ -22,14 +22,16 @@ R = TypeVar("R")
 Parameters = Mapping[str, Any]
 _Converter = Callable[[Any], Any]
 
-# Numbered parameters are what both servers take, so no driver has to rewrite the text.
+# Statements are compiled with the placeholders that each database accepts natively, so the driver need not rewrite
+# them.
 _COMPILERS = {"postgresql": postgresql.dialect(paramstyle="numeric_dollar"), "sqlite": sqlite.dialect()}
 
 
 class Statement(Generic[R]):
-    """`sql` is a SQLAlchemy statement, or a function that makes one from the dialect's name.
+    """An SQL statement that is compiled once for each kind of database, and is run with `Transaction.send`.
 
-    `row` is the type of its results, whose fields have the order of its columns.
+    `sql` is a SQLAlchemy statement, or a function that builds the statement from the dialect's name. `row` is called
+    with the columns of each result row, in their order, to build the result objects.
     """
 
     def __init__(self, sql: Any, row: Callable[..., R] | None = None) -> None:
@@ -47,7 +49,7 @@ class Statement(Generic[R]):
         converters = (
             (index, kind.dialect_impl(dialect).result_processor(dialect, None))
             for index, kind in enumerate(types)
-            if not isinstance(kind, Id | Float)  # these arrive as they are wanted
+            if not isinstance(kind, Id | Float)  # the driver already returns these in their final form
         )
         return Prepared(
             compiled.string,
@@ -57,17 +59,17 @@ class Statement(Generic[R]):
 
 
 def _bind_converter(kind: Any, dialect: Dialect) -> _Converter | None:
-    """Text, numbers and bytes are sent as they are."""
+    """Return the function that converts a parameter of this type, or None for plain text, numbers and bytes."""
     return kind.dialect_impl(dialect).bind_processor(dialect) if isinstance(kind, TypeDecorator) else None
 
 
 @dataclass(frozen=True, slots=True)
 class Prepared:
-    """A statement's text for one database, with what converts its parameters and its results."""
+    """A statement's SQL text for one database, with the functions that convert its parameters and its results."""
 
     text: str
-    parameters: Sequence[tuple[str, Any, _Converter | None]] = ()  # each with its name and its default
-    converters: Sequence[tuple[int, _Converter]] = ()  # each with its column's position
+    parameters: Sequence[tuple[str, Any, _Converter | None]] = ()  # (name, default value, converter)
+    converters: Sequence[tuple[int, _Converter]] = ()  # (column index, converter)
 
     def bind(self, given: Parameters) -> list[Any]:
         return [
@@ -84,7 +86,7 @@ class Prepared:
 
 
 class Reply(Generic[R]):
-    """The results of a statement that may not have been sent yet."""
+    """The future result of a statement that may still be buffered in a `Pipeline`."""
 
     __slots__ = ("_each", "_pipeline", "_row", "_rows", "prepared", "values")
 
@@ -95,14 +97,20 @@ class Reply(Generic[R]):
 
     @property
     def rows(self) -> list[R]:
-        """Sends what was held back, if this statement is among that. They can be read after the commit too."""
+        """Return the result rows, first sending the buffered statements if necessary.
+
+        The rows can also be read after the commit.
+        """
         if self._rows is None:
             self._pipeline.flush()
         assert self._rows is not None
         return self._rows
 
     def for_each_row(self, handle: Callable[[R], None]) -> None:
-        """Calls `handle` as soon as the rows are there, which is at the commit at the latest. It sends nothing."""
+        """Call `handle` for each result row once the rows have arrived, which is at the commit at the latest.
+
+        Unlike reading `rows`, this does not cause a round trip.
+        """
         self._each = handle
         for row in self._rows or ():
             handle(row)
@@ -117,7 +125,10 @@ class Reply(Generic[R]):
 
 
 class Pipeline:
-    """The statements of one transaction that are yet to be sent. SQLite has no round trips, and runs each at once."""
+    """Buffers the statements of one transaction, so that PostgreSQL receives several in one round trip.
+
+    SQLite has no round trips, so there each statement runs immediately.
+    """
 
     def __init__(self, connection: Connection, prepared: dict[Statement[Any], Prepared]) -> None:
         self._connection = connection
@@ -128,7 +139,7 @@ class Pipeline:
 
     @property
     def connection(self) -> Connection:
-        """SQLAlchemy's connection, with everything sent that was held back."""
+        """Send the buffered statements, and return SQLAlchemy's connection for running ordinary statements."""
         self.flush()
         return self._connection
 
@@ -141,9 +152,11 @@ class Pipeline:
         return reply
 
     def send_command(self, text: str) -> None:
+        """Buffer an SQL command that has no parameters and no result, such as BEGIN."""
         self._unsent.append(Reply(self, Prepared(text), [], None))
 
     def flush(self) -> None:
+        """Send the buffered statements, and store each result in its `Reply`."""
         if not self._unsent:
             return
         replies, self._unsent = self._unsent, []

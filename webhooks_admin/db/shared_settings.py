@@ -1,4 +1,7 @@
-"""The installation's settings as the database holds them. They are encrypted, since a URL may hold a password."""
+"""Reads the settings that all processes of an installation share, which web processes store in the database.
+
+The settings are stored encrypted, because a URL among them may contain a password.
+"""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -17,13 +20,17 @@ AWAITS_WEB_PROCESS = (
     "Until one does, workers wait, and nothing is pruned by a retention that is not known."
 )
 _STORED = select(Installation.sealed_settings, Installation.web_profile)
-# Release 0.2 wrote down only the proxy's host, and only whether there was a bundle.
+# These values cannot be taken from the profile that release 0.2 stored. That profile has only the proxy's host, and
+# says only whether a CA bundle was set.
 _NOT_WHOLE_IN_A_PROFILE = ("proxy_url", "ca_bundle")
 
 
 class SharedSettings(NamedTuple):
+    """The installation's shared settings. `texts` maps each setting's name to its unparsed value."""
+
     texts: Texts
-    # From an upgrade until a web process starts: what the earlier release wrote down, which may be nothing.
+    # The summary of its settings that the previous release stored, which may be empty. It is None except between an
+    # upgrade and the first start of a web process.
     earlier_profile: Mapping[str, str] | None = None
 
     @property
@@ -32,12 +39,18 @@ class SharedSettings(NamedTuple):
 
     @property
     def to_adopt(self) -> Texts:
-        """A retention that is not known yet is taken to be the longest, so that nothing is pruned by it."""
+        """Return the values that a process should use for the settings that it was not given itself.
+
+        After an upgrade, a retention that is not known yet is given the longest possible value, so that nothing is
+        pruned by mistake.
+        """
         unknown = dict.fromkeys(RETENTIONS, f"{LONGEST.days}d") if self.awaits_web_process else {}
         return {**unknown, **self.texts}
 
 
 class StoredSettings(NamedTuple):
+    """The two columns of `Installation` that hold the shared settings, before they are decrypted."""
+
     sealed: bytes | None
     profile: Mapping[str, str] | None
 

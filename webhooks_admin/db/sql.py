@@ -36,31 +36,32 @@ from .column_types import Id, Instant
 from .dialects import JsonElements, JsonItem, OneOf, TextAsId
 from .models import Base
 
-Query = Select[*tuple[Any, ...]]  # with any columns
+Query = Select[*tuple[Any, ...]]  # a SELECT with any columns
 
 _TYPES: dict[type, Any] = {str: Text(), int: BigInteger(), bool: Boolean()}
 
 
 def one_of(column: Any, values: Query) -> ColumnElement[bool]:
-    """`column IN (values)`, where `values` is run first and each result is then looked up by index."""
+    """Return `column IN (values)`, written so that the database runs `values` first and looks up each by index."""
     return OneOf(column, values.scalar_subquery())
 
 
 def id_text(column: Any) -> ColumnElement[str]:
-    """A column of ids as text, to be compared with a column that stores them as text, such as `Endpoint.id`."""
+    """Return an id column as text, so that it can be compared with a plain text column such as `Endpoint.id`."""
     return column.type.column_expression(column) if isinstance(column.type, Id) else column
 
 
 def stored_like(column: Any, value: Any) -> ColumnElement[Any]:
-    """An SQL value in the form in which `column` stores it, which differs only for the text of an `Id`."""
+    """Convert an SQL value to the form in which `column` stores it. Only an `Id` column needs a conversion."""
     return type_coerce(TextAsId(value), column.type) if isinstance(column.type, Id) else value
 
 
 def along_index(query: Query, column: Any, value: Any, row_id: Any, *, newest_first: bool = False) -> Query:
-    """The rows whose `column` has `value`, in the order of the index on `column` and `row_id`.
+    """Restrict the query to rows where `column` equals `value`, sorted like the index on `column` and `row_id`.
 
-    The value is given as a set of one. With a plain `=`, PostgreSQL drops `column` from the order and reads along the
-    primary key whenever the value used to be common, which reads the whole table once the value has become rare.
+    The comparison is written as membership in a one-element set, to make PostgreSQL use that index. With a plain `=`
+    and a value that its statistics say is common, PostgreSQL scans the primary key instead, which reads the whole table
+    if the value has since become rare.
     """
     value = value if isinstance(value, ColumnElement) else literal(value, column.type)
     order = (column.desc(), row_id.desc()) if newest_first else (column, row_id)
@@ -68,22 +69,24 @@ def along_index(query: Query, column: Any, value: Any, row_id: Any, *, newest_fi
 
 
 def first_rows(query: Query, limit: Any) -> Query:
-    """An ordered query, stopped after `limit` rows, which is a number or a parameter.
+    """Limit a sorted query to `limit` rows, which is a number or a bound parameter.
 
-    Told the number, PostgreSQL reads and sorts all the matches whenever it expects fewer, though there may be a whole
-    backlog of them. Given it as a subquery, it reads along the index and stops.
+    The limit is written as a subquery, so that PostgreSQL reads along the index and stops early. With a plain number,
+    it reads and sorts every matching row whenever it expects fewer rows than the limit, even if a large backlog
+    matches.
     """
     return query.limit(select(cast(limit, Integer)).scalar_subquery())
 
 
 def for_each(dialect: str, source: FromClause, query: Query, row_id: Any) -> Query:
-    """The results of running `query` once for each row of `source`, whose columns it may use. SQL calls that LATERAL.
+    """Return a query that runs `query` once for each row of `source`, like SQL's LATERAL join.
 
-    SQLite has no such join, so there the query finds the rows' ids, and its columns are then read by `row_id`.
+    `query` may refer to the columns of `source`. SQLite has no LATERAL, so there `query` only finds the values of
+    `row_id`, and the other columns are then read through that id.
     """
     query = query.correlate(source)
     if dialect == "postgresql":
-        # Without an OFFSET or a LIMIT, the planner would turn it into an ordinary join.
+        # Without an OFFSET or a LIMIT, the planner would rewrite the subquery as an ordinary join.
         each = query.offset(literal_column("0")).lateral()
         return select(*each.c).select_from(source).join(each, true())
     found = row_id.in_(query.with_only_columns(row_id))
@@ -91,7 +94,11 @@ def for_each(dialect: str, source: FromClause, query: Query, row_id: Any) -> Que
 
 
 def distinct_values(column: Any, *index: Any, after: str = "") -> Query:
-    """In order. It hops along an index that begins with `column`, so each costs the same however many rows have it."""
+    """Return a query for the distinct values of `column` that are greater than `after`, in ascending order.
+
+    The query skips from one value to the next in an index that begins with `column`, so its cost depends on the number
+    of distinct values and not on the number of rows. `index` holds the conditions of that index if it is partial.
+    """
     first = select(column).where(*index).order_by(column).limit(1)
     hops = select(first.where(column > after).scalar_subquery().label("value")).cte(recursive=True)
     following = first.where(column > hops.c.value).scalar_subquery()
@@ -100,10 +107,11 @@ def distinct_values(column: Any, *index: Any, after: str = "") -> Query:
 
 
 def has_text(column: Any, text: str) -> ColumnElement[bool]:
-    """Whether `text` stands in the column, in any letter case, and with its accents composed or not."""
+    """Return a condition that is true if the column contains `text`, ignoring case and Unicode normalisation."""
     if text.isascii():
         return column.icontains(text, autoescape=True)
-    # SQLite folds the case of ASCII alone, as does PostgreSQL in the C locale, so each letter's cases are spelled out.
+    # SQLite, and PostgreSQL in the C locale, ignore case only for ASCII. So the pattern lists every case of each
+    # letter.
     spellings = (unicodedata.normalize(form, text) for form in ("NFC", "NFD"))
     return column.regexp_match("|".join("".join(map(_either_case, spelling)) for spelling in spellings))
 
@@ -114,20 +122,23 @@ def _either_case(letter: str) -> str:
 
 
 class Record(msgspec.Struct, array_like=True, gc=False):
-    """A typed row, to be read by a `Statement` or written through `Rows`.
+    """The base class of typed rows that are read with a `Statement` or written with `Rows`.
 
-    One that is written holds text, whole numbers or booleans, and an instant as microseconds since 1970.
+    A record that is written may hold only text, integers and booleans, with times as microseconds since 1970.
     """
 
     @classmethod
     def of(cls, row: Any) -> Self:
-        """From the attributes of `row` that have the fields' names."""
+        """Build a record from the attributes of `row` that have the same names as the record's fields."""
         values = ((name, getattr(row, name)) for name in cls.__struct_fields__)
         return cls(**{name: to_micros(value) if isinstance(value, datetime) else value for name, value in values})
 
     @classmethod
     def select(cls, model: type[Base], **others: ColumnElement[Any]) -> Query:
-        """A query for the fields in their order: `others`, and for the rest the model's columns of the same names."""
+        """Return a query that selects the record's fields in their order.
+
+        Each field comes from the expression of that name in `others`, or else from the model's column of that name.
+        """
         columns = []
         for field in msgspec.structs.fields(cls):
             column = others[field.name] if field.name in others else model.__table__.c[field.name]
@@ -137,10 +148,10 @@ class Record(msgspec.Struct, array_like=True, gc=False):
 
 
 class Rows:
-    """A table for a statement to read from, passed as one JSON parameter. It has a column for each field of `shape`.
+    """Passes a list of records to a statement as one JSON parameter, which the statement reads like a table.
 
-    The statement has the same text for one row as for a thousand, so it is compiled and prepared once, and the driver
-    does no work per row.
+    The table has a column for each field of `shape`. The statement's text is the same for one record as for a thousand,
+    so it is compiled and prepared only once, and the driver does no work per row.
     """
 
     def __init__(self, parameter: str, shape: type[Record]) -> None:
@@ -157,12 +168,16 @@ class Rows:
         return self.columns[name]
 
     def select(self, *columns: ColumnElement[Any]) -> Query:
-        """These columns, or else all."""
+        """Return a query for the given columns of the passed records, or for all their columns if none are given."""
         # SQLite cannot parse INSERT … SELECT … ON CONFLICT without a WHERE.
         return Select(*columns or self.columns.values()).select_from(self.table).where(literal_column("true"))
 
     def insert(self, into: type[Base] | Insert, *only: str, **others: ColumnElement[Any]) -> Any:
-        """Adds a row for each of these, from `others` and from the fields, or `only` those, named like a column."""
+        """Return an INSERT that adds one row for each passed record.
+
+        Each field that has the name of a column fills that column. `only` restricts which fields are used, and `others`
+        gives SQL expressions for further columns.
+        """
         statement = into if isinstance(into, Insert) else insert(into)
         target = statement.table.c
         values = {
@@ -171,12 +186,14 @@ class Rows:
         return statement.from_select(list(values), self.select(*values.values()), include_defaults=False)
 
     def update(self, model: Any) -> Update:
-        """Sets the other fields on the row that has each `id`."""
-        # The first condition has the rows looked up by their key, however small the table is believed to be.
+        """Return an UPDATE that copies each passed record's fields to the row that has the record's `id`."""
+        # The first condition makes PostgreSQL look the rows up by primary key even if it believes that the table is
+        # small.
         those = one_of(model.id, self.select(self["id"]).correlate(None)), model.id == self["id"]
         return update(model).where(*those).values({name: own for name, own in self.columns.items() if name != "id"})
 
     def bind(self, rows: Sequence[Record]) -> dict[str, Any]:
+        """Return the statement parameter that passes these records."""
         return {self.parameter: msgspec.json.encode(rows).decode()}
 
 
@@ -186,15 +203,16 @@ def _without_none(annotation: Any) -> Any:
 
 
 class Bytes:
-    """Binary values for `Rows`, which JSON cannot carry. They go end to end in a parameter of their own.
+    """Passes binary values alongside `Rows`, whose JSON cannot carry them.
 
-    A row has a whole number in its value's place, which says where the value starts and how long it is.
+    The values are concatenated into one separate parameter. Each record holds the integer that `add` returned, which
+    encodes the offset and the length of its value, and `at` extracts the value in SQL.
     """
 
-    _SHIFT = 1 << 30  # more than the length of any value
+    _SHIFT = 1 << 30  # greater than the length of any value
 
     def __init__(self) -> None:
-        self._values = [b"\0"]  # SQLite takes a part of no bytes at all for NULL
+        self._values = [b"\0"]  # padding, because SQLite's substr() of an empty blob is NULL
         self.size = 1
 
     def add(self, value: bytes) -> int:
@@ -218,22 +236,24 @@ class _Key(Record):
 
 
 class Keys(Rows):
-    """A list of ids, names or tokens as one parameter."""
+    """Passes a list of strings, such as ids or names, to a statement as one parameter."""
 
     def __init__(self, parameter: str) -> None:
         super().__init__(parameter, _Key)
 
     def like(self, column: Any) -> ColumnElement[Any]:
-        """Each key, in the form in which `column` stores it."""
+        """Return an SQL expression for each passed key, converted to the form in which `column` stores it."""
         return stored_like(column, self["key"])
 
     def contains(self, column: Any) -> ColumnElement[bool]:
+        """Return the condition that the column's value is one of the passed keys."""
         return one_of(column, self.select(self.like(column)).correlate(None))
 
     def of(self, keys: Iterable[str]) -> dict[str, Any]:
+        """Return the statement parameter that passes these keys."""
         return self.bind(list(map(_Key, keys)))
 
 
 def upsert(dialect: str, model: type[Base]) -> postgresql.Insert | sqlite.Insert:
-    """An INSERT that takes `on_conflict_do_nothing` and `on_conflict_do_update`."""
+    """Return an INSERT for this dialect that supports `on_conflict_do_nothing` and `on_conflict_do_update`."""
     return (postgresql if dialect == "postgresql" else sqlite).insert(model)

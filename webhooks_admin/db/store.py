@@ -1,4 +1,4 @@
-"""The one way into the database, for the web process, the workers and the command line."""
+"""`Store` and `Transaction`, through which the web process, the workers and the command line use the database."""
 
 import contextlib
 import logging
@@ -29,7 +29,7 @@ R = TypeVar("R")
 
 @dataclass(frozen=True, slots=True)
 class Actor:
-    """Who the audit log names."""
+    """The person or program that the audit log names as the author of a change."""
 
     channel: Literal["console", "portal", "api", "cli", "system"]
     name: str
@@ -39,7 +39,7 @@ SYSTEM = Actor("system", "webhooks-admin")
 
 
 class TtlCache:
-    """Committed facts, such as a valid API key, kept for a second to spare every publish a query."""
+    """Caches committed facts, such as that an API key is valid, for one second so that publishes need fewer queries."""
 
     LIFETIME = timedelta(seconds=1)
 
@@ -48,6 +48,7 @@ class TtlCache:
         self._facts: dict[tuple[str, str], Any] = {}
 
     def at(self, now: datetime) -> dict[tuple[str, str], Any]:
+        """Return the dictionary of cached facts, after emptying it if it is older than `LIFETIME`."""
         if self._since is None or abs(now - self._since) > self.LIFETIME:
             self._since, self._facts = now, {}
         return self._facts
@@ -57,9 +58,11 @@ class TtlCache:
 
 
 class Transaction:
-    """A database transaction: the first argument of every service. Its `jobs` and `events` go out after the commit.
+    """One database transaction, together with the settings, the actor and the time `now` that apply to it.
 
-    Ordinary code uses `session` or `execute`. What every delivery passes through uses `send`, which is faster.
+    Ordinary code runs statements with `session` or `execute`. Code that runs for every delivery uses `send`, which is
+    faster. Whatever is appended to `jobs` is queued, and whatever is appended to `events` is emitted, only after a
+    successful commit.
     """
 
     def __init__(self, store: "Store", pipeline: Pipeline, actor: Actor) -> None:
@@ -72,7 +75,7 @@ class Transaction:
         self.now = store.clock()
         self.jobs: list[Job] = []
         self.events: list[Event] = []
-        self.follow_ups: list[Callable[[], None]] = []  # work after the commit, for which the caller waits
+        self.follow_ups: list[Callable[[], None]] = []  # called after the commit, before the `with` block returns
         self._session: Session | None = None
 
     @property
@@ -81,7 +84,7 @@ class Transaction:
 
     @property
     def session(self) -> Session:
-        """The ORM, on this same transaction. Its objects stay readable after the commit."""
+        """Return an ORM session that works inside this transaction. Its objects stay readable after the commit."""
         connection = self.connection
         if self._session is None:
             self._session = Session(connection, expire_on_commit=False)
@@ -96,16 +99,19 @@ class Transaction:
     def read(
         self, statement: Executable, row: Callable[..., R], parameters: Mapping[str, Any] | None = None
     ) -> list[R]:
-        """The results, each made into a `row` from its columns in their order."""
+        """Run a query, and return `row(*columns)` for each of its result rows."""
         return list(starmap(row, self.execute(statement, parameters)))
 
     def send(self, statement: Statement[R], parameters: Mapping[str, Any]) -> Reply[R]:
-        """It may be held back until a result is needed, or until the commit. Statements still run in their order."""
+        """Run a precompiled statement, which may be buffered until a result is needed or the transaction commits.
+
+        Statements always run in the order in which they were given.
+        """
         self.flush_objects()
         return self._pipeline.send(statement, parameters)
 
     def flush(self) -> None:
-        """Send what was held back, and the changes to ORM objects."""
+        """Send the buffered statements and the pending changes of ORM objects to the database."""
         self._pipeline.flush()
         self.flush_objects()
 
@@ -119,10 +125,10 @@ class Transaction:
 
 
 class Store:
-    """A process's database, with its settings, its clock and its vault. It opens transactions.
+    """A process's access to the database: it opens transactions, and holds the settings, the clock and the vault.
 
-    `own_settings` are those that the process was started with. It acts on `settings`, in which the installation's
-    values stand in for those that it was not given.
+    `own_settings` are the settings that the process was started with. `settings` are the settings that it acts on: the
+    same, except that the installation's shared values fill in any that the process was not given.
     """
 
     def __init__(self, settings: Settings, clock: Callable[[], datetime] | None = None) -> None:
@@ -138,25 +144,28 @@ class Store:
         self.clock = clock or self.database.now
         self.cache = TtlCache()
         self.tally = Tally(self.database)
-        # Set by whoever has a queue and subscribers.
+        # The runtime replaces these two with functions that queue Huey jobs and notify event subscribers.
         self.enqueue: Callable[[Sequence[Job]], None] = lambda jobs: None
         self.announce: Callable[[Sequence[Event]], None] | None = None
 
     def shared_settings(self) -> SharedSettings:
-        """It takes one round trip, because a busy worker asks between its claims."""
+        """Read the installation's shared settings. This takes one round trip, because a busy worker calls it often."""
         with self.database.pipeline(write=False) as pipeline:
             stored = pipeline.send(STORED_SETTINGS, {})
         return stored.rows[0].unseal(self.vault)
 
     def settings_in_force(self) -> Settings:
-        """What `settings` would be if the process started now."""
+        """Return `own_settings` combined with the installation's shared settings as they are stored at this moment."""
         return adopt(self.own_settings, self.shared_settings().to_adopt)
 
     def read(self) -> contextlib.AbstractContextManager[Transaction]:
         return self._transaction(SYSTEM, write=False)
 
     def write(self, actor: Actor = SYSTEM) -> contextlib.AbstractContextManager[Transaction]:
-        """SQLite has one writer, so keep the block short and do not nest it."""
+        """Open a write transaction, which commits when the `with` block ends without an exception.
+
+        SQLite allows one writer at a time, so keep the block short and do not open another write transaction inside it.
+        """
         return self._transaction(actor, write=True)
 
     @contextlib.contextmanager
@@ -180,7 +189,8 @@ class Store:
 
 
 def _after_commit(send: Callable[[Any], None], jobs_or_events: Sequence[Any]) -> None:
-    # The caller must not take an error here for a failed commit, and do its work a second time.
+    # An error is only logged. If it were raised, the caller would assume that the commit had failed and repeat its
+    # work.
     try:
         send(jobs_or_events)
     except Exception:

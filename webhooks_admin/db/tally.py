@@ -1,4 +1,4 @@
-"""Counts that are too frequent to be written one by one."""
+"""Buffers counters that change too often to be written to the database on every change."""
 
 import logging
 import threading
@@ -15,16 +15,16 @@ from .sql import upsert
 
 log = logging.getLogger(__name__)
 
-# The names of `Total`'s rows.
+# The values of `Total.name`.
 PUBLISHED = "published"
-REFUSED = "refused"  # labelled with the refusal's code
+REFUSED = "refused"  # its label is the error code of the refusal
 
 
 class Tally:
-    """What this process has counted, and the API keys that it has seen in use, since it last wrote them down.
+    """Collects this process's counters and the last use of each API key in memory, and writes them periodically.
 
-    It adds to the database's totals, so any number of processes can share them. One that is killed loses its last
-    few seconds.
+    The counts are added to the totals in the database, so any number of processes can contribute. A process that is
+    killed loses the counts of its last few seconds.
     """
 
     def __init__(self, database: Database) -> None:
@@ -33,7 +33,7 @@ class Tally:
         self._counts: Counter[tuple[str, str]] = Counter()
         self._keys_used: dict[str, datetime] = {}
         self._timer: threading.Timer | None = None
-        self.write_after: float | None = None  # seconds; without it, only `write` writes
+        self.write_after: float | None = None  # seconds until an automatic write; None turns that off
 
     def count(self, name: str, label: str = "", amount: int = 1) -> None:
         with self._lock:
@@ -46,7 +46,7 @@ class Tally:
             self._write_later()
 
     def write(self) -> None:
-        """While the database cannot be used, everything is kept for the next time."""
+        """Write the buffered counts to the database. If the database is unavailable, keep them for the next write."""
         with self._lock:
             self._stop_timer()
             counts, keys_used, self._counts, self._keys_used = self._counts, self._keys_used, Counter(), {}
@@ -56,7 +56,7 @@ class Tally:
             with self._database.transaction(write=True) as connection:
                 _store(connection, counts, keys_used)
         except Unavailable as error:
-            log.debug("The counts for /metrics have to wait: %s", error)
+            log.debug("The counts for /metrics could not be written, and will be tried again: %s", error)
             with self._lock:
                 self._counts, self._keys_used = self._counts + counts, keys_used | self._keys_used
                 self._write_later()
@@ -66,7 +66,8 @@ class Tally:
             self._stop_timer()
 
     def _write_later(self) -> None:
-        # Started on demand, so it runs in the process that counts, also after a fork, and never in an idle one.
+        # The timer is started by the first count. It therefore also runs in a forked child, and never in an idle
+        # process.
         if self._timer is None and self.write_after is not None:
             self._timer = threading.Timer(self.write_after, self.write)
             self._timer.daemon = True
@@ -79,7 +80,7 @@ class Tally:
 
 
 def _store(connection: Connection, counts: Mapping[tuple[str, str], int], keys_used: Mapping[str, datetime]) -> None:
-    # In order, so that processes wait for each other and do not deadlock.
+    # Rows are updated in sorted order, so that concurrent processes wait for each other and do not deadlock.
     for key_id, at in sorted(keys_used.items()):
         is_later = or_(ApiKey.last_used_at.is_(None), ApiKey.last_used_at < at)
         connection.execute(update(ApiKey).where(ApiKey.id == key_id, is_later).values(last_used_at=at))

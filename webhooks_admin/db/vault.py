@@ -1,17 +1,16 @@
-"""Encrypts endpoints' secrets, URLs and templates, payloads, excerpts of replies, and the shared settings.
+"""Encrypts stored data: endpoints' secrets, URLs and templates, payloads, reply excerpts and the shared settings.
 
-A random data key encrypts them with AES-256-GCM, and is itself stored wrapped by `secret_key`. So a wrong `secret_key`
-shows at the start, and changing it rewrites one row.
+The data is encrypted with AES-256-GCM under a random data key. The data key is stored in the database, itself encrypted
+("wrapped") with `secret_key`. A wrong `secret_key` is therefore detected at startup, and changing `secret_key` rewrites
+only one row.
 """
 
 import hmac
 import os
-import tempfile
 import zlib
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
-from secrets import token_bytes, token_hex
+from secrets import token_bytes
 
 import msgspec
 from cryptography.exceptions import InvalidTag
@@ -20,11 +19,8 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from ..errors import Misconfigured
 from ..protocol.certificates import Tls
 from ..protocol.oauth import OAuth
-from ..settings import Settings
-from ..settings.values import SHORTEST_SECRET
-from .upkeep.files import sync
-
-KEY_FILE = "secret_key"
+from .upkeep.key_file import KEY_FILE as KEY_FILE
+from .upkeep.key_file import new_secret_key as new_secret_key
 
 _NONCE_BYTES = 12
 _WRAPPED_BYTES = _NONCE_BYTES + 32 + 16  # the nonce, the data key and the tag
@@ -35,7 +31,10 @@ _FASTEST, _NO_ZLIB_HEADER = 1, -zlib.MAX_WBITS
 
 
 class EndpointSecrets(msgspec.Struct, omit_defaults=True):
-    """What an endpoint's `sealed` column holds. Its `tls` and `oauth` columns repeat the parts that may be shown."""
+    """An endpoint's secret values, which are stored encrypted in its `sealed` column.
+
+    The endpoint's `tls` and `oauth` columns repeat the parts of these two fields that may be shown.
+    """
 
     key: bytes
     previous_key: bytes | None = None
@@ -49,21 +48,24 @@ class EndpointSecrets(msgspec.Struct, omit_defaults=True):
 
 
 class Vault:
-    """Seals and unseals with one installation's data key."""
+    """Encrypts and decrypts with one installation's data key.
+
+    `seal` and `unseal` bind the ciphertext to an endpoint's id, so that it cannot be decrypted as another endpoint's.
+    """
 
     def __init__(self, secret_key: str, wrapped_key: bytes | None = None) -> None:
-        """Without `wrapped_key`, a vault with a new data key."""
+        """Decrypt the data key in `wrapped_key` with `secret_key`, or generate a new data key if there is none."""
         self._secret_key = secret_key
         self._data_key = token_bytes(32) if wrapped_key is None else _unwrap(secret_key, wrapped_key)
         self._cipher = AESGCM(self._data_key)
         self._content_ciphers: dict[int, AESGCM] = {}
 
     def wrapped(self, *secret_keys: str) -> bytes:
-        """The data key, so that any one of these opens it."""
+        """Return the data key encrypted for storage, in a form that any one of the given secret keys can decrypt."""
         return b"".join(_encrypt(_wrapper(secret_key), self._data_key, _DATA_KEY) for secret_key in secret_keys)
 
     def derive(self, purpose: str) -> str:
-        """A key for something else, such as signing cookies."""
+        """Derive a separate key from `secret_key` for another purpose, such as signing cookies."""
         return _derive(self._secret_key, purpose).hex()
 
     def seal(self, endpoint_id: str, secrets: EndpointSecrets) -> bytes:
@@ -79,10 +81,10 @@ class Vault:
         return msgspec.json.decode(_decrypt(self._cipher, sealed, _SETTINGS), type=dict[str, str])
 
     def encrypt(self, plain: bytes) -> bytes:
-        """Returns a byte that chooses a key, the nonce, and the ciphertext. Nothing is stored as nothing.
+        """Encrypt a value, and return a key number (one byte), the nonce and the ciphertext. Empty input stays empty.
 
-        Random nonces are safe for 2**32 values under one key, which a busy installation would pass within weeks. So the
-        values are spread over 256 keys that are derived from the data key.
+        Random nonces are safe for only 2**32 values under one key, which a busy installation would exceed within weeks.
+        So each value is encrypted with a random one of 256 keys that are derived from the data key.
         """
         if not plain:
             return b""
@@ -101,7 +103,8 @@ class Vault:
         return self.decrypt(stored).decode()
 
     def encrypt_payload(self, payload: bytes) -> bytes:
-        # For a small payload, clearing zlib's usual tables would take longer than compressing it.
+        # A small payload gets a low `memLevel`, because initialising zlib's default tables would take longer than the
+        # compression.
         packer = zlib.compressobj(_FASTEST, wbits=_NO_ZLIB_HEADER, memLevel=4 if len(payload) < 8192 else 8)
         return self.encrypt(packer.compress(payload) + packer.flush())
 
@@ -112,50 +115,6 @@ class Vault:
         if (cipher := self._content_ciphers.get(number)) is None:
             cipher = self._content_ciphers[number] = AESGCM(hmac.digest(self._data_key, b"key %d" % number, "sha256"))
         return cipher
-
-
-def read_secret_key(settings: Settings, *, generate: bool = False) -> str:
-    """The setting, or else the key in `data_dir`."""
-    if settings.secret_key:
-        return settings.secret_key
-    file = settings.data_dir / KEY_FILE
-    if generate and not os.path.exists(file):
-        write_key_file(file, new_secret_key())
-    try:
-        secret_key = os.fsdecode(file.read_bytes()).strip()
-    except OSError as error:
-        raise _unusable(file, error.strerror) from None
-    if len(secret_key) < SHORTEST_SECRET:
-        raise _unusable(file, f"it holds fewer than {SHORTEST_SECRET} characters")
-    return secret_key
-
-
-def new_secret_key() -> str:
-    return token_hex(32)
-
-
-def write_key_file(file: Path, secret_key: str, *, replace: bool = False) -> None:
-    """The file appears whole and survives a power cut. Without `replace`, the first of racing writers wins."""
-    try:
-        handle, draft = tempfile.mkstemp(prefix=f".{file.name}-", dir=file.parent)
-        try:
-            with open(handle, "wb") as stream:
-                stream.write(os.fsencode(f"{secret_key}\n"))
-            # So that a command run by root leaves a file that the service can read.
-            if replace:
-                os.chown(draft, file.stat().st_uid, -1)
-            sync(Path(draft))
-            with suppress(FileExistsError):
-                (os.replace if replace else os.link)(draft, file)
-        finally:
-            Path(draft).unlink(missing_ok=True)
-        sync(file.parent)
-    except OSError as error:
-        raise _unusable(file, error.strerror) from None
-
-
-def _unusable(file: Path, cause: str | None) -> Misconfigured:
-    return Misconfigured(f"Cannot use the key file {file} ({cause}); restore it or set secret_key.")
 
 
 def _unwrap(secret_key: str, wrapped_key: bytes) -> bytes:

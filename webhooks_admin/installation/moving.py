@@ -14,41 +14,46 @@ from ..db.models import Base, Installation, WebProcess, Worker
 from ..db.shared_settings import SharedSettings, read_shared_settings
 from ..db.store import Actor, Store, Transaction
 from ..db.upkeep.files import rename
+from ..db.upkeep.key_file import KEY_FILE
 from ..db.upkeep.schema import is_newer, open_vault
-from ..db.upkeep.transfer import Transfer, sole_use
-from ..db.vault import KEY_FILE, Vault
+from ..db.upkeep.transfer import Transfer, open_exclusively
+from ..db.vault import Vault
 from ..errors import Misconfigured, Refused
 from ..queue import wakeups
 from ..settings import Settings
 from ..settings.sharing import QUEUE_FILE
 from .workers import live_workers
 
-# The target keeps its own data key and its own processes' heartbeats.
-_OWN = {Installation.__tablename__, WebProcess.__tablename__, Worker.__tablename__}
-TABLES = [table for table in Base.metadata.sorted_tables if table.name not in _OWN]
+# These tables are not copied, because the target database keeps its own data key and its own processes' heartbeats.
+_NOT_COPIED = {Installation.__tablename__, WebProcess.__tablename__, Worker.__tablename__}
+TABLES = [table for table in Base.metadata.sorted_tables if table.name not in _NOT_COPIED]
 
-Progress = Callable[[int, int], None]  # steps done, steps in all
+Progress = Callable[[int, int], None]  # called with the number of steps done and the total
 
 
 @dataclass(frozen=True)
 class Moved:
-    rows: dict[str, int]  # by table
+    rows: dict[str, int]  # the number of rows copied, by table name
     old_file: Path
 
 
 def move(target: Store, file: Path, actor: Actor, progress: Progress = lambda done, total: None) -> Moved:
-    """The file is renamed afterwards, so that a process with the old settings can neither accept nor send twice."""
+    """Copy the SQLite database `file` into the empty PostgreSQL database `target`, and verify the copy.
+
+    The file is renamed afterwards, so that a process that still has the old settings can neither accept messages into
+    it nor send its deliveries a second time.
+    """
     old_file = file.with_name(f"{file.name}.moved")
     if old_file.exists():
         raise Refused(f"{old_file} is left from an earlier move; rename it back to move it again, or remove it.")
     vault, shared = _read_source(target.own_settings, file)
-    with sole_use(file) as source:
+    with open_exclusively(file) as source:
         with target.write(actor) as tx:
-            _reserve(tx)
+            _lock_empty_target(tx)
             rows = _copy_and_verify(Transfer(source, vault, tx), progress)
             (console_url,) = source.execute("SELECT console_url FROM installation").fetchone()
             tx.execute(update(Installation).values(console_url=console_url))
-            _carry_over(tx, shared)
+            _copy_settings(tx, shared)
             wakeups.forget_jobs(tx)
             chunked.requeue_late(tx, late_or_not=True)
             audit.record(tx, "installation.moved", f"{sum(rows.values()):,} rows from SQLite")
@@ -61,7 +66,7 @@ def _read_source(settings: Settings, file: Path) -> tuple[Vault, SharedSettings]
     if not file.is_file():
         raise Refused(f"There is no SQLite database {file}; check data_dir, or name the file.")
     with closing(open_database(f"sqlite:///{file}")) as database:
-        if is_newer(database):  # its new columns would be left behind
+        if is_newer(database):  # this release would not copy the columns that it does not know
             raise Refused(f"{file} has the schema of a newer release; move it with that release.")
         vault = _source_vault(settings, database)
         with database.transaction(write=False) as connection:
@@ -69,15 +74,15 @@ def _read_source(settings: Settings, file: Path) -> tuple[Vault, SharedSettings]
 
 
 def _source_vault(settings: Settings, database: Database) -> Vault:
-    """Opened by the key generated into `data_dir`, or else by `secret_key`."""
+    """Open the source's vault with the key file in `data_dir` or, if that fails, with the `secret_key` setting."""
     if (settings.data_dir / KEY_FILE).exists():
         with suppress(Misconfigured):
             return open_vault(database, replace(settings, secret_key=None))
     return open_vault(database, settings)
 
 
-def _carry_over(tx: Transaction, shared: SharedSettings) -> None:
-    """The installation keeps its settings, but has the queue that this command was given."""
+def _copy_settings(tx: Transaction, shared: SharedSettings) -> None:
+    """Copy the installation's shared settings to the target, except that `queue_url` is taken from this command."""
     texts = {name: text for name, text in shared.texts.items() if name not in ("queue_url", QUEUE_FILE)}
     if queue_url := tx.store.own_settings.queue_url:
         texts["queue_url"] = queue_url
@@ -85,7 +90,8 @@ def _carry_over(tx: Transaction, shared: SharedSettings) -> None:
     tx.execute(update(Installation).values(sealed_settings=sealed, web_profile=shared.earlier_profile))
 
 
-def _reserve(tx: Transaction) -> None:
+def _lock_empty_target(tx: Transaction) -> None:
+    """Lock the target's tables. Raises `Refused` if any of them has rows, or if a worker is using the target."""
     tx.store.database.lift_deadlines(tx.connection)
     tx.execute(text(f"LOCK TABLE {', '.join(table.name for table in TABLES)} IN EXCLUSIVE MODE"))
     for table in TABLES:

@@ -1,17 +1,25 @@
-"""Changes `secret_key`. Only the data key's wrapping changes, so running processes go on undisturbed."""
+"""Changes `secret_key`, which encrypts the data key.
+
+The data key itself stays the same, so no stored data is encrypted again and running processes keep working.
+"""
 
 from sqlalchemy import select
 
 from ..access import audit
 from ..db.models import Installation
 from ..db.store import Actor, Store, Transaction
-from ..db.vault import KEY_FILE, Vault, read_secret_key, write_key_file
+from ..db.upkeep.key_file import KEY_FILE, read_secret_key, write_key_file
+from ..db.vault import Vault
 from ..errors import Invalid, Refused
 from ..settings import values
 
 
 def rekey(store: Store, typed_key: str, actor: Actor) -> None:
-    """Cut off at any point, it leaves a database that opens with the key file, or with the old or the new setting."""
+    """Encrypt the data key with the new secret key, and replace the key file if the installation uses one.
+
+    An interruption at any point leaves a database that can be opened: with the key file if there is one, and otherwise
+    with either the old or the new value of the `secret_key` setting.
+    """
     new_key = _clean(typed_key)
     with store.write(actor) as tx:
         installation = _locked(tx)
@@ -22,7 +30,7 @@ def rekey(store: Store, typed_key: str, actor: Actor) -> None:
         if tx.settings.secret_key:
             _finish(tx, installation, new_key)
             return
-        # The file and the row cannot change together, so for a moment both keys open the database.
+        # The key file and the database row cannot be changed atomically, so for a moment both keys open the database.
         installation.wrapped_key = for_both = vault.wrapped(old_key, new_key)
     with store.write(actor) as tx:
         installation = _locked(tx)
@@ -33,7 +41,7 @@ def rekey(store: Store, typed_key: str, actor: Actor) -> None:
 
 
 def _clean(typed_key: str) -> str:
-    """As the settings will read it."""
+    """Validate the new key, and normalise it in the same way as the `secret_key` setting is when it is read."""
     key = values.bare(typed_key)
     if not key.isprintable():
         raise Invalid("new key", "must be one line of printable characters.")

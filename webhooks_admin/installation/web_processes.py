@@ -1,4 +1,4 @@
-"""Keeps the list of running web processes, and with it the installation's settings, which come from them."""
+"""Records the heartbeats of the running web processes, and derives the installation's shared settings from theirs."""
 
 import os
 from dataclasses import dataclass, field
@@ -17,7 +17,10 @@ from .workers import HEARTBEAT, SILENCE
 
 @dataclass(frozen=True)
 class Identity:
-    """What a web process says of itself. The processes that it forks say the same."""
+    """The facts that a web process records about itself. Its forked child processes use the same identity.
+
+    `offer` holds the shared settings that the process was started with.
+    """
 
     id: str
     host: str
@@ -28,7 +31,10 @@ class Identity:
 
 
 def sign_on(tx: Transaction, own: Identity) -> None:
-    """A web process that was killed on this machine is not waited for, so a restart takes effect at once."""
+    """Register a starting web process, and remove the rows of web processes on this host that have ended.
+
+    The settings of a restarted process thus apply at once, without waiting for a killed process's heartbeat to expire.
+    """
     _lock(tx)
     neighbours = tx.execute(select(WebProcess.id, WebProcess.pid).where(WebProcess.host == own.host))
     ended = [row.id for row in neighbours if row.pid == own.pid or not _is_running(row.pid)]
@@ -42,20 +48,22 @@ def is_beat_due(tx: Transaction, own: Identity) -> bool:
 
 
 def beat(tx: Transaction, own: Identity) -> None:
+    """Record this web process's heartbeat, remove dead web processes and update the installation's settings."""
     _lock(tx)
-    _forget_the_silent(tx, own)
+    _delete_dead_processes(tx, own)
     row = {"id": own.id, "host": own.host, "pid": own.pid, "started_at": own.started_at, "seen_at": tx.now}
     row |= {"sealed_settings": tx.vault.seal_settings(own.offer), "worker_command": own.worker_command}
     first = upsert(tx.dialect, WebProcess).values(row)
     tx.execute(first.on_conflict_do_update(index_elements=["id"], set_={"seen_at": tx.now}))
-    _settle(tx)
+    _update_shared_settings(tx)
 
 
 def sign_off(tx: Transaction, own: Identity) -> None:
+    """Remove a web process that is shutting down, and update the installation's settings from those that remain."""
     _lock(tx)
-    _forget_the_silent(tx, own)
+    _delete_dead_processes(tx, own)
     tx.execute(delete(WebProcess).where(WebProcess.id == own.id))
-    _settle(tx)
+    _update_shared_settings(tx)
 
 
 def _lock(tx: Transaction) -> None:
@@ -66,13 +74,14 @@ def _seen_at(tx: Transaction, own: Identity) -> datetime | None:
     return tx.execute(select(WebProcess.seen_at).where(WebProcess.id == own.id)).scalar()
 
 
-def _forget_the_silent(tx: Transaction, own: Identity) -> None:
-    # Judged at this process's previous heartbeat. After an outage of the database all have been silent, and the first
-    # to get through must not take the others for dead.
+def _delete_dead_processes(tx: Transaction, own: Identity) -> None:
+    # Silence is measured up to this process's previous heartbeat and not up to now. After a database outage every
+    # heartbeat is old, and the first process to reconnect must not conclude that the others are dead.
     tx.execute(delete(WebProcess).where(WebProcess.seen_at <= (_seen_at(tx, own) or tx.now) - SILENCE))
 
 
-def _settle(tx: Transaction) -> None:
+def _update_shared_settings(tx: Transaction) -> None:
+    """Store the installation's settings as derived from the running web processes. With none running, keep them."""
     columns = select(WebProcess.sealed_settings, WebProcess.worker_command)
     running = tx.execute(columns.order_by(WebProcess.started_at, WebProcess.id)).all()
     if not running:
@@ -93,9 +102,9 @@ def _settle(tx: Transaction) -> None:
 
 def _is_running(pid: int) -> bool:
     try:
-        os.kill(pid, 0)  # which sends no signal
+        os.kill(pid, 0)  # signal 0 only checks that the process exists
     except ProcessLookupError:
         return False
-    except PermissionError:  # it is another user's
+    except PermissionError:  # the process exists and belongs to another user
         pass
     return True

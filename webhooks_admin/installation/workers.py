@@ -1,4 +1,4 @@
-"""Which processes are alive, and whether they act on the installation's settings."""
+"""Records workers' heartbeats, and reports which processes are alive and which differ from the shared settings."""
 
 import os
 import socket
@@ -17,10 +17,12 @@ from ..settings.profiles import Difference, Profile, differences, profile_of, pr
 from ..values.statuses import ErasureStage
 
 HEARTBEAT = timedelta(seconds=5)
-SILENCE = HEARTBEAT * 4  # after which a process counts as dead
+SILENCE = HEARTBEAT * 4  # a process without a heartbeat for this long counts as dead
 
 
 class Forgettable(NamedTuple):
+    """A tenant that is being erased, and whose cached data every worker must drop."""
+
     erasure_id: str
     tenant: str
 
@@ -34,10 +36,12 @@ _TO_FORGET = Statement(
 
 
 class Fleet(NamedTuple):
+    """The live workers, the processes whose settings differ from the installation's, and how to start a worker."""
+
     alive: list[Worker]
-    # The workers and the later web processes that act on other values than the installation's.
+    # The workers and web processes whose settings differ from the installation's, each with its differences.
     differing: dict[Worker | WebProcess, list[Difference]]
-    command: str  # that starts a worker beside the longest-running web process
+    command: str  # the shell command that starts a worker with the longest-running web process's settings
 
 
 def read_fleet(tx: Transaction) -> Fleet:
@@ -55,13 +59,13 @@ def live_workers(tx: Transaction) -> list[Worker]:
 
 
 def live_web_processes(tx: Transaction) -> list[WebProcess]:
-    """The longest-running first."""
+    """Return the web processes that have a recent heartbeat, with the longest-running process first."""
     alive = select(WebProcess).where(WebProcess.seen_at > tx.now - SILENCE)
     return list(tx.session.scalars(alive.order_by(WebProcess.started_at, WebProcess.id)))
 
 
 def stored_worker_command(tx: Transaction) -> str:
-    """Empty before any web process has started."""
+    """Return the shell command that starts a worker, or an empty string if no web process has started yet."""
     return tx.execute(select(Installation.worker_command)).scalar() or ""
 
 
@@ -72,6 +76,10 @@ def beat(
     *,
     forgotten: Sequence[str] = (),
 ) -> None:
+    """Record a worker's heartbeat.
+
+    `forgotten` lists the erasures for whose tenants the worker has dropped its cached data.
+    """
     state = {"seen_at": tx.now, "in_flight": in_flight, "forgotten": list(forgotten)}
     who = {"id": worker_id, "host": socket.gethostname(), "pid": os.getpid(), "profile": profile_of(tx.settings)}
     first = upsert(tx.dialect, Worker).values({**who, "started_at": tx.now, **state})
@@ -79,11 +87,15 @@ def beat(
 
 
 def to_forget(tx: Transaction) -> Reply[Forgettable]:
-    """The tenants for which no more attempts are made, so that nothing of them is cached again."""
+    """Query the tenants being erased whose cached data a worker should drop.
+
+    A tenant is included only once its attempts have ended, so that no attempt can fill the caches again.
+    """
     return tx.send(_TO_FORGET, {})
 
 
 def have_all_forgotten(tx: Transaction, erasure_id: str) -> bool:
+    """Return whether every live worker has reported that it dropped its cached data for this erasure's tenant."""
     return all(erasure_id in (worker.forgotten or ()) for worker in live_workers(tx))
 
 

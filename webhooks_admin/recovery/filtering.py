@@ -1,12 +1,12 @@
-"""Holds the deliveries that a replay would make to the endpoint's filter.
+"""Applies the endpoint's payload filter to the deliveries that a replay would create.
 
-A run queues under its endpoint's lock, where no filter may be checked. So each chunk is read twice: first with its
-payloads and without the lock, and then again to be queued.
+A run queues deliveries while it holds the endpoint's lock, and matching filters is too slow to do under that lock. So
+each chunk is read twice: first without the lock, to match its payloads, and then under the lock, to queue the messages
+that matched.
 """
 
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
-from typing import TYPE_CHECKING
 
 from sqlalchemy import select
 
@@ -15,37 +15,46 @@ from ..db.sql import Keys
 from ..db.store import Transaction
 from ..shaping.filters import weight
 from ..shaping.matching import matching
+from .candidates import Candidate
 
-if TYPE_CHECKING:
-    from .selection import Taken
-
-_BYTES_AT_ONCE = 8 << 20  # for the lightest filter
+_BYTES_AT_ONCE = 8 << 20  # payload bytes per chunk; divided by the weight of the filter
 
 _IDS = Keys("ids")
 _PAYLOADS = select(Payload.message_id, Payload.content).where(_IDS.contains(Payload.message_id))
 
 
-def payloads_to_check(tx: Transaction, taken: Sequence["Taken"], filter_text: str) -> dict[str, bytes | None]:
-    """By message id, those of the first that are to get a delivery: at least one, and no more than is quick."""
-    room, message_ids = _BYTES_AT_ONCE // weight(filter_text), []
-    for each in taken:
-        if each.fanout and room > 0:
+def payloads_to_check(tx: Transaction, candidates: Sequence[Candidate], filter_text: str) -> dict[str, bytes | None]:
+    """Read the payloads of the first candidates that need a new delivery, keyed by message id.
+
+    It reads only as many bytes as the filter can be matched against quickly, but at least one payload. A pruned payload
+    is returned as None.
+    """
+    bytes_left, message_ids = _BYTES_AT_ONCE // weight(filter_text), []
+    for each in candidates:
+        if each.fanout and bytes_left > 0:
             message_ids.append(each.message_id)
-            room -= each.fanout.payload_size
+            bytes_left -= each.fanout.payload_size
     return dict.fromkeys(message_ids) | dict(tx.execute(_PAYLOADS, _IDS.of(message_ids)).all())
 
 
 def check(payloads: Mapping[str, bytes | None], filter_text: str) -> dict[str, bool]:
-    """A pruned payload passes, and so is counted as skipped: it may have been wanted."""
+    """Return whether each payload matches the filter, keyed by message id.
+
+    A pruned payload counts as a match. It might have matched, so the run should report it as skipped.
+    """
     found = matching([(payload or b"", [filter_text] if payload else []) for payload in payloads.values()])
     return {key: bool(matched) or not payloads[key] for key, matched in zip(payloads, found, strict=True)}
 
 
-def narrowed(
-    taken: Sequence["Taken"], start: str, end: str | None, passed: Mapping[str, bool]
-) -> tuple[list["Taken"], str | None]:
-    """A chunk from the cursor `start` to `end`, without those that failed and cut before the first unchecked."""
-    checked = list(takewhile(lambda each: not each.fanout or each.message_id in passed, taken))
-    if len(checked) < len(taken):
+def keep_matching(
+    candidates: Sequence[Candidate], start: str, end: str | None, passed: Mapping[str, bool]
+) -> tuple[list[Candidate], str | None]:
+    """Return the candidates that passed the filter or needed no check, and the cursor to continue from.
+
+    The candidates were read from the cursor `start` to the cursor `end`. The result stops before the first candidate
+    whose payload has not been checked, so that the next chunk begins with that candidate.
+    """
+    checked = list(takewhile(lambda each: not each.fanout or each.message_id in passed, candidates))
+    if len(checked) < len(candidates):
         end = checked[-1].message_id if checked else start
     return [each for each in checked if not each.fanout or passed[each.message_id]], end

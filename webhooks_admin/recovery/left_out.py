@@ -1,7 +1,8 @@
-"""The missed deliveries that a range of time does not reach.
+"""Counts the missed deliveries that fall outside a time range, and finds the oldest missed delivery.
 
-These are the deliveries that the overview lists: missed, and neither resent, pruned nor dismissed. A recovery starts at
-the oldest of them unless it is told otherwise, and whoever chooses a narrower range is told what stays behind.
+Only the deliveries that the overview lists are considered: missed, and not yet resent, pruned or dismissed. A recovery
+starts at the oldest of them by default, and a user who chooses a narrower range is told how many deliveries that range
+leaves out.
 """
 
 from datetime import datetime
@@ -21,11 +22,11 @@ _ITS_ID = stored_like(FinishedDelivery.endpoint_id, Endpoint.id)
 
 
 class LeftOut(NamedTuple):
-    """How many missed deliveries were created before a range and after it. Each count stops at `MOST_COUNTED`."""
+    """The numbers of missed deliveries created before and after a time range. Each count stops at `MOST_COUNTED`."""
 
     earlier: int
     later: int
-    oldest: datetime | None  # when the oldest missed delivery was created, whether or not the range holds it
+    oldest: datetime | None  # when the oldest missed delivery was created, inside or outside the range
 
     @property
     def total(self) -> int:
@@ -37,7 +38,10 @@ class LeftOut(NamedTuple):
 
 
 def oldest_missed(tx: Transaction, *, tenant: str | None = None, endpoint_id: str | None = None) -> datetime | None:
-    """When the oldest missed delivery of one endpoint was created, or of all the endpoints that a recovery takes."""
+    """Return when the oldest missed delivery was created, or None if there is no missed delivery.
+
+    It looks at one endpoint if `endpoint_id` is given, and otherwise at every endpoint that a recovery would include.
+    """
     own = (
         select(id_text(FinishedDelivery.id))
         .where(FinishedDelivery.endpoint_id == _ITS_ID, NOT_RESENT)
@@ -57,7 +61,10 @@ def left_out(
     tenant: str | None = None,
     endpoint_id: str | None = None,
 ) -> LeftOut:
-    """What the range leaves out for one endpoint, or for all the endpoints that a recovery takes."""
+    """Count the missed deliveries that were created before `since` or after `until`.
+
+    It looks at one endpoint if `endpoint_id` is given, and otherwise at every endpoint that a recovery would include.
+    """
     missed = (FinishedDelivery.endpoint_id.in_(_endpoints(tenant, endpoint_id).with_only_columns(_ITS_ID)), NOT_RESENT)
     return LeftOut(
         earlier=count(tx, *missed, FinishedDelivery.id < id_floor("dlv", since), cap=MOST_COUNTED),
@@ -67,7 +74,10 @@ def left_out(
 
 
 def _endpoints(tenant: str | None, endpoint_id: str | None) -> Select[Any]:
-    """A recovery leaves alone what was disabled by hand or by a 410, so no range would reach those deliveries."""
+    """Return a query for the id of the given endpoint, or for the ids of the endpoints that a recovery includes.
+
+    A recovery skips endpoints that were disabled by hand or by a 410 response, whatever its range.
+    """
     live = select(Endpoint.id).where(Endpoint.deleted_at.is_(None))
     if endpoint_id:
         return live.where(Endpoint.id == endpoint_id)

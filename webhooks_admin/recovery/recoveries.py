@@ -1,7 +1,8 @@
-"""Recoveries: a bulk redelivery for every endpoint that an outage hit, as one piece of chunked work.
+"""Runs recoveries. A recovery is one chunked job that does a bulk redelivery for every endpoint that an outage hit.
 
-It first visits the endpoints in id order, and gives each a run with its first chunk. Then it takes the runs that are
-not finished in turn, so that one large backlog delays no other endpoint's. Its counts are the sums of its runs'.
+The job first visits the affected endpoints in id order, creates a redelivery run for each and queues that run's first
+chunk. It then continues the unfinished runs round-robin, so that one endpoint's large backlog does not delay the other
+endpoints. A recovery's delivery counts are the sums of the counts of its runs.
 """
 
 from dataclasses import dataclass, replace
@@ -23,9 +24,9 @@ from ..values.statuses import RedeliveryStatus
 from ..values.times import rfc3339
 from . import bulk_redelivery
 from .bulk_redelivery import CHUNK
-from .scope import Affected, Scope, affected_endpoints, is_left_alone
+from .scope import Affected, Scope, affected_endpoints, is_skipped_by_recovery
 
-# What its preview, its dry run and its alert count.
+# The counts that a recovery's preview, dry run and alert report.
 COUNTS = ("endpoints", "enabled", "skipped_endpoints", "retried", "queued", "skipped_pruned")
 
 _ENDPOINTS_PER_JOB = 8
@@ -34,7 +35,7 @@ _SUMMED = ("queued", "skipped_pruned", "arrived", "waiting", "missed_again", "ta
 
 @dataclass(frozen=True, kw_only=True)
 class Progress:
-    """A recovery's counts, as the API, the command line and its alert give them."""
+    """A recovery's status and counts, as the API, the command line and the alert report them."""
 
     id: str
     status: str
@@ -51,6 +52,7 @@ class Progress:
 
 
 def start(tx: Transaction, scope: Scope) -> Recovery:
+    """Validate the scope and create a recovery. A worker carries it out after the commit."""
     scope = scope.checked(tx)
     recovery = Recovery(
         id=new_id("rcv", tx.now),
@@ -71,7 +73,10 @@ def start(tx: Transaction, scope: Scope) -> Recovery:
 
 
 def cancel(tx: Transaction, tenant: str | None, recovery_id: str) -> Recovery:
-    """Stop it, and have a worker take back what has had no attempt yet. Endpoints that it enabled stay enabled."""
+    """Stop a recovery, and have a worker take its deliveries that have had no attempt yet out of the queue again.
+
+    Endpoints that the recovery has enabled stay enabled.
+    """
     recovery = find(tx, Recovery, tenant, recovery_id, lock=True)
     if recovery.status != RedeliveryStatus.STOPPED:
         recovery.status, recovery.ended_at = RedeliveryStatus.STOPPED, recovery.ended_at or tx.now
@@ -105,7 +110,10 @@ def list_recoveries(
 def list_runs(
     tx: Transaction, recovery: Recovery, cursor: str | None = None, limit: int = PAGE_SIZE, *, unsettled: bool = False
 ) -> Page[Redelivery]:
-    """Its progress by endpoint. `unsettled` leaves out the runs of which everything has arrived or was taken back."""
+    """Return a page of the recovery's redelivery runs, of which there is one for each endpoint.
+
+    With `unsettled`, only the runs that are still active or that have a delivery which failed again are included.
+    """
     query = select(Redelivery).where(Redelivery.recovery_id == recovery.id)
     if unsettled:
         query = query.where(or_(Redelivery.active, Redelivery.missed_again > 0))
@@ -113,7 +121,7 @@ def list_runs(
 
 
 def has_stopped_runs(tx: Transaction, recovery: Recovery) -> bool:
-    """Whether somebody, or the disabling of an endpoint, has cut a part of it short."""
+    """Return whether any of the recovery's runs was stopped early, by a user or by its endpoint being disabled."""
     stopped = select(Redelivery.id).where(
         Redelivery.recovery_id == recovery.id, Redelivery.status == RedeliveryStatus.STOPPED
     )
@@ -121,9 +129,13 @@ def has_stopped_runs(tx: Transaction, recovery: Recovery) -> bool:
 
 
 def find_chunk(store: Store, recovery_id: str, cursor: str, size: int = CHUNK) -> chunked.Chunk | None:
-    """Finding the next endpoints can mean reading an endpoint's whole outage, so it is done without a lock."""
+    """Return the next chunk of a recovery, for the runner in `chunked`.
+
+    The next affected endpoints are searched for here, where no lock is held, because the search may read every delivery
+    that an endpoint missed.
+    """
     with store.read() as tx:
-        if (recovery := tx.session.get(Recovery, recovery_id)) is None:  # it has gone with its tenant
+        if (recovery := tx.session.get(Recovery, recovery_id)) is None:  # its tenant has been erased
             return None
         affected = None
         if recovery.status == RedeliveryStatus.RUNNING and recovery.cursor is not None:
@@ -132,7 +144,10 @@ def find_chunk(store: Store, recovery_id: str, cursor: str, size: int = CHUNK) -
 
 
 def _advance(recovery_id: str, affected: Affected | None, size: int, tx: Transaction) -> bool:
-    """A chunk commits together with the counts and the cursor. Returns whether more is left."""
+    """Do one chunk of a recovery, and return whether the recovery has more to do.
+
+    The chunk's deliveries are committed together with the counts and the cursor.
+    """
     recovery = find(tx, Recovery, None, recovery_id, lock=True)
     if recovery.taking_back:
         _take_back(tx, recovery, size)
@@ -144,11 +159,15 @@ def _advance(recovery_id: str, affected: Affected | None, size: int, tx: Transac
 
 
 def _take_endpoints(tx: Transaction, recovery: Recovery, affected: Affected, chunk: int) -> None:
+    """Start a run for each affected endpoint, enabling the endpoint if needed and making its retries due.
+
+    It stops early once the transaction has changed enough rows, and the next chunk continues from the cursor.
+    """
     for found in affected.endpoints:
         wanted = select(Endpoint).where(Endpoint.id == found.id, Endpoint.deleted_at.is_(None), ~BEING_ERASED)
         if not (endpoint := tx.session.scalar(wanted.with_for_update(key_share=True))):
             continue
-        if is_left_alone(endpoint):
+        if is_skipped_by_recovery(endpoint):
             recovery.skipped_endpoints += 1
             continue
         recovery.endpoints += 1
@@ -157,27 +176,28 @@ def _take_endpoints(tx: Transaction, recovery: Recovery, affected: Affected, chu
             lifecycle.enable(tx, None, endpoint.id, detail=recovery.id)
             recovery.enabled += 1
             if recovery.open_ended:
-                # The endpoint went on missing messages until its turn came.
+                # The endpoint stayed disabled, and so kept missing messages, between the start of the recovery and now.
                 selection = replace(selection, until=None)
-        retried = lifecycle.hurry(tx, endpoint)
+        retried = lifecycle.make_retries_due(tx, endpoint)
         run = bulk_redelivery.plan(tx, endpoint, selection, recovery)
         bulk_redelivery.queue_chunk(tx, endpoint, run, chunk)
         tx.session.add(run)
         recovery.retried += retried
         if run.status == RedeliveryStatus.RUNNING or run.queued + retried > chunk // 4:
-            recovery.cursor = endpoint.id  # enough for one transaction
+            recovery.cursor = endpoint.id  # this transaction has changed enough rows
             return
     recovery.cursor = affected.cursor
 
 
 def _continue_a_run(tx: Transaction, recovery: Recovery, chunk: int) -> None:
+    """Queue the next chunk of the run that has waited longest. If no run is running, finish the recovery."""
     running = select(Redelivery.id).where(
         Redelivery.recovery_id == recovery.id, Redelivery.status == RedeliveryStatus.RUNNING
     )
     if run_id := tx.execute(running.order_by(Redelivery.advanced_at).limit(1)).scalar():
         try:
             endpoint, run = bulk_redelivery.locked(tx, None, run_id)
-        except NotFound:  # it has just gone with its tenant
+        except NotFound:  # its tenant has just been erased
             return
         if run.status == RedeliveryStatus.RUNNING:
             bulk_redelivery.queue_chunk(tx, endpoint, run, chunk)
@@ -189,6 +209,7 @@ def _continue_a_run(tx: Transaction, recovery: Recovery, chunk: int) -> None:
 
 
 def _take_back(tx: Transaction, recovery: Recovery, chunk: int) -> None:
+    """Stop the next runs of a cancelled recovery, and take back up to `chunk` of their unattempted deliveries."""
     ahead = select(Redelivery.id).where(
         Redelivery.recovery_id == recovery.id, Redelivery.endpoint_id > recovery.cursor, Redelivery.active
     )
@@ -196,7 +217,7 @@ def _take_back(tx: Transaction, recovery: Recovery, chunk: int) -> None:
     for run_id in run_ids:
         try:
             _, run = bulk_redelivery.locked(tx, None, run_id)
-        except NotFound:  # it has just gone with its tenant
+        except NotFound:  # its tenant has just been erased
             continue
         bulk_redelivery.mark_stopped(tx, run)
         chunk -= bulk_redelivery.take_back_chunk(tx, run, chunk)

@@ -23,11 +23,14 @@ _IDS = Keys("ids")
 
 @dataclass
 class MessageRedelivery:
+    """The deliveries of a message that were queued again, and the reason for each delivery that was not."""
+
     queued: list[Delivery] = field(default_factory=list)
     refused: dict[str, Conflict] = field(default_factory=dict)  # by delivery id
 
 
 def redeliver(tx: Transaction, tenant: str | None, delivery_id: str) -> Delivery:
+    """Put a finished delivery back in the queue, where it gets a new series of attempts."""
     endpoint, delivery = _locked(tx, tenant, delivery_id)
     require_accepting(endpoint)
     if delivery.status not in FINAL:
@@ -40,7 +43,10 @@ def redeliver(tx: Transaction, tenant: str | None, delivery_id: str) -> Delivery
 
 
 def redeliver_message(tx: Transaction, tenant: str | None, message_id: str) -> MessageRedelivery:
-    """Every finished delivery that can be redelivered. If none can, the first one's refusal is raised."""
+    """Redeliver every delivery of the message that can be redelivered.
+
+    If no delivery can be, the `Conflict` of the first delivery is raised.
+    """
     message = find(tx, Message, tenant, message_id)
     result = MessageRedelivery()
     for _, delivery_id in sorted(deliveries_of(tx, [message.id], "endpoint_id", "id")):
@@ -49,13 +55,19 @@ def redeliver_message(tx: Transaction, tenant: str | None, message_id: str) -> M
         except Conflict as refusal:
             result.refused[delivery_id] = refusal
     if not result.queued:
-        nowhere = f"The message {message.id} went to no endpoint; add one that wants its type and publish it again."
+        nowhere = (
+            f"The message {message.id} went to no endpoint; "
+            "add an endpoint that subscribes to its event type, and publish it again."
+        )
         raise next(iter(result.refused.values()), Conflict("endpoint_not_accepting", nowhere))
     return result
 
 
 def retry_now(tx: Transaction, tenant: str | None, delivery_id: str) -> Delivery:
-    """Make a retry due, and end the holds that the receiver's failures caused. Any other delivery stays as it is."""
+    """Make a `retrying` delivery due immediately. A delivery with any other status is returned unchanged.
+
+    This also closes the endpoint's circuit breaker and ends any wait that the receiver requested with Retry-After.
+    """
     endpoint, delivery = _locked(tx, tenant, delivery_id)
     if delivery.status == Status.RETRYING:
         require_accepting(endpoint)
@@ -69,7 +81,7 @@ def retry_now(tx: Transaction, tenant: str | None, delivery_id: str) -> Delivery
 
 
 def cancel(tx: Transaction, tenant: str | None, delivery_id: str) -> Delivery:
-    """A final delivery is left as it is."""
+    """Cancel a waiting delivery. A finished delivery is returned unchanged, and one being sent raises `Conflict`."""
     endpoint, delivery = _locked(tx, tenant, delivery_id)
     if delivery.status == Status.SENDING:
         raise Conflict(
@@ -81,7 +93,10 @@ def cancel(tx: Transaction, tenant: str | None, delivery_id: str) -> Delivery:
 
 
 def with_payload(tx: Transaction, message_ids: Collection[str]) -> dict[str, int]:
-    """Those that still have their payload, with its size. Pruning leaves it until this transaction has ended."""
+    """Return the payload size, by message id, of each of these messages whose payload has not been pruned.
+
+    The payloads are locked, so pruning cannot remove them before this transaction ends.
+    """
     query = select(Payload.message_id, Payload.size).where(_IDS.contains(Payload.message_id))
     return dict(tx.execute(query.with_for_update(read=True), _IDS.of(message_ids)).all())
 
@@ -98,11 +113,12 @@ def _in_progress(endpoint: Endpoint, delivery: Delivery) -> Conflict:
         advice = "it goes out as soon as a worker and the rate limit allow"
     return Conflict(
         "delivery_in_progress",
-        f"What is still under way cannot be redelivered. {delivery.id} is still {delivery.status}; {advice}.",
+        f"Only a finished delivery can be redelivered. {delivery.id} is still {delivery.status}; {advice}.",
         hint=command and f"The command is `webhooks-admin {command} {endpoint.id}`.",
     )
 
 
 def _locked(tx: Transaction, tenant: str | None, delivery_id: str) -> tuple[Endpoint, Delivery]:
+    """Lock a delivery's endpoint, and return the endpoint and the delivery as it is under that lock."""
     endpoint = find(tx, Endpoint, tenant, find(tx, Delivery, tenant, delivery_id).endpoint_id, lock=True)
     return endpoint, find(tx, Delivery, tenant, delivery_id)

@@ -1,4 +1,4 @@
-"""Which endpoints a recovery takes, and the preview of what it would do."""
+"""Finds the endpoints that a recovery includes, and previews what the recovery would do."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -19,17 +19,18 @@ from ..tenants.registry import refuse_if_being_erased
 from ..values.names import clean_name
 from ..values.statuses import DisabledReason
 from . import selection as selecting
+from .candidates import created_within
 from .selection import Counts, Selection
 
-WINDOW = 500  # endpoints looked at in one query
-MOST_PREVIEWED = 50_000  # endpoints
+WINDOW = 500  # one query examines at most this many endpoints
+MOST_PREVIEWED = 50_000  # a preview examines at most this many endpoints
 
 _IDS = Keys("ids")
 
 
 @dataclass(frozen=True)
 class Scope:
-    """What a recovery covers. `checked` makes one from what somebody typed."""
+    """The time range, tenant and error codes that a recovery covers."""
 
     since: datetime
     until: datetime | None = None
@@ -41,6 +42,7 @@ class Scope:
         return Selection(self.since, self.until, include_cancelled=True)
 
     def checked(self, tx: Transaction) -> "Scope":
+        """Validate a scope that a user gave, and return it normalised and with a definite end time."""
         self.selection.check(tx.now)
         tenant = None if self.tenant is None else clean_name(self.tenant, "tenant")
         if tenant and tx.session.get(Tenant, tenant) is None:
@@ -52,29 +54,36 @@ class Scope:
 
 @dataclass
 class Preview:
+    """The numbers of endpoints and deliveries that a recovery would affect if it started now."""
+
     endpoints: int = 0
-    enabled: int = 0  # of those
-    paused: int = 0  # of those; they stay paused
+    enabled: int = 0  # how many of `endpoints` the recovery would enable
+    paused: int = 0  # how many of `endpoints` are paused; a recovery does not resume them
     skipped_endpoints: int = 0
     retried: int = 0
     queued: int = 0
     skipped_pruned: int = 0
-    capped: bool = False  # the counting stopped early, so there may be more of each
-    takes: timedelta = field(default_factory=timedelta)  # at least: what the slowest endpoint's rate limit needs
+    capped: bool = False  # true if counting stopped at a limit, so the real numbers may be higher
+    takes: timedelta = field(default_factory=timedelta)  # the minimum duration, given the rate limits
 
 
 class Affected(NamedTuple):
+    """Some of the endpoints that a recovery affects, and the cursor at which the search continues."""
+
     endpoints: Sequence[Any]  # with `id`, `tenant`, `disabled_reason`, `paused_at` and `rate_limit_per_minute`
-    cursor: str | None  # None after the last
+    cursor: str | None  # None when every endpoint has been examined
 
 
-def is_left_alone(endpoint: Any) -> bool:
-    """Somebody, or the receiver itself, wanted it off."""
+def is_skipped_by_recovery(endpoint: Any) -> bool:
+    """Return whether the endpoint was disabled on purpose: by hand, or by a 410 response from its receiver."""
     return endpoint.disabled_reason in (DisabledReason.GONE, DisabledReason.MANUAL)
 
 
 def affected_endpoints(tx: Transaction, scope: Scope, cursor: str, most: int = WINDOW) -> Affected:
-    """The next that have a retrying or a missed delivery in the range. It may be none, with more still to come."""
+    """Return up to `most` endpoints after `cursor` that have a retrying or a missed delivery within the scope.
+
+    One call examines at most `WINDOW` endpoints, so the result can be empty while its cursor says that more remain.
+    """
     ahead = [Endpoint.id > cursor, *([] if scope.tenant is None else [Endpoint.tenant == scope.tenant])]
     last = tx.execute(select(Endpoint.id).where(*ahead).order_by(Endpoint.id).offset(WINDOW - 1).limit(1)).scalar()
     troubled = or_(_has_any(tx, scope, FinishedDelivery, is_missed()), _has_any(tx, scope, QueuedDelivery, RETRYING))
@@ -87,10 +96,10 @@ def affected_endpoints(tx: Transaction, scope: Scope, cursor: str, most: int = W
 
 
 def _has_any(tx: Transaction, scope: Scope, table: Table, kind: Any) -> Any:
-    """For a query of endpoints: whether one has a delivery of this kind in the scope."""
+    """Return a condition on `Endpoint`: it has a delivery in `table` that matches `kind` and is within the scope."""
     own = select(table.error_code).where(table.endpoint_id == stored_like(table.endpoint_id, Endpoint.id), kind)
-    in_range = own.where(selecting.created_within(scope.since, scope.selection.end(tx.now), table))
-    # The OFFSET keeps the codes from being looked up in their own index, which holds every endpoint's.
+    in_range = own.where(created_within(scope.since, scope.selection.end(tx.now), table))
+    # The OFFSET stops the planner from using the index on error codes, which covers the deliveries of all endpoints.
     rows = in_range.correlate(Endpoint).offset(0).subquery().c
     with_code = [rows.error_code.in_(scope.error_codes)] if scope.error_codes else []
     return (
@@ -99,13 +108,14 @@ def _has_any(tx: Transaction, scope: Scope, table: Table, kind: Any) -> Any:
 
 
 def preview(tx: Transaction, scope: Scope) -> Preview:
+    """Count what a recovery with this scope would do, without changing anything."""
     scope, counts = scope.checked(tx), Preview()
     cursor: str | None = ""
     for _ in range(MOST_PREVIEWED // WINDOW):
         if cursor is None or counts.capped:
             return counts
         endpoints, cursor = affected_endpoints(tx, scope, cursor)
-        taken = {endpoint.id: endpoint for endpoint in endpoints if not is_left_alone(endpoint)}
+        taken = {endpoint.id: endpoint for endpoint in endpoints if not is_skipped_by_recovery(endpoint)}
         counts.skipped_endpoints += len(endpoints) - len(taken)
         if taken:
             _count(tx, scope, taken, counts)
@@ -114,6 +124,7 @@ def preview(tx: Transaction, scope: Scope) -> Preview:
 
 
 def _count(tx: Transaction, scope: Scope, endpoints: dict[str, Any], counts: Preview) -> None:
+    """Add these endpoints, and their missed and retrying deliveries, to `counts`."""
     most = selecting.MOST_COUNTED
     missed = selecting.count_missed_by_endpoint(
         tx, endpoints, scope.selection, most - counts.queued - counts.skipped_pruned
@@ -140,8 +151,8 @@ def _count(tx: Transaction, scope: Scope, endpoints: dict[str, Any], counts: Pre
 def _clean_codes(typed: Sequence[str]) -> list[str]:
     codes = list(dict.fromkeys(" ".join(typed).replace(",", " ").lower().split()))
     if typed and not codes:
-        # A script's empty variable must not widen the recovery to every endpoint.
-        raise Invalid("error_codes", "is blank; name a code, or leave it out to take every endpoint.")
+        # A blank value, such as an unset variable in a script, must not widen the recovery to every endpoint.
+        raise Invalid("error_codes", "is blank; name a code, or leave it out to include every endpoint.")
     for code in codes:
         if code not in set(ErrorCode):
             raise Invalid("error_codes", f"{quoted(code)} is not one of {', '.join(ErrorCode)}.")

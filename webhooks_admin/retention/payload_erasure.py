@@ -1,4 +1,4 @@
-"""Erases one message's payload, with the replies that may quote it."""
+"""Erases one message's payload, and the stored excerpts of replies to it, which may quote the payload."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,10 +18,13 @@ CHUNK = 500
 
 
 def erase_payload(store: Store, actor: Actor, tenant: str | None, message_id: str) -> Message:
-    """Returns when it is done. A repeat changes nothing, and finishes one that was interrupted.
+    """Erase a message's payload and cancel its unfinished deliveries. Returns only when the erasure is complete.
 
-    The payload goes with the last chunk of its deliveries, so that none is left waiting without it. A second round
-    catches what was redelivered or recorded behind the first.
+    Calling it again is harmless, and completes an erasure that was interrupted.
+
+    The deliveries are handled in chunks, and the payload is deleted with the last chunk, so that no delivery is left in
+    the queue without a payload. A second pass handles deliveries that were redelivered, and attempts that were
+    recorded, during the first pass.
     """
     for is_first_round in (True, False):
         with store.read() as tx:
@@ -36,8 +39,10 @@ def erase_payload(store: Store, actor: Actor, tenant: str | None, message_id: st
 
 
 def _clear(tx: Transaction, message_id: str, deliveries: Sequence[Any]) -> None:
+    """Cancel the deliveries that are unfinished, and remove the reply excerpts from all their attempts."""
     lock_endpoints(tx, {delivery.endpoint_id for delivery in deliveries}, wait=True)
-    # Pruning changes the same rows under this lock, and a redelivery takes it before it relies on the payload.
+    # Lock the payload's row. Pruning holds this lock while it changes the same deliveries and attempts, and a
+    # redelivery takes it before it relies on the payload.
     tx.execute(select(Payload.size).where(Payload.message_id == message_id).with_for_update())
     ids = [delivery.id for delivery in deliveries]
     transitions.give_up(tx, ids)

@@ -1,6 +1,6 @@
-"""Prunes old payloads and old history, in transactions that are too small to hold up a publish.
+"""Deletes payloads, history and other rows whose retention has passed, in transactions too short to delay a publish.
 
-What there is to remove is looked for before anything is locked, so a run that finds nothing writes nothing.
+The rows to delete are searched for in a read transaction, so pruning writes nothing when nothing has expired.
 """
 
 from collections import Counter
@@ -44,14 +44,20 @@ _IDS = Keys("ids")
 
 
 def prune(store: Store) -> Counter[str]:
-    """One whole run. Counts the `messages` removed, the `payloads` removed from those that stay, and `other` rows."""
+    """Prune everything that has expired, in the calling thread, and return the numbers of rows that were deleted.
+
+    The keys are `messages` for whole messages, `payloads` for payloads whose message is kept, and `other`.
+    """
     removed: Counter[str] = Counter()
     chunked.run_to_the_end(store, partial(find_chunk, removed=removed), chunked.Continue(chunked.Kind.PRUNE))
     return removed
 
 
 def find_chunk(store: Store, subject: str, cursor: str, removed: Counter[str] | None = None) -> chunked.Chunk | None:
-    """The cursor names what is being pruned, and the last message that was looked at."""
+    """Return the next chunk of pruning, for the runner in `chunked`. Deleted rows are counted in `removed`.
+
+    `cursor` holds the stage (`messages`, `payloads` or `other`) and the id of the last message that was examined.
+    """
     stage, _, last_id = (cursor or "messages").partition(" ")
     removed = Counter() if removed is None else removed
     with store.read() as tx:
@@ -73,18 +79,20 @@ def find_chunk(store: Store, subject: str, cursor: str, removed: Counter[str] | 
 
 
 def _within_budget(tx: Transaction, ids: list[str]) -> list[str]:
-    """Fewer messages, where each went to many endpoints."""
+    """Shorten the list of message ids so that the messages have about `_DELIVERIES_PER_BATCH` deliveries at most."""
     owners = deliveries_of(tx, ids, "message_id", tables=(FinishedDelivery,), most=_DELIVERIES_PER_BATCH)
     return ids[: ids.index(owners[-1].message_id) + 1] if len(owners) == _DELIVERIES_PER_BATCH else ids
 
 
 def _finished(tx: Transaction, ids: Collection[str]) -> set[str]:
-    """Those that have no unfinished delivery."""
+    """Return the ids of the messages, among `ids`, that have no unfinished delivery."""
     return set(ids) - {row.message_id for row in deliveries_of(tx, ids, "message_id", tables=(QueuedDelivery,), each=1)}
 
 
 def _delete_payloads(tx: Transaction, ids: Collection[str]) -> set[str]:
-    # Locked first and checked after: a redelivery holds the same lock while it makes a delivery pending.
+    """Delete the payloads of the messages that are not locked and have no unfinished delivery. Return their ids."""
+    # The payloads are locked before the deliveries are checked, because a redelivery holds the same lock while it puts
+    # a delivery back in the queue.
     own = select(Payload.message_id).where(_IDS.contains(Payload.message_id))
     ids = _finished(tx, tx.execute(own.with_for_update(skip_locked=True), _IDS.of(ids)).scalars().all())
     tx.execute(delete(Payload).where(_IDS.contains(Payload.message_id)), _IDS.of(ids))
@@ -100,19 +108,23 @@ def _remove_payloads(tx: Transaction, ids: Collection[str]) -> int:
 
 
 def remove_excerpts(tx: Transaction, delivery_ids: Collection[str]) -> None:
+    """Remove the stored excerpt of the receiver's reply from every attempt of these deliveries."""
     excerpts = update(Attempt).where(_IDS.contains(Attempt.delivery_id), Attempt.response_excerpt.is_not(None))
     tx.execute(excerpts.values(response_excerpt=None), _IDS.of(delivery_ids))
 
 
 def _remove_messages(tx: Transaction, ids: Collection[str]) -> int:
     _delete_payloads(tx, ids)
-    # Without its payload a message cannot be redelivered, so what is finished now stays finished.
+    # A message without a payload cannot be redelivered, so its finished deliveries cannot return to the queue.
     pruned = select(Message.id).where(_IDS.contains(Message.id), Message.payload_pruned)
     return delete_messages(tx, _finished(tx, tx.execute(pruned, _IDS.of(ids)).scalars().all()))
 
 
 def delete_messages(tx: Transaction, ids: Collection[str]) -> int:
-    """With their history. They have neither a payload nor an unfinished delivery."""
+    """Delete the messages with their deliveries and attempts, and return how many messages were deleted.
+
+    The caller must make sure that the messages have neither a payload nor an unfinished delivery.
+    """
     delivery_ids = [row.id for row in deliveries_of(tx, ids, "id", tables=(FinishedDelivery,))]
     transitions.remove(tx, FinishedDelivery, delivery_ids)
     tx.execute(delete(Attempt).where(_IDS.contains(Attempt.delivery_id)), _IDS.of(delivery_ids))
@@ -120,11 +132,12 @@ def delete_messages(tx: Transaction, ids: Collection[str]) -> int:
 
 
 def _expired_rows(tx: Transaction, removed: Counter[str]) -> chunked.Chunk | None:
+    """Return a chunk that deletes expired rows from the first table of `_expiries` that has any, or else None."""
     for model, condition in _expiries(tx.settings, tx.now):
         key = list(model.__table__.primary_key)
         batch = select(*key).where(condition).limit(BATCH).correlate(None)
         if tx.execute(batch.limit(1)).first():
-            # It waits for a row that is locked, so that the next look does not find the same one again.
+            # The DELETE waits for locked rows. If it skipped them, the next search would find the same rows again.
             return chunked.Chunk(
                 partial(_delete, delete(model).where(tuple_(*key).in_(batch), condition), removed), "other"
             )
@@ -137,6 +150,7 @@ def _delete(statement: Any, removed: Counter[str], tx: Transaction) -> bool:
 
 
 def _expiries(settings: Settings, now: datetime) -> list[tuple[Any, Any]]:
+    """Return the tables other than message history that are pruned, each with the condition for its expired rows."""
     horizon, yesterday = now - settings.history_retention, now - timedelta(days=1)
     its_endpoint = stored_like(Attempt.endpoint_id, EndpointRevision.endpoint_id)
     oldest_attempt = along_index(select(Attempt.revision), Attempt.endpoint_id, its_endpoint, Attempt.id).limit(1)
@@ -150,7 +164,7 @@ def _expiries(settings: Settings, now: datetime) -> list[tuple[Any, Any]]:
         (OperatorSession, OperatorSession.expires_at < now),
         (FormRecord, FormRecord.expires_at < now),
         (LoginFailure, LoginFailure.last_at < yesterday),
-        # Kept for a while, so that a link can still say that it has expired.
+        # An expired link is kept for 30 days, so that the portal can tell its visitor that the link has expired.
         (PortalLink, PortalLink.expires_at < now - timedelta(days=30)),
         (Worker, Worker.seen_at < yesterday),
     ]

@@ -1,4 +1,4 @@
-"""Removes the alerts that report on a tenant which is being erased, whether or not they have been sent."""
+"""Deletes the alert messages about a tenant that is being erased, whether or not they have been sent."""
 
 from sqlalchemy import delete, select
 
@@ -16,15 +16,20 @@ _IDS = Keys("ids")
 
 
 def next_alerts(tx: Transaction, tenant: str) -> list[str]:
+    """Return the message ids of the next batch of alerts about the tenant."""
     about = select(Message.id).where(Message.about_tenant.is_not(None))
     return list(tx.execute(along_index(about, Message.about_tenant, tenant, Message.id).limit(BATCH)).scalars())
 
 
 def remove_alerts(tx: Transaction, message_ids: list[str]) -> int:
-    """One that is being sent right now goes too, and its attempt is then not recorded."""
+    """Delete these alert messages with their deliveries, and return how many were deleted.
+
+    An alert that is being sent at this moment is deleted too, and its attempt is then not recorded.
+    """
     lock_endpoints(tx, tx.execute(select(Endpoint.id).where(Endpoint.tenant == SYSTEM_TENANT)).scalars(), wait=True)
     tx.execute(delete(Payload).where(_IDS.contains(Payload.message_id)), _IDS.of(message_ids))
     unfinished = [row.id for row in deliveries_of(tx, message_ids, "id", tables=(QueuedDelivery,))]
-    # Ending them frees the lines that they stand in, and keeps the counts of any run that queued them.
+    # The deliveries are cancelled before they are deleted. That releases the next delivery of each ordering group, and
+    # updates the counts of any redelivery run that queued them.
     transitions.cancel(tx, read_queued(tx, unfinished).rows, CancelReason.MANUAL, even_in_flight=True)
     return delete_messages(tx, message_ids)

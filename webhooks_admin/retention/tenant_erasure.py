@@ -1,7 +1,11 @@
-"""Erases a tenant: at once as far as sending, publishing and access go, and then row by row, as chunked work.
+"""Erases a tenant. Sending, publishing and access stop at once, and a chunked job then deletes the tenant's rows.
 
-Each step commits together with a note of where the job is, so a crash loses one step at most. A transaction that began
-before the erasure may still add a row. So the job ends only when all such have ended and a fresh walk finds nothing.
+The job goes through four stages: it marks the endpoints as deleted, waits for attempts in flight, removes the rows, and
+confirms that nothing is left. Each step is committed together with the job's position, so a crash loses at most one
+step.
+
+A transaction that began before the erasure may still add a row for the tenant. The job therefore finishes only when all
+such transactions have ended and a new search of every table finds nothing.
 """
 
 from collections.abc import Callable
@@ -27,16 +31,18 @@ from ..values.statuses import ErasureStage as Stage
 from . import tenant_alerts, tenant_rows
 from .tenant_rows import ERASED, STARTED, Chunk, Place
 
-_WHILE_WAITING = 0.2  # seconds between two looks
-_REST = 2  # after a step, as a multiple of the time it took; the rest of the time is the other tenants'
+_WHILE_WAITING = 0.2  # seconds between checks while the erasure has to wait
+_REST = 2  # after each step, sleep for this multiple of its duration, to leave the database to other tenants
 _IDS = Keys("ids")
 
-# What is to be written, as decided in a transaction that only reads and so holds nobody up.
+# A step is the next write of an erasure. It is chosen in a read transaction, which blocks nobody.
 _Step = Callable[[Transaction, Erasure], None]
 
 
 @dataclass(frozen=True)
 class Progress:
+    """How far the erasure of a tenant has come, for showing to a user."""
+
     since: datetime
     stage: Stage
     removed: int
@@ -45,27 +51,31 @@ class Progress:
 
     @property
     def doing(self) -> str:
+        """Describe in a few words what the erasure is currently doing."""
         if self.stage is Stage.REMOVING:
             total = f" of about {max(self.expected, self.removed):,}" if self.expected else ""
             return f"{self.removed:,}{total} rows removed"
         return {
             Stage.STOPPING: "deleting its endpoints",
             Stage.DRAINING: "waiting for its attempts in flight to end",
-            Stage.CONFIRMING: "waiting for every process to forget it",
+            Stage.CONFIRMING: "waiting for every process to drop its cached data",
         }[self.stage]
 
 
 def check_erasable(tx: Transaction, tenant: str) -> str:
-    """Returns its id."""
+    """Return the tenant's normalised id. Raises if there is no such tenant, or if it is the system tenant."""
     tenant = clean_name(tenant, "tenant")
     if tenant == SYSTEM_TENANT:
         raise Invalid("tenant", f"{SYSTEM_TENANT} holds this installation's alerts, and cannot be erased.")
-    # A key can be tied to a tenant that has not come into being yet.
+    # An API key can be tied to a tenant that has no row yet. Erasing that tenant still has to remove the key.
     return tenant if api_keys.has_any(tx, tenant) else find_tenant(tx, tenant).id
 
 
 def start(tx: Transaction, tenant: str) -> Erasure:
-    """A repeat changes nothing, but gives the erasure a fresh job."""
+    """Begin erasing a tenant: revoke its API keys and portal links, and queue the chunked job.
+
+    If the tenant is already being erased, this only queues a new job for the existing erasure.
+    """
     tenant = check_erasable(tx, tenant)
     if not _lock(tx, tenant):
         ensure_tenants(tx, [tenant])
@@ -82,7 +92,7 @@ def start(tx: Transaction, tenant: str) -> Erasure:
 
 
 def progress(tx: Transaction, tenant: str) -> Progress | None:
-    """None unless the tenant is being erased."""
+    """Return the progress of the tenant's erasure, or None if the tenant is not being erased."""
     if (erasure := _of(tx, tenant)) is None:
         return None
     has_worker = bool(workers.live_workers(tx))
@@ -90,7 +100,7 @@ def progress(tx: Transaction, tenant: str) -> Progress | None:
 
 
 def erased_at(tx: Transaction, tenant: str) -> datetime | None:
-    """None if it never was, or its id is in use again."""
+    """Return when the tenant was erased, or None if it never was or if a tenant with this id exists again."""
     if tx.session.get(Tenant, tenant):
         return None
     entries = select(AuditEntry.created_at).where(AuditEntry.tenant == tenant, AuditEntry.action == ERASED)
@@ -98,6 +108,7 @@ def erased_at(tx: Transaction, tenant: str) -> datetime | None:
 
 
 def find_chunk(store: Store, erasure_id: str, cursor: str) -> chunked.Chunk | None:
+    """Return the next step of an erasure as a chunk for the runner in `chunked`, or None if it has finished."""
     with store.read() as tx:
         if (seen := tx.session.get(Erasure, erasure_id)) is None:
             return None
@@ -107,7 +118,7 @@ def find_chunk(store: Store, erasure_id: str, cursor: str) -> chunked.Chunk | No
         _lock(tx, seen.tenant)
         if (erasure := tx.session.get(Erasure, erasure_id)) is None:
             return False
-        if step and _position(erasure) == _position(seen):  # or else somebody has just done this step
+        if step and _position(erasure) == _position(seen):  # otherwise another job has already done this step
             step(tx, erasure)
             return step is not _finish
         return True
@@ -120,9 +131,9 @@ def _position(erasure: Erasure) -> tuple[object, ...]:
 
 
 def _next_step(tx: Transaction, erasure: Erasure) -> _Step | None:
-    """None while it has to wait."""
+    """Return the erasure's next step, or None if the erasure has to wait before it can continue."""
     tenant = erasure.tenant
-    if alerts := tenant_alerts.next_alerts(tx, tenant):  # before all else, so that none is sent afterwards
+    if alerts := tenant_alerts.next_alerts(tx, tenant):  # first, so that no alert is sent later
         return partial(_remove_alerts, alerts)
     match Stage(erasure.stage):
         case Stage.STOPPING:
@@ -136,7 +147,7 @@ def _next_step(tx: Transaction, erasure: Erasure) -> _Step | None:
             chunk = tenant_rows.next_chunk(tx, tenant, Place(erasure.table_name, erasure.cursor))
             return partial(_remove, chunk) if chunk else partial(_enter, Stage.CONFIRMING)
         case Stage.CONFIRMING:
-            stale_at = erasure.stage_since + TtlCache.LIFETIME  # whatever web processes had cached
+            stale_at = erasure.stage_since + TtlCache.LIFETIME  # when the web processes' caches have expired
             if tx.now <= stale_at or tx.store.database.is_busy_since(tx.connection, stale_at):
                 return None
             if not workers.have_all_forgotten(tx, erasure.id):
@@ -153,7 +164,10 @@ def _remove_alerts(message_ids: list[str], tx: Transaction, erasure: Erasure) ->
 
 
 def _stop_endpoints(ids: list[str], tx: Transaction, erasure: Erasure) -> None:
-    """Taking their locks also waits for any claim that was being made when the erasure began."""
+    """Mark these endpoints as deleted and stop their redelivery runs.
+
+    Locking the endpoints also waits for any worker that was claiming their deliveries when the erasure began.
+    """
     lock_endpoints(tx, ids, wait=True)
     tx.execute(update(Endpoint).where(_IDS.contains(Endpoint.id)).values(deleted_at=tx.now), _IDS.of(ids))
     running = update(Redelivery).where(
@@ -171,7 +185,9 @@ def _stop_recoveries(tx: Transaction, erasure: Erasure) -> None:
 
 
 def _has_claims(tx: Transaction, tenant: str) -> bool:
-    # Read through the index of claims, which is short, and not through that of the tenant's deliveries.
+    """Return whether a worker holds an unexpired claim on any delivery of the tenant."""
+    # The tenant is compared in Python so that the query uses the small index of claims, and not the index of the
+    # tenant's deliveries, which may be large.
     claimants = select(QueuedDelivery.tenant).where(QueuedDelivery.claim_expires_at > tx.now)
     return tenant in tx.execute(claimants).scalars().all()
 
@@ -187,17 +203,20 @@ def _remove(chunk: Chunk, tx: Transaction, erasure: Erasure) -> None:
 
 
 def _finish(tx: Transaction, erasure: Erasure) -> None:
-    """The audit entry of its start gives way to one of its end, in the same name."""
+    """Delete the tenant and its erasure, and turn the audit log entry of the erasure's start into one of its end.
+
+    The entry therefore still names the actor who started the erasure.
+    """
     of_start = (AuditEntry.tenant == erasure.tenant, AuditEntry.action == STARTED)
     ended = {"id": new_id("aud", tx.now), "created_at": tx.now, "action": ERASED}
     if not tx.execute(update(AuditEntry).where(*of_start).values(ended)).rowcount:
-        audit.record(tx, ERASED, tenant=erasure.tenant, actor=SYSTEM)  # that one has been pruned
+        audit.record(tx, ERASED, tenant=erasure.tenant, actor=SYSTEM)  # the entry of the start has been pruned
     tx.session.delete(erasure)
     tx.execute(delete(Tenant).where(Tenant.id == erasure.tenant))
 
 
 def _lock(tx: Transaction, tenant: str) -> bool:
-    """The tenant's row guards its erasure. Returns whether it has one."""
+    """Lock the tenant's row, and return whether the row exists. An erasure may be changed only under this lock."""
     return tx.execute(select(Tenant.id).where(Tenant.id == tenant).with_for_update(key_share=True)).first() is not None
 
 

@@ -1,6 +1,7 @@
-"""Finds and removes a tenant's rows. The schema says which they are, so a new table needs no entry here.
+"""Finds and deletes the rows that belong to a tenant, in every table.
 
-A row is the tenant's if its `tenant` says so, or if its `endpoint_id` or its `message_id` names one of the tenant's.
+A row belongs to the tenant if its `tenant` column names the tenant, or if its `endpoint_id` or `message_id` names one
+of the tenant's endpoints or messages. The tables are found from the schema, so a new table needs no entry here.
 """
 
 from collections.abc import Iterable
@@ -17,9 +18,9 @@ from ..queue.unfinished import newest_unfinished
 
 CHUNK = 500
 _BYTES_PER_CHUNK = 4 << 20
-_MOST_COUNTED = 3_000_000  # in one table
+_MOST_COUNTED = 3_000_000  # `estimate` gives up if one table has this many rows
 
-# The audit log's record of an erasure, while it lasts and afterwards.
+# The audit log actions for an erasure that is in progress and for an erasure that has finished.
 STARTED, ERASED = "tenant.erasure_started", "tenant.erased"
 
 _VALUES = Keys("values")
@@ -28,13 +29,14 @@ _DELIVERIES: dict[str, Any] = {"queue": QueuedDelivery, "deliveries": FinishedDe
 
 
 def _is_indexed(table: Table) -> bool:
-    """By tenant."""
+    """Return whether the table has an index or a primary key that starts with the `tenant` column."""
     firsts = [index.expressions[0] for index in table.indexes] + [table.primary_key.columns[0]]
     return any(first is table.c.tenant for first in firsts)
 
 
 _CHILDREN_FIRST = [table for table in reversed(Base.metadata.sorted_tables) if table.name != "erasures"]
-# The tables whose rows are found through a chunk of another table's, with the column that names those.
+# For each parent table, the columns of other tables that hold its ids. Rows that refer to a chunk of the parent's rows
+# are deleted before that chunk.
 _DEPENDENTS = {
     _ENDPOINTS: [
         table.c.endpoint_id for table in _CHILDREN_FIRST if "endpoint_id" in table.c and "tenant" not in table.c
@@ -43,7 +45,8 @@ _DEPENDENTS = {
 }
 for _subjects in ("endpoints", "redeliveries", "recoveries"):
     _DEPENDENTS.setdefault(Base.metadata.tables[_subjects], []).append(Base.metadata.tables["chunked_jobs"].c.subject)
-# What is unfinished goes first, and what other rows name without a foreign key goes last.
+# The order of deletion. The queue comes first. Messages and endpoints come last, because other rows refer to them
+# without a foreign key.
 TABLES = sorted(
     (table for table in _CHILDREN_FIRST if "tenant" in table.c and "message_id" not in table.primary_key.columns),
     key=lambda table: {_QUEUE: -1, _MESSAGES: 1, _ENDPOINTS: 2}.get(table, 0),
@@ -51,14 +54,14 @@ TABLES = sorted(
 
 
 class Place(NamedTuple):
-    """How far a walk through `TABLES` has come."""
+    """A position in the search through `TABLES`: the current table, and the last key that was handled in it."""
 
     table_name: str = ""
     cursor: str = ""
 
 
 class Chunk(NamedTuple):
-    """The rows whose `column` holds one of `values`, or `CHUNK` of them."""
+    """Rows to delete: up to `CHUNK` rows whose `column` holds one of `values`. `next` is where to continue."""
 
     column: Any
     values: list[str]
@@ -66,7 +69,10 @@ class Chunk(NamedTuple):
 
 
 def next_chunk(tx: Transaction, tenant: str, place: Place) -> Chunk | None:
-    """None at the end. It may read a whole table that has no index by tenant, so `tx` should hold nobody up."""
+    """Return the next rows of the tenant to delete, searching from `place`, or None if no row is left.
+
+    The search may scan a whole table that has no index on `tenant`, so call it in a read transaction.
+    """
     names = [table.name for table in TABLES]
     for table in TABLES[names.index(place.table_name) if place.table_name in names else 0 :]:
         place = place if place.table_name == table.name else Place(table.name)
@@ -85,7 +91,10 @@ def next_chunk(tx: Transaction, tenant: str, place: Place) -> Chunk | None:
 
 
 def next_keys(tx: Transaction, table: Table, tenant: str, cursor: str) -> list[str]:
-    """Fewer than `CHUNK` where the payloads are large."""
+    """Return the primary keys of up to `CHUNK` of the tenant's rows after `cursor`.
+
+    For messages with large payloads it returns fewer keys, to limit the bytes that one transaction deletes.
+    """
     key = table.primary_key.columns[0]
     of_payload = select(Payload.size).where(Payload.message_id == key).scalar_subquery()
     size = func.coalesce(of_payload, 0) if table is _MESSAGES else literal(0)
@@ -95,7 +104,10 @@ def next_keys(tx: Transaction, table: Table, tenant: str, cursor: str) -> list[s
 
 
 def remove(tx: Transaction, chunk: Chunk) -> int:
-    """A row that somebody has locked is left for the next walk, so that this never waits and cannot deadlock."""
+    """Delete the chunk's rows, and return how many were deleted.
+
+    Rows that another transaction has locked are skipped and found again later, so this never waits or deadlocks.
+    """
     table: Table = chunk.column.table
     key = list(table.primary_key)
     free = select(*key).where(_VALUES.contains(chunk.column)).limit(CHUNK).with_for_update(skip_locked=True)
@@ -108,7 +120,7 @@ def remove(tx: Transaction, chunk: Chunk) -> int:
 
 
 def estimate(tx: Transaction, tenant: str) -> int | None:
-    """The rows in the tables that can be large. None if they are too many to count."""
+    """Return the number of the tenant's rows in the tables that can be large, or None if they are too many to count."""
     counts = [
         tx.execute(
             select(func.count()).select_from(_in_order(table, tenant, "").limit(_MOST_COUNTED).subquery())
@@ -120,7 +132,8 @@ def estimate(tx: Transaction, tenant: str) -> int | None:
 
 
 def _in_order(table: Table, tenant: str, cursor: str) -> Select[Any]:
-    # Not `tenant = …`, which PostgreSQL answers by reading through everybody's rows if it believes the tenant large.
+    # The condition is a range and not `tenant = …`. With an equality, PostgreSQL scans the rows of all tenants whenever
+    # it estimates that this tenant has many.
     order = (table.c.tenant, table.primary_key.columns[0])
     query = select(order[1]).where(tuple_(*order) > (tenant, cursor), table.c.tenant <= tenant).order_by(*order)
     return query.where(table.c.action.not_in([STARTED, ERASED])) if table.name == "audit_entries" else query

@@ -1,4 +1,4 @@
-"""Tenants, which come into being on first use."""
+"""Creates, finds and lists tenants. A tenant is created automatically the first time that its name is used."""
 
 from collections.abc import Iterable, Mapping
 
@@ -16,29 +16,39 @@ _BEING_ERASED = select(Erasure.tenant).where(NAMES.contains(Erasure.tenant))
 
 
 def _refusal(tenant: str, place: str | None = None) -> Conflict:
-    cause = f"The tenant {tenant} is being erased. Once that has ended, its id can be used afresh."
+    cause = f"The tenant {tenant} is being erased. Its id can be used again once the erasure has finished."
     field = f"{place}.tenant" if place else ""
     return Conflict("tenant_being_erased", f"{field}: {cause}" if field else cause, field=field)
 
 
 def being_erased(tx: Transaction, names: Iterable[str]) -> set[str]:
+    """Return the names, among `names`, of the tenants that are currently being erased."""
     return set(tx.execute(_BEING_ERASED, NAMES.of(names)).scalars())
 
 
 def refuse_if_being_erased(tx: Transaction, names: Iterable[str]) -> None:
+    """Raise `Conflict` if any of the named tenants is currently being erased."""
     if erased := being_erased(tx, names):
         raise _refusal(min(erased))
 
 
 def refuse_early(store: Store, name: str) -> None:
-    """For a tenant that has just been refused. Its next publish would spoil a commit that it shares with others."""
+    """Raise `Conflict` if this process refused the tenant within the last second and it is still being erased.
+
+    Call this before a message joins a transaction that other publishes share, because a refusal inside that transaction
+    rolls all of them back. For any other tenant it makes no query.
+    """
     if ("being erased", name) in store.cache.at(store.clock()):
         with store.read() as tx:
             refuse_if_being_erased(tx, [name])
 
 
 def ensure_tenants(tx: Transaction, names: Iterable[str], places: Mapping[str, str | None] | None = None) -> None:
-    """For whoever adds something to them, so it refuses one that is being erased, with its place in a batch."""
+    """Create the named tenants that do not exist yet. Call this before storing anything that belongs to a tenant.
+
+    Raises `Conflict` if one of the tenants is being erased. `places` maps a tenant's name to its position in a batch
+    request, so that the error can point at the entry.
+    """
     unknown = set(names)
     for name, erasure_id in tx.execute(_EXISTING, NAMES.of(unknown)).all() if unknown else ():
         if erasure_id:
@@ -46,7 +56,7 @@ def ensure_tenants(tx: Transaction, names: Iterable[str], places: Mapping[str, s
             raise _refusal(name, places[name] if places else None)
         unknown.remove(name)
     if unknown:
-        # In order, so that racing batches wait for each other and do not deadlock.
+        # The rows are inserted in sorted order, so that concurrent batches wait for each other and do not deadlock.
         rows = [{"id": name, "created_at": tx.now} for name in sorted(unknown)]
         tx.execute(upsert(tx.dialect, Tenant).on_conflict_do_nothing(), rows)
 
@@ -60,5 +70,6 @@ def find_tenant(tx: Transaction, name: str) -> Tenant:
 def list_tenants(
     tx: Transaction, only: str | None = None, cursor: str | None = None, limit: int = PAGE_SIZE
 ) -> Page[Tenant]:
+    """Return a page of tenants, newest first. With `only`, the page holds at most the tenant of that name."""
     query = select(Tenant) if only is None else select(Tenant).where(Tenant.id == only)
     return fetch_page(tx, query, NewestName(Tenant.id), cursor, limit)

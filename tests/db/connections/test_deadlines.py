@@ -6,7 +6,7 @@ from sqlalchemy import insert, select, text
 
 from tests.support.network.relay import Relay
 from tests.support.servers import database_name
-from webhooks_admin.db import database
+from webhooks_admin.db.connections import deadlines
 from webhooks_admin.db.models import Tenant
 from webhooks_admin.errors import Unavailable
 
@@ -42,14 +42,14 @@ def add_tenant(store, name):
 
 def test_a_statement_that_never_ends_is_an_outage_and_the_next_one_works(store, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(database, "STATEMENT_DEADLINE", 0.2)
+        patch.setattr(deadlines, "STATEMENT_DEADLINE", 0.2)
         with pytest.raises(Unavailable, match=r"no answer within 0\.2 s"), store.write() as tx:
             tx.execute(ENDLESS)
     add_tenant(store, "a")
 
 
 def test_lifted_deadlines_last_for_one_transaction(store, backend, monkeypatch):
-    monkeypatch.setattr(database, "STATEMENT_DEADLINE", 0.001)
+    monkeypatch.setattr(deadlines, "STATEMENT_DEADLINE", 0.001)
     with store.write() as tx:
         store.database.lift_deadlines(tx.connection)
         assert tx.execute(SLOW[backend]).scalar() == 1
@@ -77,7 +77,7 @@ def test_one_silent_connection_is_logged_and_replaced_with_all_the_others(relaye
 
 @only_postgresql
 def test_no_call_fails_for_connections_that_fell_silent_while_they_were_idle(relayed, relay, monkeypatch, caplog):
-    monkeypatch.setattr(database, "_PING_DEADLINE", 0.2)
+    monkeypatch.setattr(deadlines, "PING_DEADLINE", 0.2)
     relay.silence_open_connections()
     time.sleep(1.1)  # a connection that has rested for a second is tried before it is used
     add_tenant(relayed, "a")

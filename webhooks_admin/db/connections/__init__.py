@@ -1,1 +1,1 @@
-"""Database connections: their deadlines, PostgreSQL's pipeline mode and SQLite's write lock."""
+"""Low-level database connections: statement deadlines, PostgreSQL's pipeline mode and SQLite's write lock."""

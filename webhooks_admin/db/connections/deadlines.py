@@ -1,6 +1,7 @@
-"""Database connections on which no call can wait for ever.
+"""Connection classes that enforce a deadline on every statement, so that no call to the database waits forever.
 
-Keepalives and the server's own timeouts are not enough: a proxy can acknowledge every packet and pass none on.
+TCP keepalives and the server's own timeouts are not enough, because a proxy can acknowledge every packet without
+forwarding any.
 """
 
 import logging
@@ -14,49 +15,61 @@ import psycopg
 
 log = logging.getLogger(__name__)
 
-_STEPS_BETWEEN_CHECKS = 1_000_000  # of SQLite's virtual machine, which takes some tens of milliseconds for them
+# These limits are in seconds.
+LOCK_TIMEOUT = 10  # to get a lock, or a free connection from the pool
+STATEMENT_DEADLINE = 20
+PING_DEADLINE = 3  # for PostgreSQL to answer on a connection that has been idle
+
+_STEPS_BETWEEN_CHECKS = 1_000_000  # steps of SQLite's virtual machine, which take some tens of milliseconds
 
 
 class PostgresConnection(psycopg.Connection[Any]):
-    """Closes itself, and raises `OperationalError`, when an answer takes longer than `deadline` seconds."""
+    """A connection that closes itself and raises `OperationalError` if a reply takes over `deadline` seconds."""
 
     deadline: float | None = None
-    # Behind a pooler, each transaction may run in another session, which other clients use too.
+    # True if the connection goes through a pooler such as PgBouncer. Each transaction may then run in a different
+    # server session, which other clients use too.
     pooled = False
 
     @cached_property
     def prepared_names(self) -> dict[str, bytes]:
-        """Of the statements that `postgres_pipeline` has prepared, by their text."""
+        """The names of the statements that `postgres_pipeline` has prepared on this connection, by their SQL text."""
         return {}
 
     def wait(self, gen: Any, *arguments: Any, **options: Any) -> Any:
-        # psycopg waits for the server nowhere else. A caller with a timeout of its own expects it to pass.
+        # psycopg does all its waiting for the server in this method. A caller that passes its own timeout handles the
+        # expiry itself.
         if "timeout" in options:
             return super().wait(gen, *arguments, **options)
-        options["timeout"] = self.deadline
+        options["timeout"], began = self.deadline, time.monotonic()
         try:
             return super().wait(gen, *arguments, **options)
-        except psycopg.errors._WaitTimeout:
+        except psycopg.OperationalError as error:
+            # psycopg has no public class for a timeout. An error that the server sent has an SQLSTATE.
+            if error.sqlstate or time.monotonic() - began < (self.deadline or inf):
+                raise
             raise self.give_up() from None
 
     def give_up(self) -> psycopg.OperationalError:
+        """Close the connection because its deadline has passed, and return the error for the caller to raise."""
         log.warning("PostgreSQL did not answer within %g s, so the connection is replaced.", self.deadline)
         self.pgconn.finish()
         return psycopg.OperationalError(f"no answer within {self.deadline:g} s")
 
 
 class SqliteConnection(sqlite3.Connection):
-    """Interrupts a statement that runs for longer than `deadline` seconds."""
+    """A connection that interrupts any statement that runs for longer than `deadline` seconds."""
 
     deadline: float | None = None
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        # A list that the handler shares, since a reference to `self` would keep the connection from being freed.
+        # The handler reads the time from a shared list, because a reference to `self` would keep the connection from
+        # being freed.
         self._ends_at = ends_at = [inf]
         self.set_progress_handler(lambda: time.monotonic() > ends_at[0], _STEPS_BETWEEN_CHECKS)
 
     def cursor(self, *arguments: Any) -> Any:
-        """SQLAlchemy takes a new cursor for each statement."""
+        """Return a new cursor and restart the deadline. SQLAlchemy takes a new cursor for each statement."""
         self._ends_at[0] = time.monotonic() + (self.deadline or inf)
         return super().cursor(*arguments)

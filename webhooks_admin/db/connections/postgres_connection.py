@@ -1,4 +1,4 @@
-"""Opens a connection to PostgreSQL, for the database and the queue alike, and words what its role may not do."""
+"""Opens PostgreSQL connections for the database and the Huey queue, and words advice for a wrongly set up database."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,11 +8,12 @@ from .deadlines import PostgresConnection
 
 
 def connect(parameters: Mapping[str, Any], deadline: float) -> PostgresConnection:
-    """In autocommit mode. It knows whether it leads to a pooler, such as PgBouncer."""
+    """Open a connection in autocommit mode, and detect whether it goes through a pooler such as PgBouncer."""
     connection = PostgresConnection.connect(autocommit=True, **parameters)
     connection.deadline = deadline
     try:
-        # A pooler greets its clients with a process id that it has made up. It does not tell its mode.
+        # A pooler reports a made-up process id when a client connects. It does not report its pooling mode, so every
+        # pooler is assumed to share sessions.
         connection.pooled = connection.execute("SELECT pg_backend_pid()").fetchone() != (connection.info.backend_pid,)
     except BaseException:
         connection.close()
@@ -23,19 +24,21 @@ def connect(parameters: Mapping[str, Any], deadline: float) -> PostgresConnectio
 
 
 def advice_on_creating(connection: PostgresConnection, error: Any) -> str | None:
-    """What to do about this error from creating tables, if it comes from how the database was set up."""
+    """Return advice for an error from creating tables if a missing schema or privilege caused it, or else None."""
     role, database = _identifier(connection.info.user), _identifier(connection.info.dbname)
     if error.sqlstate == "3F000":
         return f"Create the schema that search_path names: CREATE SCHEMA NAME AUTHORIZATION {role};"
-    if error.sqlstate == "42501" and "schema" in str(error).partition("\n")[0]:
+    if error.sqlstate == "42501":
         return (
-            f"From PostgreSQL 15 on, only a database's owner may create tables in it: "
+            f"The role {role} must own the tables that exist, and be allowed to create more. "
+            "From PostgreSQL 15 on, only a database's owner may create tables in it: "
             f"ALTER DATABASE {database} OWNER TO {role};"
         )
     return None
 
 
 def advice_on_sharing(connection: PostgresConnection) -> str:
+    """Return advice for a database that already holds another application's tables."""
     return (
         "Give webhooks-admin a database of its own, or a schema: run "
         f"CREATE SCHEMA webhooks AUTHORIZATION {_identifier(connection.info.user)}; "

@@ -1,7 +1,7 @@
-"""Runs several statements in one round trip, with libpq's pipeline mode.
+"""Runs several statements in one round trip, using libpq's pipeline mode directly.
 
-psycopg's own `pipeline()` writes each statement to the socket by itself, which wakes the server for each, and took
-four times the CPU of this.
+psycopg's own `pipeline()` is not used. It writes each statement to the socket separately, which wakes the server each
+time, and it was measured to need four times as much CPU.
 """
 
 import select
@@ -15,17 +15,20 @@ from psycopg.adapt import Transformer
 
 from .deadlines import PostgresConnection
 
-_BYTEA, _INFERRED = 17, 0  # the ids of parameters' types
+_BYTEA, _INFERRED = 17, 0  # PostgreSQL's type OIDs for parameters
 _BINARY, _TEXT = pq.Format.BINARY, pq.Format.TEXT
 _HAS_ROWS, _FAILED, _END = pq.ExecStatus.TUPLES_OK, pq.ExecStatus.FATAL_ERROR, pq.ExecStatus.PIPELINE_SYNC
 
 
 def run_together(connection: PostgresConnection, statements: Sequence[tuple[str, list[Any]]]) -> list[list[Any]]:
-    """Returns each statement's rows. Raises the first error, after which the later statements were not run."""
+    """Send the statements with their parameter values in one round trip, and return the rows of each statement.
+
+    If a statement fails, its error is raised and the statements after it are not run.
+    """
     libpq = connection.pgconn
     try:
         libpq.enter_pipeline_mode()
-        positions, count = [], 0  # of each statement's result, among those that preparing it gives too
+        positions, count = [], 0  # where each statement's result is; preparing a statement adds results too
         for text, values in statements:
             count += _send(connection, text, values)
             positions.append(count - 1)
@@ -33,7 +36,7 @@ def run_together(connection: PostgresConnection, statements: Sequence[tuple[str,
         results = _receive(connection)
         libpq.exit_pipeline_mode()
     except BaseException:
-        libpq.finish()  # nobody knows what it has yet to send or to receive
+        libpq.finish()  # the connection is in an unknown state, so it cannot be reused
         raise
     if failed := next((result for result in results if result.status == _FAILED), None):
         connection.prepared_names.clear()
@@ -42,18 +45,19 @@ def run_together(connection: PostgresConnection, statements: Sequence[tuple[str,
 
 
 def _send(connection: PostgresConnection, text: str, values: list[Any]) -> int:
-    """Adds a statement to what libpq will send, and returns how many results that brings."""
+    """Add a statement to libpq's output buffer, and return how many results the server will send for it."""
     libpq, names, results = connection.pgconn, connection.prepared_names, 1
     formats = [_BINARY if type(value) is bytes else _TEXT for value in values]
     parameters = [value if value is None or type(value) is bytes else str(value).encode() for value in values]
     if (name := names.get(text)) is None:
         types = [_BYTEA if kind is _BINARY else _INFERRED for kind in formats]
-        # Behind a pooler the next transaction may have another session. A command such as COMMIT has no plan to keep.
+        # Two cases are not prepared. Behind a pooler, the next transaction may run in another session. A command
+        # without parameters, such as COMMIT, has no plan that is worth keeping.
         if connection.pooled or not values:
             libpq.send_query_params(text.encode(), parameters, types, formats, _BINARY)
             return results
         name = names[text] = b"pipelined_%d" % len(names)
-        libpq.send_close_prepared(name)  # in case the server still has one that was forgotten here
+        libpq.send_close_prepared(name)  # the server may still have an older statement of this name
         libpq.send_prepare(name, text.encode(), types)
         results += 2
     libpq.send_query_prepared(name, parameters, formats, _BINARY)
@@ -61,6 +65,7 @@ def _send(connection: PostgresConnection, text: str, values: list[Any]) -> int:
 
 
 def _receive(connection: PostgresConnection) -> list[pq.abc.PGresult]:
+    """Send libpq's output buffer and return all results. The deadline applies to each result separately."""
     libpq, results = connection.pgconn, list[pq.abc.PGresult]()
     socket = select.poll()
     give_up_at = time.monotonic() + (connection.deadline or inf)
@@ -70,7 +75,7 @@ def _receive(connection: PostgresConnection) -> list[pq.abc.PGresult]:
             if not socket.poll(connection.deadline and max(give_up_at - time.monotonic(), 0) * 1000):
                 raise connection.give_up()
             libpq.consume_input()
-        if (result := libpq.get_result()) is None:  # it stands between two statements' results
+        if (result := libpq.get_result()) is None:  # None separates the results of two statements
             if libpq.status == pq.ConnStatus.BAD:
                 raise errors.OperationalError(libpq.get_error_message())
         elif result.status == _END:

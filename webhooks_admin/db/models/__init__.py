@@ -1,3 +1,5 @@
+"""The SQLAlchemy models of all tables, and the SQL expressions that match their partial indexes."""
+
 from .access import ApiKey, AuditEntry, FormRecord, LoginFailure, Operator, OperatorSession, PortalLink
 from .base import Base
 from .deliveries import (

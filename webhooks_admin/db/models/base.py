@@ -1,4 +1,4 @@
-"""What every table shares: the types of its annotations, and the naming of constraints."""
+"""The base class of all models, which maps annotations to column types and gives constraints their names."""
 
 from datetime import datetime
 from typing import Annotated, Any, ClassVar
@@ -8,7 +8,7 @@ from sqlalchemy.orm import DeclarativeBase
 
 from ..column_types import Instant
 
-# Text that is indexed: it sorts byte by byte on PostgreSQL too, whatever the locale.
+# `Key` is for indexed text. It sorts byte by byte on PostgreSQL as it does on SQLite, whatever the database's locale.
 Key = Annotated[str, Text]
 Count = Annotated[int, BigInteger]
 
@@ -32,5 +32,8 @@ class Base(DeclarativeBase):
 
 
 def partial_index(name: str, *columns: str | TextClause, where: str, unique: bool = False) -> Index:
-    """A query can use it only if its own conditions imply `where`, and do so without a bound value."""
+    """Define an index that covers only the rows that match the SQL condition `where`.
+
+    A query can use the index only if its own conditions imply `where` with literal values, not with bound parameters.
+    """
     return Index(name, *columns, unique=unique, sqlite_where=text(where), postgresql_where=text(where))

@@ -1,4 +1,4 @@
-"""The erasing of a tenant, while it lasts."""
+"""The table of tenant erasures that are in progress."""
 
 from datetime import datetime
 
@@ -10,7 +10,10 @@ from .endpoints import Endpoint
 
 
 class Erasure(Base):
-    """From the commit of this row nothing is sent for its tenant, and nothing is added to it."""
+    """A tenant that is being erased.
+
+    While this row exists, nothing is sent for the tenant and nothing can be added to the tenant.
+    """
 
     __tablename__ = "erasures"
 
@@ -20,11 +23,11 @@ class Erasure(Base):
 
     stage: Mapped[str]  # an `ErasureStage`
     stage_since: Mapped[datetime]
-    table_name: Mapped[str] = mapped_column(default="")  # the one that rows are being removed from
-    cursor: Mapped[str] = mapped_column(default="")  # the last key that was looked at
-    removed: Mapped[Count] = mapped_column(default=0)  # rows
-    expected: Mapped[Count | None]  # roughly; None until they are counted, or if they are too many
+    table_name: Mapped[str] = mapped_column(default="")  # the table that rows are currently being removed from
+    cursor: Mapped[str] = mapped_column(default="")  # the last primary key that was handled
+    removed: Mapped[Count] = mapped_column(default=0)  # the number of rows deleted so far
+    expected: Mapped[Count | None]  # the estimated total of rows; None if not counted yet or too many
 
 
-# For a query of endpoints. It looks in a table that is nearly always empty.
+# A condition on `Endpoint`: its tenant is being erased. It is cheap, because `erasures` is nearly always empty.
 BEING_ERASED = exists().where(Erasure.tenant == Endpoint.tenant).correlate(Endpoint)

@@ -1,8 +1,9 @@
-"""Messages, with their payloads and tags.
+"""The tables of messages, their payloads and their tags.
 
-The large tables name each other, their endpoint and their tenant without foreign keys. On PostgreSQL each check of one
-locks the row that it finds, which is written to the log, and would make every publish contend for the endpoint's busy
-row. Only pruning and erasing remove such rows, and both remove what refers to them too.
+The large tables refer to each other, to endpoints and to tenants without foreign keys. On PostgreSQL, checking a
+foreign key locks the referenced row. That lock is written to the write-ahead log, and every publish would contend for
+the endpoint's frequently updated row. Only pruning and erasure delete referenced rows, and both also delete the rows
+that refer to them.
 """
 
 from datetime import datetime
@@ -14,12 +15,12 @@ from ..column_types import EncryptedPayload, Id
 from .base import Base, Key, partial_index
 
 TENANT_AND_TAG = literal_column("(message_tags.tenant || ' ' || message_tags.tag)", Text)
-# On SQLite, this keeps a table's rows in the index of its primary key, which is then not stored a second time.
+# On SQLite this option (WITHOUT ROWID) stores the rows in the primary key's index, so that the key is not stored twice.
 ORDERED_BY_KEY = {"sqlite_with_rowid": False}
 
 
 class Payload(Base):
-    """A message's payload, stored once however many endpoints get it. Pruning deletes the row, to free its space."""
+    """A message's payload, stored once however many endpoints receive it. Pruning deletes the row to free its space."""
 
     __tablename__ = "payloads"
 
@@ -29,7 +30,7 @@ class Payload(Base):
 
 
 class Message(Base):
-    """One published event."""
+    """One event that a producer has published. It has a delivery for each endpoint that it is sent to."""
 
     __tablename__ = "messages"
 
@@ -38,11 +39,13 @@ class Message(Base):
     tenant: Mapped[Key]
     event_type: Mapped[Key]
     idempotency_key: Mapped[Key | None]
-    payload_digest: Mapped[bytes | None]  # tells a repeat of that key from a conflict, also once the payload is pruned
+    # Distinguishes a repeated publish from a conflicting use of the idempotency key, even after the payload is pruned.
+    payload_digest: Mapped[bytes | None]
     ordering_key: Mapped[Key | None]
-    tags: Mapped[list[str] | None] = mapped_column(JSON(none_as_null=True))  # `MessageTag` finds them
+    tags: Mapped[list[str] | None] = mapped_column(JSON(none_as_null=True))  # searches use `MessageTag`
     traceparent: Mapped[str | None]
-    about_tenant: Mapped[Key | None]  # for an alert, the tenant that it reports on and with which it is erased
+    # For an alert, the tenant that the alert is about. Erasing that tenant also deletes the alert.
+    about_tenant: Mapped[Key | None]
 
     _own = select(Payload.size).where(Payload.message_id == id).correlate_except(Payload)
     payload_pruned: Mapped[bool] = column_property(_own.scalar_subquery().is_(None))
@@ -60,7 +63,7 @@ class Message(Base):
 
 
 class MessageTag(Base):
-    """One tag of one message, by which it is found."""
+    """One tag of one message. This table exists so that messages can be searched by tag through an index."""
 
     __tablename__ = "message_tags"
 
@@ -70,7 +73,7 @@ class MessageTag(Base):
 
     __table_args__ = (
         Index("ix_message_tags_tag", "tag", "message_id"),
-        # One expression and not two columns, so that it is followed like every other index of the history.
+        # Tenant and tag are one expression, so that `along_index` can read this index like the other history indexes.
         Index("ix_message_tags_tenant", text("(tenant || ' ' || tag)"), "message_id"),
         ORDERED_BY_KEY,
     )

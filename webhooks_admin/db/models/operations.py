@@ -1,6 +1,7 @@
-"""The installation itself, its processes, and the roll-ups that its figures are read from."""
+"""The tables for the installation itself, its running processes, and the counters behind its statistics."""
 
 from datetime import datetime
+from typing import ClassVar
 
 from sqlalchemy import JSON, Index
 from sqlalchemy.orm import Mapped, mapped_column
@@ -8,57 +9,61 @@ from sqlalchemy.orm import Mapped, mapped_column
 from .base import Base, Count, Key
 
 EVERY_ENDPOINT = "*"
-# Upper bounds. The last takes whatever is slower still.
+# The upper bounds of the duration buckets. The last bucket takes every attempt that is slower than 30 seconds.
 DURATION_BUCKETS_MS = (10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000, 2**31 - 1)
 
 
 class Installation(Base):
-    """One row."""
+    """The state of the installation as a whole. This table has exactly one row."""
 
     __tablename__ = "installation"
 
     id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False, default=1)
-    wrapped_key: Mapped[bytes]  # see `Vault`
-    console_url: Mapped[str | None]  # for links in alerts while `public_url` is not set
+    wrapped_key: Mapped[bytes]  # the encrypted data key; see `Vault`
+    console_url: Mapped[str | None]  # the base URL of links in alerts when `public_url` is not set
     sealed_settings: Mapped[bytes | None]  # see `db/shared_settings.py`
-    worker_command: Mapped[str | None]  # the line that starts a worker beside the longest-running web process
-    # What an earlier release knew of its web process's settings. It is set from an upgrade until a web process starts.
+    # The shell command that starts a worker with the settings of the longest-running web process.
+    worker_command: Mapped[str | None]
+    # The summary of its web process's settings that the previous release stored. It is null except between an upgrade
+    # and the first start of a web process.
     web_profile: Mapped[dict[str, str] | None] = mapped_column(JSON(none_as_null=True))
 
 
-class WebProcess(Base):
-    """The heartbeat of one `serve`, however many processes it has forked."""
+class ProcessColumns:
+    """The columns that identify a running process and hold the time of its latest heartbeat."""
+
+    kind: ClassVar[str]  # what messages call such a process
+
+    id: Mapped[Key] = mapped_column(primary_key=True)
+    host: Mapped[str]
+    pid: Mapped[int]
+    started_at: Mapped[datetime]
+    seen_at: Mapped[datetime]
+
+
+class WebProcess(ProcessColumns, Base):
+    """A running `serve` command. It has one row, however many processes it has forked."""
 
     __tablename__ = "web_processes"
     kind = "web process"
 
-    id: Mapped[Key] = mapped_column(primary_key=True)
-    host: Mapped[str]
-    pid: Mapped[int]
-    started_at: Mapped[datetime]
-    seen_at: Mapped[datetime]
-    sealed_settings: Mapped[bytes]  # the shared settings that it was given
+    sealed_settings: Mapped[bytes]  # the shared settings that it was started with, encrypted
     worker_command: Mapped[str]
 
 
-class Worker(Base):
-    """A sender's heartbeat."""
+class Worker(ProcessColumns, Base):
+    """A running worker, which is a process that sends deliveries."""
 
     __tablename__ = "workers"
     kind = "worker"
 
-    id: Mapped[Key] = mapped_column(primary_key=True)
-    host: Mapped[str]
-    pid: Mapped[int]
-    started_at: Mapped[datetime]
-    seen_at: Mapped[datetime]
     in_flight: Mapped[int]
-    profile: Mapped[dict[str, str] | None] = mapped_column(JSON)  # its shared settings, in words
-    forgotten: Mapped[list[str] | None]  # the erasures under way of whose tenants it holds nothing any more
+    profile: Mapped[dict[str, str] | None] = mapped_column(JSON)  # a readable summary of its shared settings
+    forgotten: Mapped[list[str] | None]  # the ids of the erasures for whose tenants it has dropped its caches
 
 
 class Total(Base):
-    """A count of all time, for /metrics. See `Tally`."""
+    """A counter for /metrics that covers the whole life of the installation. `Tally` writes these rows."""
 
     __tablename__ = "totals"
 
@@ -68,10 +73,10 @@ class Total(Base):
 
 
 class Rollup(Base):
-    """Attempts counted by hour, outcome and duration, in the transaction that records them.
+    """The number of attempts with one combination of endpoint, hour, outcome and duration bucket.
 
-    Each attempt is counted three times: for its endpoint, for `EVERY_ENDPOINT`, and for `EVERY_ENDPOINT` at the
-    hour `EPOCH`, which holds the totals of all time and is never pruned.
+    The transaction that records an attempt adds it to three rows: one for its endpoint, one for `EVERY_ENDPOINT`, and
+    one for `EVERY_ENDPOINT` at the hour `EPOCH`. The rows at `EPOCH` hold the all-time totals and are never pruned.
     """
 
     __tablename__ = "rollups"

@@ -1,4 +1,4 @@
-"""Work that is done a chunk at a time, and the two kinds that send things again: runs and recoveries."""
+"""The tables of chunked jobs, redelivery runs and recoveries."""
 
 from datetime import datetime
 
@@ -11,20 +11,23 @@ from .base import Base, Count, Key
 
 
 class ChunkedJob(Base):
-    """Work that is under way; see `chunked`. Its row goes when the work is done."""
+    """A background job in progress that commits a few hundred rows at a time; see `chunked`.
+
+    The row is deleted when the job has finished.
+    """
 
     __tablename__ = "chunked_jobs"
 
     kind: Mapped[Key] = mapped_column(primary_key=True)
     subject: Mapped[Key] = mapped_column(primary_key=True)
-    cursor: Mapped[str]  # for work whose subject has no row that could say how far it has come
-    token: Mapped[str]  # of the queue job that is to do the next chunk
-    requeue_count: Mapped[int]  # how many copies of that job the sweep has queued
+    cursor: Mapped[str]  # the job's position, unless the subject's own row stores it
+    token: Mapped[str]  # the dispatch token of the Huey job that may do the next chunk
+    requeue_count: Mapped[int]  # how many times the sweep has queued that Huey job again
     dispatched_at: Mapped[datetime]
 
 
-class Resending:
-    """What a run and a recovery have in common."""
+class ResendColumns:
+    """The columns that a redelivery run and a recovery have in common."""
 
     id: Mapped[Key] = mapped_column(primary_key=True)
     created_at: Mapped[datetime]
@@ -33,29 +36,31 @@ class Resending:
     until: Mapped[datetime]
     status: Mapped[Key]  # a `RedeliveryStatus`
     ended_at: Mapped[datetime | None]
-    taking_back: Mapped[bool] = mapped_column(server_default=false(), default=False)  # cancelled, and not done yet
+    # True after a cancellation, until the unattempted deliveries have been taken out of the queue again.
+    taking_back: Mapped[bool] = mapped_column(server_default=false(), default=False)
 
 
-class Redelivery(Resending, Base):
-    """A run: a bulk redelivery or a replay to one endpoint."""
+class Redelivery(ResendColumns, Base):
+    """A redelivery run, which is a bulk redelivery or a replay to one endpoint."""
 
     __tablename__ = "redeliveries"
 
     endpoint_id: Mapped[Key]
     tenant: Mapped[Key]
-    recovery_id: Mapped[Key | None]  # a recovery's jobs then do its work
+    recovery_id: Mapped[Key | None]  # if set, that recovery's chunked job advances this run
     include_cancelled: Mapped[bool]
     replay: Mapped[bool] = mapped_column(server_default=false(), default=False)
     include_succeeded: Mapped[bool] = mapped_column(server_default=false(), default=False)
-    # What was redelivered after this is left alone: it belongs to this run, or to one that overlaps it.
+    # The run skips deliveries that were redelivered after this time, because this run or an overlapping run has already
+    # queued them.
     untouched_since: Mapped[datetime]
     stop_reason: Mapped[str | None]  # a `CancelReason`
-    cursor: Mapped[str]  # the last id that was looked at: a delivery's, or in a replay a message's
-    advanced_at: Mapped[datetime]  # when its last chunk was queued, so that a recovery's runs can take turns
+    cursor: Mapped[str]  # the id of the last delivery examined or, in a replay, of the last message
+    advanced_at: Mapped[datetime]  # when its last chunk was queued; a recovery continues the oldest first
 
     queued: Mapped[Count] = mapped_column(default=0)
     skipped_pruned: Mapped[Count] = mapped_column(default=0)
-    # What became of the queued, counted in the transaction that ends each.
+    # The outcomes of the queued deliveries. Each is counted in the transaction that finishes the delivery.
     arrived: Mapped[Count] = mapped_column(server_default="0", default=0)
     missed_again: Mapped[Count] = mapped_column(server_default="0", default=0)
     taken_back: Mapped[Count] = mapped_column(server_default="0", default=0)
@@ -68,22 +73,26 @@ class Redelivery(Resending, Base):
 
     @hybrid_property
     def waiting(self) -> int:
+        """The number of deliveries that the run has queued and that have not finished yet."""
         return self.queued - self.arrived - self.missed_again - self.taken_back
 
     @hybrid_property
     def active(self) -> bool:
-        """Whether it is still queueing, or anything that it queued is unfinished."""
+        """Whether the run is still queueing deliveries, or a delivery that it queued has not finished yet."""
         return (self.status == RedeliveryStatus.RUNNING) | (self.waiting > 0)
 
 
-class Recovery(Resending, Base):
-    """A run for each endpoint, of one tenant or of all, that has missed something in a range."""
+class Recovery(ResendColumns, Base):
+    """A bulk redelivery to every endpoint, of one tenant or of all tenants, that missed deliveries in a time range.
+
+    Each endpoint gets its own `Redelivery` row, whose `recovery_id` names the recovery.
+    """
 
     __tablename__ = "recoveries"
 
     tenant: Mapped[Key | None]
     error_codes: Mapped[list[str]]
-    cursor: Mapped[str | None]  # the last endpoint that was looked at; None once all have been
+    cursor: Mapped[str | None]  # the id of the last endpoint examined; None once all have been examined
 
     endpoints: Mapped[Count] = mapped_column(default=0)
     enabled: Mapped[Count] = mapped_column(default=0)
@@ -92,5 +101,5 @@ class Recovery(Resending, Base):
 
     @property
     def open_ended(self) -> bool:
-        """Whether its range was given no end, or one that had not come yet."""
+        """Whether the recovery was started without an end time, or with an end time in the future."""
         return self.until > self.created_at

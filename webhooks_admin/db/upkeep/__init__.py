@@ -1,1 +1,1 @@
-"""Work on a database as a whole: checking its schema, migrating, backing up and copying it."""
+"""Operations on a whole database: checking its schema, migrating it, backing it up, copying it, and its key file."""

@@ -1,4 +1,4 @@
-"""Copies a live SQLite installation. It needs no particular schema, so it also works just before an upgrade."""
+"""Backs up a running SQLite installation. It works with any release's schema, so it can be run before an upgrade."""
 
 import shlex
 import sqlite3
@@ -8,12 +8,16 @@ from pathlib import Path
 from ...errors import Refused
 from ...settings import Settings
 from ...settings.postgres_url import connection_parameters, public_url
-from ..vault import KEY_FILE, Vault, read_secret_key, write_key_file
+from ..vault import Vault
 from .files import rename, sync
+from .key_file import KEY_FILE, read_secret_key, write_key_file
 
 
 def back_up(settings: Settings, folder: Path) -> Path:
-    """Make `folder` a `data_dir` of this moment. The database gets its name last, once it is whole and checked."""
+    """Write a snapshot of the database and the key file to `folder`, and return the path of the database copy.
+
+    The folder can then be used as a `data_dir`. The copy gets its final name only when it is complete and verified.
+    """
     if not settings.database.startswith("sqlite:///"):
         raise Refused(f"This installation is on PostgreSQL; keep secret_key, and run: {_pg_dump(settings.database)}")
     source = Path(settings.database.removeprefix("sqlite:///"))
@@ -43,12 +47,14 @@ def back_up(settings: Settings, folder: Path) -> Path:
 
 
 def _snapshot(source: Path, copy: Path) -> None:
-    # One read transaction, which holds up no writer. Unlike a copy of pages, it leaves pruned payloads behind.
+    # VACUUM INTO runs in one read transaction, so it blocks no writer. Unlike a page-by-page copy, it leaves out free
+    # pages, which may still contain pruned payloads.
     with closing(sqlite3.connect(source, timeout=10)) as connection:
         connection.execute("VACUUM INTO ?", [str(copy.absolute())])
 
 
 def _check(copy: Path, secret_key: str) -> None:
+    """Raise if the copy is damaged, or if `secret_key` does not decrypt its data key."""
     with closing(sqlite3.connect(copy)) as connection:
         if (verdict := connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
             raise sqlite3.DatabaseError(verdict)

@@ -1,4 +1,4 @@
-"""Makes the data folder, and the changes to files that must survive a power cut."""
+"""Creates the data folder, and syncs and renames files so that the changes survive a power cut."""
 
 import os
 from pathlib import Path
@@ -14,7 +14,7 @@ def make_folder(folder: Path) -> None:
 
 
 def sync(path: Path) -> None:
-    """A file's content, or a folder's list of names."""
+    """Flush a file's content, or a folder's list of names, to the disk."""
     handle = os.open(path, os.O_RDONLY)
     try:
         os.fsync(handle)

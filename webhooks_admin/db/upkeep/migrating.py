@@ -1,4 +1,4 @@
-"""Brings a database to this release's schema, while processes of the release before may still be using it."""
+"""Migrates a database to this release's schema, while processes of the previous release may still be using it."""
 
 import logging
 import time
@@ -14,33 +14,37 @@ from ...settings.values import new_secret
 from ..connections.postgres_connection import advice_on_creating
 from ..database import Database, Postgres, Sqlite, driver_of
 from ..models import Installation
-from ..vault import Vault, read_secret_key
+from ..vault import Vault
 from .files import make_folder
-from .schema import record_oldest_code, revision_of, revisions, shared
+from .key_file import read_secret_key
+from .schema import record_oldest_code, revision_of, revisions, used_by_another_application
 
 log = logging.getLogger(__name__)
 
 _FOLDER = resources.folder("migrations")
-_MIGRATION_LOCK = 0x776562686F6F6B73  # "webhooks"
-# While ALTER TABLE waits for its lock, PostgreSQL makes every other statement on that table wait behind it. So each
-# try waits only briefly, and gives way before a deadlock is looked for (after 1 s), which might fail a request.
-# Autovacuum yields only to a wait of over a second, so an occasional one is that long.
+_MIGRATION_LOCK = 0x776562686F6F6B73  # the key of an advisory lock: "webhooks" in ASCII
+# The lock timeouts of successive tries. While ALTER TABLE waits for its lock, PostgreSQL makes every other statement on
+# that table wait too. Most tries therefore give up quickly, before the deadlock check after 1 s could abort a request.
+# Autovacuum yields its lock only to a wait of over a second, so every twentieth try waits that long.
 _LOCK_WAITS_MS = (*[200] * 19, 1500)
 _PAUSE = 0.5
-_GAVE_WAY = ("55P03", "40P01")  # a lock timeout, a deadlock
+_LOCK_NOT_GRANTED = ("55P03", "40P01")  # the error codes of a lock timeout and of a deadlock
 
 
-# Is told how many rows are done, how many there are, and what is being done.
+# A callback that receives the number of rows done, the total number of rows, and a description of the current step.
 Progress = Callable[[int, int, str], None]
 
 
 def migrate(database: Database, settings: Settings, progress: Progress = lambda done, total, doing: None) -> bool:
-    """Whether there was anything to do. Runs that race take turns, and each is one transaction."""
+    """Apply all missing migrations in one transaction, and return whether there were any.
+
+    Concurrent calls wait for each other. On PostgreSQL, the migration is retried until it gets its table locks.
+    """
     if isinstance(database, Sqlite):
         make_folder(database.file.parent)
         _prepare_for_large_tables(database)
     tries = 0
-    attributes: dict[str, Any] = {"progress": progress}  # what migrations are given, and what they answer
+    attributes: dict[str, Any] = {"progress": progress}  # passed to the migrations, which may add entries
     while True:
         try:
             with database.transaction(write=True) as connection:
@@ -48,7 +52,7 @@ def migrate(database: Database, settings: Settings, progress: Progress = lambda 
                 migrated = _migrate(database, connection, settings, wait_ms, attributes)
             break
         except Unavailable as outage:
-            if _sqlstate(outage.__cause__) not in _GAVE_WAY:
+            if _sqlstate(outage.__cause__) not in _LOCK_NOT_GRANTED:
                 raise
         if (tries := tries + 1) % 120 == 3:
             log.warning("Waiting for a table that is in use, perhaps by a backup or an export. Nothing is changed yet.")
@@ -59,21 +63,28 @@ def migrate(database: Database, settings: Settings, progress: Progress = lambda 
 
 
 def _prepare_for_large_tables(database: Sqlite) -> None:
-    """Sets up the one connection that writes. A transaction keeps the `temp_store` that it began with."""
+    """Configure SQLite's writing connection for migrating large tables.
+
+    This must happen before the migration's transaction begins, because a transaction cannot change `temp_store`.
+    """
     with database.transaction(write=True) as connection:
-        # Or SQLite would sort a whole index in memory, and keep there every page that one statement changes.
+        # Otherwise SQLite would sort a whole index in memory, and keep in memory every page that one statement changes.
         connection.execute(text("PRAGMA temp_store=FILE"))
-        # Some builds overwrite a dropped table, which copies all of it to the log. `_remove_old_data` costs less.
+        # Some builds of SQLite overwrite a dropped table, which writes the whole table to the write-ahead log. Removing
+        # the old data afterwards with `_remove_old_data` is cheaper.
         connection.execute(text("PRAGMA secure_delete=FAST"))
 
 
 def _remove_old_data(database: Database) -> None:
-    """What has just been encrypted is still in SQLite's free pages, and in the samples that PostgreSQL took of it."""
+    """Remove the unencrypted copies of data that a migration has just encrypted.
+
+    Such copies remain in SQLite's free pages, and in the sample values of PostgreSQL's planner statistics.
+    """
     if isinstance(database, Sqlite):
         database.compact()
         return
     try:
-        with database.engine.connect() as connection:  # outside a transaction, as VACUUM must be
+        with database.engine.connect() as connection:  # VACUUM cannot run inside a transaction
             connection.exec_driver_sql("VACUUM (FULL, SKIP_LOCKED) pg_statistic")
     except exc.DBAPIError as error:
         log.warning("Samples of old data remain in %s (%s). Run VACUUM FULL pg_statistic.", database, error.orig)
@@ -111,7 +122,7 @@ def _migrate(
 
 
 def _upgrade(connection: Connection, attributes: dict[str, Any]) -> None:
-    # Here, because importing Alembic would slow the start of every command.
+    # Alembic is imported here, because importing it at the top would slow down the start of every command.
     from alembic import command
     from alembic.config import Config
     from alembic.script import ScriptDirectory
@@ -121,21 +132,22 @@ def _upgrade(connection: Connection, attributes: dict[str, Any]) -> None:
     config.set_main_option("script_location", str(_FOLDER).replace("%", "%%"))
     command.upgrade(config, "head")
     scripts = ScriptDirectory.from_config(config).walk_revisions()
-    # A migration that declares nothing shuts out all code from before it.
+    # A migration that does not declare `oldest_code` is incompatible with all code that is older than the migration.
     oldest_code = max(getattr(script.module, "oldest_code", script.revision) for script in scripts)
     record_oldest_code(connection, revisions()[-1], oldest_code)
 
 
 def _refuse_if_set_up_wrongly(database: Database, connection: Connection, error: exc.DBAPIError) -> None:
+    """Raise `Misconfigured` with advice if a missing privilege, a missing schema or a name clash caused the error."""
     cause = str(error.orig).partition("\n")[0]
     if isinstance(database, Postgres):
         if advice := advice_on_creating(driver_of(connection), error.orig):
             raise Misconfigured(f"The database {database} cannot be migrated: {cause}. {advice}") from None
         name_is_taken = _sqlstate(error) in ("42P07", "42710")
     else:
-        name_is_taken = "already" in cause
+        name_is_taken = "already" in cause  # SQLite has no separate error code for this
     if name_is_taken:
-        raise shared(database, connection, cause) from None
+        raise used_by_another_application(database, connection, cause) from None
 
 
 def _sqlstate(error: BaseException | None) -> str | None:

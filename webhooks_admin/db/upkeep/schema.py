@@ -1,7 +1,8 @@
-"""Tells whose schema a database has and at which revision, and refuses one that this code cannot run on.
+"""Finds the revision of a database's schema, and refuses a database that this release cannot run on.
 
-Code is known by the revision of its newest migration. Beside Alembic's table, `migrate` keeps one with the oldest code
-that can run on the schema, which lets a process accept a revision that it has never heard of.
+A release's code is identified by the revision of its newest migration. `migrate` records, in a table of its own, the
+oldest code that can run on the schema. During a rolling upgrade, a process can therefore accept a newer revision that
+it does not know.
 """
 
 from functools import cache
@@ -14,9 +15,10 @@ from ...settings import Settings
 from ..connections.postgres_connection import advice_on_sharing
 from ..database import Database, Sqlite, driver_of
 from ..models import Base, Installation
-from ..vault import Vault, read_secret_key
+from ..vault import Vault
+from .key_file import read_secret_key
 
-# Every release reads this table as it is, so it has no model and no migration.
+# Every release must be able to read this table, so it never changes and has neither a model nor a migration.
 COMPATIBILITY = Table(
     "schema_compatibility", MetaData(), Column("revision", Text, primary_key=True), Column("oldest_code", Text)
 )
@@ -25,20 +27,26 @@ _ALEMBIC = "alembic_version"
 _IN_EVERY_REVISION = {_ALEMBIC, "installation", "rollups"}
 
 
-@cache  # installing a release may replace the files under a running process
+@cache  # read once, because an upgrade may replace the files while this process runs
 def revisions() -> list[str]:
-    """Oldest first. Read from the file names, so that starting a process does not import Alembic."""
+    """Return the revisions of this release's migrations, oldest first.
+
+    They are read from the file names, so that starting a process does not need to import Alembic.
+    """
     return sorted(
         file.name.partition("_")[0] for file in (resources.folder("migrations") / "versions").glob("[0-9]*.py")
     )
 
 
 def revision_of(database: Database, connection: Connection) -> str | None:
-    """None for an empty database. Refuses another application's, and one that is too new for this code."""
+    """Return the database's schema revision, or None if the database has not been set up.
+
+    Raises `Misconfigured` if the database belongs to another application, or if its schema is too new for this release.
+    """
     tables = set(inspect(connection).get_table_names())
     if not tables >= _IN_EVERY_REVISION:
         if taken := sorted(tables & {_ALEMBIC, *Base.metadata.tables}):
-            raise shared(database, connection, f"it has {', '.join(taken)} already")
+            raise used_by_another_application(database, connection, f"it has {', '.join(taken)} already")
         return None
     revision: str = connection.scalars(text(f"SELECT version_num FROM {_ALEMBIC}")).one()
     if revision not in (known := revisions()):
@@ -49,13 +57,14 @@ def revision_of(database: Database, connection: Connection) -> str | None:
 
 
 def record_oldest_code(connection: Connection, revision: str, oldest_code: str) -> None:
+    """Store that code whose newest migration is `oldest_code`, or a later one, can run on the schema `revision`."""
     COMPATIBILITY.create(connection, checkfirst=True)
     connection.execute(delete(COMPATIBILITY))
     connection.execute(insert(COMPATIBILITY).values(revision=revision, oldest_code=oldest_code))
 
 
 def check_schema(database: Database, connection: Connection) -> str:
-    """Returns the revision, which is this release's or a later one."""
+    """Return the schema's revision. Raises `Misconfigured` if the database has not been migrated to this release."""
     revision = revision_of(database, connection)
     if revision is None or revision < revisions()[-1]:
         raise _outdated(database, "is not set up" if revision is None else "has the schema of an earlier release")
@@ -63,13 +72,16 @@ def check_schema(database: Database, connection: Connection) -> str:
 
 
 def is_newer(database: Database) -> bool:
-    """Whether a later release has migrated it."""
+    """Return whether a later release has migrated the database."""
     with database.transaction(write=False) as connection:
         return check_schema(database, connection) != revisions()[-1]
 
 
 def open_vault(database: Database, settings: Settings) -> Vault:
-    """Refuses a database that cannot be reached, is not migrated, or belongs to another `secret_key`."""
+    """Return the vault that decrypts this database.
+
+    Raises if the database cannot be reached, has not been migrated, or was encrypted with another `secret_key`.
+    """
     if isinstance(database, Sqlite) and not database.file.exists():
         raise _outdated(database, "does not exist")
     with database.transaction(write=False) as connection:
@@ -77,7 +89,8 @@ def open_vault(database: Database, settings: Settings) -> Vault:
         return Vault(read_secret_key(settings), connection.scalars(select(Installation.wrapped_key)).one())
 
 
-def shared(database: Database, connection: Connection, evidence: str) -> Misconfigured:
+def used_by_another_application(database: Database, connection: Connection, evidence: str) -> Misconfigured:
+    """Return the error for a database that holds another application's tables. `evidence` says what was found."""
     own_file = "Give webhooks-admin a file of its own in database_url."
     advice = own_file if isinstance(database, Sqlite) else advice_on_sharing(driver_of(connection))
     return Misconfigured(f"The database {database} is used by another application: {evidence}. {advice}")

@@ -1,4 +1,4 @@
-"""Copies tables from a SQLite file into PostgreSQL and compares them, with one batch in memory at a time."""
+"""Copies tables from a SQLite file into PostgreSQL and verifies the copy, holding one batch in memory at a time."""
 
 import contextlib
 import sqlite3
@@ -19,18 +19,23 @@ from ..column_types import Id
 from ..store import Transaction
 from ..vault import Vault
 
-# libpq buffers whatever the server has not read yet, so only the end of a COPY bounds it.
+# Each batch is a separate COPY. libpq buffers everything that the server has not read yet, so ending the COPY is the
+# only way to limit that buffer.
 _BATCH_ROWS, _BATCH_BYTES = 10_000, 8 << 20
 
 Row = tuple[Any, ...]
 
 
 @contextlib.contextmanager
-def sole_use(file: Path) -> Iterator[sqlite3.Connection]:
-    """Refuses a file that any other process has open, and keeps them all out until the block ends."""
+def open_exclusively(file: Path) -> Iterator[sqlite3.Connection]:
+    """Open a SQLite file and keep all other processes out of it until the block ends.
+
+    Raises `Refused` if another process has the file open.
+    """
     with contextlib.closing(sqlite3.connect(file, timeout=0, isolation_level=None)) as connection:
         try:
-            # Leaving WAL mode succeeds only for the last connection, and folds the log into the file.
+            # Leaving WAL mode succeeds only if no other connection is open. It also merges the write-ahead log into the
+            # file.
             connection.execute("PRAGMA locking_mode=EXCLUSIVE")
             connection.execute("PRAGMA journal_mode=DELETE")
             connection.execute("BEGIN EXCLUSIVE")
@@ -43,13 +48,17 @@ def sole_use(file: Path) -> Iterator[sqlite3.Connection]:
 
 @dataclass(frozen=True)
 class Transfer:
-    """What is encrypted is encrypted anew on the way, since each database has a data key of its own."""
+    """Copies and verifies tables from a SQLite connection to a PostgreSQL transaction.
+
+    Encrypted values are decrypted and encrypted again, because each database has its own data key.
+    """
 
     source: sqlite3.Connection
     source_vault: Vault
     target: Transaction
 
     def copy(self, table: Table, advance: Callable[[int], None]) -> None:
+        """Copy all the rows of a table, calling `advance` with the number of rows in each finished batch."""
         statement = f'COPY "{table.name}" ({", ".join(_quoted(table.c))}) FROM STDIN'
         with self._originals(table) as originals, self._cursor(table) as cursor:
             rows = _as_stored(table, originals, self.target.vault)
@@ -59,7 +68,7 @@ class Transfer:
                 advance(count)
 
     def verify(self, table: Table, advance: Callable[[int], None]) -> int:
-        """Read both sides again and compare every value. Returns the number of rows."""
+        """Read a table from both databases and compare every value. Returns the number of rows."""
         count = 0
         with self._originals(table) as originals, self._copies(table) as copies:
             for count, (original, copy) in enumerate(zip_longest(originals, copies), 1):
@@ -74,7 +83,7 @@ class Transfer:
     def count(self, table: Table) -> int:
         return int(self.source.execute(f'SELECT count(*) FROM "{table.name}"').fetchone()[0])
 
-    # A half-read result holds its connection, so both are closed whatever happens.
+    # A partly read result blocks its connection, so the next two methods always close their results.
 
     @contextlib.contextmanager
     def _originals(self, table: Table) -> Iterator[Iterator[Row]]:
@@ -93,7 +102,7 @@ class Transfer:
             with driver.cursor() as cursor:
                 yield cursor
         except psycopg.Error as error:
-            cause = str(error).partition("\n")[0].rstrip(".")  # the other lines quote the row
+            cause = str(error).partition("\n")[0].rstrip(".")  # the later lines quote the row, which may be secret
             raise Refused(f"PostgreSQL did not take {table.name} ({cause}), so nothing was moved.") from None
 
 
@@ -113,7 +122,10 @@ def _quoted(columns: Any) -> list[str]:
 
 
 def _select(table: Table) -> str:
-    """For both databases: keys sort byte by byte on each, and SQLite's 0 and 1 equal False and True."""
+    """Return a query that reads the table in primary key order and gives comparable rows on both databases.
+
+    Keys sort byte by byte on both, JSON is read as text, and SQLite's 0 and 1 equal False and True in Python.
+    """
     values = [
         f"CAST({name} AS text)" if isinstance(column.type, JSON) else name
         for column, name in zip(table.c, _quoted(table.c), strict=True)
@@ -129,7 +141,7 @@ def _is_encrypted(column: Column[Any]) -> bool:
 
 
 def _as_plain(table: Table, rows: Iterator[Row], vault: Vault) -> Iterator[Row]:
-    """The form in which both databases' rows can be compared: decrypted, and with each `Id` as the code sees it."""
+    """Convert stored rows to a form that is the same for both databases: decrypted, and with ids as full text."""
     converters = {at: vault.decrypt for at, column in enumerate(table.c) if _is_encrypted(column)}
     ids = {
         at: partial(_as_text, column.type.prefix) for at, column in enumerate(table.c) if isinstance(column.type, Id)
@@ -138,6 +150,7 @@ def _as_plain(table: Table, rows: Iterator[Row], vault: Vault) -> Iterator[Row]:
 
 
 def _as_stored(table: Table, rows: Iterator[Row], vault: Vault) -> Iterator[Row]:
+    """Convert rows from the form that `_as_plain` gives to the form that PostgreSQL stores."""
     converters = {at: vault.encrypt for at, column in enumerate(table.c) if _is_encrypted(column)}
     ids = {at: _digits for at, column in enumerate(table.c) if isinstance(column.type, Id)}
     return _converted(table, rows, converters | ids, vault.seal)

@@ -128,7 +128,7 @@ def test_a_repeat_finishes_an_interrupted_import(cli, engine, file, monkeypatch)
 
     def fail_in_the_second_chunk(tx, drafts):
         add(tx, drafts)
-        if drafts[0].endpoint.url.endswith("2"):
+        if drafts[0].url.endswith("2"):
             raise Unavailable("The database is gone.")
 
     monkeypatch.setattr(importer, "CHUNK", 2)

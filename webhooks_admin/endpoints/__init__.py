@@ -1,1 +1,1 @@
-"""Endpoints and their tenants: editing, turning off and on, and listing."""
+"""Creates, edits, stops, resumes, lists and imports endpoints, which are the URLs that webhooks are sent to."""

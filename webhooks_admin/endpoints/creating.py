@@ -1,18 +1,16 @@
 """Creates endpoints, one at a time or many at once."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple, Unpack, cast
+from collections import Counter
+from collections.abc import Sequence
+from typing import Unpack
 
-from sqlalchemy import func, insert, select
+from sqlalchemy import insert
 
 from ..access import audit
 from ..access.actors import is_customer
 from ..db.lookup import find_endpoint
 from ..db.models import Endpoint
-from ..db.sql import Keys
 from ..db.store import Transaction
-from ..db.vault import EndpointSecrets
 from ..errors import Invalid
 from ..protocol.urls import parse_url
 from ..tenants.registry import ensure_tenants
@@ -20,67 +18,57 @@ from ..values.ids import new_id
 from ..values.names import clean_name
 from ..values.statuses import DisabledReason
 from ..values.times import MICROSECOND
-from .validation import Fields, UnsavedEndpoint, apply_fields, refusing_a_taken_uid
-
-_TENANTS = Keys("tenants")
-_COUNTS = (
-    select(Endpoint.tenant, func.count())
-    .where(_TENANTS.contains(Endpoint.tenant), Endpoint.deleted_at.is_(None))
-    .group_by(Endpoint.tenant)
-)
-
-
-class Draft(NamedTuple):
-    """A new endpoint that has passed its checks, and has no id yet."""
-
-    endpoint: Endpoint
-    secrets: EndpointSecrets
+from . import tenant_limits
+from .draft import Draft
+from .signing_keys import scheme_of
+from .validation import Fields, apply_fields
 
 
 def create_endpoint(tx: Transaction, tenant: str, *, enabled: bool = True, **fields: Unpack[Fields]) -> Endpoint:
-    add_endpoints(tx, [draft := draft_endpoint(tx, tenant, fields, enabled)])
-    return find_endpoint(tx, None, draft.endpoint.id)
+    """Validate the fields and store a new endpoint. The tenant is created too if it does not exist yet."""
+    (endpoint_id,) = add_endpoints(tx, [draft_endpoint(tx, tenant, fields, enabled)])
+    return find_endpoint(tx, None, endpoint_id)
 
 
 def draft_endpoint(tx: Transaction, tenant: str, fields: Fields, enabled: bool = True) -> Draft:
-    """Makes no query."""
-    draft = Draft(cast(Endpoint, UnsavedEndpoint(tenant=clean_name(tenant, "tenant"))), EndpointSecrets(key=b""))
+    """Validate the fields of a new endpoint and return its draft, without querying the database.
+
+    A signing key is generated unless the fields include a `secret`.
+    """
+    draft = Draft(clean_name(tenant, "tenant"), disabled_reason=None if enabled else DisabledReason.MANUAL)
     if "url" not in fields:
         raise Invalid("url", "is required.")
-    for refusal in apply_fields(tx, *draft, {"signing": "standard", **fields}):
-        raise refusal
-    if not enabled:
-        draft.endpoint.disabled_reason = DisabledReason.MANUAL
+    apply_fields(tx, draft, fields)
+    draft.secrets.key = draft.secrets.key or scheme_of(draft).new_key()
     return draft
 
 
-def add_endpoints(tx: Transaction, drafts: Sequence[Draft]) -> None:
-    added = Counter(endpoint.tenant for endpoint, _ in drafts)
-    existing = count_by_tenant(tx, added)
+def add_endpoints(tx: Transaction, drafts: Sequence[Draft]) -> list[str]:
+    """Store the drafts as new endpoints and return their ids. Raises `Invalid` if a tenant would exceed a limit."""
+    added = Counter(draft.tenant for draft in drafts)
+    existing = tenant_limits.count_by_tenant(tx, added)
     for tenant, count in added.items():
-        require_room(tx, existing[tenant] + count - 1)
+        tenant_limits.check_endpoint_limit(tx, existing[tenant] + count - 1)
     ensure_tenants(tx, added)
-    subjects, rows = [], defaultdict(list)
-    for place, (endpoint, secrets) in enumerate(drafts):
-        endpoint.created_at = at = tx.now + MICROSECOND * place  # so that they are listed in their order
-        endpoint.id, endpoint.disabled_at = new_id("ep", at), at if endpoint.disabled_reason else None
-        endpoint.disabled_by_operator = bool(endpoint.disabled_at) and not is_customer(tx)
-        endpoint.sealed = tx.vault.seal(endpoint.id, secrets)
-        detail = parse_url(endpoint.url).origin.authority + (" (disabled)" if endpoint.disabled_at else "")
-        subjects.append(audit.Subject(endpoint.tenant, endpoint.id, detail))
-        rows[frozenset(vars(endpoint))].append(vars(endpoint))
-    with refusing_a_taken_uid():
-        for with_the_same_columns in rows.values():
-            tx.execute(insert(Endpoint), with_the_same_columns)
+    subjects, rows = [], []
+    for position, draft in enumerate(drafts):
+        created_at = tx.now + MICROSECOND * position  # distinct times keep the drafts' order in lists
+        endpoint_id, disabled = new_id("ep", created_at), draft.disabled_reason is not None
+        rows.append(
+            {
+                **draft.column_values(endpoint_id, tx.vault),
+                "id": endpoint_id,
+                "created_at": created_at,
+                "disabled_at": created_at if disabled else None,
+                "disabled_by_operator": disabled and not is_customer(tx),
+            }
+        )
+        detail = parse_url(draft.url).origin.authority + (" (disabled)" if disabled else "")
+        subjects.append(audit.Subject(draft.tenant, endpoint_id, detail))
+    if rows:
+        with tenant_limits.refusing_duplicate_uid():
+            tx.execute(insert(Endpoint), rows)
+    for tenant, new_filter in {draft.tenant: draft.filter for draft in drafts if draft.filter}.items():
+        tenant_limits.check_condition_limit(tx, tenant, None, new_filter)
     audit.record_each(tx, "endpoint.created", subjects)
-
-
-def count_by_tenant(tx: Transaction, tenants: Iterable[str]) -> Counter[str]:
-    return Counter(dict(tx.execute(_COUNTS, _TENANTS.of(tenants)).all()))
-
-
-def require_room(tx: Transaction, existing: int) -> None:
-    """For one more endpoint, in a tenant that has so many."""
-    if existing >= (limit := tx.settings.max_endpoints_per_tenant):
-        problem = f"has {limit:,} endpoints already; delete one first."
-        raise Invalid("tenant", problem, hint="The setting is max_endpoints_per_tenant.")
+    return [row["id"] for row in rows]

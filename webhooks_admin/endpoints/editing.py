@@ -1,4 +1,4 @@
-"""Creates and changes endpoints, and manages their signing keys."""
+"""Changes the fields of an existing endpoint."""
 
 from typing import Unpack
 
@@ -7,24 +7,29 @@ from ..db.lookup import find_endpoint
 from ..db.models import Endpoint
 from ..db.store import Transaction
 from ..queue import backlog_changes, breaker, wakeups
-from . import revisions
-from .validation import Fields, apply_fields, comparable_values, refusing_a_taken_uid
+from . import revisions, tenant_limits
+from .draft import Draft
+from .validation import Fields, apply_changes
 
 
 def update_endpoint(tx: Transaction, tenant: str | None, endpoint_id: str, **fields: Unpack[Fields]) -> Endpoint:
-    """A `secret`, or a `signing` scheme that needs another key, replaces it at once; `rotate_secret` gives a grace."""
+    """Validate and store the given fields of an endpoint. Fields that are left out keep their values.
+
+    A new `secret`, or a `signing` scheme that needs a different kind of key, replaces the signing key immediately. Use
+    `rotate_secret` to let the old key keep signing for a grace period.
+    """
     endpoint = find_endpoint(tx, tenant, endpoint_id, lock=True)
-    secrets = tx.vault.unseal(endpoint.id, endpoint.sealed)
-    before, outline = comparable_values(endpoint, secrets), revisions.outline_of(endpoint, tx.settings)
-    for refusal in apply_fields(tx, endpoint, secrets, fields):
-        raise refusal
-    endpoint.sealed = tx.vault.seal(endpoint.id, secrets)
-    revisions.keep_if_changed(tx, endpoint, outline)
-    with refusing_a_taken_uid():
+    draft = Draft.of(endpoint, tx.vault)
+    changed = apply_changes(tx, draft, fields)
+    old_filter, old_outline = endpoint.filter, revisions.outline_of(endpoint, tx.settings)
+    for column, value in draft.column_values(endpoint.id, tx.vault).items():
+        setattr(endpoint, column, value)
+    revisions.keep_if_changed(tx, endpoint, old_outline)
+    with tenant_limits.refusing_duplicate_uid():
         tx.flush()
-    changed = [name for name, value in comparable_values(endpoint, secrets).items() if value != before[name]]
+    tenant_limits.check_condition_limit(tx, endpoint.tenant, old_filter, endpoint.filter)
     if "url" in changed:
-        endpoint.held_until = None  # asked for by the receiver that was there before
+        endpoint.held_until = None  # this Retry-After came from the previous URL
         breaker.close_breaker(tx, endpoint)
     if "filter" in changed or (endpoint.filter and "event_types" in changed):
         endpoint.filter_changed_at = tx.now

@@ -1,4 +1,4 @@
-"""Finds and counts endpoints by their state or by a piece of text."""
+"""Lists, searches and counts endpoints."""
 
 from collections.abc import Collection, Iterable
 from itertools import islice
@@ -28,7 +28,11 @@ def find_endpoints(
     cursor: str | None = None,
     limit: int = PAGE_SIZE,
 ) -> Page[Endpoint]:
-    """Without `states`, all but the deleted. Of a URL, `text` is looked for in the origin, or else it is the URL."""
+    """Return a page of endpoints, newest first, optionally limited to a tenant, to states and by a search text.
+
+    Without `states`, every endpoint that is not deleted is included. An endpoint matches if `text` occurs in its
+    origin, description, tenant, id or uid, or if `text` is an absolute URL that the endpoint's URL starts with.
+    """
     query = select(Endpoint).where(_among(states))
     if tenant is not None:
         query = query.where(Endpoint.tenant == tenant)
@@ -40,7 +44,11 @@ def find_endpoints(
 
 
 def _with_url(tx: Transaction, among: Select[Endpoint], text: str) -> list[str]:
-    """The ids of those whose URL begins with `text`. URLs are encrypted, so all that have its origin are read."""
+    """Return the ids of the endpoints in `among` whose URL starts with `text`.
+
+    URLs are stored encrypted, so every endpoint with the same origin is read and compared in Python. A caller who may
+    not see secrets gets no matches, because a match would reveal part of the URL.
+    """
     try:
         url = parse_url(text).absolute
     except Invalid:
@@ -55,6 +63,7 @@ def _with_url(tx: Transaction, among: Select[Endpoint], text: str) -> list[str]:
 
 
 def count_endpoints(tx: Transaction, states: Collection[State] = (), *, cap: int | None = None) -> int:
+    """Count the endpoints that are in one of `states`, or all that are not deleted. Counting stops at `cap`."""
     return count(tx, _among(states), cap=cap)
 
 

@@ -1,7 +1,7 @@
-"""What an attempt sent, and where to, even after its endpoint has been edited.
+"""Reconstructs the URL and headers that a past attempt used, even if the endpoint has been edited since.
 
-An attempt stores only its endpoint's `revision`. An edit that changes the URL or the headers' names starts the next
-revision, and keeps the one before as an `EndpointRevision`.
+An attempt stores only the `revision` number that its endpoint had. An edit that changes the URL or the names of the
+headers increments that number, and saves the previous URL and headers as an `EndpointRevision`.
 """
 
 from collections.abc import Collection
@@ -27,7 +27,11 @@ class Outline(NamedTuple):
 
 
 def outline_of(endpoint: Endpoint, settings: Settings, *, has_credentials: bool = False) -> Outline:
-    """What all its requests have, put together in the same order as `Destination` does it."""
+    """Return the URL and the masked headers that every request to the endpoint has.
+
+    The headers override each other in the same order as in `Destination`, which builds the real request. Pass
+    `has_credentials` if the URL has credentials that `endpoint.url` does not show to this caller.
+    """
     headers = default_headers(settings.user_agent, settings.app_name)
     if has_credentials or parse_url(endpoint.url).userinfo:
         headers = overridden(headers, {"Authorization": f"Basic {MASK}"})
@@ -39,6 +43,7 @@ def outline_of(endpoint: Endpoint, settings: Settings, *, has_credentials: bool 
 
 
 def keep_if_changed(tx: Transaction, endpoint: Endpoint, before: Outline) -> None:
+    """If an edit has made the endpoint's URL or headers differ from `before`, save `before` as a revision."""
     if outline_of(endpoint, tx.settings) != before:
         tx.session.add(
             EndpointRevision(
@@ -49,11 +54,11 @@ def keep_if_changed(tx: Transaction, endpoint: Endpoint, before: Outline) -> Non
 
 
 def outlines(tx: Transaction, attempts: Collection[Attempt]) -> dict[str, Outline]:
-    """By attempt id."""
+    """Return the URL and the masked headers that each attempt used, keyed by attempt id."""
     endpoints = endpoints_by_id(tx, [attempt.endpoint_id for attempt in attempts]).values()
     known = {}
     for endpoint in endpoints:
-        # An origin alone does not show that the URL has credentials.
+        # A caller who may not see secrets reads only the URL's origin, which does not show whether it has credentials.
         hidden = not secrets_are_visible() and bool(tx.vault.unseal(endpoint.id, endpoint.sealed).userinfo)
         known[endpoint.id, endpoint.revision] = outline_of(endpoint, tx.settings, has_credentials=hidden)
     if replaced := {(attempt.endpoint_id, attempt.revision) for attempt in attempts} - known.keys():
@@ -64,7 +69,7 @@ def outlines(tx: Transaction, attempts: Collection[Attempt]) -> dict[str, Outlin
 
 
 def requests_of(tx: Transaction, attempts: Collection[Attempt], message_id: str) -> dict[str, Outline]:
-    """Like `outlines` for the attempts of one message, with the headers that differ from one request to the next."""
+    """Return `outlines` for attempts of one message, adding the headers for its id, timestamp and event type."""
     found = outlines(tx, attempts)
     for attempt in attempts:
         url, headers = found[attempt.id]

@@ -9,16 +9,22 @@ from ..db.store import Transaction
 from ..db.vault import EndpointSecrets
 from ..errors import Conflict, Invalid
 from ..signing.schemes import Scheme, TextSecretScheme, schemes, signing_problem
+from .draft import Draft
 
 MAX_GRACE = timedelta(days=365)
 
 
 def receivers_key(tx: Transaction, endpoint: Endpoint) -> dict[str, str]:
-    """`secret` or `public_key`, for whoever has just made it. Anyone else goes through `reveal_secret`."""
+    """Return the key that the receiver verifies signatures with, as `secret` or as `public_key`.
+
+    This function writes no audit log entry, so use it only to answer the caller who has just created or rotated the
+    key. Use `reveal_secret` for everybody else.
+    """
     return scheme_of(endpoint).reveal(tx.vault.unseal(endpoint.id, endpoint.sealed).key)
 
 
 def reveal_secret(tx: Transaction, tenant: str | None, endpoint_id: str) -> dict[str, str]:
+    """Return the key that the receiver verifies signatures with, and record in the audit log that it was shown."""
     endpoint = find_endpoint(tx, tenant, endpoint_id)
     audit.record(tx, "secret.revealed", endpoint=endpoint)
     return receivers_key(tx, endpoint)
@@ -27,10 +33,12 @@ def reveal_secret(tx: Transaction, tenant: str | None, endpoint_id: str) -> dict
 def rotate_secret(
     tx: Transaction, tenant: str | None, endpoint_id: str, secret: str | None = None, grace: timedelta | None = None
 ) -> dict[str, str]:
-    """Replaces the key, and lets the old one go on signing for `grace`.
+    """Replace the signing key with `secret`, or with a generated key, and return the receiver's new key.
 
-    The current secret is no new key. It may be a retried call or a repeated import, so the key before it keeps its
-    grace, unless the caller names a `grace` that ends sooner.
+    The old key also keeps signing for the `grace` period, which defaults to the setting `rotation_grace`.
+
+    If `secret` is already the current key, the call is probably a retry or a repeated import, and nothing is rotated.
+    The previous key then keeps its grace period, unless the caller passes a `grace` that ends sooner.
     """
     endpoint = find_endpoint(tx, tenant, endpoint_id, lock=True)
     if grace is not None:
@@ -63,7 +71,8 @@ def check_grace(grace: timedelta) -> None:
         raise Invalid("grace", f"must be from 0 to {MAX_GRACE.days} days.")
 
 
-def scheme_of(endpoint: Endpoint) -> Scheme:
+def scheme_of(endpoint: Endpoint | Draft) -> Scheme:
+    """Return the endpoint's signing scheme. Raises `Conflict` if that scheme is not installed."""
     if endpoint.signing not in schemes():
         cause = "The endpoint's signing scheme is not available; edit the endpoint and choose another."
         raise Conflict("signing", cause, hint=signing_problem(endpoint.signing, endpoint.key_id) or "")
@@ -71,6 +80,7 @@ def scheme_of(endpoint: Endpoint) -> Scheme:
 
 
 def key_from_secret(scheme: Scheme, secret: str | None) -> bytes:
+    """Return the key bytes for a secret that a user gave, or a newly generated key if the secret is blank."""
     if not (secret and secret.strip()):
         return scheme.new_key()
     return scheme.import_key(secret if isinstance(scheme, TextSecretScheme) else secret.strip())

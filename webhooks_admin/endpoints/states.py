@@ -1,4 +1,4 @@
-"""An endpoint's state: the one word that pages, filters and metrics use for it."""
+"""Derives an endpoint's state, which is the single word that pages, list filters and metrics describe it with."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -11,7 +11,7 @@ from ..signing.schemes import schemes, signing_problem
 
 
 class State(StrEnum):
-    """Where several apply, an endpoint is in the first."""
+    """The states of an endpoint. If several apply, the endpoint has the state that is listed first."""
 
     DELETED = "deleted"
     DISABLED = "disabled"
@@ -23,7 +23,7 @@ class State(StrEnum):
 
 NEEDING_ATTENTION = (State.DISABLED, State.PAUSED, State.CANNOT_SIGN, State.FAILING)
 
-# A state applies while its column is set, and the column says since when.
+# Each of these states applies while its column is not null. The column holds the time at which the state began.
 _SINCE = {
     State.DELETED: Endpoint.deleted_at,
     State.DISABLED: Endpoint.disabled_at,
@@ -42,11 +42,12 @@ def state_of(endpoint: Endpoint) -> State:
 
 
 def since(endpoint: Endpoint, state: State) -> datetime | None:
+    """Return when the endpoint entered `state`. For a state without a column of its own, return `failing_since`."""
     return getattr(endpoint, _SINCE.get(state, Endpoint.failing_since).key)
 
 
 def in_state(*states: State) -> ColumnElement[bool]:
-    """`state_of` as SQL."""
+    """Return the SQL condition that selects the endpoints for which `state_of` gives one of `states`."""
     earlier: list[Any] = []
     conditions = []
     for state in State:
@@ -55,7 +56,8 @@ def in_state(*states: State) -> ColumnElement[bool]:
             conditions.append(and_(true(), *applies, *map(not_, earlier)))
         else:
             earlier += applies
-    # Repeats the condition of an index, so that a few such endpoints are found without reading all the others.
+    # `MAYBE_TROUBLED` repeats the condition of a partial index. The database can then find the few endpoints that need
+    # attention without reading the healthy endpoints.
     return and_(MAYBE_TROUBLED, or_(*conditions)) if set(states) <= set(NEEDING_ATTENTION) else or_(*conditions)
 
 

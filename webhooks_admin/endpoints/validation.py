@@ -1,15 +1,10 @@
 """The fields that a user may set on an endpoint, and the checks that each value must pass."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from types import SimpleNamespace
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypedDict, cast
-
-from sqlalchemy.exc import IntegrityError
 
 from ..db.models import Endpoint
 from ..db.store import Transaction
-from ..db.vault import EndpointSecrets
 from ..errors import Invalid, quoted
 from ..protocol.certificates import check_key, clean_tls
 from ..protocol.headers import can_be_sent, clean_headers, clean_signature_header
@@ -22,6 +17,7 @@ from ..shaping.filters import clean_filter
 from ..shaping.rendering import check_template
 from ..signing.schemes import TextSecretScheme, schemes, share_a_secret
 from ..values.names import clean_patterns, clean_text, clean_uid
+from .draft import Draft
 from .signing_keys import key_from_secret, scheme_of
 
 MAX_DESCRIPTION = 2000
@@ -30,11 +26,13 @@ MIN_TIMEOUT = 0.1
 
 
 class Fields(TypedDict, total=False):
-    """What a person or a program may set on an endpoint.
+    """The fields that a user may set on an endpoint. A field that is left out keeps its stored value.
 
-    A field that is left out stays as it is. So do a header value and URL credentials that are given as `MASK`,
-    and the secret part of `tls` or `oauth` if it is masked or left out. None of these hidden values follows the URL
-    to another origin, where whoever edits the endpoint could read it: each must then be given again, or removed.
+    Secret values are kept too when they are sent back masked: a header value or URL credentials given as `MASK`, and
+    the secret part of `tls` or `oauth` when it is masked or left out.
+
+    When the URL changes to another origin, each of these secret values must be given again or removed. Otherwise
+    somebody who may edit the endpoint could have the secrets sent to their own server.
     """
 
     url: str
@@ -48,7 +46,7 @@ class Fields(TypedDict, total=False):
     signature_header: str | None
     rate_limit_per_minute: int | None
     ordered: bool | None
-    filter: bytes | None  # JSON
+    filter: bytes | None  # a JSON document
     template: str | None
     timeout: float | None
     accepted_statuses: Sequence[int] | None
@@ -59,193 +57,215 @@ class Fields(TypedDict, total=False):
 _FIELD_ORDER = list(Fields.__annotations__)
 
 
-class UnsavedEndpoint(SimpleNamespace):
-    """Stands in for an `Endpoint` that is only checked, at a fraction of the ORM's cost. What is not set is None."""
-
-    def __getattr__(self, name: str) -> None:
-        return None
-
-
-class UidTaken(Invalid):
-    """Raised when the database refuses the row, so the transaction or savepoint cannot go on."""
-
-
 def refusals(tx: Transaction, current: Endpoint | None, fields: Fields) -> list[Invalid]:
-    """All that saving `fields` would be refused for, where saving names only the first. Nothing is changed."""
-    if current is None:
-        return list(apply_fields(tx, Endpoint(signing="standard"), EndpointSecrets(key=b""), fields))
-    return list(apply_fields(tx, *_copy_for_checking(tx, current), fields))
+    """Return the error of every invalid field, so that a form can show all of them at once. Nothing is stored.
+
+    `current` is the endpoint that is being edited, or None for a new endpoint. The rules in `tenant_limits` are not
+    checked here, but only when the endpoint is saved.
+    """
+    return list(_apply_each(tx, Draft.of(current, tx.vault) if current else Draft(tenant=""), fields))
 
 
 def would_change(tx: Transaction, current: Endpoint, fields: Fields) -> bool:
-    """Raises what saving `fields` would. Makes no query."""
-    copy = _copy_for_checking(tx, current)
-    before = comparable_values(*copy)
-    for refusal in apply_fields(tx, *copy, fields):
+    """Return whether saving `fields` would change the endpoint, without querying the database.
+
+    Raises `Invalid` for the first invalid field.
+    """
+    return bool(apply_changes(tx, Draft.of(current, tx.vault), fields))
+
+
+def apply_changes(tx: Transaction, draft: Draft, fields: Fields) -> list[str]:
+    """Apply the fields to the draft like `apply_fields`, and return the names of the fields whose values changed."""
+    before = _comparable_values(draft)
+    apply_fields(tx, draft, fields)
+    return [name for name, value in _comparable_values(draft).items() if value != before[name]]
+
+
+def apply_fields(tx: Transaction, draft: Draft, fields: Fields) -> None:
+    """Validate the fields and set them on the draft. Raises `Invalid` for the first invalid field."""
+    for refusal in _apply_each(tx, draft, fields):
         raise refusal
-    return comparable_values(*copy) != before
 
 
 def fields_from_json(given: Mapping[str, Any]) -> Fields:
-    """Null empties a field. `signing` cannot be empty, so there it counts as left out."""
+    """Convert decoded JSON to `Fields`. A null clears its field, but a null or empty `signing` is ignored."""
     empty = {"url": "", "description": "", "event_types": [], "headers": {}}
     sent = {name: empty.get(name) if value is None else value for name, value in given.items()}
     return cast(Fields, {name: value for name, value in sent.items() if value or name != "signing"})
 
 
 def check_ahead(tenant: str, fields: Fields) -> None:
-    """Call it before the transaction, which is then spared the slow checks."""
+    """Run the slow checks, of the TLS private key and of the template, before a write transaction is opened.
+
+    Their results are cached, so validating the same fields inside the transaction is then fast.
+    """
     check_key(fields.get("tls") or {})
     check_template(tenant, fields.get("template"))
 
 
-def masked_fields(endpoint: Endpoint) -> dict[str, Any]:
-    """The fields as they may be shown. Saving them again changes nothing."""
-    plain = {
-        name: getattr(endpoint, name)
-        for name in ("url", "signing", "signature_header", "template", "timeout", "tls", "oauth", *_PLAIN)
+def masked_fields(endpoint: Endpoint | Draft) -> dict[str, Any]:
+    """Return the endpoint's fields with their secret parts masked. Saving these values again changes nothing."""
+    return {
+        "url": endpoint.url,
+        "signing": endpoint.signing,
+        "signature_header": endpoint.signature_header,
+        "template": endpoint.template,
+        "timeout": endpoint.timeout,
+        "tls": endpoint.tls,
+        "oauth": endpoint.oauth,
+        "uid": endpoint.uid,
+        "description": endpoint.description,
+        "event_types": endpoint.event_types,
+        "filter": endpoint.filter,
+        "key_id": endpoint.key_id,
+        "rate_limit_per_minute": endpoint.rate_limit_per_minute,
+        "ordered": endpoint.ordered,
+        "accepted_statuses": endpoint.accepted_statuses,
+        "headers": dict.fromkeys(endpoint.header_names, MASK),
     }
-    return {**plain, "headers": dict.fromkeys(endpoint.header_names, MASK)}
 
 
-def comparable_values(endpoint: Endpoint, secrets: EndpointSecrets) -> dict[str, object]:
-    sealed = {"url": (endpoint.url, secrets.userinfo), "headers": secrets.headers, "secret": secrets.key}
-    return {**masked_fields(endpoint), **sealed, "tls": secrets.tls, "oauth": secrets.oauth}
+def _comparable_values(draft: Draft) -> dict[str, object]:
+    """Return the value of each field including its secret parts, for detecting which fields an edit changes."""
+    secrets = draft.secrets
+    unmasked = {"url": (draft.url, secrets.userinfo), "headers": secrets.headers, "secret": secrets.key}
+    return {**masked_fields(draft), **unmasked, "tls": secrets.tls, "oauth": secrets.oauth}
 
 
-def _copy_for_checking(tx: Transaction, current: Endpoint) -> tuple[Endpoint, EndpointSecrets]:
-    copy = UnsavedEndpoint(**{column.key: getattr(current, column.key) for column in Endpoint.__table__.columns})
-    return cast(Endpoint, copy), tx.vault.unseal(current.id, current.sealed)
-
-
-@contextmanager
-def refusing_a_taken_uid() -> Iterator[None]:
-    try:
-        yield
-    except IntegrityError as error:
-        if "uid" not in str(error.orig).partition("\n")[0]:
-            raise
-        raise UidTaken("uid", "is that of another endpoint of this tenant.") from None
-
-
-def apply_fields(
-    tx: Transaction, endpoint: Endpoint, secrets: EndpointSecrets, fields: Mapping[str, Any]
-) -> Iterator[Invalid]:
-    """Applies the fields in the order in which `Fields` declares them, and yields the refusal of each bad one."""
-    # What is stored of these may not suit a new URL or scheme, so they are applied again with it.
-    implied = [*(("tls", "oauth") if "url" in fields else ()), *(("signature_header",) if "signing" in fields else ())]
-    fields, moved = {**{name: kept for name in implied if (kept := getattr(endpoint, name))}, **fields}, False
+def _apply_each(tx: Transaction, draft: Draft, given: Fields) -> Iterator[Invalid]:
+    """Set each valid field on the draft and yield the error of each invalid one, in the order of `Fields`."""
+    # A new URL or signing scheme can make these stored values invalid, so they are validated again.
+    stored: Fields = {}
+    if "url" in given and draft.tls:
+        stored["tls"] = draft.tls
+    if "url" in given and draft.oauth:
+        stored["oauth"] = draft.oauth
+    if "signing" in given and draft.signature_header:
+        stored["signature_header"] = draft.signature_header
+    fields, secrets, moved = stored | given, draft.secrets, False
     for name in sorted(fields, key=_FIELD_ORDER.index):
         try:
             match name:
                 case "url":
-                    moved = _apply_url(tx, endpoint, secrets, fields[name])
+                    moved = _apply_url(tx.settings, draft, fields["url"])
                     if moved and "headers" not in fields:
                         _refuse_to_move_headers(list(secrets.headers))
+                case "uid":
+                    draft.uid = clean_uid(fields["uid"])
+                case "description":
+                    draft.description = clean_text(fields["description"], "description", MAX_DESCRIPTION)
+                case "event_types":
+                    draft.event_types = clean_patterns(fields["event_types"])
                 case "headers":
-                    secrets.headers = _unmasked(clean_headers(fields[name]), secrets.headers, moved=moved)
-                    endpoint.header_names = list(secrets.headers)
+                    secrets.headers = _unmasked(clean_headers(fields["headers"]), secrets.headers, moved=moved)
+                    draft.header_names = list(secrets.headers)
                 case "signing":
-                    _apply_signing(endpoint, secrets, fields[name], fields.get("secret"))
+                    _apply_signing(draft, fields["signing"], fields.get("secret"))
                 case "secret":
-                    _apply_secret(endpoint, secrets, fields[name])
+                    _apply_secret(draft, fields["secret"])
+                case "key_id":
+                    draft.key_id = _clean_key_id(fields["key_id"])
                 case "signature_header":
-                    _apply_signature_header(endpoint, fields[name])
+                    _apply_signature_header(draft, fields["signature_header"])
+                case "rate_limit_per_minute":
+                    draft.rate_limit_per_minute = _clean_rate_limit(fields["rate_limit_per_minute"])
+                case "ordered":
+                    draft.ordered = bool(fields["ordered"])
+                case "filter":
+                    draft.filter = clean_filter(fields["filter"])
                 case "template":
-                    endpoint.template = check_template(endpoint.tenant or "", fields[name])
+                    draft.template = check_template(draft.tenant, fields["template"])
                 case "timeout":
-                    _apply_timeout(tx.settings, endpoint, fields[name])
+                    _apply_timeout(tx.settings, draft, fields["timeout"])
+                case "accepted_statuses":
+                    draft.accepted_statuses = clean_accepted_statuses(fields["accepted_statuses"])
                 case "tls":
-                    secrets.tls = clean_tls(fields[name], secrets.tls, tx.now, moved=moved)
-                    endpoint.tls = secrets.tls.shown() if secrets.tls else None
+                    secrets.tls = clean_tls(fields["tls"], secrets.tls, tx.now, moved=moved)
+                    draft.tls = secrets.tls.shown() if secrets.tls else None
                 case "oauth":
                     policy, allow_http = tx.settings.address_policy, tx.settings.allow_http
-                    secrets.oauth = clean_oauth(fields[name], secrets.oauth, policy, allow_http, moved=moved)
-                    endpoint.oauth = secrets.oauth.shown() if secrets.oauth else None
+                    secrets.oauth = clean_oauth(fields["oauth"], secrets.oauth, policy, allow_http, moved=moved)
+                    draft.oauth = secrets.oauth.shown() if secrets.oauth else None
                 case _:
-                    setattr(endpoint, name, _PLAIN[name](fields[name], tx.settings))
+                    raise NotImplementedError(f"The field {name} has no validation.")
         except Invalid as refusal:
             yield refusal
 
 
-def _clean_key_id(given: str | None, settings: Settings) -> str | None:
+def _clean_key_id(given: str | None) -> str | None:
     key_id = clean_text(given or "", "key_id", MAX_KEY_ID)
     if not (can_be_sent(key_id) and key_id.isprintable()):
         raise Invalid("key_id", "must be one line of ASCII, because it is sent in a header.")
     return key_id or None
 
 
-def _clean_rate_limit(limit: int | None, settings: Settings) -> int | None:
+def _clean_rate_limit(limit: int | None) -> int | None:
     if not 0 <= (limit or 0) <= MAX_RATE_LIMIT:
         raise Invalid("rate_limit_per_minute", f"must be from 0 (no limit) to {MAX_RATE_LIMIT:,}.")
     return limit
 
 
-# The fields that are stored in the column of their name, each with the rule that cleans it.
-_PLAIN: dict[str, Callable[[Any, Settings], Any]] = {
-    "uid": lambda text, _: clean_uid(text),
-    "description": lambda text, _: clean_text(text, "description", MAX_DESCRIPTION),
-    "event_types": lambda entries, _: clean_patterns(entries),
-    "filter": lambda text, _: clean_filter(text),
-    "key_id": _clean_key_id,
-    "rate_limit_per_minute": _clean_rate_limit,
-    "ordered": lambda switch, _: bool(switch),
-    "accepted_statuses": lambda statuses, _: clean_accepted_statuses(statuses),
-}
-
-
-def _apply_signing(endpoint: Endpoint, secrets: EndpointSecrets, given: str | None, secret: str | None) -> None:
-    if (signing := scheme_name(given, endpoint.signing)) != endpoint.signing:
-        keeps_key = share_a_secret(endpoint.signing, signing)
-        endpoint.signing = signing
+def _apply_signing(draft: Draft, given: str | None, secret: str | None) -> None:
+    """Set the signing scheme. Generate a key if the scheme cannot use the old key and no `secret` is given."""
+    if (signing := scheme_name(given, draft.signing)) != draft.signing:
+        keeps_key = share_a_secret(draft.signing, signing)
+        draft.signing = signing
         if not (keeps_key or (secret or "").strip()):
-            _replace_key(endpoint, secrets, scheme_of(endpoint).new_key())
+            _replace_key(draft, scheme_of(draft).new_key())
 
 
-def _apply_secret(endpoint: Endpoint, secrets: EndpointSecrets, given: str | None) -> None:
+def _apply_secret(draft: Draft, given: str | None) -> None:
     if (given or "").strip():
-        _replace_key(endpoint, secrets, key_from_secret(scheme_of(endpoint), given))
+        _replace_key(draft, key_from_secret(scheme_of(draft), given))
 
 
-def _apply_signature_header(endpoint: Endpoint, given: str | None) -> None:
-    """A change to a scheme whose headers cannot be renamed drops the stored name."""
+def _apply_signature_header(draft: Draft, given: str | None) -> None:
+    """Set the custom name of the signature header, which only some signing schemes allow.
+
+    With any other scheme, a new name is refused, and a name that was stored earlier is dropped.
+    """
     name = clean_signature_header(given)
-    if name and not isinstance(schemes().get(endpoint.signing), TextSecretScheme):
-        if name != endpoint.signature_header:
+    if name and not isinstance(schemes().get(draft.signing), TextSecretScheme):
+        if name != draft.signature_header:
             raise Invalid("signature_header", "is only for the schemes github and stripe.")
         name = None
-    endpoint.signature_header = name
+    draft.signature_header = name
 
 
-def _apply_timeout(settings: Settings, endpoint: Endpoint, seconds: float | None) -> None:
+def _apply_timeout(settings: Settings, draft: Draft, seconds: float | None) -> None:
     most = settings.max_endpoint_timeout.total_seconds()
-    # One that was saved under a higher limit blocks no other edit. The limit in force caps it at sending.
-    if seconds is not None and seconds != endpoint.timeout and not MIN_TIMEOUT <= seconds <= most:
+    # An unchanged timeout is accepted even if the limit has been lowered since, so that it does not block other edits.
+    # The current limit is applied when a request is sent.
+    if seconds is not None and seconds != draft.timeout and not MIN_TIMEOUT <= seconds <= most:
         problem = f"must be from {MIN_TIMEOUT:g} to {most:g} seconds."
         raise Invalid("timeout", problem, hint="The limit is the setting max_endpoint_timeout.")
-    endpoint.timeout = seconds
+    draft.timeout = seconds
 
 
-def _replace_key(endpoint: Endpoint, secrets: EndpointSecrets, key: bytes) -> None:
-    if key != secrets.key:
-        secrets.key, secrets.previous_key, endpoint.grace_ends_at = key, None, None
+def _replace_key(draft: Draft, key: bytes) -> None:
+    if key != draft.secrets.key:
+        draft.secrets.key, draft.secrets.previous_key, draft.grace_ends_at = key, None, None
 
 
-def _apply_url(tx: Transaction, endpoint: Endpoint, secrets: EndpointSecrets, text: str) -> bool:
-    """Returns whether the endpoint has moved to another origin."""
+def _apply_url(settings: Settings, draft: Draft, text: str) -> bool:
+    """Set the URL and its credentials, and return whether the URL has changed to another origin."""
     url = parse_url(text)
-    moved = bool(endpoint.url) and url.origin != parse_url(endpoint.url).origin
-    if url.masked != endpoint.url:
-        check_destination(url, tx.settings.address_policy, tx.settings.allow_http)
+    moved = bool(draft.url) and url.origin != parse_url(draft.url).origin
+    if url.masked != draft.url:
+        check_destination(url, settings.address_policy, settings.allow_http)
     if url.userinfo != MASK:
-        secrets.userinfo = url.userinfo
-    elif not secrets.userinfo or moved:
+        draft.secrets.userinfo = url.userinfo
+    elif not draft.secrets.userinfo or moved:
         raise Invalid("url", f"has {MASK} for its credentials; for a new host, type them again.")
-    endpoint.url = url.masked
+    draft.url = url.masked
     return moved
 
 
 def _unmasked(headers: dict[str, str], stored: Mapping[str, str], *, moved: bool) -> dict[str, str]:
+    """Return the headers with each masked value replaced by its stored value.
+
+    `moved` says that the URL has changed to another origin, in which case masked values are refused.
+    """
     kept = {name.lower(): value for name, value in stored.items()}
     for name, value in headers.items():
         if value == MASK and name.lower() not in kept:

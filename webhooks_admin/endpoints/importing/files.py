@@ -1,4 +1,4 @@
-"""Reads the rows of an import from JSON Lines or CSV. Their fields and types are those of `editing.Fields`."""
+"""Reads the rows of an import file in JSON Lines or CSV. A row has `tenant`, `enabled` and `validation.Fields`."""
 
 import csv
 import io
@@ -28,6 +28,8 @@ _SEPARATORS = ",;\t|"
 
 
 class Row(NamedTuple):
+    """One endpoint as the file describes it, with the number of the line on which it starts."""
+
     line: int
     tenant: str
     enabled: bool
@@ -35,11 +37,14 @@ class Row(NamedTuple):
 
 
 class Fault(NamedTuple):
+    """An error in the file, with the number of the line on which it was found."""
+
     line: int
     detail: str
 
 
 def read_rows(file: Path) -> Iterator[Row | Fault]:
+    """Return a `Row` or a `Fault` for each entry of the file. The file name's extension selects the format."""
     readers = {".jsonl": _json_lines, ".ndjson": _json_lines, ".csv": _table, ".tsv": _table}
     if (reader := readers.get(file.suffix.lower())) is None:
         raise Refused(f"{file} must end in .jsonl or .csv.")
@@ -66,13 +71,13 @@ def _table(text: str) -> Iterator[Row | Fault]:
     lines = io.StringIO(text).readlines()[header_line - 1 :]
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     number, columns = header_line, {}
-    rows: dict[int, dict[int, str]] = {}  # by line, the cells that hold something, by place
+    rows: dict[int, dict[int, str]] = {}  # the non-empty cells, by line number and then by column index
     faults = []
     try:
         titles = [title.strip() for title in next(reader)]
         columns = _columns(titles)
         while True:
-            number = header_line + reader.line_num  # where the row begins, since a cell may hold line breaks
+            number = header_line + reader.line_num  # the row's first line; a cell may contain line breaks
             if (cells := next(reader, None)) is None:
                 break
             if filled := {place: text for place, text in enumerate(map(csv_cells.content, cells)) if text}:
@@ -87,7 +92,7 @@ def _table(text: str) -> Iterator[Row | Fault]:
 
 
 def _find_header(text: str) -> tuple[int, str]:
-    """Its line and its separator. What stands above it, such as a title, is passed over."""
+    """Return the line number of the header row and its separator. Lines above it, such as a title, are ignored."""
     for number, line in enumerate(io.StringIO(text), 1):
         for separator in _SEPARATORS:
             titles = {title.strip().strip('"').strip().lower() for title in line.split(separator)}
@@ -97,7 +102,10 @@ def _find_header(text: str) -> tuple[int, str]:
 
 
 def _columns(titles: Sequence[str]) -> dict[int, tuple[str, str]]:
-    """By place, each column's field and, for one such as `oauth.client_id` or `headers.X-Key`, its part."""
+    """Map each column's index to the field that it sets and to a key within that field, which may be empty.
+
+    For example, the title `oauth.client_id` gives the field `oauth` and the key `client_id`.
+    """
     columns: dict[int, tuple[str, str]] = {}
     for place, title in enumerate(titles):
         if title:
@@ -115,7 +123,10 @@ def _columns(titles: Sequence[str]) -> dict[int, tuple[str, str]]:
 def _row_of_cells(
     number: int, columns: Mapping[int, tuple[str, str]], filled: Mapping[int, str], exact: Container[int]
 ) -> Row | Fault:
-    """`exact` has the places of the columns whose long numbers have evidently not been rounded."""
+    """Convert the non-empty cells of one CSV row to a `Row`, or to a `Fault` if a cell is invalid.
+
+    `exact` holds the indexes of the columns whose long numbers have evidently not been rounded by a spreadsheet.
+    """
     given: dict[str, Any] = {}
     try:
         for place, cell in filled.items():
@@ -138,12 +149,18 @@ def _cell(name: str, text: str) -> Any:
 
 
 def _whole(text: str, name: str) -> int:
-    """Also 1200.0, and 1 200 with any kind of space. Three zeros may be thousands, so 1.000 is refused."""
+    """Parse a whole number, accepting spreadsheet forms such as `1200.0` and `1 200`.
+
+    `1.000` is refused, because it could mean either one or one thousand.
+    """
     return values.whole(0, 10**9)(re.sub(r"[.,]00?$", "", " ".join(text.split())), name)
 
 
 def _seconds(text: str, name: str) -> float:
-    """Also 2,5. Three digits after the comma may be thousands, so 2,500 is refused."""
+    """Parse a duration into seconds, accepting a decimal comma as in `2,5`.
+
+    `2,500` is refused, because its comma could be a thousands separator.
+    """
     return parse_duration(re.sub(r"^(\d+),(\d\d?)(?!\d)", r"\1.\2", text), name).total_seconds()
 
 
@@ -162,7 +179,7 @@ def _row(number: int, given: dict[str, Any]) -> Row:
 
 
 def _value(name: str, document: bytes) -> Any:
-    """A field that holds JSON keeps its bytes, and so its numbers."""
+    """Decode one field's JSON value. A filter is returned undecoded, so that its numbers stay as they were written."""
     return document if _kind(name) is bytes else _decode(_decoder(name), document, name)
 
 
@@ -197,7 +214,7 @@ def _spelling(key: str) -> str:
 
 @cache
 def _kind(name: str) -> Any:
-    """`Sequence` for `Sequence[int] | None`."""
+    """Return a field's type without `None` and without type arguments: `Sequence` for `Sequence[int] | None`."""
     hint = get_args(_TYPES[name])[0] if isinstance(_TYPES[name], UnionType) else _TYPES[name]
     return get_origin(hint) or hint
 

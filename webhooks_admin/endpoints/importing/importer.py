@@ -1,6 +1,7 @@
 """Imports endpoints in two steps: `plan` checks every row and writes nothing, and `apply` writes in short transactions.
 
-Nothing records how far an import got. A repeat finds the rows that were written unchanged, and writes the rest.
+An import does not record its progress. When an interrupted import is run again, the rows that were already written are
+found to be unchanged, and only the remaining rows are written.
 """
 
 from collections import Counter, defaultdict
@@ -18,16 +19,18 @@ from ...db.store import Actor, Store, Transaction
 from ...errors import Invalid, Refused
 from ...protocol.urls import parse_url
 from ...values.names import clean_uid
-from .. import creating, upserting, validation
+from .. import creating, tenant_limits, upserting, validation
+from ..draft import Draft
 from ..listing import endpoints_by_id
 from .files import Fault, Row
 
 T = TypeVar("T")
-Progress = Callable[[int], None]  # is told how many more rows are done
+Progress = Callable[[int], None]  # called with the number of rows done since the previous call
 
-# Each keeps a transaction to some tens of milliseconds. New endpoints share their statements; changes do not.
+# These sizes keep a transaction to some tens of milliseconds. New endpoints are inserted together, but each changed
+# endpoint needs its own statements, so a chunk of changes is smaller.
 CHUNK = 500
-_CHANGES_PER_CHUNK = 16  # as many as `check_ahead` remembers
+_CHANGES_PER_CHUNK = 16  # the number of results that `check_ahead` caches
 
 
 class _TenantUid(Record):
@@ -43,10 +46,10 @@ _OF_TENANTS = _LIVE.where(_TENANTS.contains(Endpoint.tenant))
 
 @dataclass
 class Plan:
-    """What an import would do. It may be applied only if it has no `faults`."""
+    """The endpoints that an import would create, change or leave unchanged. A plan with `faults` cannot be applied."""
 
-    new: list[tuple[Row, creating.Draft]] = field(default_factory=list)
-    changes: list[tuple[Row, str]] = field(default_factory=list)  # each with its endpoint's id
+    new: list[tuple[Row, Draft]] = field(default_factory=list)
+    changes: list[tuple[Row, str]] = field(default_factory=list)  # each row with the id of the endpoint that it changes
     unchanged: int = 0
     faults: list[Fault] = field(default_factory=list)
 
@@ -56,23 +59,25 @@ class Plan:
 
 
 def plan(store: Store, entries: Sequence[Row | Fault], progress: Progress = lambda rows: None) -> Plan:
+    """Validate every row and compare it with the stored endpoints, without writing anything."""
     planned = Plan()
     rows = list(_distinct(entries, planned.faults))
     progress(len(entries) - len(rows))
-    line_of: dict[str, int] = {}  # by endpoint id
-    added: Counter[str] = Counter()  # by tenant
+    line_of: dict[str, int] = {}  # the first line that refers to each endpoint id
+    added: Counter[str] = Counter()  # the number of new endpoints of each tenant
     for chunk in _chunks(rows, CHUNK):
         with store.read() as tx:
             matches = _matches(tx, chunk)
             stored = endpoints_by_id(tx, (ids[0] for ids in matches if ids))
-            existing = creating.count_by_tenant(tx, {row.tenant for row in chunk})
-        # After the transaction, since checking certificates takes long and needs no query.
+            existing = tenant_limits.count_by_tenant(tx, {row.tenant for row in chunk})
+        # The rows are validated after the transaction has ended, because checking certificates is slow and needs no
+        # query.
         for row, ids in zip(chunk, matches, strict=True):
             try:
                 if len(ids) > 1:
                     raise Invalid("url", f"matches {len(ids):,} endpoints ({', '.join(ids[:3])}); give each a uid.")
                 if not ids:
-                    creating.require_room(tx, existing[row.tenant] + added[row.tenant])
+                    tenant_limits.check_endpoint_limit(tx, existing[row.tenant] + added[row.tenant])
                     planned.new.append((row, creating.draft_endpoint(tx, row.tenant, row.fields, row.enabled)))
                     added[row.tenant] += 1
                 elif (first := line_of.setdefault(ids[0], row.line)) != row.line:
@@ -91,18 +96,22 @@ def plan(store: Store, entries: Sequence[Row | Fault], progress: Progress = lamb
 
 
 def apply(store: Store, actor: Actor, planned: Plan, progress: Progress = lambda rows: None) -> dict[str, int]:
-    """Returns the counts. An endpoint that somebody else has made since the plan is changed, not made again."""
+    """Write the plan to the database, and return the numbers of created, updated and unchanged endpoints.
+
+    If somebody else has created a planned endpoint in the meantime, that endpoint is updated and not duplicated.
+    """
     assert not planned.faults
     changes = list(planned.changes)
     for chunk in _chunks(planned.new, CHUNK):
         with store.write(actor) as tx:
-            # Imports take turns here, since no constraint keeps two of them from adding one URL twice.
+            # This lock makes concurrent imports wait for each other, because no database constraint prevents two
+            # imports from adding the same URL.
             tx.execute(select(Installation.id).with_for_update())
             matched = list(zip(chunk, _matches(tx, [row for row, _ in chunk]), strict=True))
             creating.add_endpoints(tx, drafts := [draft for (_, draft), ids in matched if not ids])
         changes += [(row, ids[0]) for (row, _), ids in matched if ids]
         progress(len(drafts))
-    # In id order, in which endpoints must be locked.
+    # Endpoints must always be locked in the order of their ids, to avoid deadlocks.
     for part in _chunks(sorted(changes, key=lambda change: change[1]), _CHANGES_PER_CHUNK):
         for row, _ in part:
             validation.check_ahead(row.tenant, row.fields)
@@ -115,7 +124,10 @@ def apply(store: Store, actor: Actor, planned: Plan, progress: Progress = lambda
 
 
 def _distinct(entries: Sequence[Row | Fault], faults: list[Fault]) -> Iterator[Row]:
-    """The rows that say which endpoint they mean, and mean none that an earlier row does."""
+    """Yield the rows that identify an endpoint by uid or URL and do not repeat an earlier row.
+
+    Every other entry adds an error to `faults`.
+    """
     faults += [entry for entry in entries if isinstance(entry, Fault)]
     rows = [entry for entry in entries if isinstance(entry, Row)]
     by_url = {row.tenant for row in rows if not (row.fields.get("uid") or "").strip()}
@@ -139,7 +151,7 @@ def _distinct(entries: Sequence[Row | Fault], faults: list[Fault]) -> Iterator[R
 
 
 def _matches(tx: Transaction, rows: Sequence[Row]) -> list[list[str]]:
-    """For each row, the ids of the endpoints that have its uid or, if it has none, its URL."""
+    """Return, for each row, the ids of the stored endpoints with the row's uid or, if it has no uid, with its URL."""
     found = defaultdict(list)
     if uids := [_TenantUid(row.tenant, uid) for row in rows if (uid := row.fields.get("uid"))]:
         for endpoint in tx.execute(_BY_UID, _UIDS.bind(uids)):
@@ -150,9 +162,9 @@ def _matches(tx: Transaction, rows: Sequence[Row]) -> list[list[str]]:
     return [found.get((row.tenant, row.fields.get("uid") or _address(row.fields["url"])), []) for row in rows]
 
 
-@lru_cache(maxsize=50_000)  # each chunk asks again about its tenants' endpoints
+@lru_cache(maxsize=50_000)  # every chunk normalises the URLs of its tenants' endpoints again
 def _address(url: str) -> str:
-    """The same for every spelling of a URL, and whatever its credentials."""
+    """Return the URL in a normalised form without credentials, so that different spellings compare equal."""
     return parse_url(url).absolute
 
 

@@ -1,0 +1,99 @@
+"""The rules that span all the endpoints of one tenant: how many there may be, unique uids, and the size of filters."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from sqlalchemy import func, select
+from sqlalchemy.exc import IntegrityError
+
+from ..access.actors import is_customer
+from ..db.dialects import violates_unique_index
+from ..db.models import Endpoint
+from ..db.sql import Keys
+from ..db.store import Transaction
+from ..errors import Invalid
+
+# Every batch of messages that names a tenant is checked against the tenant's filters, so large filters also slow down
+# the other tenants' messages in that batch.
+MAX_CONDITIONS_PER_TENANT = 500
+
+_TENANTS = Keys("tenants")
+_COUNTS = (
+    select(Endpoint.tenant, func.count())
+    .where(_TENANTS.contains(Endpoint.tenant), Endpoint.deleted_at.is_(None))
+    .group_by(Endpoint.tenant)
+)
+
+
+class UidTaken(Invalid):
+    """Another endpoint of the tenant has this uid. The caller must roll back its transaction or savepoint."""
+
+
+@contextmanager
+def refusing_duplicate_uid() -> Iterator[None]:
+    """Raise `UidTaken` if the database rejects an endpoint that the block writes because its uid is in use."""
+    try:
+        yield
+    except IntegrityError as error:
+        if not violates_unique_index(error, "ix_endpoints_uid"):
+            raise
+        raise UidTaken("uid", "is already used by another endpoint of this tenant.") from None
+
+
+def count_by_tenant(tx: Transaction, tenants: Iterable[str]) -> Counter[str]:
+    """Return how many endpoints each of the tenants has, not counting deleted endpoints."""
+    return Counter(dict(tx.execute(_COUNTS, _TENANTS.of(tenants)).all()))
+
+
+def check_endpoint_limit(tx: Transaction, existing: int) -> None:
+    """Raise `Invalid` if a tenant that has `existing` endpoints may not add another."""
+    if existing >= (limit := tx.settings.max_endpoints_per_tenant):
+        problem = f"has {limit:,} endpoints already; delete one first."
+        raise Invalid("tenant", problem, hint="The setting is max_endpoints_per_tenant.")
+
+
+def check_condition_limit(tx: Transaction, tenant: str, old_filter: str | None, new_filter: str | None) -> None:
+    """Raise `Invalid` if a customer has just added filter conditions and the tenant's total is over the limit.
+
+    A customer is a portal link or an API key that is tied to a tenant. Operators and other keys have no such limit.
+    The filters of paused and disabled endpoints count too, so resuming or enabling an endpoint needs no check.
+
+    Call this function after the endpoint's row has been written, and roll the transaction back if it raises.
+    """
+    if count_conditions(new_filter) <= count_conditions(old_filter) or not is_customer(tx):
+        return
+    # Of two concurrent saves, the second waits here until the first has committed, and then counts both. Locking the
+    # tenant's row instead could deadlock: an erasure locks that row before the endpoints, and an edit after one.
+    tx.store.database.lock_name(tx.connection, f"filters of {tenant}")
+    filters = select(Endpoint.filter).where(
+        Endpoint.tenant == tenant, Endpoint.deleted_at.is_(None), Endpoint.filter.is_not(None)
+    )
+    # Every filter has at least one condition, so one row more than the limit is enough to decide.
+    stored = tx.execute(filters.limit(MAX_CONDITIONS_PER_TENANT + 1)).scalars()
+    if sum(map(count_conditions, stored)) > MAX_CONDITIONS_PER_TENANT:
+        raise Invalid(
+            "filter",
+            f"would bring the filters of all your endpoints to more than {MAX_CONDITIONS_PER_TENANT} conditions in "
+            "total. Remove conditions from this filter or from another endpoint's; a whole $in list counts as one.",
+            hint="The limit does not apply to an operator, or to a key that is not tied to a tenant.",
+        )
+
+
+def count_conditions(filter_text: str | None) -> int:
+    """Return the number of conditions in a valid filter: its keys, its operators and the entries of `$and` or `$or`."""
+    # Numbers are left as text, because Python refuses to convert a very long integer.
+    return _count_within(json.loads(filter_text, parse_int=str)) if filter_text else 0
+
+
+def _count_within(part: object) -> int:
+    if not isinstance(part, dict):
+        return 0
+    count = len(part)
+    for key, operand in part.items():
+        if key.lower() in ("$and", "$or"):
+            count += len(operand) + sum(map(_count_within, operand))
+        elif key.lower() == "$not" or not key.startswith("$"):
+            count += _count_within(operand)
+    return count

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from webhooks_admin.db.models import Endpoint
-from webhooks_admin.endpoints import creating, editing
+from webhooks_admin.endpoints import creating
 
 HOOK = {"url": "http://127.0.0.1/hook"}
 SECRET = "whsec_" + "a" * 32
@@ -87,7 +87,7 @@ def test_puts_that_race_make_one_endpoint(api, monkeypatch):
         together.wait(60)
         return create(*arguments, **fields)
 
-    monkeypatch.setattr(editing, "create_endpoint", create_together)
+    monkeypatch.setattr(creating, "create_endpoint", create_together)
     with ThreadPoolExecutor(3) as pool:
         answers = list(pool.map(lambda _: api.send("PUT", "endpoints/billing", HOOK), range(3)))
     assert sorted(answer.status_code for answer in answers) == [200, 200, 201]

@@ -80,7 +80,8 @@ def test_a_uid_is_unique_among_a_tenants_endpoints_until_its_own_is_deleted(api)
 
 
 @pytest.mark.parametrize("backend", ["postgresql"])
-def test_puts_that_race_make_one_endpoint(api, monkeypatch):
+def test_puts_that_race_make_one_endpoint(api, make_api, monkeypatch):
+    processes = [api, make_api(), make_api()]  # one web process runs only two requests of a tenant at a time
     together, create = threading.Barrier(3), creating.create_endpoint
 
     def create_together(*arguments, **fields):
@@ -89,7 +90,7 @@ def test_puts_that_race_make_one_endpoint(api, monkeypatch):
 
     monkeypatch.setattr(creating, "create_endpoint", create_together)
     with ThreadPoolExecutor(3) as pool:
-        answers = list(pool.map(lambda _: api.send("PUT", "endpoints/billing", HOOK), range(3)))
+        answers = list(pool.map(lambda each: each.send("PUT", "endpoints/billing", HOOK), processes))
     assert sorted(answer.status_code for answer in answers) == [200, 200, 201]
     assert len(api.ids("endpoints")) == 1
 

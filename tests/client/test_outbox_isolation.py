@@ -121,7 +121,8 @@ def test_a_tenant_with_many_invalid_rows_does_not_shrink_the_others_batches(
     assert (payloads(client, tenant), payloads(client, other)) == (list(range(1, 30, 2)), list(range(30)))
 
 
-def test_other_tenants_go_past_one_that_is_slow_to_check(shop, running, client, wire, clock, tenant, other):
+@pytest.mark.parametrize("slow_rows", [9, 1], ids=["most of the batch", "a small part of the batch"])
+def test_other_tenants_go_past_one_that_is_slow_to_check(shop, running, client, wire, clock, tenant, other, slow_rows):
     checked = threading.Event()
 
     def slow_for_the_tenant(request, pass_on):
@@ -131,18 +132,18 @@ def test_other_tenants_go_past_one_that_is_slow_to_check(shop, running, client, 
         return pass_on(request)
 
     wire.faults = [slow_for_the_tenant] * 1000
-    fill(shop, [*((tenant, number) for number in range(9)), (other, 1)])
+    fill(shop, [*((tenant, number) for number in range(slow_rows)), (other, 1), (other, 2)])
     thread = threading.Thread(target=in_a_thread(running.run))
     thread.start()
     try:
-        wait_for(lambda: running.accepted == 1, "the row that shared a batch with the slow tenant")
-        fill(shop, [(tenant, 9), (other, 2)])
-        wait_for(lambda: running.accepted == 2, "a row that was added later")
-        assert (payloads(client, other), payloads(client, tenant)) == ([1, 2], [])
+        wait_for(lambda: running.accepted == 2, "the rows that shared a batch with the slow tenant")
+        fill(shop, [(tenant, slow_rows), (other, 3)])
+        wait_for(lambda: running.accepted == 3, "a row that was added later")
+        assert (payloads(client, other), payloads(client, tenant)) == ([1, 2, 3], [])
     finally:
         checked.set()
         thread.join()
-    assert (running.accepted, shop.states(), payloads(client, tenant)) == (12, [], list(range(10)))
+    assert (running.accepted, shop.states(), payloads(client, tenant)) == (slow_rows + 4, [], [*range(slow_rows + 1)])
 
 
 def time_out(wire, running, clock, too_slow):

@@ -169,6 +169,9 @@ class Relay:
         # The request is abandoned. If the service accepts it after all, the new batches are harmless repeats.
         del self._requests[request.batch.id]
         self._shared_limit = max(self._shared_limit // 2, 1)
+        # The tenant with the most rows is the likeliest cause. A wrong guess only gives it batches of its own.
+        rows_of = batches.by_tenant(request.batch.rows)
+        self._isolate(max(rows_of, key=lambda tenant: len(rows_of[tenant])))
         with self._change() as table:
             batches.split(table, request.batch, SLOW_BATCH_PARTS)
 

@@ -50,6 +50,7 @@ class Call(Generic[T]):
 
     `answer` is that type: a model class, a list of a model class (read from the response's `data`), `bytes` or
     `NoneType`. `may_retry` is asked after each failure, and can forbid a retry that the client would otherwise make.
+    `read_timeout`, if given, shortens the time that the client waits for the response.
     """
 
     answer: type[T]
@@ -59,6 +60,7 @@ class Call(Generic[T]):
     query: Mapping[str, object] = field(default_factory=dict)
     headers: Mapping[str, str | None] = field(default_factory=dict)
     may_retry: Callable[[Exception], bool] = field(default=lambda error: True)
+    read_timeout: float | None = None
 
     def idempotent(self, idempotency_key: str | None) -> Self:
         """Return this call with an idempotency key, so that it takes effect only once even if it is sent again."""
@@ -70,12 +72,16 @@ class Call(Generic[T]):
             if not value.isprintable():
                 raise ValueError(f"{name} holds a line break or another character that cannot be sent.")
         query = {name: value for name, value in self.query.items() if value is not None}
+        timeout = httpx.Timeout(http.timeout)
+        if self.read_timeout is not None:
+            timeout.read = min(self.read_timeout, timeout.read or self.read_timeout)
         return http.build_request(
             self.method,
             self.path,
             content=None if self.body is None else join_object(self.body),
             params={name: value if isinstance(value, str | int) else as_text(value) for name, value in query.items()},
             headers=httpx.Headers(headers, encoding="utf-8"),
+            timeout=timeout,
         )
 
     def read(self, response: httpx.Response, *, repeated: bool) -> Any:

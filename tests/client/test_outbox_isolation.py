@@ -185,3 +185,11 @@ def test_a_tenant_shares_batches_again_when_its_trouble_is_over(shop, running, w
         wire.requests = []
         fill(shop, [(tenant, 1), (other, 1)])
         assert (running.run(), [len(batch) for batch in wire.batches()]) == (2, sizes)
+
+
+@on_one_setup
+def test_only_a_batch_of_several_tenants_is_given_up_before_the_clients_timeout(shop, running, wire, tenant, other):
+    for tenants in ([tenant, other], [tenant]):
+        fill(shop, [(name, 1) for name in tenants])
+        running.run()
+    assert [request.extensions["timeout"]["read"] for request in wire.requests] == [3, 30]

@@ -9,9 +9,9 @@ import click
 
 from ..db.database import open_database
 from ..db.upkeep.backup import back_up
+from ..db.upkeep.key_file import KEY_FILE, new_secret_key
 from ..db.upkeep.migrating import migrate as migrate_database
 from ..db.upkeep.schema import NEWER, is_newer
-from ..db.vault import KEY_FILE, new_secret_key
 from ..engine.sweep import sweep
 from ..errors import Misconfigured
 from ..installation import moving, rekeying

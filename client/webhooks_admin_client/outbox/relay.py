@@ -113,7 +113,10 @@ class Relay:
             batch = batches.read(table, batch_id)
         if not batch.rows:  # Another relay has just finished this batch.
             return
-        request = self._requests[batch_id] = Request(self._client, batch, self._clock, isolated=bool(isolation))
+        # A slow batch of several tenants is abandoned. Closing its connection lets the service stop working on it.
+        read_timeout = self._patience + 1 if batch.only_tenant is None else None
+        request = Request(self._client, batch, self._clock, isolated=bool(isolation), read_timeout=read_timeout)
+        self._requests[batch_id] = request
 
         def record_duration(answer: Future[Refusal | None]) -> None:
             if not answer.exception():

@@ -32,11 +32,14 @@ class Request:
     tenant. Any other failure, such as a wrong API key or an outage, becomes the exception of `answer`.
     """
 
-    def __init__(self, client: Client, batch: Batch, clock: Callable[[], float], *, isolated: bool) -> None:
+    def __init__(
+        self, client: Client, batch: Batch, clock: Callable[[], float], *, isolated: bool, read_timeout: float | None
+    ) -> None:
         self.batch, self.isolated = batch, isolated
         self.overdue = False  # The relay sets this when it stops holding other batches back for the answer.
         self.answer: Future[Refusal | None] = Future()
-        self._client, self._clock, self._started_at = client, clock, clock()
+        self._client, self._read_timeout = client, read_timeout
+        self._clock, self._started_at = clock, clock()
         # An executor would keep the program from exiting until an abandoned request had timed out.
         threading.Thread(target=self._run, name="webhooks-outbox", daemon=True).start()
 
@@ -59,8 +62,9 @@ class Request:
                 messages.append(NewMessage(row.tenant, row.event_type, row.payload, tags=row.tags, **texts))
             except (TypeError, ValueError) as error:  # Somebody has edited the row and made it invalid.
                 return Refusal(str(error), index)
+        call = replace(batch_call(messages), may_retry=self._may_retry, read_timeout=self._read_timeout)
         try:
-            published = self._client._perform(replace(batch_call(messages), may_retry=self._may_retry))
+            published = self._client._perform(call)
         except ApiError as error:
             if error.status != 413 and error.code not in _CODES_ABOUT_MESSAGES:
                 raise

@@ -77,7 +77,10 @@ class Renderer:
 
     def _take_turn(self, tenant: str) -> None:
         with self._lock:
-            task, future, _ = self._waiting[tenant].popleft()
+            waiting_tasks = self._waiting[tenant]
+            while len(waiting_tasks) > 1 and waiting_tasks[0].future.cancelled():
+                waiting_tasks.popleft()  # a withdrawn task must not use up the tenant's place in the round-robin
+            task, future, _ = waiting_tasks.popleft()
         wanted = future.set_running_or_notify_cancel()
         result, seconds = self._run(task) if wanted else (b"", 0)
         with self._lock:

@@ -8,6 +8,7 @@ The rewritten template has the same lines, so an error still names the line that
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import NamedTuple
 
 SPELL = "_spell"
@@ -20,7 +21,8 @@ TEXT_FILTERS = frozenset(
 _WITH_TEXT_ARGUMENTS = frozenset({"format", "join", "replace"})
 
 _WITHOUT_LOOKUPS = (TEXT_FILTERS - {"join"}) | {"default", "first", "float", "int", "items", "last", "length", "round"}
-_WITHOUT_LOOKUPS |= {"tojson", "truncate"}
+_WITHOUT_LOOKUPS |= {"list", "tojson", "truncate"}
+_COMPARISONS = frozenset({"defined", "eq", "equalto", "ge", "gt", "le", "lt", "ne", "none", "undefined"})
 _METHODS = frozenset([*dir(dict), *dir(list)])
 
 _TAG_START = re.compile(
@@ -117,11 +119,23 @@ def _may_look_up_a_method(tokens: list[_Token], is_loop: bool = False) -> bool:
         return True
     return any(
         (token.kind == "attribute" and token.name in _METHODS)
-        or (token.kind == "filter" and token.name not in _WITHOUT_LOOKUPS)
+        or (token.kind == "filter" and token.name not in _WITHOUT_LOOKUPS and not _selects_by_key(token, following))
         or (token.text == "[" and any(inner.kind != "number" for inner in token.inside))
         or _may_look_up_a_method(token.inside)
-        for token in tokens
+        for token, following in zip_longest(tokens, tokens[1:])
     )
+
+
+def _selects_by_key(call: _Token, brackets: _Token | None) -> bool:
+    """Return whether a filter is like `selectattr("key", "eq", …)`, with a literal key that is not a method's name."""
+    if call.name not in ("selectattr", "rejectattr") or not brackets or brackets.text != "(":
+        return False
+    literals = [
+        argument[0].text[1:-1] if len(argument) == 1 and argument[0].kind == "string" else ""
+        for argument in _arguments(brackets)[:2]
+    ]
+    key, *test = literals or [""]
+    return all(part.isidentifier() and part not in _METHODS for part in key.split(".")) and _COMPARISONS.issuperset(test)
 
 
 def _insertions(tokens: list[_Token]) -> Iterator[_Insertion]:

@@ -27,6 +27,10 @@ METHODS = sorted(name for name in {*dir(dict), *dir(list)} if not name.startswit
         "(payload.items() | first)[1].NAME is defined",
         "payload | attr(payload.key) is defined",
         "payload.rows | selectattr(payload.key) | length > 0",
+        "payload.rows | selectattr('NAME') | list | length > 0",
+        "payload.rows | rejectattr('NAME', 'undefined') | list | length > 0",
+        "[payload] | selectattr('rows.NAME', 'defined') | list | length > 0",
+        "[payload] | selectattr('key', 'in', payload) | list | length > 0",
         "payload.rows | map(attribute=payload.key) | first is defined",
         "payload.rows | join(attribute=payload.key) != ''",
         "payload.key in payload",
@@ -38,6 +42,12 @@ def test_a_key_named_like_a_method_is_missing_like_any_other(lookup):
     for name in METHODS:
         payload = json.dumps({"rows": [{"id": 7}], "key": name})
         assert text("{{ " + lookup.replace("NAME", name) + " }}", payload) == "false", name
+
+
+def test_selecting_by_a_literal_key_needs_no_hiding_of_methods():
+    template = "{{ payload.rows | selectattr('a.b', 'eq', 1) | list | length }}"
+    assert not plan_rewriting(template).may_look_up_a_method
+    assert text(template, '{"rows": [{"a": {"b": 1}}, {"a": {"b": 2}}]}') == "1"
 
 
 def test_such_a_key_is_found_where_it_exists_and_methods_can_still_be_called():

@@ -1,4 +1,4 @@
-"""Which IP addresses a webhook may be sent to."""
+"""Decides which IP addresses a webhook may be sent to."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -7,7 +7,7 @@ from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_net
 Address = IPv4Address | IPv6Address
 Network = IPv4Network | IPv6Network
 
-# Spelled out, because `is_global` and `is_private` each let some of these through.
+# The networks are listed here, because Python's `is_global` and `is_private` each treat some of them as public.
 _NOT_PUBLIC = tuple(
     ip_network(network)
     for network in (
@@ -49,6 +49,7 @@ class AddressPolicy:
     blocked: tuple[Network, ...] = ()
 
     def refusal(self, address: Address) -> Refusal | None:
+        """Return the reason why the address is refused, or None if it is allowed."""
         inner = carried_ipv4(address)
         if _within(self.blocked, address, inner):
             return Refusal.BLOCKED_NETWORK
@@ -60,7 +61,7 @@ class AddressPolicy:
 
 
 def carried_ipv4(address: Address) -> Address:
-    """The IPv4 address inside a mapped or NAT64 address; any other as it is."""
+    """Return the IPv4 address inside an IPv4-mapped or NAT64 address. Return any other address unchanged."""
     return IPv4Address(address.packed[-4:]) if _within(_CARRY_IPV4, address) else address
 
 

@@ -1,4 +1,4 @@
-"""An endpoint's `tls`: a client certificate with its key, an authority that it alone trusts, or both."""
+"""Validates an endpoint's `tls` field: a client certificate with its key, an extra trusted authority, or both."""
 
 import os
 import re
@@ -23,24 +23,25 @@ from .urls import MASK
 
 _EXPIRY_WARNING = timedelta(days=30)
 
-_MAX_IDENTITY = 16_000  # what a pipe holds on any system; see `load_identity`
+_MAX_IDENTITY = 16_000  # `load_identity` writes it to a pipe, and a pipe holds this much on any system
 _MAX_AUTHORITY = 64_000
 _MAX_RSA_BITS = 4096  # a longer key would hold up a worker's other requests in each handshake
 _BLOCK = re.compile(r"-----BEGIN ([A-Z0-9 ]{1,40})-----((?:[^-]|-(?!----))*+)-----END \1-----")
 
 
 class Tls(msgspec.Struct, frozen=True, cache_hash=True):
-    """All PEM. Endpoints share a connection only if theirs are equal."""
+    """An endpoint's TLS settings, as PEM text. Endpoints can share a connection only if their settings are equal."""
 
     certificate: str | None = None  # followed by its chain
     key: str | None = None
     ca: str | None = None
 
     def without_identity(self) -> "Tls | None":
-        """For another origin than the endpoint's."""
+        """Return the settings without the client certificate, for a request to an origin other than the endpoint's."""
         return Tls(ca=self.ca) if self.ca else None
 
     def shown(self) -> dict[str, str | None]:
+        """Return the parts that are not secret."""
         return {"certificate": self.certificate, "ca": self.ca}
 
     def __repr__(self) -> str:
@@ -60,9 +61,10 @@ def summarize(pem: str | None) -> list[Summary]:
 
 
 def clean_tls(given: Mapping[str, str | None] | None, stored: Tls | None, now: datetime, *, moved: bool) -> Tls | None:
-    """A key that is left out or masked is the stored one, unless the endpoint has `moved` to another origin.
+    """Validate the `given` TLS settings of an endpoint, and return the value to store.
 
-    What is unchanged is not checked again, so a certificate that has expired meanwhile blocks no other edit.
+    If the key is left out or masked, the stored key is kept, unless the endpoint's URL has `moved` to another origin.
+    Unchanged parts are not validated again, so an expired certificate does not prevent other edits to the endpoint.
     """
     stored = stored or Tls()
     certificate, key, ca = _parts(given or {})
@@ -86,13 +88,13 @@ def clean_tls(given: Mapping[str, str | None] | None, stored: Tls | None, now: d
 
 
 def check_key(given: Mapping[str, str | None]) -> None:
-    """The slow part of `clean_tls`, which then need not repeat it. Call it before the transaction."""
+    """Validate the private key, which is slow. Call this before a transaction, so that `clean_tls` is quick in it."""
     if key := _parts(given)[1]:
         _load_key(key)
 
 
 def load_identity(context: ssl.SSLContext, certificate: str, key: str) -> None:
-    """`ssl` reads these only from paths. It is given those of pipes, so that the key is never in a file."""
+    """Load a client certificate and its key. `ssl` accepts only paths, so pipes keep the key from reaching a disk."""
     with _piped(certificate) as certificate_path, _piped(key) as key_path:
         context.load_cert_chain(certificate_path, key_path)
 
@@ -101,7 +103,7 @@ def load_identity(context: ssl.SSLContext, certificate: str, key: str) -> None:
 def _piped(text: str) -> Iterator[str]:
     reading, writing = os.pipe()
     with open(reading, "rb"):
-        os.set_blocking(writing, False)  # an error rather than a hang, should it not fit
+        os.set_blocking(writing, False)  # if the text does not fit, the write fails instead of hanging
         with open(writing, "wb") as stream:
             stream.write(text.encode())
         yield f"/dev/fd/{reading}"
@@ -116,7 +118,7 @@ def _parts(given: Mapping[str, str | None]) -> tuple[str, str, str]:
     return certificate, key, ca
 
 
-# Digests, so that no process keeps the key of a tenant that has been erased.
+# Recently validated keys are remembered by their digests, so that no process keeps an erased tenant's key.
 _VALIDATED: deque[bytes] = deque(maxlen=16)
 
 
@@ -125,7 +127,7 @@ def _load_key(key_text: str) -> PrivateKeyTypes:
         raise Invalid("tls.key", "is encrypted. Remove its passphrase with `openssl pkey -in FILE`.")
     try:
         (block,) = _blocks(key_text, "PRIVATE KEY")
-        # Validating an RSA key takes longer the longer it is, so that waits until its length is known.
+        # Validating a very long RSA key is slow, so the key is validated only after its length has been checked.
         key = serialization.load_pem_private_key(block, None, unsafe_skip_rsa_key_validation=True)
         public = key.public_key()
         if isinstance(public, RSAPublicKey) and not 2048 <= public.key_size <= _MAX_RSA_BITS:
@@ -163,12 +165,12 @@ def _certificates(text: str, field: str) -> list[x509.Certificate]:
     with _unreadable(field):
         found = x509.load_pem_x509_certificates(b"".join(_blocks(text, "CERTIFICATE")))
         for one in found:
-            _summary(one)  # its parts are parsed only when they are asked for
+            _summary(one)  # this finds malformed fields, which cryptography parses only when they are read
     return found
 
 
 def _blocks(text: str, kind: str) -> list[bytes]:
-    """The PEM blocks of this kind, even if their lines were joined, indented or written with \\n."""
+    """Return the PEM blocks of this kind, even if their lines were joined, indented or written with \\n."""
     blocks = []
     for label, content in _BLOCK.findall(text):
         if label.endswith(kind):

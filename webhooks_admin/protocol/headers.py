@@ -1,4 +1,4 @@
-"""A request's headers, and which of them an endpoint may set."""
+"""Provides a request's default headers, and validates the headers that an endpoint adds."""
 
 import re
 from collections.abc import Mapping
@@ -35,7 +35,7 @@ def default_headers(user_agent: str | None, app_name: str) -> Mapping[str, str]:
 
 
 def overridden(headers: Mapping[str, str], by: Mapping[str, str]) -> dict[str, str]:
-    """Both together. Where they share a name, in any letter case, `by` wins."""
+    """Merge two sets of headers. Where both have a name, in any letter case, the value in `by` is used."""
     replaced = set(map(str.lower, by))
     return {name: value for name, value in headers.items() if name.lower() not in replaced} | dict(by)
 
@@ -60,7 +60,7 @@ def clean_signature_header(given: str | None) -> str | None:
 
 
 def clean_headers(headers: Mapping[str, str]) -> dict[str, str]:
-    """No refusal repeats a value, which may be a secret."""
+    """Validate and trim an endpoint's own headers. An error never quotes a header's value, which may be a secret."""
     if len(headers) > MAX_HEADERS:
         raise Invalid("headers", f"there are more than {MAX_HEADERS}.")
     cleaned: dict[str, str] = {}
@@ -69,7 +69,7 @@ def clean_headers(headers: Mapping[str, str]) -> dict[str, str]:
         if not name and not value:
             continue
         if not _NAME.fullmatch(name):
-            # A whole header line may have been pasted here, value and all.
+            # The user may have pasted a whole header line as the name, so only its first word is quoted.
             shown = quoted(re.sub(r"(?s)([\s:=]).+", r"\1…", name))
             raise Invalid("headers", f"{shown} is not a header name; use letters, digits and hyphens, with no colon.")
         if name.lower() in _FRAMING or name.lower().startswith(_SIGNING):

@@ -1,4 +1,4 @@
-"""Finds secrets in what a receiver answered, however it has escaped them, and masks them."""
+"""Masks secrets in a receiver's reply, even where the reply has escaped them as in a URL, JSON or HTML."""
 
 import binascii
 import html
@@ -17,11 +17,11 @@ from .urls import MASK, basic_authorization
 SHORTEST_SECRET = 8
 
 _SHORTEST_PATH = 4
-# Replies are masked on the loop that sends for every tenant, so these bound what one endpoint can make that cost.
-_MOST_HEADER_PARTS = 64
-_MOST_MATCHES = 500
-_TELLING_PREFIX = 16  # characters, by which a secret that was cut short is recognised
-_MOST_UNESCAPINGS = 2  # as for JSON that is quoted in JSON
+# Replies are masked on the event loop that all tenants share, so these limits bound the work that one reply causes.
+_MAX_HEADER_PARTS = 64
+_MAX_MATCHES = 500
+_RECOGNISED_PREFIX = 16  # a truncated secret is recognised by this many characters at its start
+_MAX_UNESCAPINGS = 2  # enough for JSON that is quoted inside JSON
 _ESCAPE = re.compile(
     r"""(?P<url>%[0-7][0-9a-f]|%[c-f][0-9a-f](?:%[89ab][0-9a-f]){1,3})
     |(?P<json>\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|\\u[0-9a-f]{4})
@@ -33,7 +33,7 @@ _UNFINISHED_ESCAPE = re.compile(r"(?:%[0-9a-f]{0,2}){1,4}\Z|\\+(?:u[0-9a-f]{0,3}
 _LONGEST_ESCAPE = 12
 _HEADER_SEPARATORS = re.compile(r'[\s,;="]+')
 _URL_SEPARATORS = re.compile(r"[/?&=;]")
-# Its slashes may be escaped as in JSON. A comma after it belongs to the sentence.
+# A URL's slashes may be escaped as in JSON. A comma at the end of a URL is taken as part of the surrounding sentence.
 _URL_IN_TEXT = re.compile(
     r"""(?P<scheme>https?:(?:\\?/){2})(?:[^\s/\\?\#"<>]*@)?(?P<host>[^\s/\\?\#"'<>]*)
     (?P<target>(?:[^\s\\"<>,]|\\[/u]|,(?=\S))*+)""",
@@ -42,7 +42,7 @@ _URL_IN_TEXT = re.compile(
 
 
 class Mask:
-    """Replaces some secrets with `MASK`. One without secrets is false, so that callers can skip it."""
+    """Replaces the given secrets in a text with `MASK`. It is falsy if it has no secrets, so callers can skip it."""
 
     def __init__(self, secrets: Iterable[str]) -> None:
         self._secrets = frozenset(map(_without_plus, secrets))
@@ -54,13 +54,13 @@ class Mask:
         return Mask([*self._secrets, *secrets])
 
     def apply(self, text: str, *, truncated: bool = False) -> str:
-        """If the text was `truncated`, the start of a secret at its end is masked too."""
+        """Return the text with its secrets masked. If it was `truncated`, also mask a partial secret at its end."""
         matches = (
             (reading.original_index(start), reading.original_index(end))
             for reading in _readings(text)
             for start, end in self._find(_without_plus(reading.text), truncated)
         )
-        if len(spans := list(islice(matches, _MOST_MATCHES + 1))) > _MOST_MATCHES:
+        if len(spans := list(islice(matches, _MAX_MATCHES + 1))) > _MAX_MATCHES:
             return MASK
         pieces, done = [], 0
         for start, end in sorted(spans):
@@ -83,7 +83,7 @@ class Mask:
 
 
 def credentials(headers: Mapping[str, str], userinfo: str, oauth: OAuth | None) -> list[str]:
-    """The secrets that an endpoint's requests carry, whole and in the parts that a receiver may repeat alone."""
+    """Return the secrets that an endpoint's requests carry, and the parts of them that a receiver might quote."""
     values = list(headers.values())
     found = []
     if userinfo:
@@ -100,19 +100,19 @@ def credentials(headers: Mapping[str, str], userinfo: str, oauth: OAuth | None) 
                 pair = b64decode(rest).decode(errors="replace")
                 found += [pair, *pair.split(":", 1)]
     parts = {part for value in values for part in _HEADER_SEPARATORS.split(value)}.difference(found)
-    found += sorted(parts, key=len, reverse=True)[:_MOST_HEADER_PARTS]
-    # The client's id is no secret, and a refusal that names it helps.
+    found += sorted(parts, key=len, reverse=True)[:_MAX_HEADER_PARTS]
+    # The OAuth client id is not a secret, and seeing it in an error reply helps the operator.
     return long_enough(secret for secret in found if not (oauth and unquote(secret) == oauth.client_id))
 
 
 def signing_secrets(keys: Iterable[bytes | None]) -> list[str]:
-    """As a receiver has them: as text, or in the base64 that follows `whsec_`."""
+    """Return signing keys in the forms that a receiver knows: as text, and as the base64 that follows `whsec_`."""
     spellings = ((key.decode(errors="replace"), b64encode(key).decode().rstrip("=")) for key in keys if key)
     return long_enough(spelling for both in spellings for spelling in both)
 
 
 def url_secrets(target: str) -> list[str]:
-    """A URL's path and query, whole and in parts, both as they are sent and as a receiver decodes them."""
+    """Return a URL's path and query and their parts, both as they are sent and as a receiver decodes them."""
     found = []
     for spelling in {target, unquote(target)}:
         path, _, query = spelling.partition("?")
@@ -126,23 +126,23 @@ def long_enough(secrets: Iterable[str]) -> list[str]:
 
 
 def targets_in(text: str) -> list[str]:
-    """The path and query of each URL in the text."""
+    """Return the path and query of each URL in the text."""
     return [url["target"] for url in _URL_IN_TEXT.finditer(text)]
 
 
 def with_origins_only(text: str) -> str:
-    """The text, with each URL in it cut to its origin."""
+    """Return the text with each URL in it shortened to its origin."""
     return _URL_IN_TEXT.sub(r"\g<scheme>\g<host>", text)
 
 
 def runs_of(text: str) -> set[str]:
-    """Every run of `SHORTEST_SECRET` characters in it. A text that shares one with another may be quoting it."""
+    """Return every substring of `SHORTEST_SECRET` characters. Two texts that share one may be quoting each other."""
     readings = [reading.text.lower() for reading in _readings(text)]
     return {one[at : at + SHORTEST_SECRET] for one in readings for at in range(len(one) - SHORTEST_SECRET + 1)}
 
 
 class _Reading:
-    """A text as it came, or with its escapes undone once more than in `source`."""
+    """A text, either as it arrived or as `source` unescaped once more. It can map a position back to the original."""
 
     def __init__(self, text: str, source: "_Reading | None" = None) -> None:
         self.text, self._source = text, source
@@ -170,7 +170,7 @@ class _Reading:
 
 def _readings(text: str) -> list[_Reading]:
     readings = [_Reading(text)]
-    while len(readings) <= _MOST_UNESCAPINGS and _ESCAPE.search(readings[-1].text):
+    while len(readings) <= _MAX_UNESCAPINGS and _ESCAPE.search(readings[-1].text):
         readings.append(readings[-1].unescaped())
     return readings
 
@@ -187,13 +187,13 @@ def _unescape(escape: re.Match[str]) -> str:
 
 
 def _without_plus(text: str) -> str:
-    """A form writes a space as a plus, and reads a plus as a space, so the two count as one."""
+    """Replace each plus with a space. Form encoding swaps the two, so a secret must match with either."""
     return text.replace("+", " ")
 
 
 def _start_of_cut_secret(text: str, secret: str) -> int:
-    """Where the text's end is the secret's start, or -1. The mask is never longer than what it replaces."""
-    if (start := text.find(secret[:_TELLING_PREFIX], max(0, len(text) - len(secret)))) >= 0:
+    """Return where a partial secret begins at the end of the text, or -1. A part shorter than `MASK` is ignored."""
+    if (start := text.find(secret[:_RECOGNISED_PREFIX], max(0, len(text) - len(secret)))) >= 0:
         return start
-    lengths = range(min(len(secret), _TELLING_PREFIX) - 1, len(MASK) - 1, -1)
+    lengths = range(min(len(secret), _RECOGNISED_PREFIX) - 1, len(MASK) - 1, -1)
     return next((len(text) - length for length in lengths if text.endswith(secret[:length])), -1)

@@ -1,4 +1,4 @@
-"""An endpoint's `oauth`: how to get a token by the client credentials grant (RFC 6749, section 4.4)."""
+"""Validates an endpoint's `oauth` field, which configures the client credentials grant (RFC 6749, section 4.4)."""
 
 from base64 import b64encode
 from collections.abc import Mapping
@@ -23,10 +23,11 @@ class OAuth(msgspec.Struct, frozen=True):
     auth_method: str = "basic"
 
     def shown(self) -> dict[str, str | None]:
+        """Return the fields that are not secret."""
         return {name: value for name, value in msgspec.structs.asdict(self).items() if name != "client_secret"}
 
     def basic_authorization(self) -> str:
-        """The header value for the token server. RFC 6749, section 2.3.1, has both parts form-encoded first."""
+        """Return the Authorization header for the token server, form-encoded as RFC 6749, section 2.3.1, requires."""
         pair = f"{quote_plus(self.client_id)}:{quote_plus(self.client_secret)}"
         return f"Basic {b64encode(pair.encode()).decode()}"
 
@@ -42,9 +43,10 @@ def clean_oauth(
     *,
     moved: bool,
 ) -> OAuth | None:
-    """A secret that is left out or masked is the stored one, unless it or its tokens would go to another origin.
+    """Validate the `given` OAuth settings of an endpoint, and return the value to store.
 
-    `moved` says that the endpoint's own URL has a new origin.
+    If the client secret is left out or masked, the stored secret is kept. The secret must be given again if `token_url`
+    has a new origin, or if the endpoint's own URL has (`moved`), so that nobody can redirect it to their own server.
     """
     token_url, client_id, secret, scope, audience, method = (
         clean_text((given or {}).get(name) or "", f"oauth.{name}", MAX_URL_LENGTH) for name in OAuth.__struct_fields__

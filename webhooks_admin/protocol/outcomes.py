@@ -1,4 +1,4 @@
-"""How an attempt ended, and what follows from it."""
+"""Describes how an attempt ended, and decides whether its delivery succeeds, is retried or fails."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -30,13 +30,14 @@ class ErrorCode(StrEnum):
 
 
 NOT_RETRIED = frozenset({ErrorCode.BLOCKED, ErrorCode.CANNOT_PIN, ErrorCode.SIGNING, ErrorCode.TEMPLATE})
+# These are errors on the sending side, which do not count against the endpoint.
 OUR_FAULT = frozenset({ErrorCode.PROXY, ErrorCode.WORKER_LOST, ErrorCode.UNEXPECTED})
-# A message that opens so says nothing of our own network, and a customer may read it.
+# An error message that starts with these words reveals nothing about this service's network, so a customer may see it.
 TOKEN_SERVER_ANSWERED = "The token server answered"
 
 
 class AttemptFailed(Exception):
-    """Ends an attempt, with a message in our own words that tells the operator what to check."""
+    """Ends an attempt, with an error code and a message that tells the operator what to check."""
 
     def __init__(self, code: ErrorCode, message: str) -> None:
         super().__init__(message)
@@ -74,6 +75,7 @@ class Outcome:
 
     @property
     def asks_for_quiet(self) -> bool:
+        """Whether the receiver asked, with Retry-After, for a pause in all requests to the endpoint."""
         return self.status_code in (429, 503) and bool(self.retry_after)
 
 
@@ -93,7 +95,7 @@ class Fail:
 
 
 def next_step(outcome: Outcome, attempt: int, policy: RetryPolicy, *, last: bool = False) -> Succeed | Retry | Fail:
-    """`last` marks an attempt that is never repeated: a test's, or one that found the endpoint gone."""
+    """Decide what follows an attempt. `last` forbids a retry, as for a test message or a 410 Gone."""
     if outcome.accepted:
         return Succeed()
     if last or outcome.error_code in NOT_RETRIED or attempt >= policy.max_attempts:

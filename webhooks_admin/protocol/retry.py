@@ -1,4 +1,4 @@
-"""How long to wait after a failed attempt."""
+"""Computes how long a delivery waits after a failed attempt."""
 
 import math
 import re
@@ -11,7 +11,7 @@ from random import uniform
 
 SHORTEST_WAIT = timedelta(seconds=1)
 _LONGEST_LIFE = timedelta(days=36_500)  # so that adding it to a time cannot overflow
-_LONGEST_COPY_WAIT = timedelta(hours=1)
+_LONGEST_REQUEUE_DELAY = timedelta(hours=1)
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class RetryPolicy:
     schedule: tuple[timedelta, ...] = ()
 
     def planned_wait(self, attempt: int) -> timedelta:
-        """The wait after attempt number `attempt`, before jitter."""
+        """Return the wait after attempt number `attempt`, before jitter."""
         if self.schedule:
             return self.schedule[min(attempt, len(self.schedule)) - 1]
         try:
@@ -33,7 +33,7 @@ class RetryPolicy:
             return self.cap if self.base else self.base
 
     def waits_ahead(self, attempts: int) -> timedelta:
-        """What the waits after a delivery's next attempt add up to, when it has had `attempts`."""
+        """Return the sum of all waits that would follow the next attempt of a delivery that has had `attempts`."""
         return self._waits_ahead[min(attempts, self.max_attempts - 1)]
 
     @cached_property
@@ -47,7 +47,7 @@ class RetryPolicy:
 
 
 def parse_retry_after(header: str, now: datetime, limit: timedelta) -> int | None:
-    """Whole seconds, at most `limit`; None for a value that is past, negative or unreadable."""
+    """Return a Retry-After header in whole seconds, at most `limit`, or None if it is past, negative or unreadable."""
     header = header.strip()
     if re.fullmatch(r"[0-9]+(\.[0-9]+)?", header):
         seconds = float(header)
@@ -61,8 +61,8 @@ def parse_retry_after(header: str, now: datetime, limit: timedelta) -> int | Non
     return math.ceil(min(seconds, limit.total_seconds())) if seconds >= 0 else None
 
 
-def requeue_delay(requeue_after: timedelta, copies: int) -> timedelta:
-    """How late a job may be, after `copies` copies of it, before the sweep queues another."""
-    if requeue_after >= _LONGEST_COPY_WAIT:
+def requeue_delay(requeue_after: timedelta, requeue_count: int) -> timedelta:
+    """Return how late a job may be before the sweep requeues it. The delay doubles with each earlier requeue."""
+    if requeue_after >= _LONGEST_REQUEUE_DELAY:
         return requeue_after
-    return min(requeue_after * 2 ** min(copies, 32), _LONGEST_COPY_WAIT)
+    return min(requeue_after * 2 ** min(requeue_count, 32), _LONGEST_REQUEUE_DELAY)

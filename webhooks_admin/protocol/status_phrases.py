@@ -2,7 +2,7 @@
 
 from http import HTTPStatus
 
-# Python 3.13 renamed these four. The API's answers and stored error messages are not to change with it.
+# Python 3.13 renamed these four. The API's responses and stored error messages keep the earlier phrases.
 PHRASES = {status.value: status.phrase for status in HTTPStatus} | {
     413: "Request Entity Too Large",
     414: "Request-URI Too Long",

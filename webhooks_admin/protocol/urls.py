@@ -1,4 +1,4 @@
-"""An endpoint's URL, taken apart once for saving and for sending."""
+"""Parses and validates an endpoint's URL. Saving an endpoint and sending to it use the same parser."""
 
 import re
 from base64 import b64encode
@@ -29,7 +29,7 @@ _PORT = re.compile(r"[0-9]{1,5}")
 _IPV6 = re.compile(r"\[[0-9A-Fa-f:.]+\]")
 _LABELS = re.compile(r"[a-z0-9_-]{1,63}(?:\.[a-z0-9_-]{1,63})*")
 _NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
-# What follows the host when a password has / ? or # in it: the rest of the password, and then the real host.
+# If a password contains / or ?, the apparent host is followed by the rest of the password and then the real host.
 _REST_OF_CREDENTIALS = re.compile(r"[/?][^/?=]+@[\w-]+\.[\w-]")
 _ESCAPE_CREDENTIALS = "In credentials, write / ? # as %2F %3F %23."
 _UNPRINTABLE = re.compile(r"[^!-~]+")
@@ -53,13 +53,13 @@ class Url(NamedTuple):
     target: str  # the path and query, as they go on the wire
     literal: Address | None
     userinfo: str
-    masked: str  # as typed, but for the credentials
+    masked: str  # the URL as it was typed, with its credentials masked
     authority: str
     absolute: str  # without the credentials
 
 
 def parse_url(text: str) -> Url:
-    """No refusal repeats the URL, which may hold credentials."""
+    """Parse an http or https URL, or raise `Invalid`. An error never quotes the URL, which may hold credentials."""
     text = clean_text(text, "url", MAX_URL_LENGTH)
     if _CONTROL.search(text):
         raise Invalid("url", "holds a line break, a tab or another control character.")
@@ -75,7 +75,7 @@ def parse_url(text: str) -> Url:
         raise Invalid("url", f"{refusal.problem} {_ESCAPE_CREDENTIALS}") from None
     target = "/" + _UNPRINTABLE.sub(lambda part: quote(part[0]), match["target"].removeprefix("/"))
     if userinfo := match["userinfo"] or "":
-        # This is what gets stored and parsed again at sending, and the mask may make it longer.
+        # The masked URL is stored and parsed again at sending, and may be longer, so its length is checked too.
         text = clean_text(text[: match.start("userinfo")] + MASK + text[match.end("userinfo") :], "url", MAX_URL_LENGTH)
     origin = Origin(scheme, host, port)
     authority = origin.authority
@@ -83,13 +83,13 @@ def parse_url(text: str) -> Url:
 
 
 def origin_of(url: str) -> str:
-    """The scheme, host and port of a stored URL as they were typed, which is all that everybody may see of it."""
+    """Return the scheme, host and port of a stored URL as they were typed. The rest of a URL may be a secret."""
     parts = _URL.fullmatch(url)
     return f"{parts['scheme']}://{url[parts.start('host') : parts.start('target')]}" if parts else MASK
 
 
 def target_of(url: str) -> str:
-    """The path and query of a stored URL, as they were typed."""
+    """Return the path and query of a stored URL, as they were typed."""
     parts = _URL.fullmatch(url)
     return parts["target"] if parts else ""
 
@@ -120,18 +120,18 @@ def _parse_host(text: str) -> tuple[str, Address | None]:
 
 
 def _to_ascii(host: str) -> str:
-    """Label by label, since `idna` refuses the underscores that real host names have."""
+    """Encode an international host name one label at a time, because `idna` refuses labels with underscores."""
     labels = idna.uts46_remap(host, std3_rules=False).split(".")
     return ".".join(label if label.isascii() else idna.alabel(label).decode() for label in labels)
 
 
 def is_address(host: str) -> bool:
-    """Whether an `Origin`'s host is an IP address. No host name ends in a number, or has a colon."""
+    """Return whether an `Origin`'s host is an IP address. A host name never ends in a number or contains a colon."""
     return ":" in host or host.rpartition(".")[2].isdecimal()
 
 
 def check_destination(url: Url, policy: AddressPolicy, allow_http: bool) -> None:
-    """Refuse at saving what could never be sent to, or is plainly not what was meant."""
+    """Raise `Invalid` if a URL that is being saved could never be sent to, or has badly escaped credentials."""
     if _has_cut_credentials(url):
         problem = f"seems to hold credentials that end early, so the host would be the wrong one. {_ESCAPE_CREDENTIALS}"
         raise Invalid("url", f"{problem} Elsewhere, write @ as %40.")
@@ -146,7 +146,10 @@ def check_destination(url: Url, policy: AddressPolicy, allow_http: bool) -> None
 
 
 def _has_cut_credentials(url: Url) -> bool:
-    """As in https://shop:2024#Field9@hooks.example, which by the rules is port 2024 of the host `shop`."""
+    """Return whether an unescaped / ? or # in a password seems to have ended the URL's authority early.
+
+    For example, https://shop:2024#Field9@hooks.example is formally a URL for port 2024 of the host `shop`.
+    """
     parts = _URL.fullmatch(url.masked)
     assert parts
     rest = url.masked[parts.start("target") :]
@@ -158,6 +161,6 @@ def _has_cut_credentials(url: Url) -> bool:
 
 
 def basic_authorization(userinfo: str) -> str:
-    """The header value for a URL's percent-encoded `user:password`."""
+    """Return the Authorization header for a URL's percent-encoded `user:password`."""
     user, _, password = userinfo.partition(":")
     return "Basic " + b64encode(unquote_to_bytes(user) + b":" + unquote_to_bytes(password)).decode()

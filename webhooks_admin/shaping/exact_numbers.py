@@ -1,4 +1,4 @@
-"""Carries a payload's numbers through a template unchanged, although the engine has only floats and 128-bit ints."""
+"""Carries a payload's numbers through a template unchanged, although MiniJinja has only floats and 128-bit ints."""
 
 import json
 import math
@@ -8,15 +8,15 @@ from typing import Any
 _LONGEST_INTEGER = 38  # digits that always fit in 128 bits
 _LARGEST_FLOAT = 1e308
 _DIGITS_TO_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
-_LONG_INTEGER = b"0" * 16  # as many digits as the least one that is not an everyday integer
+_LONG_INTEGER = b"0" * 16  # `_is_small_integer` is true for every integer with fewer digits
 
 
 class ExactNumbers:
-    """Parses a payload for one rendering, and writes its numbers out again as they were written.
+    """Parses a payload for one rendering, and prints its numbers exactly as the payload spelled them.
 
-    The engine asks a `_Number` for a float when the template reads it. That float is noted with the number's text, and
-    whoever prints the float gets the text back. If a float is not exactly its number, `rounded` says so. Rendering
-    again with a `nudge` to such floats then shows whether the output depends on the digits that were lost.
+    When a template reads a number, MiniJinja converts it to a float. This class remembers the original text of each
+    such float, and prints that text in the float's place. It sets `rounded` if a conversion lost digits. The caller
+    then renders again with a `nudge`, which moves those floats slightly, to see whether the lost digits matter.
     """
 
     def __init__(self, nudge: int = 0) -> None:
@@ -25,7 +25,7 @@ class ExactNumbers:
         self._texts: dict[float, str] = {}
 
     def parse(self, payload: bytes) -> Any:
-        # Most payloads have no long integer, and are parsed much faster without a call for each short one.
+        # Most payloads have no long integer, and parsing is much faster without a callback for every integer.
         parse_int = self._integer if _LONG_INTEGER in payload.translate(_DIGITS_TO_ZEROS) else None
         return json.loads(payload.decode(), parse_float=lambda text: _Number(text, self), parse_int=parse_int)
 
@@ -33,20 +33,20 @@ class ExactNumbers:
         value = max(-_LARGEST_FLOAT, min(float(text), _LARGEST_FLOAT))
         if not _is_same(text, repr(value)):
             self.rounded, value = True, value + self._nudge * math.ulp(value)
-        elif _is_everyday_integer(value):
+        elif _is_small_integer(value):
             return value
-        while _is_everyday_integer(value) or not _is_same(text, self._texts.get(value, text)):
-            # That float stands for another number.
+        while _is_small_integer(value) or not _is_same(text, self._texts.get(value, text)):
+            # This float already represents a different number, so the next float is used.
             self.rounded, value = True, math.nextafter(value, math.copysign(math.inf, value))
         self._texts[value] = text
         return value
 
     def printed(self, value: Any) -> Any:
-        """The number's own text, or `NotImplemented` if it has none."""
+        """Return the payload's text for a number, or `NotImplemented` if the value is not a number from the payload."""
         return self._texts.get(value, NotImplemented) if type(value) in (int, float) else NotImplemented
 
     def to_json(self, value: Any, indent: int | None = None) -> str:
-        """In place of the engine's `tojson`."""
+        """Implement the `tojson` filter. Unlike MiniJinja's own, it keeps each number's original text."""
         if type(value) is str:
             return _string(value)
         step = "" if indent is None else " " * (2 if indent is True else indent)
@@ -55,7 +55,7 @@ class ExactNumbers:
     def _integer(self, text: str) -> "int | _Number":
         if len(text) > _LONGEST_INTEGER:
             return _Number(text, self)
-        if not _is_everyday_integer(value := int(text)):
+        if not _is_small_integer(value := int(text)):
             self._texts[value] = text
         return value
 
@@ -83,7 +83,7 @@ class ExactNumbers:
 
 
 class _Number:
-    """A template can reach any attribute whose name has no leading underscore, so this has none."""
+    """A payload's number, kept as text. It has no public attributes, because a template could read them."""
 
     __slots__ = ("_numbers", "_text")
 
@@ -97,8 +97,11 @@ class _Number:
         return self._text
 
 
-def _is_everyday_integer(value: float) -> bool:
-    """The engine hands a whole float back as an int. A text noted for 2.00 would be given to every count of 2."""
+def _is_small_integer(value: float) -> bool:
+    """Return whether the value is a small whole number, whose original text must not be remembered.
+
+    MiniJinja returns a whole float as an int. If the text "2.00" were remembered, every 2 would be printed as 2.00.
+    """
     return abs(value) < 1e15 and value == int(value)
 
 
@@ -110,5 +113,5 @@ def _is_same(text: str, other: str) -> bool:
 
 
 def _string(text: str) -> str:
-    # Half of a surrogate pair stays the escape that it came as.
+    # A lone surrogate cannot be encoded in UTF-8, so it is written as a \u escape, as it was in the payload.
     return json.encoder.encode_basestring(text).encode(errors="backslashreplace").decode()

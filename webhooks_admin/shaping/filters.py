@@ -1,7 +1,7 @@
-"""Filters: JSON that is shaped like the payloads which it lets through.
+"""Validates and evaluates filters. A filter is a JSON object with the same shape as the payloads that it matches.
 
-A filter is compiled into nested tests. None of them backtracks, so the steps of a check grow only with the filter's
-size times the payload's.
+A filter is compiled into nested functions, called tests. No test backtracks, so the work of a check grows at most with
+the size of the filter times the size of the payload.
 """
 
 import decimal
@@ -26,22 +26,26 @@ Test = Callable[[Any], bool]
 _MISSING = object()
 _ORDERINGS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
 _AFFIXES = {"$startsWith": str.startswith, "$endsWith": str.endswith}
-# These judge an array as a whole, so that `$neq` is the opposite of `$eq`. All else looks for one item that fits.
+# These operators apply to an array as a whole, so that `$neq` is the opposite of `$eq`. Any other condition matches an
+# array if it matches one of the array's items.
 _ON_THE_WHOLE = ("$neq", "$nin", "$exists", "$and", "$or", "$not")
 OPERATORS = ("$eq", "$in", *_ORDERINGS, *_AFFIXES, *_ON_THE_WHOLE)
 _SPELLINGS = {name.lower(): name for name in OPERATORS}
 
-# Numbers are compared exactly: as floats, two long ids would be equal.
+# Numbers are compared as decimals, because two different long ids could be the same float.
 _number = decimal.Context(decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN, traps=[]).create_decimal
 _PAYLOAD = json.JSONDecoder(parse_float=_number, parse_int=_number)
 
 
 def clean_filter(given: bytes | str | None) -> str | None:
-    """The JSON text as it is stored: on one line, each number as it was written. None if it lets everything through."""
+    """Validate a filter and return it as it is stored: as JSON on one line, with each number as it was written.
+
+    Return None for an empty filter, which matches every payload.
+    """
     document = given.encode(errors="surrogatepass") if isinstance(given, str) else given or b""
     if not (document := document.removeprefix(BOM_UTF8).strip()):
         return None
-    if len(document) > 8 * MAX_FILTER_BYTES:  # room for any indentation
+    if len(document) > 8 * MAX_FILTER_BYTES:  # the limit itself applies once the indentation is removed
         raise _too_long()
     if max(depths(document), default=0) > MAX_FILTER_DEPTH:
         raise Invalid("filter", f"is nested more than {MAX_FILTER_DEPTH} levels deep.")
@@ -61,7 +65,7 @@ def clean_filter(given: bytes | str | None) -> str | None:
 
 
 def compile_filter(text: str) -> Test:
-    """The test takes what `parse_payload` gives."""
+    """Return a function that says whether a payload, as `parse_payload` returns it, matches the filter."""
     document = json.loads(text, parse_float=_number, parse_int=_number, object_pairs_hook=_without_repeats)
     return _Compiler().test_for(document, "")
 
@@ -71,7 +75,7 @@ def parse_payload(payload: bytes) -> Any:
 
 
 def matching(checks: Iterable[tuple[bytes, Sequence[str]]]) -> list[set[str]]:
-    """For each payload, those of its filters that it matches. Each payload and each filter is parsed once."""
+    """Return, for each pair of a payload and its filters, the filters that match. Nothing is parsed twice."""
     tests: dict[str, Test] = {}
     found = []
     for payload, filters in checks:
@@ -82,7 +86,7 @@ def matching(checks: Iterable[tuple[bytes, Sequence[str]]]) -> list[set[str]]:
 
 
 def most_steps(payload: bytes, filters: Sequence[str]) -> int:
-    """Roughly the most work that `matching` can have with it, found without parsing."""
+    """Estimate, without parsing, the most steps that checking the payload against the filters can take."""
     if not filters:
         return 0
     values = max_values(payload)
@@ -95,12 +99,12 @@ def max_values(payload: bytes) -> int:
 
 
 def weight(text: str) -> int:
-    """At least the number of its conditions."""
+    """Return an upper bound on the number of a filter's conditions, without parsing the filter."""
     return min(1 + text.count(":") + text.count(","), MAX_CONDITIONS)
 
 
 class _Compiler:
-    """Turns one filter into a test, or refuses it with the path of its fault."""
+    """Turns one filter into a test. If the filter is invalid, it raises `Invalid` with the path of the faulty part."""
 
     def __init__(self) -> None:
         self._conditions = 0
@@ -113,7 +117,7 @@ class _Compiler:
             return _or_an_item(_equal_to(wanted))
         if not wanted:
             return lambda value: value is not _MISSING
-        # Those for the whole go last. The others fail at once on an array, which is then read only item by item.
+        # Whole-array operators go last. The other conditions fail at once on an array, whose items are then tested.
         keys = sorted(wanted, key=_is_for_the_whole)
         together = _all([self._condition(key, wanted[key], path) for key in keys])
         return together if _is_for_the_whole(keys[0]) else _or_an_item(together)
@@ -162,20 +166,20 @@ def _is_for_the_whole(key: str) -> bool:
 
 
 def _at_key(key: str, test: Test) -> Test:
-    # An array has no keys to miss: `_or_an_item` goes on to its items.
+    # The key does not count as missing from an array, because `_or_an_item` goes on to test the array's items.
     return lambda value: (
         test(value.get(key, _MISSING)) if type(value) is dict else type(value) is not list and test(_MISSING)
     )
 
 
 def _at_key_or_path(key: str, test: Test) -> Test:
-    """`{"a.b": x}` asks an object for the key `a.b` if it has one, and otherwise means `{"a": {"b": x}}`."""
+    """Return the test for a key with dots. `a.b` means that very key if an object has it, or else `b` inside `a`."""
     steps = key.split(".")
 
     def matches(value: Any) -> bool:
         if type(value) is not dict or key in value:
             return at_key(value)
-        # A loop, because a key can have more steps than Python has stack.
+        # This is a loop, because a key can have more parts than Python's recursion limit allows.
         reached: list[Any] = [value]
         for step in steps:
             reached = [
@@ -184,7 +188,7 @@ def _at_key_or_path(key: str, test: Test) -> Test:
                 for holder in (_items(each) if type(each) is list else (each,))
                 if type(holder) is not list
             ]
-            # Once it is missing it stays so, and need not be carried along.
+            # A missing value stays missing at every later step, so it is tested here and then dropped.
             present = [each for each in reached if each is not _MISSING]
             if len(present) < len(reached) and test(_MISSING):
                 return True
@@ -205,7 +209,7 @@ def _equal_to(operand: Any) -> Test:
 
 
 def _same(value: Any, other: Any) -> bool:
-    """Unlike `==`, it never takes true for 1."""
+    """Compare two JSON values deeply. Unlike `==`, this does not treat true as equal to 1."""
     if type(value) is not type(other):
         return False
     if type(value) is dict:
@@ -237,7 +241,7 @@ def _or_an_item(test: Test) -> Test:
 
 
 def _items(array: list[Any]) -> Iterator[Any]:
-    """Those of the arrays within it too."""
+    """Yield the array's items, and the items of every array that is nested in it."""
     arrays = [array]
     while arrays:
         for item in arrays.pop():

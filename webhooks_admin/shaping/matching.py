@@ -1,6 +1,6 @@
-"""Checks payloads against filters. A long check goes to a helper process, whose program this file also is.
+"""Checks payloads against filters, and moves a long check to a helper process, which runs this module as its program.
 
-In the caller's own process it would hold the GIL, and so slow the threads that commit for other tenants.
+In the caller's own process, a long check would hold the GIL and slow the threads that commit for other tenants.
 """
 
 import threading
@@ -21,10 +21,10 @@ _by_tenant: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary(
 
 
 def matching(checks: Checks, tenant: str | None = None) -> list[set[str]]:
-    """For each payload, those of its filters that it matches.
+    """Return, for each pair of a payload and its filters, the filters that the payload matches.
 
-    A caller outside any transaction names the filters' `tenant`. Its long checks then go one at a time, and meanwhile
-    their requests leave the web process to others.
+    Pass the filters' `tenant` only outside a transaction. That tenant's long checks then run one at a time, and a web
+    request gives up its request slot while it waits for its check.
     """
     if all(steps <= _MOST_STEPS_HERE for steps in accumulate(filters.most_steps(*check) for check in checks)):
         return filters.matching(checks)

@@ -1,4 +1,4 @@
-"""What an endpoint would be sent, for its form and for a delivery's page. Nothing here writes or sends."""
+"""Shows the body that an endpoint would be sent, in its form and on a delivery's page. It stores and sends nothing."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -16,7 +16,7 @@ RECENT_MESSAGES = 20
 
 
 class Sample(NamedTuple):
-    """A stored message, or an event type's example under an id that no message has."""
+    """The input of a preview: a stored message, or an event type's example payload with a made-up message id."""
 
     tenant: str
     message_id: str
@@ -25,7 +25,7 @@ class Sample(NamedTuple):
 
 
 class Preview(NamedTuple):
-    body: bytes | None  # beside a `problem`, the output that is refused
+    body: bytes | None  # if there is a `problem`, the output that was refused, or None
     problem: str = ""
     is_json: bool = False
 
@@ -36,7 +36,7 @@ def recent_messages(tx: Transaction, tenant: str) -> list[Message]:
 
 
 def preview(settings: Settings, sample: Sample, template: str | None, own_headers: Mapping[str, str]) -> Preview:
-    """Call it outside any transaction."""
+    """Render the sample with the template. This may wait for a helper process, so call it outside any transaction."""
     if not template:
         return Preview(sample.payload, is_json=True)
     as_json = promises_json(own_headers)
@@ -49,7 +49,7 @@ def preview(settings: Settings, sample: Sample, template: str | None, own_header
 
 
 def preview_of_delivery(store: Store, endpoint: Endpoint, message: Message) -> Preview | None:
-    """None without a template or a payload. The message's payload has been loaded."""
+    """Render a message whose payload is loaded. Return None if there is no template or the payload was pruned."""
     if not endpoint.template or message.payload is None:
         return None
     sample = Sample(message.tenant, message.id, message.event_type, message.payload)

@@ -1,4 +1,4 @@
-"""Has templates compiled and rendered in helper processes, tenants taking turns."""
+"""Compiles and renders templates in helper processes, which the tenants share round-robin."""
 
 import signal
 import threading
@@ -18,29 +18,29 @@ from . import template_helper
 from .templates import Rendering, TemplateFailed, clean_template
 
 _QUICK_AT_ONCE, _COSTLY_AT_ONCE = 3, 1
-_COSTLY = 0.1  # seconds of CPU time for one task
-_COSTLY_FOR = 10  # seconds for which its tenant then counts as costly
-_MOST_REMEMBERED = 10_000
-_ENDED_BY = {
+_COSTLY = 0.1  # a task that takes more seconds of CPU time than this makes its tenant count as costly
+_COSTLY_FOR = 10  # seconds for which the tenant then counts as costly
+_MAX_REMEMBERED = 10_000
+_PROBLEM_BY_EXIT_STATUS = {
     -signal.SIGPROF: "takes more time than is allowed.",
     -signal.SIGABRT: template_helper.TOO_MUCH_MEMORY,
     -signal.SIGSEGV: "nests values too deeply, or puts one inside itself.",
 }
 
-_Task = Rendering | str  # a bare template is only compiled
+_Task = Rendering | str  # a string is a template's text, which is only compiled
 
 
 class _Waiting(NamedTuple):
     task: _Task
     future: Future[bytes]
-    patient: bool
+    may_wait: bool  # if False, the task is cancelled rather than queued behind a costly task of its tenant
 
 
 class Renderer:
-    """A process's queue for the helpers. No thread and no helper exists before the first template.
+    """Queues templates for the helper processes. It starts no thread and no process until it gets a template.
 
-    A tenant has one task running at most, and after each goes to the back of the queue. Tenants whose templates have
-    just been costly share one helper, so however many they are, the others find theirs free.
+    Each tenant has at most one task running, and goes to the back of the queue after each task. All tenants that have
+    recently run a slow template share a single helper process, so the other helpers stay free for the other tenants.
     """
 
     def __init__(self) -> None:
@@ -48,34 +48,37 @@ class Renderer:
         self._quick = ThreadPoolExecutor(_QUICK_AT_ONCE, "templates")
         self._costly = ThreadPoolExecutor(_COSTLY_AT_ONCE, "templates-costly")
         self._lock = threading.Lock()
-        self._waiting: dict[str, deque[_Waiting]] = {}  # by tenant, for as long as it has a turn
+        self._waiting: dict[str, deque[_Waiting]] = {}  # by tenant, while the tenant has a task queued or running
         self._costly_until: dict[str, float] = {}
 
-    def submit(self, tenant: str, task: _Task, *, patient: bool = True) -> Future[bytes]:
-        """The future may raise `TemplateFailed`, or `Unavailable` if the fault is ours. Cancel it to give up."""
+    def submit(self, tenant: str, task: _Task, *, may_wait: bool = True) -> Future[bytes]:
+        """Queue a task and return a future of the rendered body. Cancelling the future withdraws the task.
+
+        The future raises `TemplateFailed` if the template is at fault, and `Unavailable` if the helper process is.
+        """
         future: Future[bytes] = Future()
         with self._lock:
             if tenant not in self._waiting:
-                self._queue_turn(tenant)
-            elif not patient and self._is_costly(tenant):
+                self._schedule(tenant)
+            elif not may_wait and self._is_costly(tenant):
                 future.cancel()
-            self._waiting.setdefault(tenant, deque()).append(_Waiting(task, future, patient))
+            self._waiting.setdefault(tenant, deque()).append(_Waiting(task, future, may_wait))
         return future
 
     def wait_for(self, tenant: str, task: _Task) -> bytes:
-        """For a web request, whose thread others need: it does not queue behind its tenant's costly templates."""
+        """Run a task for a web request and return the body. Fail rather than wait for the tenant's slow templates."""
         try:
-            return self.submit(tenant, task, patient=False).result()
+            return self.submit(tenant, task, may_wait=False).result()
         except CancelledError:
             raise TemplateFailed("was not run, because a slow one of this tenant was running. Try again.") from None
 
     def _is_costly(self, tenant: str) -> bool:
         return self._costly_until.get(tenant, 0) > time.monotonic()
 
-    def _queue_turn(self, tenant: str) -> None:
-        (self._costly if self._is_costly(tenant) else self._quick).submit(self._take_turn, tenant)
+    def _schedule(self, tenant: str) -> None:
+        (self._costly if self._is_costly(tenant) else self._quick).submit(self._run_next, tenant)
 
-    def _take_turn(self, tenant: str) -> None:
+    def _run_next(self, tenant: str) -> None:
         with self._lock:
             waiting_tasks = self._waiting[tenant]
             while len(waiting_tasks) > 1 and waiting_tasks[0].future.cancelled():
@@ -88,10 +91,10 @@ class Renderer:
                 self._costly_until = {each: end for each, end in self._costly_until.items() if self._is_costly(each)}
                 self._costly_until[tenant] = time.monotonic() + _COSTLY_FOR
                 for waiting in self._waiting[tenant]:
-                    if not waiting.patient:
+                    if not waiting.may_wait:
                         waiting.future.cancel()
             if self._waiting[tenant]:
-                self._queue_turn(tenant)
+                self._schedule(tenant)
             else:
                 del self._waiting[tenant]
         if isinstance(result, Exception):
@@ -108,13 +111,13 @@ class Renderer:
                     status = helper.close()
         except Exception as error:
             return error, 0
-        if status in _ENDED_BY:
-            return TemplateFailed(_ENDED_BY[status]), inf
+        if status in _PROBLEM_BY_EXIT_STATUS:
+            return TemplateFailed(_PROBLEM_BY_EXIT_STATUS[status]), inf
         return Unavailable(f"The process that runs templates ended with status {status}."), inf
 
 
 renderer = Renderer()
-_compiled: set[bytes] = set()  # digests of templates that were found good
+_compiled: set[bytes] = set()  # the digests of templates that compiled without an error
 
 
 def rendering_of(
@@ -125,13 +128,17 @@ def rendering_of(
 
 
 def check_template(tenant: str, given: str | None) -> str | None:
-    """The template as it is stored. Call it before the transaction that saves it, where a second call is instant."""
+    """Return the template in the form in which it is stored, or raise `Invalid` if it does not compile.
+
+    Compiling can be slow, so call this once before the transaction that saves the template. Success is remembered, and
+    a second call inside the transaction returns at once.
+    """
     if (template := clean_template(given)) and (digest := sha256(template.encode()).digest()) not in _compiled:
         try:
             renderer.wait_for(tenant, template)
         except TemplateFailed as failure:
             raise Invalid("template", failure.problem) from None
-        if len(_compiled) >= _MOST_REMEMBERED:
+        if len(_compiled) >= _MAX_REMEMBERED:
             _compiled.clear()
         _compiled.add(digest)
     return template

@@ -1,4 +1,4 @@
-"""The program of the helper process that compiles and renders templates, within limits that the kernel enforces."""
+"""The helper process that compiles and renders templates, under CPU and memory limits that the kernel enforces."""
 
 import contextlib
 import os
@@ -12,12 +12,12 @@ from .templates import Rendering, TemplateFailed, check_syntax, render
 
 TOO_MUCH_MEMORY = "needs more memory than is allowed."
 
-_CPU_SECONDS = (0.5, 2.0)
-_MEMORY, _MEMORY_PER_BYTE = 128 << 20, 128  # for any payload, and for each byte of it
+_CPU_SECONDS = (0.5, 2.0)  # a base allowance, and more for each MiB of the payload
+_MEMORY, _MEMORY_PER_BYTE = 128 << 20, 128  # a base allowance, and more for each byte of the payload
 
 
 def _answer(task: Rendering | str) -> Iterator[tuple[bytes | TemplateFailed, float]]:
-    """A bare template is only compiled. Yields the body or the failure, and the CPU time that it took."""
+    """Render a `Rendering`, or only compile a template's text. Yield the body or the failure, with the CPU seconds."""
     payload = b"" if isinstance(task, str) else task.payload
     began, result = time.process_time(), b""
     try:
@@ -46,7 +46,7 @@ def _memory_limit(size: int) -> Iterator[None]:
 
 
 if __name__ == "__main__":
-    # A template can end this process at will. That must leave no core file, and no stray line in the parent's log.
+    # A template can crash this process. A crash must leave no core file, and write nothing to the parent's log.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
     serve(_answer)

@@ -1,4 +1,4 @@
-"""Templates to start from. Each takes any payload, and keeps its text from being read as markup or a mention."""
+"""The ready-made templates. Each accepts any payload, and keeps its text from acting as markup or a mention."""
 
 from typing import NamedTuple
 
@@ -9,9 +9,9 @@ class StartingPoint(NamedTuple):
     content_type: str | None = None  # if it is not `application/json`
 
 
-# Each cut leaves room for a service that counts an emoji as two characters.
+# The templates truncate to under half of each service's limit, because a service may count an emoji as two characters.
 
-# Slack reads & < > as markup, and takes 3,000 characters in a text object. The cut comes after the escaping.
+# Slack reads & < > as markup, and takes 3,000 characters in a text object. So escaping comes before truncating.
 _SLACK = """\
 {% set details = payload | tojson(indent=2)
   | replace("&", "&amp;") | replace("<", "&lt;") | replace(">", "&gt;")

@@ -1,7 +1,7 @@
-"""Rewrites a template so that the engine never turns a boolean, a null, a list or an object into text by itself.
+"""Rewrites a template so that MiniJinja never turns a boolean, a null, a list or an object into text by itself.
 
-MiniJinja spells these as Python does (`True`, `None`, `['a']`), and has a hook only for what `{{ … }}` prints. So each
-other place that makes text, which is `~` and some filters and methods, gets its values through the filter `SPELL`.
+MiniJinja spells these as Python does (`True`, `None`, `['a']`), and has a hook only for what `{{ … }}` prints. Text is
+also made by `~` and by some filters and methods, so the rewriting passes their values through the filter `SPELL`.
 The rewritten template has the same lines, so an error still names the line that its author wrote.
 """
 
@@ -13,13 +13,15 @@ from typing import NamedTuple
 
 SPELL = "_spell"
 
-# Filters that make text of the value before the `|`. The second set, and methods of those names, do so of arguments.
+# These filters convert the value before the `|` to text.
 TEXT_FILTERS = frozenset(
     {"capitalize", "e", "escape", "format", "indent", "join", "lower", "replace", "safe", "string", "striptags"}
     | {"title", "trim", "upper", "urlencode", "wordwrap"}
 )
+# These filters, and the methods of the same names, convert their arguments to text.
 _WITH_TEXT_ARGUMENTS = frozenset({"format", "join", "replace"})
 
+# These filters never look up a key by name.
 _WITHOUT_LOOKUPS = (TEXT_FILTERS - {"join"}) | {"default", "first", "float", "int", "items", "last", "length", "round"}
 _WITHOUT_LOOKUPS |= {"list", "tojson", "truncate"}
 _COMPARISONS = frozenset({"defined", "eq", "equalto", "ge", "gt", "le", "lt", "ne", "none", "undefined"})
@@ -51,7 +53,7 @@ _NO_ARGUMENT_OF_A_TEST = ("and", "or", "else", "is")
 
 @dataclass
 class _Token:
-    """One word or sign of a tag, or a pair of brackets with the tokens `inside` it."""
+    """One word, literal or operator in a template tag, or a pair of brackets with the tokens `inside` them."""
 
     kind: str
     text: str
@@ -69,10 +71,10 @@ _Insertion = tuple[int, str]  # a position in the template, and the text to put 
 
 
 class Rewriting(NamedTuple):
-    """What to change in one template. It holds none of the template's text, so it may outlive an erased tenant."""
+    """The insertions to make in one template. It holds none of the template's text, so erasure need not clear it."""
 
     insertions: list[_Insertion]
-    may_look_up_a_method: bool  # if not, the payload's methods need no hiding, which takes time
+    may_look_up_a_method: bool  # if False, the slow wrapping by `without_attributes` can be skipped
 
     def applied_to(self, template: str) -> str:
         pieces: list[str] = []
@@ -84,14 +86,14 @@ class Rewriting(NamedTuple):
 
 
 def plan_rewriting(template: str) -> Rewriting:
-    """The template's syntax must have been checked."""
+    """Work out where `SPELL` must be inserted. Call `check_syntax` on the template first."""
     insertions: list[_Insertion] = []
     position, may_look_up_a_method = 0, False
     while tag := _TAG_START.search(template, position):
         position = tag.end()
         if not tag["skipped"]:
             tokens, position = _read_tokens(template, position)
-            if tag["keyword"] == "filter":  # whose first filter has no `|`
+            if tag["keyword"] == "filter":  # in a `filter` block, the first filter has no `|`
                 tokens[0].kind = "filter"
             insertions += _insertions(tokens)
             may_look_up_a_method |= _may_look_up_a_method(tokens, is_loop=tag["keyword"] == "for")
@@ -99,7 +101,7 @@ def plan_rewriting(template: str) -> Rewriting:
 
 
 def _read_tokens(template: str, position: int, in_brackets: bool = False) -> tuple[list[_Token], int]:
-    """The tokens up to the closing bracket or the end of the tag, and the position after them."""
+    """Return the tokens up to the closing bracket or the end of the tag, and the position after them."""
     tokens = []
     while (in_brackets or not _TAG_END.match(template, position)) and (found := _TOKEN.match(template, position)):
         kind, position = str(found.lastgroup), found.end()
@@ -113,8 +115,8 @@ def _read_tokens(template: str, position: int, in_brackets: bool = False) -> tup
 
 
 def _may_look_up_a_method(tokens: list[_Token], is_loop: bool = False) -> bool:
-    """False only if every key that these tokens look up is written out, and none has the name of a method."""
-    # The first `in` of a loop is not the operator, which looks up its left side.
+    """Return False only if every key that the tokens look up is a literal, and no key is a Python method's name."""
+    # The operator `in` looks up its left side as a key. The first `in` of a `for` tag is not that operator.
     if sum(token.text.split()[-1] == "in" for token in tokens) > is_loop:
         return True
     return any(
@@ -135,7 +137,9 @@ def _selects_by_key(call: _Token, brackets: _Token | None) -> bool:
         for argument in _arguments(brackets)[:2]
     ]
     key, *test = literals or [""]
-    return all(part.isidentifier() and part not in _METHODS for part in key.split(".")) and _COMPARISONS.issuperset(test)
+    return all(part.isidentifier() and part not in _METHODS for part in key.split(".")) and _COMPARISONS.issuperset(
+        test
+    )
 
 
 def _insertions(tokens: list[_Token]) -> Iterator[_Insertion]:
@@ -176,7 +180,7 @@ def _spelled(expression: list[_Token]) -> Iterator[_Insertion]:
 
 
 def _ends_as_text(tokens: list[_Token]) -> bool:
-    """Whether the last of them is a filter that returns a string, which saves a call in a chain of filters."""
+    """Return whether the tokens end with a filter that returns a string, in which case `SPELL` is not needed."""
     last = tokens[-2] if len(tokens) > 1 and tokens[-1].text == "(" else tokens[-1]
     return last.kind == "filter" and (last.name in TEXT_FILTERS or last.name == "tojson")
 
@@ -196,7 +200,7 @@ def _is_keyword(argument: list[_Token]) -> bool:
 
 
 def _operands(tokens: list[_Token]) -> Iterator[tuple[int, int]]:
-    """The slices of `tokens` that hold together more tightly than `~`, such as `-a.b[0] | abs * 2`."""
+    """Yield the start and end of each expression that binds more tightly than `~`, such as `-a.b[0] | abs * 2`."""
     first, needs_value = 0, True
     for index, token in enumerate(tokens):
         if needs_value:

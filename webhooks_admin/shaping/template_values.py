@@ -1,4 +1,4 @@
-"""A payload's lists and objects as a template sees them, and the text that a value becomes in a body."""
+"""Wraps a payload's lists and objects for MiniJinja, and decides which text a value becomes in a body."""
 
 import math
 from collections.abc import Callable, ItemsView, KeysView, ValuesView
@@ -9,10 +9,10 @@ from .exact_numbers import ExactNumbers
 
 
 class _Method:
-    """A method that a template can call, as in `payload.items()`, but does not get in place of a missing key.
+    """Lets a template call a method, as in `payload.items()`, while `payload.items` stays a missing key.
 
-    When a key is missing, the engine at once asks for the attribute of that name. So the container notes the key that
-    it lacked, and this refuses that one request.
+    When a key is missing, MiniJinja immediately tries the Python attribute of the same name. So the container records
+    the missing key, and this descriptor refuses the attribute lookup that follows.
     """
 
     def __init__(self, name: str, method: Callable[..., Any]) -> None:
@@ -29,7 +29,7 @@ class _Method:
 
 
 class _Container:
-    """What lists and objects share. Their items are wrapped when they are read, so those that are not cost nothing."""
+    """The base of wrapped lists and objects. It wraps an item only when the item is read, which saves time."""
 
     _missing_key: Any = None
     _read: Callable[[Any, Any], Any]
@@ -68,14 +68,14 @@ _WRAPPERS: dict[type, Callable[[Any], Any]] = {
 
 
 def without_attributes(value: Any) -> Any:
-    """The same value, in which `items`, `count` or any other name is either a key or missing, at every depth."""
+    """Wrap a value so that a template never gets a Python method, such as `items`, in place of a missing key."""
     if wrapper := _WRAPPERS.get(type(value)):
         return wrapper(value)
     return _List(value) if isinstance(value, KeysView | ValuesView | ItemsView) else value
 
 
 class _Spelled(_Container):
-    """A list or an object on its way into text. It reads as JSON, and each item as `spell` gives it."""
+    """A list or an object that is about to become text. It prints as JSON, and its items pass through `spell`."""
 
     _numbers: ExactNumbers
     _keep_null: bool
@@ -96,9 +96,9 @@ class _SpelledList(_Spelled, list[Any]):
 
 
 def spell(numbers: ExactNumbers, value: Any, keep_null: bool = False) -> Any:
-    """What to give the engine in place of `value`, so that it writes `true`, `false`, JSON, or nothing for a null.
+    """Return a stand-in for `value` that MiniJinja prints as `true`, `false`, JSON, or nothing at all for a null.
 
-    The engine hands over a null and a missing value alike. `keep_null` is for `urlencode`, which leaves out both.
+    MiniJinja passes both a null and a missing value as None. `keep_null` keeps None for `urlencode`, which omits it.
     """
     if isinstance(value, str) or type(value) is int:
         return value
@@ -120,7 +120,7 @@ def spell(numbers: ExactNumbers, value: Any, keep_null: bool = False) -> Any:
 
 
 def printed(numbers: ExactNumbers, value: Any) -> Any:
-    """The engine's finalizer: what `{{ value }}` writes, or `NotImplemented` where the engine's own text is right."""
+    """Return the text that `{{ value }}` writes, or `NotImplemented` to let MiniJinja write the value itself."""
     if isinstance(value, str):
         return NotImplemented
     if type(value) is int:

@@ -1,8 +1,9 @@
-"""Templates: a request's body, made from its message in Jinja's language by the minijinja engine.
+"""Renders a request's body from a message and a Jinja template, with the MiniJinja engine.
 
-The engine's fuel ends loops, recursion, repeats and padding. It does not bound comparing or printing nested lists, nor
-what is worked out while compiling, and a namespace that holds itself overflows the stack. So `check_syntax` and
-`render` are called only in a helper process (see `rendering.py`).
+MiniJinja's limit on instructions (its "fuel") stops loops, recursion, repetition and padding. It does not limit the
+comparing or printing of nested lists, or the evaluation of constants while compiling, and a namespace that contains
+itself overflows the stack. So `check_syntax` and `render` must run in a helper process (see `rendering.py`), unless
+`simple_templates.py` has shown that the work is small.
 """
 
 from collections.abc import Callable, Mapping
@@ -21,9 +22,9 @@ from .template_values import printed, spell, without_attributes
 
 MAX_TEMPLATE_LENGTH = 16_384
 
-_LEAST_FUEL = 1_000_000
-_NUDGE = 64  # steps from one float to the next: enough to survive a sum's own rounding
-_MOST_INSERTIONS_KEPT = 20_000  # in `_rewritings`, which counts toward the helper's memory limit
+_MIN_FUEL = 1_000_000
+_NUDGE = 64  # units in the last place by which a rounded number is moved; a sum's own rounding cannot hide that many
+_MAX_INSERTIONS_KEPT = 20_000  # in `_rewritings`, which counts toward the helper's memory limit
 _CAUSES = {
     "OutOfFuel": "does more work than is allowed",
     "UndefinedError": "looks inside a value that this message does not have",
@@ -38,7 +39,7 @@ _rewritings: dict[bytes, Rewriting] = {}  # by the template's digest
 
 
 class Rendering(NamedTuple):
-    """A template, all that it sees, and what its output must be."""
+    """A template, the values of its variables, and the limits on its output."""
 
     template: str
     payload: bytes
@@ -51,7 +52,11 @@ class Rendering(NamedTuple):
 
 
 class TemplateFailed(Exception):
-    """`problem` follows "The template" and quotes no payload, so it can be stored. `detail` may quote some."""
+    """A template could not be compiled or rendered.
+
+    `problem` completes a sentence that starts with "The template". It never quotes the payload, so it may be stored.
+    `detail` may quote the payload, and `output` is the body that was refused, if there is one.
+    """
 
     def __init__(self, problem: str, detail: str = "", output: bytes | None = None) -> None:
         super().__init__(problem, detail, output)
@@ -63,7 +68,7 @@ def clean_template(given: str | None) -> str | None:
 
 
 def promises_json(own_headers: Mapping[str, str]) -> bool:
-    """Whether an endpoint with these headers sends its bodies as `application/json`."""
+    """Return whether an endpoint with these headers sends its bodies as `application/json`."""
     own = (value for name, value in own_headers.items() if name.strip().lower() == "content-type")
     return all(value.partition(";")[0].strip().lower() == "application/json" for value in own)
 
@@ -98,7 +103,7 @@ def _render(rendering: Rendering, numbers: ExactNumbers) -> bytes:
     rewriting = _rewriting_of(rendering.template)
     source = rewriting.applied_to(rendering.template)
     engine = minijinja.Environment(
-        debug=False, fuel=max(_LEAST_FUEL, rendering.max_bytes), finalizer=partial(printed, numbers)
+        debug=False, fuel=max(_MIN_FUEL, rendering.max_bytes), finalizer=partial(printed, numbers)
     )
     for name, function in _FILTERS.items():
         if name in source:
@@ -116,7 +121,7 @@ def _render(rendering: Rendering, numbers: ExactNumbers) -> bytes:
     except OverflowError:
         raise TemplateFailed("works out a number that is too large to write.") from None
     except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError):
-        # From `tojson`, or from a method of one of the payload's lists and objects.
+        # These come from `tojson`, or from a method of a list or an object in the payload.
         raise TemplateFailed("gives tojson or a method a value that it cannot take.") from None
 
 
@@ -125,14 +130,14 @@ def _rewriting_of(template: str) -> Rewriting:
     if (rewriting := _rewritings.get(digest)) is None:
         check_syntax(template)
         rewriting = plan_rewriting(template)
-        if sum(1 + len(kept.insertions) for kept in _rewritings.values()) > _MOST_INSERTIONS_KEPT:
+        if sum(1 + len(kept.insertions) for kept in _rewritings.values()) > _MAX_INSERTIONS_KEPT:
             _rewritings.clear()
         _rewritings[digest] = rewriting
     return rewriting
 
 
 def _refuse_text_filter(_: ExactNumbers, name: Any) -> Any:
-    """Checks a filter's name that `map` gets from an expression, which the rewriting could not read."""
+    """Refuse a text filter whose name `map` gets from an expression, because `plan_rewriting` cannot see that name."""
     if name in TEXT_FILTERS:
         raise TemplateFailed(f"must name the filter in quotes, as in map('{name}').")
     return name

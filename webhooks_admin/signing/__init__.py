@@ -1,4 +1,4 @@
-"""What the author of a signing scheme imports."""
+"""The public names for writing a signing scheme as a plugin."""
 
 from .schemes import CannotSign, Scheme, SignedRequest
 

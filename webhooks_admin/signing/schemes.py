@@ -1,4 +1,4 @@
-"""The signing schemes. Others are installed under the entry point group `webhooks_admin.signing`."""
+"""Defines the built-in signing schemes, and loads plugins from the entry point group `webhooks_admin.signing`."""
 
 import binascii
 import logging
@@ -23,12 +23,12 @@ ENTRY_POINT_GROUP = "webhooks_admin.signing"
 
 
 class CannotSign(Exception):
-    """Its text is shown to the operator."""
+    """A scheme raises this when it cannot sign a request. The message is shown to the operator."""
 
 
 @dataclass(slots=True)
 class SignedRequest:
-    """What a scheme may cover."""
+    """The parts of a request that a signing scheme can include in its signature."""
 
     endpoint_id: str
     key_id: str | None
@@ -40,13 +40,13 @@ class SignedRequest:
 
 
 class Scheme:
-    """A way to sign. The defaults suit a shared `whsec_` secret, so most schemes only write `sign`."""
+    """The base class of signing schemes. Its defaults suit a shared `whsec_` secret, so most override only `sign`."""
 
     def new_key(self) -> bytes:
         return token_bytes(32)
 
     def import_key(self, secret: str) -> bytes:
-        """The key in a secret that the caller brought."""
+        """Return the key in a secret that the user supplied, or raise `Invalid` if the secret is malformed."""
         secret = secret.strip()
         if not secret.startswith("whsec_"):
             raise Invalid("secret", "must be whsec_ followed by base64.")
@@ -60,15 +60,15 @@ class Scheme:
         return key
 
     def reveal(self, key: bytes) -> dict[str, str]:
-        """What the receiver needs: `secret` or `public_key`."""
+        """Return what the receiver needs to verify signatures, under the name `secret` or `public_key`."""
         return {"secret": f"whsec_{_base64(key)}"}
 
     def problem(self, key_id: str | None) -> str | None:
-        """Why an endpoint with this `key_id` cannot be signed for, if so."""
+        """Return the reason why requests of an endpoint with this `key_id` cannot be signed, or None if they can."""
         return None
 
     def sign(self, request: SignedRequest, keys: Sequence[bytes]) -> dict[str, str]:
-        """The headers to add. `keys` is the current key and, during a rotation's grace, the one before."""
+        """Return the headers to add. `keys` holds the current key, then the previous key during a rotation's grace."""
         raise NotImplementedError
 
 
@@ -97,7 +97,7 @@ class Ed25519(Scheme):
 
 
 class Rfc9421(Scheme):
-    """Written out, because signing libraries refuse URLs that we send as given, such as one with `ids[]=1`."""
+    """HTTP Message Signatures. No library is used, because they refuse URLs that must be sent, such as `?ids[]=1`."""
 
     def problem(self, key_id: str | None) -> str | None:
         return None if key_id else "The rfc9421 scheme needs a key_id. Set one on the endpoint."
@@ -134,7 +134,7 @@ class Svix(Standard):
 
 
 class TextSecretScheme(Scheme):
-    """A scheme whose key is the secret's own text, and whose one header an endpoint's `signature_header` renames."""
+    """A scheme that uses the secret's text as its key and adds one header, which `signature_header` can rename."""
 
     header: str
 
@@ -157,7 +157,7 @@ class GitHub(TextSecretScheme):
     header = "X-Hub-Signature-256"
 
     def sign(self, request: SignedRequest, keys: Sequence[bytes]) -> dict[str, str]:
-        # The header has room for one signature, so the old key signs alone until its grace ends.
+        # The header can hold only one signature, so the old key signs alone until its grace ends.
         return {self.header: f"sha256={_digest(keys[-1], request.body).hex()}"}
 
 
@@ -170,15 +170,15 @@ class Stripe(TextSecretScheme):
 
 
 RESERVED_SCHEMES = {"standard": Standard(), "ed25519": Ed25519(), "rfc9421": Rfc9421()}
-# An installed scheme may have one of these names, and endpoints that rely on it. So it wins.
+# A plugin with one of these names replaces the built-in scheme, because endpoints may rely on the plugin.
 _REPLACEABLE_SCHEMES = {"svix": Svix(), "github": GitHub(), "stripe": Stripe()}
 
 
 @cache
 def schemes() -> dict[str, Scheme]:
-    """One that cannot be loaded is left out, so that only its own endpoints fail."""
+    """Return all schemes by name. A plugin that cannot be loaded is left out, so that only its own endpoints fail."""
     entries = entry_points(group=ENTRY_POINT_GROUP)
-    # Even one that fails to load keeps its name: ours would sign its endpoints' requests wrongly.
+    # A plugin that fails to load still takes its name, because the built-in scheme would sign differently.
     taken = {entry.name.lower() for entry in entries}
     found = RESERVED_SCHEMES | {name: scheme for name, scheme in _REPLACEABLE_SCHEMES.items() if name not in taken}
     for entry in entries:
@@ -194,12 +194,12 @@ def schemes() -> dict[str, Scheme]:
 
 
 def share_a_secret(one: str, other: str) -> bool:
-    """Whether an endpoint keeps its secret when it changes from one of these schemes to the other."""
+    """Return whether an endpoint keeps its secret when it changes from one of these schemes to the other."""
     return all(type(schemes().get(name)) in (Standard, Svix, Rfc9421) for name in (one, other))
 
 
 def signature_headers(name: str, renamed: str | None) -> list[str]:
-    """The names of the headers that a built-in scheme adds. An installed one's are not known before it signs."""
+    """Return the names of the headers that a scheme adds, or nothing for a plugin whose headers are unknown."""
     scheme = schemes().get(name)
     if isinstance(scheme, TextSecretScheme):
         return [renamed or scheme.header]
@@ -218,7 +218,7 @@ def signing_problem(name: str, key_id: str | None) -> str | None:
 
 
 def forget_keys() -> None:
-    """Empty the caches of keys, which cannot tell whose each is. They fill again by themselves."""
+    """Empty the caches of keys when a tenant is erased. The caches do not record which tenant a key belongs to."""
     _private_key.cache_clear()
     _keyed.cache_clear()
 
@@ -242,5 +242,5 @@ def _digest(key: bytes, content: bytes) -> bytes:
 
 @lru_cache(20_000)
 def _keyed(key: bytes) -> HMAC:
-    """Setting up an HMAC costs more than signing a small payload, so each key's is kept and copied."""
+    """Return a cached HMAC for the key, to be copied. Setting one up costs more than signing a small payload."""
     return HMAC(key, SHA256())

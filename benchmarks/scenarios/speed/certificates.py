@@ -18,6 +18,7 @@ from typing import Any, cast
 import httptools
 import trustme
 import uvloop
+from sqlalchemy import select
 
 from tests.support.network.certificates import identity
 from tests.support.waiting import wait_for
@@ -58,7 +59,9 @@ def _one_message(lab: Lab, ports: list[int], identities: list[Any]) -> Cost:
         site.release()
         wait_for(lambda: site.count(Attempt) >= len(ports), "every attempt", 600, every=0.2)
         cost = meter.read(len(ports))
-        site.expect_succeeded(len(ports))
+        with site.store.read() as tx:
+            if failed := tx.execute(select(Attempt.error_message).where(Attempt.error_code.is_not(None))).all():
+                raise InvalidRun(f"{len(failed):,} attempts failed, the first with: {failed[0][0]}")
         return cost
 
 

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from webhooks_admin.shaping.simple_templates import is_cheap, is_simple
+from webhooks_admin.shaping.simple_templates import is_cheap, is_simple, max_output
 from webhooks_admin.shaping.template_presets import STARTING_POINTS
-from webhooks_admin.shaping.templates import Rendering
+from webhooks_admin.shaping.templates import Rendering, render
 
 
 @pytest.mark.parametrize(
@@ -60,3 +60,19 @@ def test_the_payload_counts_once_for_each_use(uses, payload, expected):
         "{{ payload }}" * uses, json.dumps(payload).encode(), "a", "msg_1", "", "acme", 1 << 20, False
     )
     assert is_cheap(rendering) is expected
+
+
+@pytest.mark.parametrize("payload", ['["","",""]', "[1,1,1,1]", '["\\\\\\ud83d"]', "[1e14]"])
+def test_a_simple_template_makes_no_more_than_its_bound(payload):
+    payload = f"[{','.join([payload] * 500)}]".encode()
+    for template in (
+        "{{ (payload ~ payload) | tojson }}",
+        "{{ payload[0][0] }}",
+        "{{ '\x01\x01' | tojson }}{{tenant}}",
+    ):
+        body = render(Rendering(template, payload, "a", "msg_1", "", "t" * 255, 1 << 20, False))
+        assert len(body) <= max_output(template, len(payload), 1 << 20) < 1 << 20
+
+
+def test_any_other_template_may_make_as_much_as_the_limit():
+    assert max_output("{{ 'a' * payload }}", 1, 1 << 20) == 1 << 20

@@ -101,6 +101,14 @@ def test_tojson_writes_what_pythons_json_does(value, indent):
     assert text(f"{{{{ payload | tojson(indent={indent}) }}}}", json.dumps(value), must_be_json=True) == expected
 
 
+@settings(max_examples=60)
+@given(VALUES, st.sampled_from([None, 2]))
+def test_tojson_writes_a_part_of_the_payload_as_it_writes_the_whole(value, indent):
+    payload = f'[{json.dumps(value)}, 1.10, {10**30}, {10**50}, 1e999, [], {{}}, "\\u007f\\u001f\\u2028/"]'
+    part = text(f"{{{{ payload[0] | tojson(indent={indent}) }}}}", f"[{payload}]")
+    assert part == text(f"{{{{ payload | tojson(indent={indent}) }}}}", payload)
+
+
 def test_half_an_emoji_does_not_fail_a_template():
     assert text("{{ payload | tojson }}", '["\\ud83d"]', must_be_json=True) == '["\\ud83d"]'
     assert set(text("{{ payload[0] }}", '["\\ud83d"]')) == {"\ufffd"}

@@ -2,13 +2,17 @@
 
 import json
 import math
+from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from typing import Any
+
+import msgspec
 
 _LONGEST_INTEGER = 38  # digits that always fit in 128 bits
 _LARGEST_FLOAT = 1e308
 _DIGITS_TO_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 _LONG_INTEGER = b"0" * 16  # `_is_small_integer` is true for every integer with fewer digits
+_ENCODER = msgspec.json.Encoder(enc_hook=lambda number: msgspec.Raw(repr(number)))  # the hook is for `_Number`
 
 
 class ExactNumbers:
@@ -22,12 +26,14 @@ class ExactNumbers:
     def __init__(self, nudge: int = 0) -> None:
         self.rounded = False
         self._nudge = nudge
+        self._payload: Any = None
         self._texts: dict[float, str] = {}
 
     def parse(self, payload: bytes) -> Any:
         # Most payloads have no long integer, and parsing is much faster without a callback for every integer.
         parse_int = self._integer if _LONG_INTEGER in payload.translate(_DIGITS_TO_ZEROS) else None
-        return json.loads(payload.decode(), parse_float=lambda text: _Number(text, self), parse_int=parse_int)
+        self._payload = json.loads(payload.decode(), parse_float=lambda text: _Number(text, self), parse_int=parse_int)
+        return self._payload
 
     def float_for(self, text: str) -> float:
         value = max(-_LARGEST_FLOAT, min(float(text), _LARGEST_FLOAT))
@@ -49,6 +55,11 @@ class ExactNumbers:
         """Implement the `tojson` filter. Unlike MiniJinja's own, it keeps each number's original text."""
         if type(value) is str:
             return _string(value)
+        if value is self._payload and type(value) in (dict, list) and indent in (None, 2):
+            # The whole payload is the usual argument. It holds no value that the template has computed, so an encoder
+            # in C can write it, several times faster. That encoder refuses lone surrogates.
+            with suppress(UnicodeEncodeError):
+                return msgspec.json.format(_ENCODER.encode(value), indent=2 if indent else 0).decode()
         step = "" if indent is None else " " * (2 if indent is True else indent)
         return self._json(value, "" if indent is None else "\n", step)
 

@@ -30,3 +30,13 @@ def is_cheap(rendering: Rendering) -> bool:
     """Return whether the payload is small enough for a simple template to be rendered in the worker's own process."""
     payload, uses = rendering.payload, rendering.template.count("payload") or 1
     return uses * len(payload) <= _MAX_BYTES and uses * max_values(payload) <= _MAX_VALUES
+
+
+def max_output(template: str, payload_size: int, limit: int) -> int:
+    """Return the most bytes that a template can make of a payload. That is `limit` unless the template is simple."""
+    if not is_simple(template):
+        return limit
+    # JSON escapes a character of a literal in at most 6 bytes. A payload grows at most 1.5 times by being written with
+    # spaces, and 2 times by being quoted. No other variable is longer than 255 characters of ASCII.
+    values = template.count("{{") + template.count("~")
+    return min(limit, 6 * len(template) + 3 * payload_size * template.count("payload") + 257 * values)

@@ -13,7 +13,7 @@ from webhooks_admin.cli import main
 
 @pytest.fixture
 def clock():
-    """Starts at the present, since commands read the real clock."""
+    """Return a clock that starts at the current time, because commands read the real clock."""
     return Clock(datetime.now(UTC))
 
 

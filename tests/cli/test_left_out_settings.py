@@ -49,7 +49,7 @@ def proxy():
 
 @pytest.fixture
 def given(proxy, ca_bundle, tmp_path):
-    """What the web process was given: for every shared setting, something other than its default."""
+    """Return the web process's settings: a value other than the default for every shared setting."""
     chosen = {
         **dict.fromkeys(("payload_retention", "history_retention"), "400d"),
         "queue_url": f"sqlite:///{tmp_path}/another-queue.db",
@@ -65,7 +65,7 @@ def given(proxy, ca_bundle, tmp_path):
 
 @pytest.fixture
 def web(make_runtime, given, store, tmp_path):
-    """Beside 200 days of history. Its `ca_bundle` is a file that no other process can read."""
+    """Set up a web process and 200 days of history. No other process can read the web process's `ca_bundle` file."""
     engine = Engine(store)
     engine.clock.advance(days=-200)
     engine.add_endpoint("old")
@@ -84,7 +84,7 @@ def acted_on(settings):
 
 
 def history_is_whole(make_store):
-    """Pruning by a shorter retention still finds the payload, and then the message."""
+    """Check that nothing was pruned, by confirming that a shorter retention still finds a payload and a message."""
     payloads = pruning.prune(make_store(payload_retention="1d"))["payloads"]
     return (payloads, pruning.prune(make_store(history_retention="1d"))["messages"]) == (1, 1)
 

@@ -15,7 +15,7 @@ from webhooks_admin_client.outbox import relay
 
 @pytest.fixture(scope="package")
 def service(sqlite_template, tmp_path_factory):
-    """Shared, so each test keeps to its own `tenant`."""
+    """Run one service for all tests of this package. Each test must therefore use only its own `tenant`."""
     shutil.copy(sqlite_template, data_dir := tmp_path_factory.mktemp("service"))
     runtime = open_runtime(settings_with(data_dir=data_dir), Clock())
     with contextlib.closing(runtime), Service(runtime) as running:
@@ -34,7 +34,7 @@ def wire():
 
 @pytest.fixture
 def waits(monkeypatch):
-    """The seconds that the clients would have slept."""
+    """Stop the clients from sleeping between retries, and collect the seconds that they would have slept."""
     seconds = []
 
     async def sleep(duration):
@@ -65,7 +65,7 @@ def shop_database(postgres):
 
 @pytest.fixture
 def shop(request, orm, backend, service, tmp_path, monkeypatch):
-    """With the variables that its command reads."""
+    """Return an application with an outbox, and set the environment variables that the outbox command reads."""
     url = request.getfixturevalue("shop_database") if backend == "postgresql" else f"sqlite:///{tmp_path}/shop.db"
     with contextlib.closing({"sqlalchemy": SqlAlchemyShop, "django": DjangoShop}[orm](url)) as opened:
         monkeypatch.setenv("OUTBOX_DATABASE_URL", url)

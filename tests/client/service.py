@@ -1,4 +1,4 @@
-"""The real API, served from this process, and a wire to it that a test can watch and break."""
+"""Serves the real API from the test process, and provides a transport that records requests and injects failures."""
 
 import json
 import threading
@@ -17,7 +17,7 @@ class _Quiet(WSGIRequestHandler):
 
 
 class Service(ThreadingMixIn, WSGIServer):
-    """It has no worker: what it queues stays in `store.jobs`."""
+    """The API without a worker. The jobs that it queues are collected in `store.jobs`."""
 
     def __init__(self, runtime):
         super().__init__(("127.0.0.1", 0), _Quiet)
@@ -38,7 +38,11 @@ class Service(ThreadingMixIn, WSGIServer):
 
 
 class Wire(httpx.MockTransport):
-    """Each of `faults` takes one request in turn, and is called with it and with a function that passes it on."""
+    """An httpx transport to the real service that records each request in `requests`.
+
+    Each function in `faults` handles one request, in order. It is called with the request and with a function that
+    sends the request to the service.
+    """
 
     def __init__(self):
         super().__init__(self._carry)
@@ -71,5 +75,5 @@ def answers(status, **response):
 
 
 def payloads(client, tenant):
-    """Oldest first."""
+    """Return the payloads of the tenant's messages, oldest first."""
     return [json.loads(client.get_payload(tenant, message.id)) for message in client.list_messages(tenant)][::-1]

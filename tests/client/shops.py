@@ -17,7 +17,11 @@ from webhooks_admin_client.sqlalchemy import Outbox
 
 
 class Shop:
-    """`transaction()` gives `publish` and `execute`. `command()` runs in this process, and `program` in another."""
+    """A sample application with an outbox.
+
+    `transaction()` yields an object with `publish` and `execute`. `command()` runs the outbox command in this process,
+    and `program()` returns the arguments that run it in another process.
+    """
 
     def __init__(self, url):
         self.url, self.engine = url, sa.create_engine(url)
@@ -121,7 +125,7 @@ class DjangoShop(Shop):
 
 
 def in_a_thread(work):
-    """Django opens a connection for each thread, which only that thread may close."""
+    """Wrap `work` so that it closes its thread's Django connections, which no other thread may close."""
 
     def run(*arguments):
         try:

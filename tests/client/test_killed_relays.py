@@ -25,13 +25,17 @@ class RollBack(Exception):
 
 
 def write(shop, tenant, numbers, commits):
-    """Odd numbers roll back. `commits` gets each key's numbers by their place in the order of its commits."""
+    """Publish each number in its own transaction, and roll back the odd numbers.
+
+    For each ordering key, `commits` maps a commit's position to the number that it published.
+    """
     for number in numbers:
         key = number % KEYS
         with contextlib.suppress(RollBack):
             with shop.transaction() as tx:
                 tx.publish(tenant, "order.changed", number, ordering_key=str(key))
-                time.sleep(random.Random(number).random() / 100)  # invites a later id to commit first
+                # This gives a row with a later id the chance to commit first.
+                time.sleep(random.Random(number).random() / 100)
                 (place,) = tx.execute(f"UPDATE orders SET version = version + 1 WHERE id = {key} RETURNING version")
                 if number % 2:
                     raise RollBack

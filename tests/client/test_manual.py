@@ -1,4 +1,4 @@
-"""Runs the examples of docs/client.md and docs/moving.md as they are printed, but for the addresses."""
+"""Runs the examples of docs/client.md and docs/moving.md, changing only the addresses in them."""
 
 import asyncio
 import hmac

@@ -29,7 +29,7 @@ JSON_TYPES = {str: "string", datetime: "date-time", int: "integer", float: "numb
 
 
 def with_every_argument(method):
-    """The `Call` or `Listing` that a method makes."""
+    """Return the `Call` or `Listing` that a client method builds when it is given all its arguments."""
     arguments = {}
     for name, parameter in inspect.signature(method.describe).parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:
@@ -83,7 +83,7 @@ def resolved(schema, schemas):
 
 
 def documented(schema, schemas):
-    """A schema's outline: a dict for an object with fields, a list for an array, and else a word."""
+    """Summarise an OpenAPI schema: an object with fields as a dict, an array as a list, and other types by name."""
     schema = resolved(schema, schemas)
     if "anyOf" in schema:
         [inner] = [each for each in schema["anyOf"] if each.get("type") != "null"]
@@ -98,7 +98,7 @@ def documented(schema, schemas):
 
 
 def annotated(hint):
-    """The same outline, of a Python type."""
+    """Summarise a Python type in the same form as `documented` does."""
     if get_origin(hint) is UnionType:
         return annotated(get_args(hint)[0]), None
     if dataclasses.is_dataclass(hint):

@@ -1,4 +1,4 @@
-"""A relay ends on a signal wherever the signal finds it."""
+"""A relay exits on a signal, whatever it is doing when the signal arrives."""
 
 import signal
 import subprocess

@@ -1,4 +1,4 @@
-"""The stand-in, and that it answers as the real service does."""
+"""Tests `FakeWebhooks`, including that it answers as the real service does."""
 
 import asyncio
 from datetime import date

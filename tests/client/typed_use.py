@@ -1,4 +1,7 @@
-"""mypy reads this, and nothing runs it. An ignore that is not needed is an error, so each marks a caught mistake."""
+"""This file is checked by mypy and never run.
+
+mypy reports an unneeded ignore comment, so each such comment proves that the client's types catch a mistake.
+"""
 
 from collections.abc import AsyncIterator, Iterator
 from typing import assert_type

@@ -1,4 +1,4 @@
-"""Without their bound, the costly cases here would take hours or all the memory there is."""
+"""Tests the CPU limit on schema checks. Without the limit, the costly cases here would take hours or exhaust memory."""
 
 import json
 

@@ -33,7 +33,7 @@ def web(make_runtime):
 
 @pytest.fixture
 def in_force(make_runtime):
-    """What a worker or a command acts on that is given these settings."""
+    """Return a function from the settings that a worker or a command is given to its effective settings."""
     return lambda **settings: make_runtime(**settings).store.settings
 
 

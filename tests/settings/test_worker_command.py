@@ -9,7 +9,7 @@ SECRET = "a secret key of more than thirty-two characters"
 
 
 def variables_set_by(command, environ):
-    """As a shell in another folder runs the line, with `env` in place of the worker."""
+    """Run the command from another directory with `env` in place of the worker, and return the variables it sets."""
     line = command.rsplit(" ", 2)[0] + " /usr/bin/env -0"
     done = subprocess.run(["/bin/sh", "-c", line], env=environ, cwd="/", capture_output=True, text=True, check=True)
     return dict(entry.split("=", 1) for entry in done.stdout.split("\0") if entry.startswith("WEBHOOKS_"))

@@ -120,7 +120,7 @@ def put_event_type(tx: Transaction, checked: CheckedEventType) -> EventType:
 def save_event_type(
     tx: Transaction, name: str, description: str = "", example: bytes | None = None, schema: bytes | None = None
 ) -> EventType:
-    """Both steps in one, for a caller whose transaction holds nobody up."""
+    """Validate and save an entry in one call. Validation can be slow, and the transaction stays open meanwhile."""
     return put_event_type(tx, check_event_type(tx.settings, name, description, example, schema))
 
 

@@ -1,7 +1,8 @@
-"""API keys and portal links learn who made them, and single sign-on operators get room for their provider's claims.
+"""Adds columns for who made each API key and portal link, and for the claims of single sign-on operators.
 
-The makers of existing keys and links are read from the audit log, as far as it reaches back. If a maker has since been
-removed or made read-only, nobody was asked about their keys, so the keys are restricted and the links are ended.
+The makers of existing keys and links are read from the audit log, if it still has the entries. A maker may have been
+removed or made read-only since then, without anybody choosing what to do with their keys. This migration restricts such
+a maker's keys to publishing, and ends that maker's links.
 """
 
 from collections import defaultdict
@@ -13,7 +14,8 @@ from alembic import op
 
 KEY = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
-# Applications make links by the thousand, and since release 0.2 those name their key already.
+# Applications create thousands of links. Links that an API key made under release 0.2 already store the key's id, so
+# their audit entries are skipped.
 RELEVANT_ENTRIES = """
     SELECT created_at, channel, actor, action, detail FROM audit_entries
     WHERE action IN ('api_key.created', 'operator.created', 'operator.removed', 'operator.renamed')
@@ -41,7 +43,10 @@ def add_columns() -> None:
 
 
 def end_sessions_without_claims() -> None:
-    """They could not be judged by the settings. Logging in again stores the claims."""
+    """End the sessions of single sign-on operators, so that they log in again and their claims are stored.
+
+    Without the stored claims, an operator's role cannot be checked against the settings.
+    """
     run("DELETE FROM operator_sessions WHERE operator_id IN (SELECT id FROM operators WHERE oidc_issuer IS NOT NULL)")
 
 
@@ -56,7 +61,7 @@ def fill_in_makers() -> None:
         maker = {"label": f"{entry.actor} ({entry.channel})", "maker_id": operator.id if operator else None}
         maker["lost_right"] = entry.channel == "console" and (operator is None or bool(operator.read_only))
         if entry.action == "api_key.created":
-            # Release 0.1 logged only the key's name, but the entry has the key's time to the microsecond.
+            # Release 0.1 logged only the key's name, so match on the creation time too, which is exact.
             for key in keys_by_time[entry.created_at]:
                 if entry.detail == key.name or entry.detail.startswith(f"{key.name} ({key.id})"):
                     changes = "created_by = :label, maker_id = :maker_id, restricted = :lost_right"
@@ -67,10 +72,10 @@ def fill_in_makers() -> None:
 
 
 def creations() -> Iterator[tuple[Any, Any]]:
-    """Each entry about a new key or link, with the operator who made it if they are still there.
+    """Yield each audit entry that created a key or link, with its maker's operator row if that operator still exists.
 
-    The log names operators, and a name can pass from one to another. So it is read backwards from the present, with a
-    note of who had which name at the time.
+    The audit log stores operators' names, and a name can later belong to somebody else. The log is therefore read from
+    newest to oldest, while `by_name` tracks which operator had each name at that point.
     """
     by_name = {operator.name: operator for operator in run("SELECT id, name, read_only FROM operators")}
     for entry in run(RELEVANT_ENTRIES).all():
@@ -84,7 +89,7 @@ def creations() -> Iterator[tuple[Any, Any]]:
 
 
 def key_of(entry: Any, keys: Any) -> str | None:
-    """The id of the key that made a link under release 0.1, unless several live keys had its name."""
+    """Return the id of the API key that made a link under release 0.1, or None if the logged name is ambiguous."""
     candidates = [
         key.id
         for key in keys

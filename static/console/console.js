@@ -1,9 +1,9 @@
-// Local times, copy buttons and live regions. Every page works without them.
+// Adds local times, copy buttons and regions that refresh themselves. Every page also works without JavaScript.
 "use strict";
 
 const clock = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
 const day = { month: "short", day: "numeric" };
-// With its offset, a time means the same when it is pasted into a filter.
+// Times include their UTC offset, so that they keep their meaning when they are pasted into a filter.
 const exact = { ...day, ...clock, second: "2-digit", timeZoneName: "shortOffset" };
 const formats = Object.fromEntries(
   Object.entries({
@@ -27,7 +27,8 @@ function enhance(root) {
   for (const button of root.querySelectorAll("[data-copy]")) button.hidden = !canCopy;
 }
 
-// Replaces only what differs, so that selections, scrolling and a click in progress survive.
+// Updates `old` to match `fresh`. Only the nodes that differ are replaced, which preserves text selections, scroll
+// positions and a click in progress.
 function morph(old, fresh) {
   if (old.isEqualNode(fresh)) return;
   if (old.cloneNode().isEqualNode(fresh.cloneNode())) morphChildren(old, fresh);
@@ -45,9 +46,9 @@ async function refresh(region) {
   if (response.status >= 500) throw new Error(response.statusText);
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   const fresh = page.getElementById(region.id);
-  if (!fresh) return location.reload(); // which shows that the session or the link has ended
+  if (!fresh) return location.reload(); // the session or portal link has ended, and the reloaded page says so
   enhance(fresh);
-  // The page keeps its form id, or a second click after a refresh would not count as a repeat.
+  // Keep the original form id, so that the server recognises a second click after a refresh as a repeated submission.
   const formId = document.querySelector("[name=form_id]");
   for (const input of fresh.querySelectorAll("[name=form_id]")) input.value = formId?.value ?? input.value;
   for (const details of region.querySelectorAll("details[id]")) {
@@ -90,20 +91,20 @@ document.addEventListener("keydown", (event) => {
   document.getElementById("search")?.focus();
 });
 
-// What is started must be what was previewed.
+// Disable the start button when the selection is edited, so that only a previewed selection can be started.
 document.getElementById("selection")?.addEventListener("input", ({ currentTarget }) => {
   document.querySelector("#form button")?.setAttribute("disabled", "");
   document.querySelector("[data-stale]")?.removeAttribute("hidden");
-  // A button that comes back to this page keeps what has been typed.
+  // Some buttons, such as Enable, redirect back to this page. Put the typed values into the URL that they return to.
   const typed = new URLSearchParams(new FormData(currentTarget));
   for (const form of document.querySelectorAll("form[action*='?next=']")) {
     form.action = `${form.action.split("?")[0]}?${new URLSearchParams({ next: `${location.pathname}?${typed}` })}`;
   }
 });
 
-// An edit form forbids the browser to refill it after Back, because earlier values would pass for fresh ones and
-// undo other people's changes. Refilling is safe once the history also keeps `shown`, which says what they were typed
-// over.
+// An edit form has autocomplete off, because old values that the browser refilled after Back would overwrite other
+// people's changes. The hidden field `shown` holds fingerprints of the stored values that the user saw. Once `shown` is
+// saved in the browser's history too, the server can detect the conflict, so refilling is turned on. See `EditForm`.
 const shown = document.querySelector("[name=shown]");
 if (shown) {
   const cameBack = performance.getEntriesByType("navigation")[0]?.type === "back_forward";
@@ -118,14 +119,14 @@ if (shown) {
   shown.form.addEventListener("input", allowRefilling, { once: true });
 }
 
-// Without this script, the box for a whole page sends all its ids itself.
+// Keeps "All on this page" in step with the row checkboxes. Its value lists every id, so it works without JavaScript too.
 document.getElementById("several")?.addEventListener("change", ({ currentTarget, target }) => {
   const [all, ...boxes] = currentTarget.querySelectorAll("[name=ids]");
   if (target === all) for (const box of boxes) box.checked = all.checked;
   else all.checked = boxes.every((box) => box.checked);
 });
 
-// Keeps blank filters out of the address, which people share.
+// Leaves empty filters out of the URL, so that a shared link is short.
 document.getElementById("filters")?.addEventListener("formdata", ({ formData }) => {
   for (const [name, value] of [...formData]) if (!value) formData.delete(name);
 });

@@ -109,7 +109,7 @@ def test_a_status_that_no_row_has_is_not_looked_for_in_the_backlog(make_store, f
         tx.execute(text("ANALYZE"))
         tx.execute(update(FinishedDelivery).values(status=Status.SUCCEEDED))
     engine.publish_many(backlog)
-    for _ in range(15):  # past the points at which the statement is prepared and its plan is kept
+    for _ in range(15):  # enough calls for PostgreSQL to prepare the statement and cache a generic plan
         for status in (Status.PENDING, Status.FAILED):
             with store.read() as tx:
                 before = tx.execute(ROWS_FETCHED).scalar_one()

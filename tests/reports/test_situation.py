@@ -1,4 +1,4 @@
-"""What the overview costs, counted in steps of SQLite's virtual machine. The benchmarks time it on both databases."""
+"""Tests the cost of the overview's queries, counted in steps of SQLite's virtual machine rather than in time."""
 
 import pytest
 from sqlalchemy import update
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.parametrize("backend", ["sqlite"])
 @pytest.fixture(autouse=True)
 def small_bounds(monkeypatch):
     for module, names in {
-        attention: "MOST_TROUBLED MOST_IN_A_WAVE MOST_NOT_RESENT MOST_DELIVERIES _RECENT_ATTEMPTS",
+        attention: "MOST_TROUBLED MOST_IN_A_FAILURE_GROUP MOST_NOT_RESENT MOST_DELIVERIES _RECENT_ATTEMPTS",
         overdue: "WINDOW _PAGE",
         situation: "CAP SHOWN _MOST_LATE",
     }.items():
@@ -28,7 +28,7 @@ def steps_to_read(store):
         driver = tx.connection.connection.driver_connection
         driver.set_progress_handler(lambda: steps.append(1), 10)
         situation.read_situation(tx, charts.DAY)
-    store.close()  # and with the connection, the handler
+    store.close()  # closing the connection also removes the progress handler
     return len(steps)
 
 

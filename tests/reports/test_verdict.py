@@ -5,15 +5,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from webhooks_admin.reports.correlated_failures import Wave
+from webhooks_admin.reports.correlated_failures import FailureGroup
 from webhooks_admin.reports.verdict import Facts, Finding, QueueState, verdict
 
 WELL = Facts(
     workers=1,
     queue=QueueState.USABLE,
     differing_workers=0,
-    own_errors=False,
-    wave=None,
+    sending_side_errors=False,
+    failure_group=None,
     succeeding=0,
     late=False,
     troubled=0,
@@ -23,9 +23,9 @@ WELL = Facts(
 )
 
 
-def wave(endpoints, tenants, hosts):
-    together = Wave(datetime(2026, 11, 7, tzinfo=UTC), endpoints, tenants, hosts, "connection", None)
-    return {"wave": together, "troubled": endpoints}
+def failure_group(endpoints, tenants, hosts):
+    together = FailureGroup(datetime(2026, 11, 7, tzinfo=UTC), endpoints, tenants, hosts, "connection", None)
+    return {"failure_group": together, "troubled": endpoints}
 
 
 OUR_SIDE = {
@@ -35,10 +35,10 @@ OUR_SIDE = {
     "the queue is silent": ({"queue": QueueState.SLOW}, "QUEUE_SLOW"),
     "a worker has other settings": ({"differing_workers": 1}, "WORKER_DIFFERS"),
     "the only worker stands by": ({"workers": 0, "differing_workers": 1}, "NO_WORKER WORKER_DIFFERS"),
-    "our own error codes": ({"own_errors": True}, "OWN_ERRORS"),
-    "400 unrelated endpoints fail at once": (wave(400, 400, 400), "WAVE_OF_FAILURES"),
-    "as many do while others succeed": (wave(400, 400, 400) | {"succeeding": 200}, "WAVE_OF_FAILURES"),
-    "all five hosts of the only tenant do": (wave(5, 1, 5), "WAVE_OF_FAILURES"),
+    "our own error codes": ({"sending_side_errors": True}, "SENDING_SIDE_ERRORS"),
+    "400 unrelated endpoints fail at once": (failure_group(400, 400, 400), "CORRELATED_FAILURES"),
+    "as many do while others succeed": (failure_group(400, 400, 400) | {"succeeding": 200}, "CORRELATED_FAILURES"),
+    "all five hosts of the only tenant do": (failure_group(5, 1, 5), "CORRELATED_FAILURES"),
     "deliveries are late": ({"late": True}, "LATE"),
     "several at once": ({"queue": QueueState.UNUSABLE, "late": True}, "QUEUE_UNUSABLE LATE"),
 }
@@ -46,10 +46,10 @@ OTHERS = {
     "nothing is amiss": ({}, "ALL_IS_WELL"),
     "nothing was published yet": ({"published": False, "routed": False}, ""),
     "the first message went to no endpoint": ({"routed": False}, "WENT_NOWHERE"),
-    "an endpoint fails": (wave(1, 1, 1), "ENDPOINTS_IN_TROUBLE"),
-    "four unrelated ones do": (wave(4, 4, 4), "ENDPOINTS_IN_TROUBLE"),
-    "one tenant's server does, under many paths": (wave(400, 1, 1), "ENDPOINTS_IN_TROUBLE"),
-    "a few among many that succeed": (wave(12, 12, 12) | {"succeeding": 150}, "ENDPOINTS_IN_TROUBLE"),
+    "an endpoint fails": (failure_group(1, 1, 1), "ENDPOINTS_IN_TROUBLE"),
+    "four unrelated ones do": (failure_group(4, 4, 4), "ENDPOINTS_IN_TROUBLE"),
+    "one tenant's server does, under many paths": (failure_group(400, 1, 1), "ENDPOINTS_IN_TROUBLE"),
+    "a few among many that succeed": (failure_group(12, 12, 12) | {"succeeding": 150}, "ENDPOINTS_IN_TROUBLE"),
     "missed deliveries were never resent": ({"not_resent": 1}, "NOT_RESENT"),
     "a failing endpoint has missed some": ({"troubled": 1, "not_resent": 1}, "ENDPOINTS_IN_TROUBLE"),
 }

@@ -8,7 +8,7 @@ def figure(page, label):
 
 
 class Inspector:
-    """Collects what axe-core finds serious, in light and in dark, and pages that are wider than a phone."""
+    """Collects serious axe-core accessibility findings in light and dark mode, and pages too wide for a phone."""
 
     def __init__(self, page):
         self.page, self.axe, self.findings = page, Axe(), []
@@ -17,7 +17,7 @@ class Inspector:
         page, wide = self.page, self.page.viewport_size
         page.wait_for_load_state()
         page.evaluate(self.axe.axe_script)
-        # Only the colours differ in the dark.
+        # Dark mode changes only colours, so only the colour rules are run for it.
         for scheme, rules in (("dark", {"runOnly": ["color-contrast", "link-in-text-block"]}), ("light", {})):
             page.emulate_media(color_scheme=scheme, reduced_motion="reduce")
             violations = page.evaluate("rules => axe.run(rules).then(results => results.violations)", rules)

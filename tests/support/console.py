@@ -1,4 +1,4 @@
-"""The console and the portal in this process, and the people who visit them."""
+"""Runs the console and the portal in the test's process, and provides operators and customers who visit them."""
 
 import re
 from functools import cache
@@ -30,12 +30,12 @@ on_both_databases = pytest.mark.parametrize("backend", ["sqlite", "postgresql"])
 
 @cache
 def cheap_hash():
-    """A hash carries its own cost, so logging in against this one is quick."""
+    """Return a hash of `PASSWORD` with the lowest Argon2 cost, so that logging in is fast."""
     return PasswordHasher(time_cost=1, memory_cost=8, parallelism=1).hash(PASSWORD)
 
 
 def words(page, selector="main"):
-    """What a reader sees there."""
+    """Return the text of the elements that match `selector`, with whitespace collapsed."""
     return " ".join(" ".join(element.get_text(" ") for element in page.html.select(selector)).split())
 
 
@@ -44,13 +44,13 @@ def stats(page):
 
 
 def marked(page):
-    """The names of the fields that are marked as wrong, each with the message that it points to."""
+    """Return the error message of each field that is marked as invalid, keyed by field name."""
     fields = page.html.select("[aria-invalid=true]")
     return {field["name"]: words(page, "#" + field["aria-describedby"].split()[0]) for field in fields}
 
 
 def listed(page, prefix):
-    """The ids of this kind that a table's rows link to, in order."""
+    """Return the ids with this prefix that the table's rows link to, in order."""
     links = " ".join(link["href"] for link in page.html.select("tbody a"))
     return list(dict.fromkeys(re.findall(rf"{prefix}_[0-9a-f]{{32}}", links)))
 
@@ -106,7 +106,7 @@ class Customer(Visitor):
 
 
 class CompiledTemplates(BytecodeCache):
-    """Shared by all sites, each of which would otherwise compile every template again."""
+    """A Jinja2 bytecode cache that all test sites share, so that each template is compiled only once."""
 
     def __init__(self):
         self.compiled = {}
@@ -122,7 +122,7 @@ COMPILED_TEMPLATES = CompiledTemplates()
 
 
 def areas_of(route):
-    """`console`, `portal`, both or neither."""
+    """Return the set of areas in which the route is served: `console`, `portal`, both or neither."""
     first = route.pattern.strip("/").partition("/")[0].partition("{link")[0]
     if first.startswith("{area"):
         return {"console", "portal"}
@@ -134,12 +134,12 @@ def areas_of(route):
 
 
 class Site:
-    """The test plays the queue and the worker, through `engine`."""
+    """A web application under test. No worker runs, so the test processes jobs itself through `engine`."""
 
     def __init__(self, app):
         self.app, self.store = app, app.registry.runtime.store
         self.app.registry.getUtility(IJinja2Environment, ".jinja2").bytecode_cache = COMPILED_TEMPLATES
-        self.store.tally.write_after = None  # nothing is stored behind the test's back
+        self.store.tally.write_after = None  # no background write may change the database during a test
         self.store.jobs, self.store.events = [], []
         self.store.enqueue = self.store.jobs.extend
         self.engine = Engine(self.store)
@@ -152,7 +152,7 @@ class Site:
         return Visitor(self.app, extra_environ={"REMOTE_ADDR": address})
 
     def operator(self, name="admin", read_only=False):
-        """A new operator, logged in."""
+        """Create an operator, and return a browser that is logged in as that operator."""
         visitor = self.stranger()
         visitor.operator = self.do(operators.create_operator, name, cheap_hash(), read_only=read_only)
         visitor.log_in(name)
@@ -168,7 +168,7 @@ class Site:
         return self.do(publisher.publish, publisher.NewMessage(tenant, event_type, payload, key))
 
     def furnish(self, tenant="acme"):
-        """One of each thing that a path can name, by the path's first word."""
+        """Create one of each kind of record that a URL can name, and return the ids by the URL's first segment."""
         endpoint_id = self.engine.add_endpoint(tenant, f"http://127.0.0.1/{tenant}")
         message = self.publish(tenant, key=f"{tenant}-key")
         self.engine.run(reply(503))
@@ -186,12 +186,12 @@ class Site:
         )
 
     def restricted_key(self, name):
-        """The row and the token of a key whose maker has gone, so that it can be kept as well as revoked."""
+        """Create an API key whose maker has been removed, and return its row and secret value."""
         with self.store.write(OperatorActor("console", "former-admin", "op_removed")) as tx:
             return api_keys.create_key(tx, name)
 
     def finished_recovery(self, tenant):
-        """Of a range in which nothing was published, so that it leaves the other things as they are."""
+        """Run a recovery over a time range with no messages, so that no other record changes, and return it."""
         recovery = self.do(recoveries.start, Scope(EPOCH, EPOCH + MILLISECOND, tenant))
         while jobs := self.engine.jobs_of(Kind.RECOVER):
             self.engine.queue.remove(jobs[0])
@@ -199,7 +199,7 @@ class Site:
         return recovery
 
     def paths(self, area, things, link=None):
-        """By `area.route`, for every route of the console or the portal that is not public."""
+        """Return a path for every non-public route of the console or the portal, keyed by `area.route`."""
         found, own = {}, f"/{link.id}" if link else ""
         for route in self.app.routes_mapper.get_routes():
             if area in areas_of(route) and route.name not in PUBLIC_ROUTES:

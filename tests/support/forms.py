@@ -2,7 +2,7 @@
 
 from tests.support.console import PASSWORD, twice
 
-# For the fields that cannot be left as they are drawn. A new form with another such field needs an entry.
+# Values for the required fields that start empty. A new form with another such field needs an entry here.
 TYPED = {
     "name": "a-new-name",
     "tenant": "acme",
@@ -14,7 +14,7 @@ TYPED = {
 
 
 def posting_routes(site, area):
-    """The `area.route` names of those that take a POST from somebody who is logged in or has a link."""
+    """Return the `area.route` name of every route that accepts a POST."""
     views = site.app.registry.introspector.get_category("views")
     return {
         f"{area}.{one['introspectable']['route_name']}"
@@ -24,7 +24,7 @@ def posting_routes(site, area):
 
 
 def filled_in(page):
-    """The page's main form, or None, with something valid in each required field."""
+    """Return the page's main form with a valid value in each required field, or None if the page has no form."""
     if page.status_code != 200 or "form" not in page.forms:
         return None
     form = page.forms["form"]
@@ -34,14 +34,14 @@ def filled_in(page):
 
 
 def hidden_fields(visitor):
-    """Those that every form has. They are all that a lone button sends."""
+    """Return the CSRF token and form id, which every form has. A form that is only a button sends nothing else."""
     return {
         name: visitor.get(visitor.home).html.select_one(f"[name={name}]")["value"] for name in ("csrf_token", "form_id")
     }
 
 
 def walk(site, area):
-    """For each route that takes a POST: its name, and a visitor and a path with things of their own to act on."""
+    """For each route that accepts a POST, yield its name, a new visitor, the path, and new records to act on."""
     names = posting_routes(site, area) & set(site.paths(area, site.furnish("acme")))
     assert len(names) >= 15
     for number, name in enumerate(sorted(names)):
@@ -49,6 +49,6 @@ def walk(site, area):
         things = site.furnish(tenant)
         visitor = site.operator(f"walker-{number}") if area == "console" else site.customer(tenant)
         path = site.paths(area, things, getattr(visitor, "link", None))[name]
-        if name.endswith(("portal_link_end", "portal_links_end")):  # their query says what to act on
+        if name.endswith(("portal_link_end", "portal_links_end")):  # these two routes take their target from the query
             path += f"?tenant={tenant}&link={site.customer(tenant).link.id}"
         yield name, visitor, path, things

@@ -1,1 +1,1 @@
-"""Who may come in, and the log of what they did."""
+"""Authentication and the audit log: API keys, operators and their sessions, and customers' portal links."""

@@ -1,4 +1,4 @@
-"""Tells a customer's actions from those of the people and programs that run the installation."""
+"""Tells whether a change is made by a customer or by the company that runs the installation."""
 
 from sqlalchemy import select
 
@@ -8,7 +8,7 @@ from .audit import KeyActor, LinkActor
 
 
 def is_customer(tx: Transaction) -> bool:
-    """Whether the transaction acts for a portal link, or for an API key that is tied to a tenant."""
+    """Return whether the transaction's actor is a portal link, or an API key that is limited to one tenant."""
     if isinstance(tx.actor, KeyActor):
         return tx.execute(select(ApiKey.tenant).where(ApiKey.id == tx.actor.key_id)).scalar() is not None
     return isinstance(tx.actor, LinkActor)

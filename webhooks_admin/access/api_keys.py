@@ -1,4 +1,7 @@
-"""API keys. They are random, so a fast hash protects them."""
+"""Creates, revokes and authenticates API keys.
+
+Only a SHA-256 hash of each key is stored. Keys are long and random, so they do not need a slow password hash.
+"""
 
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -21,7 +24,7 @@ _LIVE = select(ApiKey).where(ApiKey.token_hash == bindparam("hash"), ApiKey.revo
 
 
 class KeyScope(StrEnum):
-    """What a key is narrowed to. A key without one may do everything."""
+    """A limit on what an API key may do. A key without a scope may do everything."""
 
     PUBLISH = "publish"
     READ = "read"
@@ -29,13 +32,13 @@ class KeyScope(StrEnum):
 
     @property
     def allows(self) -> str:
-        """Worded to follow "may only"."""
+        """Describe what the scope permits, in words that complete the sentence "This key may only ..."."""
         return {"publish": "publish", "read": "read, and sees no secret", "metrics": "read /metrics"}[self]
 
 
 @dataclass(frozen=True, slots=True)
 class Caller:
-    """A program that calls the API, as its key names it."""
+    """The identity and rights of the API key that authenticated a request."""
 
     name: str
     tenant: str | None
@@ -67,7 +70,7 @@ def check_scope(scope: KeyScope | None, tenant: str | None) -> None:
 def create_key(
     tx: Transaction, name: str, tenant: str | None = None, scope: KeyScope | None = None
 ) -> tuple[ApiKey, str]:
-    """The row, and the key itself, which cannot be had again."""
+    """Create an API key and return its row and its secret value. Only the value's hash is stored."""
     name = clean_key_name(name)
     check_scope(scope, tenant)
     token = f"whk_{token_hex(24)}"
@@ -98,22 +101,24 @@ def described(key: ApiKey) -> str:
 
 
 def is_restricted(tx: Transaction, key: ApiKey) -> bool:
-    """Whether it can at most publish, because its maker is no longer an admin and nobody has chosen to keep it.
+    """Return whether the key is limited to publishing because the operator who made it is not an admin any more.
 
-    The stored mark keeps it so even if they become one again. The maker is looked at too, since this process may have
-    other settings than the one that would have set the mark, or the key may have been made while they were removed.
+    The limit lasts until an admin keeps or revokes the key. Once `key.restricted` is stored, the limit holds even if
+    the maker becomes an admin again. The maker's current role is checked as well, because the flag can be missing: this
+    process may have different single sign-on settings from the others, or the key may have been created at the moment
+    when its maker was removed.
     """
     return key.restricted or (key.maker_id is not None and not key.kept_by and not roles.is_admin(tx, key.maker_id))
 
 
 def restricted_keys(tx: Transaction) -> list[ApiKey]:
-    """Those that wait for an admin to keep or revoke them."""
+    """Return the restricted API keys that an admin has yet to keep or revoke."""
     live = select(ApiKey).where(ApiKey.revoked_at.is_(None), ApiKey.restricted | ApiKey.maker_id.is_not(None))
     return [key for key in tx.session.scalars(live.order_by(ApiKey.id)).all() if is_restricted(tx, key)]
 
 
 def find_live_key(tx: Transaction, which: str) -> ApiKey:
-    """By its id, its name or the key itself."""
+    """Return the unrevoked API key whose id, name or secret value is `which`. Raise if none or several match."""
     which = clean_text(which, "key", 200)
     named = or_(ApiKey.id == clean_id(which), ApiKey.name == which, ApiKey.token_hash == hash_token(which))
     keys = tx.session.scalars(select(ApiKey).where(named, ApiKey.revoked_at.is_(None))).all()
@@ -128,7 +133,7 @@ def find_live_key(tx: Transaction, which: str) -> ApiKey:
 
 
 def revoke_key(tx: Transaction, which: str) -> ApiKey:
-    """By its id, its name or the key itself. Every process refuses it within a second."""
+    """Revoke the API key whose id, name or secret value is `which`. Every process refuses the key within a second."""
     key = find_live_key(tx, which)
     key.revoked_at = tx.now
     tx.follow_ups.append(tx.store.cache.forget)
@@ -137,6 +142,7 @@ def revoke_key(tx: Transaction, which: str) -> ApiKey:
 
 
 def has_any(tx: Transaction, tenant: str) -> bool:
+    """Return whether any API key, revoked or not, is limited to this tenant."""
     return tx.execute(select(ApiKey.id).where(ApiKey.tenant == tenant).limit(1)).first() is not None
 
 
@@ -146,6 +152,7 @@ def revoke_keys_of(tx: Transaction, tenant: str) -> None:
 
 
 def authenticate(store: Store, token: str) -> Caller | None:
+    """Return the caller that this API key identifies, or None if the key is unknown or revoked."""
     now, digest = store.clock(), hash_token(token)
     cache = store.cache.at(now)
     if ("key", digest) not in cache:

@@ -1,4 +1,4 @@
-"""The log of who changed, revealed or redelivered what."""
+"""Writes and reads the audit log, which records who changed, revealed or redelivered what."""
 
 import re
 from collections.abc import Sequence
@@ -18,27 +18,27 @@ from ..values.times import to_micros
 
 @dataclass(frozen=True, slots=True)
 class OperatorActor(Actor):
-    """An operator in the console. Their name can change, so what they make is tied to their id."""
+    """An operator acting in the console. Keys and links record `operator_id`, because an operator's name can change."""
 
     operator_id: str
 
 
 @dataclass(frozen=True, slots=True)
 class KeyActor(Actor):
-    """An API key. Several may have one name, so the log holds its id too."""
+    """An API key that makes a change. Key names are not unique, so the audit log also stores `key_id`."""
 
     key_id: str | None
 
 
 @dataclass(frozen=True, slots=True)
 class LinkActor(Actor):
-    """A portal link, by its id, with the person that it was made for."""
+    """A customer acting through a portal link. `name` is the link's id, and `user` is whom the link was made for."""
 
     user: str | None
 
 
 class Subject(NamedTuple):
-    """What an entry is about."""
+    """The tenant and endpoint that an audit entry concerns, and a description of the change."""
 
     tenant: str | None
     endpoint_id: str | None
@@ -63,7 +63,7 @@ _INSERT = insert(AuditEntry).from_select(list(_ENTRIES.columns), _ENTRIES.select
 
 
 def actor_label(actor: Actor) -> str:
-    """How a key or a link names whoever made or kept it."""
+    """Return a label such as "ada (console)", which is stored to show who made or kept an API key or a portal link."""
     return f"{actor.name} ({actor.channel})"
 
 
@@ -80,13 +80,16 @@ def record(
     tenant: str | None = None,
     actor: Actor | None = None,
 ) -> None:
-    """`detail` names what changed. It never holds a value that could be secret, such as a URL's path."""
+    """Add an entry to the audit log.
+
+    `detail` says what changed. It must never contain a value that could be secret, such as the path of a URL.
+    """
     subject = Subject(endpoint.tenant, endpoint.id, detail) if endpoint else Subject(tenant, None, detail)
     record_each(tx, action, [subject], actor)
 
 
 def record_each(tx: Transaction, action: str, subjects: Sequence[Subject], actor: Actor | None = None) -> None:
-    """`record` for many, in one statement."""
+    """Add one audit entry for each subject, using a single SQL statement."""
     actor = actor or tx.actor
     key_id = actor.key_id if isinstance(actor, KeyActor) else None
     link_user = actor.user if isinstance(actor, LinkActor) else None
@@ -109,7 +112,11 @@ def list_entries(
     since: datetime | None = None,
     until: datetime | None = None,
 ) -> Page[AuditEntry]:
-    """`who` is part of a name or of an id, also as lists shorten it. `action` is part of one, spelled in any way."""
+    """Return a page of audit entries, newest first.
+
+    `who` matches any part of the actor's name, API key id or portal user, and may be a shortened id as the console
+    shows it. `action` matches any part of the action's name, treating dots, underscores and spaces as the same.
+    """
     query = select(AuditEntry)
     if tenant is not None:
         query = query.where(AuditEntry.tenant == tenant)

@@ -1,8 +1,9 @@
-"""What is remembered of a request: the answer to a console form or to an API call with an idempotency key, or what was
-typed into a form that could not be saved.
+"""Stores short-lived encrypted records about requests.
 
-Each can hold a secret. So a record is found and encrypted by a `secret` that only the sender can supply, and the
-database with `secret_key` is not enough to read it.
+A record holds the response to a console form, the response to an API call that had an idempotency key, or the text
+typed into a form that could not be saved. Any of these can contain a secret. Each record's lookup key and encryption
+key are therefore derived from a `secret` argument that only the request's sender can supply, so that somebody who has
+the database and the `secret_key` setting still cannot read the record.
 """
 
 import hmac
@@ -18,7 +19,10 @@ from ..db.store import Transaction
 
 
 def reserve(tx: Transaction, secret: bytes, content: bytes, expires_at: datetime) -> bool:
-    """Saves it unless there is one that has not expired. Of two that race, in any processes, one gets True."""
+    """Save the record unless an unexpired one exists for `secret`, and return whether it was saved.
+
+    If two requests race, even in different processes, exactly one of them gets True.
+    """
     row = _row(secret, content, expires_at)
     insert = upsert(tx.dialect, FormRecord).values(row)
     claim = insert.on_conflict_do_update(index_elements=["key"], set_=row, where=FormRecord.expires_at <= tx.now)

@@ -1,4 +1,4 @@
-"""The people who log in to the console."""
+"""Manages operators, the people who log in to the console, and their passwords and roles."""
 
 import re
 from unicodedata import normalize
@@ -26,20 +26,20 @@ def check_password(password: str) -> None:
 
 
 def hash_password(password: str) -> str:
-    """Slow on purpose, so call it before the transaction opens."""
+    """Validate and hash a password. Hashing is deliberately slow, so call this before opening a transaction."""
     check_password(password)
-    return _HASHER.hash(_comparable(password))
+    return _HASHER.hash(_normalized_password(password))
 
 
 def password_matches(password_hash: str, password: str) -> bool:
     try:
-        return _HASHER.verify(password_hash, _comparable(password))
+        return _HASHER.verify(password_hash, _normalized_password(password))
     except VerificationError:
         return False
 
 
 def operator_named(tx: Transaction, name: str) -> Operator | None:
-    name = _plain(name)
+    name = _normalized_name(name)
     return tx.session.scalar(select(Operator).where(Operator.name == name)) if _NAME.fullmatch(name) else None
 
 
@@ -54,7 +54,7 @@ def list_operators(tx: Transaction) -> list[Operator]:
 
 
 def clean_new_name(tx: Transaction, name: str) -> str:
-    name = _plain(name)
+    name = _normalized_name(name)
     if not _NAME.fullmatch(name):
         raise Invalid("name", f"{quoted(name)} must be 1 to 128 letters, digits or . @ + - _")
     if operator_named(tx, name):
@@ -73,7 +73,7 @@ def create_operator(tx: Transaction, name: str, password_hash: str, *, read_only
 
 
 def set_password(tx: Transaction, name: str, password_hash: str) -> Operator:
-    """Ends the operator's sessions."""
+    """Replace the operator's password and end all of the operator's sessions."""
     operator = _existing(tx, name)
     check_is_local(operator)
     operator.password_hash = password_hash
@@ -83,16 +83,21 @@ def set_password(tx: Transaction, name: str, password_hash: str) -> Operator:
 
 
 def set_role(tx: Transaction, name: str, *, read_only: bool, keys: KeyChoice | None = None) -> Operator:
-    """It counts from the operator's next request. `keys` is for an admin who becomes read-only."""
+    """Make an operator an admin or read-only, starting with the operator's next request.
+
+    When an admin becomes read-only, `keys` says what to do with the API keys that the admin made.
+    """
     operator = _existing(tx, name)
     check_is_local(operator)
     if read_only and operator.read_only and keys:
-        withdrawal.withdraw(tx, operator, keys)  # or a second run with another choice would do nothing, in silence
+        # The role is not changing, but a repeated command with a different `keys` choice must still take effect.
+        withdrawal.withdraw(tx, operator, keys)
     give_role(tx, operator, read_only=read_only, keys=keys)
     return operator
 
 
 def give_role(tx: Transaction, operator: Operator, *, read_only: bool, keys: KeyChoice | None) -> None:
+    """Store the operator's role. A demotion ends the operator's portal links and applies `keys` to their API keys."""
     if operator.read_only == read_only:
         return
     if read_only:
@@ -104,7 +109,10 @@ def give_role(tx: Transaction, operator: Operator, *, read_only: bool, keys: Key
 
 
 def check_is_local(operator: Operator) -> None:
-    """A password would let somebody in after the provider has stopped doing so."""
+    """Raise `Conflict` if the operator uses single sign-on.
+
+    Such an operator must not have a password, which would still work after the provider had closed their account.
+    """
     if operator.oidc_issuer:
         raise Conflict(
             "single_sign_on",
@@ -114,7 +122,7 @@ def check_is_local(operator: Operator) -> None:
 
 
 def remove_operator(tx: Transaction, name: str, keys: KeyChoice | None = None) -> Operator:
-    """The operator's sessions go with the row."""
+    """Delete an operator, ending their sessions and portal links. `keys` says what to do with their API keys."""
     operator = _existing(tx, name)
     withdrawal.withdraw(tx, operator, keys)
     tx.session.delete(operator)
@@ -132,10 +140,10 @@ def _existing(tx: Transaction, name: str) -> Operator:
     raise NotFound(f"There is no operator {quoted(name)}.", hint="`webhooks-admin operator list` shows them.")
 
 
-def _plain(name: str) -> str:
+def _normalized_name(name: str) -> str:
     return normalize("NFKC", name).strip().lower()
 
 
-def _comparable(password: str) -> bytes:
-    # The same letters can be composed differently on another keyboard.
+def _normalized_password(password: str) -> bytes:
+    # Different keyboards can encode the same accented letter with different code points.
     return normalize("NFKC", password).encode(errors="surrogatepass")

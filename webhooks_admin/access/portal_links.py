@@ -1,7 +1,8 @@
-"""Short-lived links that let a customer into one tenant's portal.
+"""Creates, looks up and ends portal links, the short-lived URLs that let a customer into one tenant's portal.
 
-The portal has no sessions of its own: a browser shows the link's token with every request. So whatever ends a link
-also ends every visit that began with it.
+The portal has no sessions: the browser sends the link token in a cookie with every request. Ending a link therefore
+shuts out every browser that opened it. A link is "live" if it has not expired or been ended, and the operator or API
+key that made it still has the right to make links.
 """
 
 from datetime import timedelta
@@ -37,7 +38,7 @@ def clean_user(user: str | None) -> str | None:
 
 
 def clean_return_url(text: str | None) -> str | None:
-    """A browser follows it and we never do, so it may name any host."""
+    """Validate a link's return URL. Any host is allowed, since only the customer's browser requests the URL."""
     if not text or not text.strip():
         return None
     try:
@@ -58,7 +59,7 @@ def create_link(
     user: str | None = None,
     return_url: str | None = None,
 ) -> tuple[PortalLink, str]:
-    """The row, and the link's token, which cannot be had again."""
+    """Create a portal link and return its row and its link token. Only the token's hash is stored."""
     tenant = clean_portal_tenant(tenant)
     if not timedelta(seconds=1) <= lifetime <= MAX_LIFETIME:
         raise Invalid("expires_in", f"must be from 1 to {MAX_LIFETIME.total_seconds():,.0f} seconds.")
@@ -82,12 +83,12 @@ def create_link(
 
 
 def link_for(tx: Transaction, token: str) -> PortalLink | None:
-    """Live or not."""
-    return tx.session.scalar(select(PortalLink).where(_has(token)))
+    """Return the link that has this link token, even if the link has expired or been ended."""
+    return tx.session.scalar(select(PortalLink).where(_has_token(token)))
 
 
 def live_link_for(tx: Transaction, token: str) -> PortalLink | None:
-    return tx.session.scalar(select(PortalLink).where(_live_among(tx, _has(token))))
+    return tx.session.scalar(select(PortalLink).where(_live_among(tx, _has_token(token))))
 
 
 def list_live_links(
@@ -98,7 +99,7 @@ def list_live_links(
 
 
 def end_link(tx: Transaction, tenant: str | None, link_id: str) -> PortalLink:
-    """One that is over already stays as it is."""
+    """End a link before it expires. Ending a link that has expired or been ended already changes nothing."""
     link = tx.session.get(PortalLink, clean_id(link_id))
     if link is None or tenant not in (None, link.tenant):
         raise NotFound(f"There is no portal link {quoted(link_id)}.")
@@ -108,7 +109,7 @@ def end_link(tx: Transaction, tenant: str | None, link_id: str) -> PortalLink:
 
 
 def end_links(tx: Transaction, tenant: str) -> int:
-    """Ends all of the tenant's, and returns how many were live."""
+    """End all of the tenant's links, and return how many of them were live."""
     if ended := _end(tx, PortalLink.tenant == tenant):
         audit.record(tx, "portal_link.ended", f"all ({ended:,})", tenant=tenant)
     return ended
@@ -123,13 +124,16 @@ def end_links_made_by(tx: Transaction, maker: Operator | ApiKey) -> None:
 
 
 def _end(tx: Transaction, which: ColumnElement[bool]) -> int:
-    """Returns how many were live. One that only its maker's lack of rights shuts out is ended too, for good."""
+    """End the matching unexpired links, and return how many of them were live.
+
+    A link that is unusable only because its maker lost their rights is ended too, so that it cannot work again later.
+    """
     live = tx.execute(select(func.count()).where(_live_among(tx, which))).scalar_one()
     tx.execute(update(PortalLink).where(which, _is_unexpired(tx)).values(ended=True))
     return live
 
 
-def _has(token: str) -> ColumnElement[bool]:
+def _has_token(token: str) -> ColumnElement[bool]:
     return PortalLink.token_hash == hash_token(token.strip())
 
 
@@ -138,10 +142,11 @@ def _is_unexpired(tx: Transaction) -> ColumnElement[bool]:
 
 
 def _live_among(tx: Transaction, which: ColumnElement[bool]) -> ColumnElement[bool]:
-    """A link works only while the operator or the key that made it could make another.
+    """Narrow the SQL condition `which` to live links.
 
-    That is looked at on each use, since it depends on the settings, and since a process that has a key in its cache
-    can make a link for up to a second after the key was revoked or restricted.
+    The maker's rights are checked every time that a link is used, for two reasons. A single sign-on operator's role
+    depends on the current settings. And API keys are cached, so a key can still make a link for up to a second after
+    the key was revoked or restricted.
     """
     unexpired, maker_id = which & _is_unexpired(tx), func.coalesce(PortalLink.key_id, PortalLink.maker_id)
     makers = tx.execute(select(PortalLink.key_id, PortalLink.maker_id).where(unexpired).distinct()).all()

@@ -1,4 +1,7 @@
-"""Operators whom an OpenID provider vouches for. Each is known by its issuer and subject; the name is only a label."""
+"""Creates and updates the operators who log in through an OpenID Connect provider (single sign-on).
+
+Such an operator is identified by the provider's issuer and subject. The operator's name is only for display.
+"""
 
 import re
 from datetime import timedelta
@@ -15,11 +18,11 @@ from . import audit, operators, roles, sessions
 from .api_keys import hash_token
 from .withdrawal import KeyChoice
 
-# Short, since only a login asks the provider again.
+# The session is short, because the provider is asked about the person only when they log in.
 LIFETIME = timedelta(hours=12)
 
 _PROVIDER = Actor("system", "single sign-on")
-_NAME_SUFFIX = re.compile(r"\+[0-9a-f]{8}$")  # as `_names` adds it
+_NAME_SUFFIX = re.compile(r"\+[0-9a-f]{8}$")  # matches the suffix that `_names` adds
 
 
 class NotAdmitted(Refused):
@@ -38,7 +41,11 @@ class NotAdmitted(Refused):
 
 
 def log_in(store: Store, person: Person) -> tuple[Operator, str]:
-    """The operator, with the role that the settings give now, and the token of a new session."""
+    """Log in a person whom the provider has authenticated, and return their operator row and a new session token.
+
+    The role comes from the current `oidc_admins` and `oidc_viewers` settings. If neither setting lists the person, this
+    function removes any operator row that the person has and raises `NotAdmitted`.
+    """
     role = role_for(person.entries, store.settings.oidc_admins, store.settings.oidc_viewers)
     with store.write(_PROVIDER) as tx:
         operator = _known(tx, person)
@@ -52,11 +59,12 @@ def log_in(store: Store, person: Person) -> tuple[Operator, str]:
 
 
 def apply_settings(store: Store) -> None:
-    """Records the roles that the settings give, for a web process that starts with single sign-on.
+    """Store the role that the current settings give each single sign-on operator.
 
-    Requests are judged by the settings anyway. Recording puts the change into the audit log, and keeps a former
-    admin's links ended and their keys restricted even if the settings change back. A process without single sign-on
-    records nothing, so that one which was started without its settings by mistake does no lasting harm.
+    A web process calls this at start if single sign-on is configured. Requests are authorised from the settings in any
+    case. Storing a demotion adds it to the audit log, and keeps the former admin's links ended and keys restricted even
+    if the settings are changed back. A process without single sign-on does not call this, so starting a process without
+    those settings by mistake does no lasting harm.
     """
     with store.write(_PROVIDER) as tx:
         from_providers = select(Operator).where(Operator.oidc_issuer.is_not(None)).order_by(Operator.id)
@@ -68,10 +76,11 @@ def apply_settings(store: Store) -> None:
 
 
 def _presume_entries(tx: Transaction, operator: Operator) -> None:
-    """For an admin whose claims release 0.2 did not store: the entries of `oidc_admins` that can have let them in.
+    """Infer which entries of `oidc_admins` admitted an admin whose last login was under release 0.2.
 
-    A name without a suffix is a verified address, so if that is listed, it is all that matters. Otherwise any listed
-    group may be theirs.
+    That release did not store the provider's claims. An operator's name without a suffix is a verified email address,
+    so if `oidc_admins` lists that address, the address decides. Otherwise the admin may belong to any listed group, so
+    all of the listed groups are stored and marked as presumed.
     """
     admins, address = tx.settings.oidc_admins, _NAME_SUFFIX.sub("", operator.name)
     by_address = [entry for entry in entries_for_address(address) if entry in admins]
@@ -91,7 +100,8 @@ def _add(tx: Transaction, person: Person, *, read_only: bool) -> Operator:
     row = {"password_hash": "", "read_only": read_only, "created_at": tx.now, "oidc_entries": person.entries}
     row |= {"id": new_id("op", tx.now), "oidc_issuer": tx.settings.oidc_issuer, "oidc_subject": person.subject}
     for name in _names(tx, person):
-        # The name may be another operator's, or the same person may be logging in from a second tab.
+        # The insert does nothing if another operator has the name, or if this person has just logged in from a second
+        # tab.
         insert = upsert(tx.dialect, Operator).values(name=name, **row).on_conflict_do_nothing()
         added = tx.execute(insert.returning(Operator.id)).first()
         if operator := _known(tx, person):
@@ -111,7 +121,11 @@ def _update(tx: Transaction, operator: Operator, person: Person, *, read_only: b
 
 
 def _names(tx: Transaction, person: Person) -> list[str]:
-    """In order of preference. Only a verified address stands bare, so that nobody can pass for another in the log."""
+    """Return the possible operator names for this person, best first.
+
+    Only a verified email address is used unchanged. Any other name gets a suffix that is unique to the account, so that
+    nobody can appear as somebody else in the audit log.
+    """
     label = re.sub(r"[^a-z0-9_.@+-]", "-", (person.address or person.username or person.subject).lower())[:100]
     own = f"{label}+{hash_token(f'{tx.settings.oidc_issuer} {person.subject}')[:8]}"
     return [label, own] if person.verified and person.address.isascii() and label == person.address.lower() else [own]

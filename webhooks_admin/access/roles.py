@@ -1,4 +1,4 @@
-"""What an operator may do at this moment. For one who uses single sign-on, that depends on the present settings."""
+"""Works out an operator's current role. For a single sign-on operator, the role depends on the current settings."""
 
 from ..db.models import Operator
 from ..db.store import Transaction
@@ -6,7 +6,7 @@ from ..settings.admission import Role, role_for
 
 
 def present_role(tx: Transaction, operator: Operator) -> Role | None:
-    """None for somebody whom the settings no longer let in."""
+    """Return the operator's current role, or None if the single sign-on settings do not admit the operator."""
     settings, stored_role = tx.settings, Role.READ_ONLY if operator.read_only else Role.ADMIN
     if operator.oidc_issuer is None:
         return stored_role
@@ -15,13 +15,13 @@ def present_role(tx: Transaction, operator: Operator) -> Role | None:
     if operator.oidc_entries is None:
         return stored_role
     if operator.oidc_entries_presumed:
-        # Any one of the entries may be the one that let them in, so each has to be there still.
+        # It is unknown which of the presumed entries admitted the operator, so all of them must still be listed.
         is_listed = operator.oidc_entries and set(operator.oidc_entries) <= set(settings.oidc_admins)
         return Role.ADMIN if is_listed else Role.READ_ONLY
     return role_for(operator.oidc_entries, settings.oidc_admins, settings.oidc_viewers)
 
 
 def is_admin(tx: Transaction, operator_id: str) -> bool:
-    """An operator who has been removed is none."""
+    """Return whether the operator exists and is currently an admin."""
     operator = tx.session.get(Operator, operator_id)
     return operator is not None and present_role(tx, operator) is Role.ADMIN

@@ -1,8 +1,8 @@
-"""What becomes of an admin's API keys and portal links when they are removed or may no longer change things.
+"""Deals with an admin's API keys and portal links when the admin is removed or made read-only.
 
-They have seen each key and link that they made, so either would let them go on reading secrets. The links end. A
-producer may depend on a key, so somebody has to choose between revoking and keeping it. Where nobody is there to
-choose, the key is restricted to publishing until an admin does.
+The admin saw each key and link when making it, and could use any of them to go on reading secrets. The links are ended.
+An application may depend on a key, so whoever removes the admin must choose to revoke or keep the keys. If nobody can
+be asked, as when the single sign-on settings change, the keys are restricted to publishing until an admin chooses.
 """
 
 import logging
@@ -19,11 +19,11 @@ log = logging.getLogger(__name__)
 
 
 class KeyChoice(StrEnum):
-    """What is done with the live keys that the operator made."""
+    """What to do with the unrevoked API keys that a former admin made."""
 
     REVOKE = "revoke"
     KEEP = "keep"
-    RESTRICT = "restrict"  # for when nobody can be asked
+    RESTRICT = "restrict"  # allow only publishing; used when nobody can be asked to choose
 
 
 def live_keys_of(tx: Transaction, operator: Operator) -> list[ApiKey]:
@@ -32,7 +32,11 @@ def live_keys_of(tx: Transaction, operator: Operator) -> list[ApiKey]:
 
 
 def withdraw(tx: Transaction, operator: Operator, choice: KeyChoice | None) -> None:
-    """Call it before the operator's row changes. Without a choice it is refused if they made any live key."""
+    """End the operator's portal links and apply `choice` to the operator's API keys.
+
+    Call this before changing or deleting the operator's row. It raises `Conflict` if `choice` is None and the operator
+    made any unrevoked key.
+    """
     keys = live_keys_of(tx, operator)
     if keys and choice is None:
         raise Conflict(
@@ -51,13 +55,16 @@ def withdraw(tx: Transaction, operator: Operator, choice: KeyChoice | None) -> N
 
 
 def forget_choices(tx: Transaction, operator: Operator) -> None:
-    """For somebody who becomes an admin again: that their keys were kept last time does not decide the next time."""
+    """Clear the "kept" mark on the keys of an operator who becomes an admin again.
+
+    If the operator loses the role a second time, somebody must choose again whether to keep the keys.
+    """
     for key in live_keys_of(tx, operator):
         key.kept_by = None
 
 
 def keep_key(tx: Transaction, which: str) -> ApiKey:
-    """Gives a restricted key back all that it could do. `which` is its id, its name or the key itself."""
+    """Restore the full rights of the restricted API key whose id, name or secret value is `which`."""
     key = api_keys.find_live_key(tx, which)
     check_is_restricted(tx, key)
     _keep(tx, key)
@@ -71,7 +78,7 @@ def check_is_restricted(tx: Transaction, key: ApiKey) -> None:
 
 def _keep(tx: Transaction, key: ApiKey) -> None:
     if key.restricted:
-        # Its links stopped working when it was restricted, and must not come back with it.
+        # The key's portal links stopped working when the key was restricted, and must not start working again.
         portal_links.end_links_made_by(tx, key)
     key.restricted, key.kept_by = False, audit.actor_label(tx.actor)
     tx.follow_ups.append(tx.store.cache.forget)

@@ -1,1 +1,1 @@
-"""What is read to answer "what happened?" and "why is it waiting?"."""
+"""Read-only queries for the console, the API and the metrics: history, charts, and why a delivery is waiting."""

@@ -1,4 +1,7 @@
-"""The endpoints that need attention. Every query follows an index and stops early, however many endpoints there are."""
+"""Finds the endpoints that the overview lists as needing attention.
+
+Every query uses an index and has a limit, so its cost does not grow with the number of endpoints.
+"""
 
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -24,31 +27,31 @@ from ..signing.schemes import schemes, signing_problem
 from ..values.ids import id_floor
 from ..values.statuses import DisabledReason
 from . import correlated_failures
-from .correlated_failures import Failing, Wave
+from .correlated_failures import Failing, FailureGroup
 
-# Counting stops at these.
-MOST_TROUBLED, MOST_IN_A_WAVE, MOST_NOT_RESENT, MOST_DELIVERIES = 1000, 500, 100, 1000
+# The overview stops counting at these limits, and shows a figure such as "1,000+".
+MOST_TROUBLED, MOST_IN_A_FAILURE_GROUP, MOST_NOT_RESENT, MOST_DELIVERIES = 1000, 500, 100, 1000
 _RECENT_ATTEMPTS = 200
 
 
 class Troubled(NamedTuple):
-    first: list[Endpoint]  # those that lose messages, then the latest trouble
+    first: list[Endpoint]  # endpoints that are losing messages come first, then the most recent problems
     total: int
 
 
 class Missed(NamedTuple):
     endpoint: Endpoint
     deliveries: int
-    since: datetime  # when the first of them was published
+    since: datetime  # when the oldest of the missed deliveries was published
 
 
 class NotResent(NamedTuple):
     first: list[Missed]
-    total: int  # of endpoints
+    total: int  # the number of endpoints
 
 
 def troubled(tx: Transaction, shown: int) -> Troubled:
-    """Disabled, paused, failing, or unable to sign."""
+    """Return up to `shown` endpoints that are disabled, paused, failing or unable to sign, and their total number."""
     worst = select(Endpoint).where(IN_TROUBLE).order_by(URGENCY.desc(), TROUBLE_SINCE.desc()).limit(shown)
     first, total = list(tx.session.scalars(worst)), count(tx, Endpoint.id.is_not(None), IN_TROUBLE, cap=MOST_TROUBLED)
     for name in tx.execute(distinct_values(Endpoint.signing, OTHERWISE_WELL)).scalars().all():
@@ -61,36 +64,42 @@ def troubled(tx: Transaction, shown: int) -> Troubled:
     return Troubled(first[:shown], min(total, MOST_TROUBLED))
 
 
-def latest_wave(tx: Transaction) -> Wave | None:
-    """The largest among the endpoints that began to fail last."""
+def latest_failure_group(tx: Transaction) -> FailureGroup | None:
+    """Return the largest group of correlated failures among the endpoints that most recently began to fail."""
     failing = Endpoint.failing_since
     query = select(
         *(failing, Endpoint.tenant, Endpoint.origin, Endpoint.error_code, Endpoint.status_code),
         *(Endpoint.deleted_at, Endpoint.disabled_reason),
     )
-    rows = tx.execute(query.where(failing.is_not(None)).order_by(failing.desc()).limit(MOST_IN_A_WAVE)).all()
-    wave = correlated_failures.largest_wave(
+    rows = tx.execute(query.where(failing.is_not(None)).order_by(failing.desc()).limit(MOST_IN_A_FAILURE_GROUP)).all()
+    failure_group = correlated_failures.largest_group(
         [
             Failing(row.failing_since, row.tenant, urlsplit(row.origin).hostname or "", row.error_code, row.status_code)
             for row in rows
             if not row.deleted_at and row.disabled_reason in (None, DisabledReason.FAILURES)
         ]
     )
-    if wave and len(rows) == MOST_IN_A_WAVE and wave.since == rows[-1].failing_since:  # it reaches further back
-        earlier = select(failing).where(failing >= wave.since - correlated_failures.TOGETHER).order_by(failing).limit(1)
-        return wave._replace(since=tx.execute(earlier).scalar() or wave.since)
-    return wave
+    # The query's limit cut the group short, so look further back for its real start.
+    if failure_group and len(rows) == MOST_IN_A_FAILURE_GROUP and failure_group.since == rows[-1].failing_since:
+        earlier = (
+            select(failing)
+            .where(failing >= failure_group.since - correlated_failures.CORRELATION_WINDOW)
+            .order_by(failing)
+            .limit(1)
+        )
+        return failure_group._replace(since=tx.execute(earlier).scalar() or failure_group.since)
+    return failure_group
 
 
 def count_succeeding(tx: Transaction, since: datetime) -> int:
-    """The endpoints that have a success among the latest attempts."""
+    """Count the endpoints that had a success among the installation's latest attempts, ignoring any before `since`."""
     latest = select(Attempt.endpoint_id, Attempt.error_code).where(Attempt.id >= id_floor("att", since))
     rows = latest.order_by(Attempt.id.desc()).limit(_RECENT_ATTEMPTS).subquery().c
     return tx.execute(select(func.count(distinct(rows.endpoint_id))).where(rows.error_code.is_(None))).scalar_one()
 
 
 def not_resent(tx: Transaction, shown: int) -> NotResent:
-    """The endpoints with missed deliveries that have been neither resent, pruned nor dismissed."""
+    """Return up to `shown` endpoints with missed deliveries that have not been redelivered, pruned or dismissed."""
     ids = tx.execute(distinct_values(FinishedDelivery.endpoint_id, NOT_RESENT).limit(MOST_NOT_RESENT)).scalars().all()
     live = [endpoint for _, endpoint in sorted(endpoints_by_id(tx, ids).items()) if not endpoint.deleted]
     return NotResent(list(filter(None, (missed_by(tx, endpoint) for endpoint in live[:shown]))), len(live))

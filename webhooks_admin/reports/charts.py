@@ -1,4 +1,4 @@
-"""Charts, success rates and latencies, read from the roll-ups."""
+"""Reads the data for charts, success rates and latencies from the roll-ups, which are hourly totals of attempts."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -55,11 +55,11 @@ class Activity:
     total: Tally
     failures: list[Failure]  # the most frequent first
     mean_ms: int | None
-    p95_ms: int | None  # the upper bound of its bucket
+    p95_ms: int | None  # the upper bound of the histogram bucket that contains the 95th percentile
 
 
 def activity(tx: Transaction, endpoint_id: str, span: Span) -> Activity:
-    """Of one endpoint, or of `EVERY_ENDPOINT`."""
+    """Summarise the attempts within `span` for one endpoint, or for all if `endpoint_id` is `EVERY_ENDPOINT`."""
     start = span.start(tx.now)
     rows = select().where(Rollup.endpoint_id == endpoint_id, Rollup.hour >= start, Rollup.hour <= tx.now)
 
@@ -89,6 +89,7 @@ def activity(tx: Transaction, endpoint_id: str, span: Span) -> Activity:
 
 
 def day_tallies(tx: Transaction, endpoint_ids: Collection[str]) -> dict[str, Tally]:
+    """Count each endpoint's attempts and successes in the last 24 hours, keyed by endpoint id."""
     query = (
         select(Rollup.endpoint_id, _SUCCEEDED, _ATTEMPTS)
         .where(_ENDPOINTS.contains(Rollup.endpoint_id), Rollup.hour >= DAY.start(tx.now))

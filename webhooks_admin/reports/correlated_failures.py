@@ -1,13 +1,17 @@
-"""Tells a wave of failures, which suggests one cause on our side, from endpoints that each have their own trouble."""
+"""Detects correlated failures: many endpoints that began to fail at about the same time.
+
+Correlated failures suggest one cause on the sending side, such as broken DNS, rather than a problem at each receiver.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-# An endpoint begins to fail only when it next gets a message, so a quiet one joins a wave late.
-TOGETHER = timedelta(hours=1)
-FEWEST_UNRELATED = 5
+# Failures that begin within this time of each other count as correlated. The window is long because an endpoint with
+# little traffic does not fail until its next message.
+CORRELATION_WINDOW = timedelta(hours=1)
+MIN_TENANTS_OR_HOSTS = 5
 
 
 class Failing(NamedTuple):
@@ -18,26 +22,31 @@ class Failing(NamedTuple):
     status_code: int | None
 
 
-class Wave(NamedTuple):
-    """Endpoints that began to fail together, and still do."""
+class FailureGroup(NamedTuple):
+    """A group of endpoints that began to fail at about the same time and are still failing."""
 
     since: datetime
     endpoints: int
     tenants: int
     hosts: int
-    error_code: str | None  # the commonest
+    error_code: str | None  # the most common error code in the group
     status_code: int | None
 
-    def outweighs(self, succeeding: int) -> bool:
-        """Whether it is larger than the number of endpoints that get their messages meanwhile."""
-        return max(self.tenants, self.hosts) >= FEWEST_UNRELATED and self.endpoints > succeeding
+    def suggests_common_cause(self, succeeding: int) -> bool:
+        """Return whether the group is large enough to suggest one cause on the sending side.
+
+        The group must span several tenants or hosts, and outnumber the `succeeding` endpoints that had a success
+        meanwhile.
+        """
+        return max(self.tenants, self.hosts) >= MIN_TENANTS_OR_HOSTS and self.endpoints > succeeding
 
 
-def largest_wave(failing: Sequence[Failing]) -> Wave | None:
+def largest_group(failing: Sequence[Failing]) -> FailureGroup | None:
+    """Return the largest group of endpoints that began to fail within `CORRELATION_WINDOW` of each other."""
     ordered = sorted(failing, key=lambda endpoint: endpoint.since)
     largest, start = slice(0, 0), 0
     for end, endpoint in enumerate(ordered, 1):
-        while endpoint.since - ordered[start].since > TOGETHER:
+        while endpoint.since - ordered[start].since > CORRELATION_WINDOW:
             start += 1
         if end - start >= largest.stop - largest.start:
             largest = slice(start, end)
@@ -45,4 +54,4 @@ def largest_wave(failing: Sequence[Failing]) -> Wave | None:
         return None
     [(cause, _)] = Counter((member.error_code, member.status_code) for member in members).most_common(1)
     tenants, hosts = {member.tenant for member in members}, {member.host for member in members}
-    return Wave(members[0].since, len(members), len(tenants), len(hosts), *cause)
+    return FailureGroup(members[0].since, len(members), len(tenants), len(hosts), *cause)

@@ -1,4 +1,4 @@
-"""The facts behind "why did this not arrive?"."""
+"""Gathers the facts with which the console explains why a webhook has not arrived."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -20,7 +20,7 @@ from ..values.statuses import EndedSeries, Priority
 from ..values.times import from_micros
 from . import replies
 
-# Counting stops here, so that a page is as quick during a large outage as during a small one.
+# Counts stop at this limit, so that a page loads as quickly during a large outage as during a small one.
 CAP = 10_000
 _IDS = Keys("ids")
 _BETWEEN_ATTEMPTS = timedelta(seconds=5)
@@ -28,29 +28,30 @@ _BETWEEN_ATTEMPTS = timedelta(seconds=5)
 
 @dataclass(frozen=True)
 class Outstanding:
-    """One endpoint's deliveries that have not arrived."""
+    """Counts of one endpoint's waiting and missed deliveries, and what is delaying the waiting ones."""
 
     waiting: int
     due: int
     missed: int
     throttle: Throttle
     hold: Hold | None
-    test_hold: Hold | None  # what a test would wait for
+    test_hold: Hold | None  # the hold that would delay a test message
     time_to_send: timedelta | None
 
 
 class Cancel(NamedTuple):
     reason: str
-    at: datetime | None  # unknown if it was never waiting, or an attempt was under way
+    at: datetime | None  # None if the delivery was created as cancelled, or was cancelled during an attempt
 
 
 def why_waiting(tx: Transaction, endpoint: Endpoint, *, test: bool = False) -> Hold | None:
-    """What holds back the endpoint's due deliveries, given that it has some.
+    """Return the hold that delays the endpoint's due deliveries, assuming that it has some, or None.
 
-    A rate limit opens for a moment before each attempt, so a hold that has only just ended still counts.
+    A hold is a reason not to send to an endpoint yet, such as a pause or a rate limit. A rate limit lifts briefly
+    before each attempt, so a hold that ended in the last few seconds is still reported.
     """
     gate = Gate(endpoint, tx.settings)
-    # When a probe is due, the breaker lets one delivery through and still holds the others.
+    # When a probe is due, the open circuit breaker lets one trial delivery through but still holds the others.
     probing = Hold(HoldReason.BREAKER, gate.probe_at) if gate.breaker_open and not test else None
     return gate.hold(tx.now - _BETWEEN_ATTEMPTS, bypassing=test) or probing
 
@@ -71,7 +72,7 @@ def outstanding(tx: Transaction, endpoint: Endpoint) -> Outstanding:
 
 
 def ahead_of(tx: Transaction, delivery: Delivery) -> int:
-    """How many of its endpoint's deliveries go before this one, if it is due."""
+    """Count the endpoint's deliveries that will be sent before this delivery. Return 0 if this one is not due yet."""
     if delivery.due_at is None or delivery.due_at > tx.now:
         return 0
     own, due_at, priority = (
@@ -86,7 +87,11 @@ def ahead_of(tx: Transaction, delivery: Delivery) -> int:
 
 
 def cancels_of(delivery: Delivery) -> dict[int, Cancel]:
-    """By the series that each ended: the present one, and the one before. Older ones are not kept."""
+    """Return the delivery's cancellations, keyed by series number.
+
+    A series is one round of attempts, and each redelivery starts a new series. Only the cancellations of the current
+    and the previous series are stored.
+    """
     cancels = {}
     if delivery.cancel_reason:
         cancels[delivery.series] = Cancel(delivery.cancel_reason, delivery.cancelled_at)
@@ -99,7 +104,7 @@ def cancels_of(delivery: Delivery) -> dict[int, Cancel]:
 
 
 def is_never_retried(tx: Transaction, delivery: Delivery) -> bool:
-    """Whether its last failure is of a kind that ends a delivery at once."""
+    """Return whether the delivery's last error is of a kind that fails a delivery without any retry."""
     return delivery.error_code in NOT_RETRIED or (delivery.status_code == 410 and tx.settings.disable_on_gone)
 
 
@@ -109,7 +114,7 @@ def latest_attempts(tx: Transaction, delivery_id: str, limit: int) -> list[Attem
 
 
 def last_attempts(tx: Transaction, deliveries: list[Delivery]) -> dict[str, Attempt]:
-    """By delivery id, for those that have one."""
+    """Return the latest attempt of each delivery, keyed by delivery id. Deliveries without attempts are left out."""
     own = select(Attempt.id).where(Attempt.delivery_id == _IDS.like(Attempt.delivery_id)).correlate(_IDS.table)
     last = own.order_by(Attempt.series.desc(), Attempt.number.desc()).limit(1).scalar_subquery()
     ids = tx.execute(_IDS.select(last), _IDS.of(delivery.id for delivery in deliveries)).scalars().all()
@@ -123,15 +128,15 @@ def _readable(tx: Transaction, query: Select[Attempt]) -> list[Attempt]:
 
 
 def statuses_of(tx: Transaction, messages: list[Message]) -> dict[str, dict[str, int]]:
-    """For each message, how many of its deliveries have each status."""
+    """Count each message's deliveries by status, and return the counts keyed by message id."""
     statuses: dict[str, dict[str, int]] = {message.id: {} for message in messages}
     for (message_id, status), deliveries in sorted(count_by_status(tx, statuses).items()):
         statuses[message_id][status] = deliveries
     return statuses
 
 
-def passed_over(tx: Transaction, message: Message, limit: int) -> list[Endpoint]:
-    """The endpoints of the message's tenant that have no delivery of it."""
+def endpoints_without_delivery(tx: Transaction, message: Message, limit: int) -> list[Endpoint]:
+    """Return the endpoints of the message's tenant that have no delivery of this message."""
     served = _IDS.of(row.endpoint_id for row in deliveries_of(tx, [message.id], "endpoint_id"))
     query = select(Endpoint).where(Endpoint.tenant == message.tenant, Endpoint.id.not_in(_IDS.select()))
     return list(tx.session.scalars(query.order_by(Endpoint.deleted_at.is_not(None), Endpoint.id).limit(limit), served))

@@ -1,8 +1,9 @@
-"""Lists history under any mix of filters, at a cost that does not grow with the history.
+"""Lists messages, deliveries and attempts with any combination of filters, at a cost that history does not raise.
 
-No index serves every mix. So a page follows the index that reaches furthest back within `WINDOW` rows, checks the other
-filters on those rows alone, and says where it stopped. Unfinished deliveries are added from the queue, which is
-searched as far back as that; see `unfinished`.
+No single index serves every combination. Each query therefore reads one window: the next `WINDOW` rows, newest first,
+of one index that matches one of the filters. It picks the index whose window reaches furthest back in time, applies the
+other filters to those rows only, and returns a cursor that says where it stopped. The oldest id in a window is called
+the window's floor. Unfinished deliveries are in the queue table, which is searched back to the same floor.
 """
 
 from collections.abc import Iterator, Sequence
@@ -36,7 +37,7 @@ from ..values.times import MICROSECOND, check_range
 from . import replies
 
 WINDOW = 2000
-_MOST_WINDOWS = 5  # for one page of the API
+_MOST_WINDOWS = 5  # the most windows that are read for one page of an API list
 
 Listed = TypeVar("Listed", Message, Delivery, Attempt)
 
@@ -50,24 +51,24 @@ _INDEXED: dict[Any, tuple[str, ...]] = {
 
 @dataclass(frozen=True, kw_only=True)
 class Filters:
-    """Clean values; None does not filter. A list ignores the filters that its rows have no column for."""
+    """Validated filters for a history list. A filter that is None, or does not apply to the listed rows, is ignored."""
 
     tenant: str | None = None
     endpoint_id: str | None = None
     message_id: str | None = None
     delivery_id: str | None = None
     status: Status | None = None
-    event_type: str | None = None  # or a prefix, as in invoice.*
+    event_type: str | None = None  # an exact name, or a prefix such as invoice.*
     error_code: str | None = None
     status_code: int | range | None = None
     idempotency_key: str | None = None
-    tag: str | None = None  # for messages and deliveries
+    tag: str | None = None  # applies only to messages and deliveries
     since: datetime | None = None
     until: datetime | None = None
 
 
 class _Bounds(NamedTuple):
-    """A range of ids, which includes its start and not its end."""
+    """A range of ids that includes `start` and excludes `end`. None leaves that side open."""
 
     start: str | None
     end: str | None
@@ -81,19 +82,20 @@ class _Bounds(NamedTuple):
 
 @dataclass(frozen=True)
 class _Index:
-    """An index on a column and the id, or without a column on the id alone."""
+    """A database index on (`column`, id), read where `column` equals `value`. Without a column, the index is on id."""
 
     model: Any
     column: Any = None
     value: Any = None
-    partial: Any = True  # the index's own condition
+    partial: Any = True  # the WHERE condition of a partial index
 
     def floor(self, tx: Transaction, bounds: _Bounds) -> str | None:
-        """The last id of its window; None if the window holds all that there is."""
+        """Return the oldest id in this index's window, or None if the window covers all of the remaining rows."""
         return _last_of_window(tx, self._follow(select(self.model.id), bounds))
 
     def window(self, tx: Transaction, query: Select[Any], bounds: _Bounds, floor: str | None) -> Select[Any]:
-        # The limit keeps the planner from trying the other filters' indexes; it leaves room for rows that just arrived.
+        # The LIMIT stops the query planner from choosing another filter's index. It is doubled to allow for rows that
+        # were inserted after the floor was read.
         return self._follow(query, _Bounds(floor or bounds.start, bounds.end)).limit(2 * WINDOW)
 
     def _follow(self, query: Select[Any], bounds: _Bounds) -> Select[Any]:
@@ -106,7 +108,10 @@ class _Index:
 
 @dataclass(frozen=True)
 class _TagIndex:
-    """Leads to the messages that have a tag, and through them to their deliveries, whose ids have the same time."""
+    """Finds messages by tag, or the deliveries of those messages, with the same methods as `_Index`.
+
+    Deliveries are found through their ids, which begin with the same timestamp as their message's id.
+    """
 
     model: Any
     tag: str
@@ -116,12 +121,12 @@ class _TagIndex:
         last = _last_of_window(tx, self._tagged(bounds))
         if self.model is Message:
             return last
-        # A window holds neither more messages than that, nor the deliveries of many more messages than fill it.
+        # End the window after `WINDOW` messages or about `WINDOW` deliveries, whichever comes first.
         last = _last_of_window(tx, self._rows(tx, select(self.model.id), bounds, WINDOW)) or last
         return last and f"dlv_{_time_of(last):0<32}"
 
     def window(self, tx: Transaction, query: Select[Any], bounds: _Bounds, floor: str | None) -> Select[Any]:
-        # The limit leaves room for messages that just arrived.
+        # The limit is doubled to allow for messages that were published after the floor was read.
         return self._rows(tx, query, _Bounds(floor or bounds.start, bounds.end), 2 * WINDOW)
 
     def _rows(self, tx: Transaction, query: Select[Any], bounds: _Bounds, messages: int) -> Select[Any]:
@@ -156,7 +161,10 @@ def _after_the_time_of(row_id: str, prefix: str) -> str:
 def list_rows(
     tx: Transaction, model: type[Listed], filters: Filters, cursor: str | None = None, limit: int = PAGE_SIZE
 ) -> Page[Listed]:
-    """Like `scan`, but over several windows. A page that is short or empty can still have a `next_cursor`."""
+    """Return a page of matching rows, newest first, reading several windows if necessary to fill it.
+
+    The page can be short or empty and still have a `next_cursor`.
+    """
     items: list[Listed] = []
     for _ in range(_MOST_WINDOWS):
         window = scan(tx, model, filters, cursor, limit - len(items))
@@ -169,7 +177,11 @@ def list_rows(
 def scan(
     tx: Transaction, model: type[Listed], filters: Filters, cursor: str | None = None, limit: int = PAGE_SIZE
 ) -> Page[Listed]:
-    """Newest first. For attempts, the `status` filter tells those that succeeded from those that did not."""
+    """Return the matching rows from one window of the history, newest first.
+
+    For attempts, a `status` filter of `succeeded` selects the successful attempts, and any other selects the failed
+    ones.
+    """
     wanted: dict[str, Any] = {
         name: clean_id(value) if name.endswith("_id") else value
         for name, value in vars(filters).items()
@@ -183,7 +195,7 @@ def scan(
     ids: list[str] = []
     index, floor = None, None
     if status is None or status in FINAL:
-        # For one message, the bounds are narrow enough that the primary key serves best.
+        # With a `message_id` filter the range of ids is so narrow that the primary key is the best index.
         indexes: list[_Index | _TagIndex] = [*by_tag, *_indexes(stored, wanted, filters.status)]
         index, floor = _best_index(tx, indexes if indexes and "message_id" not in wanted else [_Index(stored)], bounds)
     elif by_tag:
@@ -198,7 +210,7 @@ def scan(
             query = query.where(columns.error_code.is_(None) == (filters.status == Status.SUCCEEDED))
         return list(tx.execute(query.order_by(columns.id.desc()).limit(limit + 1)).scalars())
 
-    # The queue comes first, so that a delivery that ends in between is found in the history.
+    # Read the queue table before the history, so that a delivery that finishes between the two queries is not missed.
     if stored is FinishedDelivery and status not in FINAL:
         if isinstance(index, _TagIndex):
             ids += matching(replace(index, model=QueuedDelivery))
@@ -227,7 +239,7 @@ def _page(
 def _conditions(columns: Any, wanted: dict[str, Any], tag: str | None) -> Iterator[Any]:
     yield from (_matches(columns[name], value) for name, value in wanted.items())
     if tag:
-        # Not EXISTS, which PostgreSQL may answer by reading every message that has the tag.
+        # This avoids EXISTS, which PostgreSQL may evaluate by reading every message that has the tag.
         its_own = MessageTag.message_id == columns.get("message_id", columns.id)
         yield select(MessageTag.tag).where(its_own, MessageTag.tag == tag).scalar_subquery().is_not(None)
 
@@ -243,9 +255,10 @@ def _matches(column: Any, value: Any) -> Any:
 def _bounds(model: Any, filters: Filters, cursor: str | None) -> _Bounds:
     check_range(filters.since, filters.until)
     start = id_floor(_PREFIXES[model], filters.since) if filters.since else None
-    # One upper bound, since SQLite seeks by the first that it meets.
+    # Combine the upper bounds into one, because SQLite seeks in the index using only the first bound that it sees.
     ends = [id_floor(_PREFIXES[model], filters.until) if filters.until else None, cursor and clean_cursor(cursor)]
-    if model is Delivery and (message_id := clean_id(filters.message_id or "")):  # its deliveries' ids have its time
+    # The ids of a message's deliveries begin with the same timestamp as the message's id.
+    if model is Delivery and (message_id := clean_id(filters.message_id or "")):
         start = max(start or "", f"dlv_{_time_of(message_id)}")
         ends.append(_after_the_time_of(message_id, "dlv"))
     return _Bounds(start, min(filter(None, ends), default=None))
@@ -254,7 +267,7 @@ def _bounds(model: Any, filters: Filters, cursor: str | None) -> _Bounds:
 def _best_index(
     tx: Transaction, indexes: Sequence[_Index | _TagIndex], bounds: _Bounds
 ) -> tuple[_Index | _TagIndex, str | None]:
-    """The one whose window reaches furthest back, with its floor."""
+    """Return the index whose window reaches furthest back in time, and the oldest id in that window."""
     reaches = []
     for index in indexes:
         if (floor := index.floor(tx, bounds)) is None:

@@ -1,4 +1,4 @@
-"""The installation's figures. They come from the database, so every process gives the same answer."""
+"""Reads the installation's metrics. They come from the database, so every process reports the same values."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ SUCCESS = "success"
 class Metrics:
     published: int
     refusals_by_code: dict[str, int]
-    attempts_by_outcome: Counter[str]  # of all time; `SUCCESS` or an error code
+    attempts_by_outcome: Counter[str]  # all-time counts, keyed by `SUCCESS` or an error code
     attempts_by_bucket_ms: Counter[int]
     total_ms: int
     backlog: int
@@ -35,7 +35,8 @@ class Metrics:
 
 
 def read_metrics(tx: Transaction) -> Metrics:
-    # Each is there from the start, or a rate over its first failures would miss them.
+    # Report every outcome from zero. Prometheus's rate() would miss the first failures of a counter that appeared
+    # later.
     outcomes = Counter(dict.fromkeys((SUCCESS, *(code.value for code in ErrorCode)), 0))
     buckets, total_ms = Counter(dict.fromkeys(DURATION_BUCKETS_MS, 0)), 0
     totals = select(Rollup).where(Rollup.endpoint_id == EVERY_ENDPOINT, Rollup.hour == EPOCH)
@@ -62,7 +63,7 @@ def read_metrics(tx: Transaction) -> Metrics:
 
 def _endpoints_by_state(tx: Transaction) -> Counter[str]:
     off = Counter({state.value: count_endpoints(tx, [state]) for state in (State.PAUSED, State.DISABLED)})
-    # Counting every row reads only an index, where counting the live ones would read the table.
+    # Count all rows and subtract the deleted ones: that reads only indexes, whereas a filter would read the table.
     live = tx.execute(select(func.count()).select_from(Endpoint)).scalar_one() - count_endpoints(tx, [State.DELETED])
     return Counter({"active": live - off.total(), **off})
 

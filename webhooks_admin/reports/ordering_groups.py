@@ -1,4 +1,7 @@
-"""What pages say of an ordered endpoint's lines."""
+"""Reads the state of an ordered endpoint's ordering groups, for the console.
+
+An ordering group is an endpoint's unfinished deliveries that share an ordering key. They are sent one at a time.
+"""
 
 from typing import Any, NamedTuple
 
@@ -10,48 +13,54 @@ from ..queue import ordering
 from .diagnosis import CAP
 
 MOST_LISTED = 10
-_RETRIES_READ = 1000  # those with the most attempts, among which stuck lines are looked for
+# Stuck groups are looked for only among this many retrying deliveries, taking those with the most attempts.
+_RETRIES_READ = 1000
 
 
-class Standing(NamedTuple):
-    """Where an unfinished delivery stands in its line. The counts stop at `CAP`."""
+class GroupPosition(NamedTuple):
+    """The position of an unfinished delivery in its ordering group. The counts stop at `CAP`."""
 
-    key: str  # empty for the messages that have none
-    head: Delivery
+    key: str  # the ordering key; empty for the group of messages that have no key
+    first: Delivery
     ahead: int
-    behind: int  # counted only for the head
+    behind: int  # counted only for the group's first delivery, and otherwise 0
 
 
-class StuckLines(NamedTuple):
-    heads: list[Standing]
+class StuckGroups(NamedTuple):
+    groups: list[GroupPosition]  # the position of the first delivery of each group
     more: bool
 
 
-def standing_of(tx: Transaction, delivery: Delivery) -> Standing | None:
+def position_of(tx: Transaction, delivery: Delivery) -> GroupPosition | None:
     if not delivery.line:
         return None
-    head_id = tx.execute(ordering.members_of(delivery.line).limit(1)).scalar()
-    head = tx.session.get(Delivery, head_id) if head_id else None
-    if head is None or head.id == delivery.id:
-        return _as_head(tx, delivery)
-    return Standing(ordering.key_of(delivery), head, _count(tx, ordering.members_before(delivery), CAP), 0)
+    first_id = tx.execute(ordering.members_of(delivery.line).limit(1)).scalar()
+    first = tx.session.get(Delivery, first_id) if first_id else None
+    if first is None or first.id == delivery.id:
+        return _position_of_first(tx, delivery)
+    return GroupPosition(ordering.key_of(delivery), first, _count(tx, ordering.members_before(delivery), CAP), 0)
 
 
-def stuck_lines(tx: Transaction, endpoint: Endpoint) -> StuckLines:
-    """Those whose head has failed and waits for a retry. First those that hold others back, and then the oldest."""
+def stuck_groups(tx: Transaction, endpoint: Endpoint) -> StuckGroups:
+    """Return the endpoint's ordering groups whose first delivery has failed and is waiting for a retry.
+
+    Groups in which other deliveries are waiting are listed first. Apart from that, the oldest come first.
+    """
     if not endpoint.ordered:
-        return StuckLines([], more=False)
+        return StuckGroups([], more=False)
     retries = select(QueuedDelivery.id, QueuedDelivery.line).where(RETRYING, QueuedDelivery.endpoint_id == endpoint.id)
     oldest = retries.order_by(QueuedDelivery.attempts.desc()).limit(_RETRIES_READ).subquery().c
     second = ordering.members_of(oldest.line).offset(1).limit(1).correlate(oldest.id.table).scalar_subquery()
-    heads = select(oldest.id).where(oldest.id == ordering.head_of(oldest.line)).order_by(second.is_(None), oldest.id)
-    ids = tx.execute(heads.limit(MOST_LISTED + 1)).scalars().all()
-    found = {head.id: head for head in tx.session.scalars(select(Delivery).where(Delivery.id.in_(ids)))}
-    return StuckLines([_as_head(tx, found[each]) for each in ids[:MOST_LISTED]], more=len(ids) > MOST_LISTED)
+    firsts = select(oldest.id).where(oldest.id == ordering.head_of(oldest.line)).order_by(second.is_(None), oldest.id)
+    ids = tx.execute(firsts.limit(MOST_LISTED + 1)).scalars().all()
+    found = {first.id: first for first in tx.session.scalars(select(Delivery).where(Delivery.id.in_(ids)))}
+    return StuckGroups([_position_of_first(tx, found[each]) for each in ids[:MOST_LISTED]], more=len(ids) > MOST_LISTED)
 
 
-def _as_head(tx: Transaction, head: Delivery) -> Standing:
-    return Standing(ordering.key_of(head), head, 0, max(_count(tx, ordering.members_of(head.line), CAP + 1) - 1, 0))
+def _position_of_first(tx: Transaction, first: Delivery) -> GroupPosition:
+    return GroupPosition(
+        ordering.key_of(first), first, 0, max(_count(tx, ordering.members_of(first.line), CAP + 1) - 1, 0)
+    )
 
 
 def _count(tx: Transaction, members: Any, most: int) -> int:

@@ -1,7 +1,7 @@
-"""Prepares attempts' replies and error messages for the person or program that reads them.
+"""Removes secrets from attempts' replies and error messages for readers who may not see secrets.
 
-Receivers repeat what they were sent. Credentials are masked before a reply is kept, but a URL's path and a template's
-output are kept for those who may see them, and so are taken out here for everybody else.
+A receiver's reply can echo the request. Credentials are masked before a reply is stored. An echoed URL path or template
+output is stored, because admins may see it, so this module removes it when anybody else reads the attempt.
 """
 
 from collections.abc import Collection
@@ -24,11 +24,12 @@ from ..protocol.urls import target_of
 REPLY_WITHHELD = "(This reply is hidden from you, because it may repeat the endpoint's template.)"
 
 _TEMPLATE_FAILED = "The template could not make a body of this message. Nothing was sent."
-# An attempt starts at most this long after its claim, which is when it read the template.
+# A worker reads the template when it claims a delivery, and starts the attempt at most this long afterwards.
 _LONGEST_WAIT_AFTER_CLAIM = timedelta(seconds=20)
 
 _IDS = Keys("ids")
-# These select columns and not entities, so that no whole value gets into an object that a page could be given.
+# These queries select columns rather than ORM objects, so that no unmasked value is loaded into an object that a page
+# might display.
 _TEXTS = select(Attempt.id, Attempt.error_message, Attempt.response_excerpt).where(_IDS.contains(Attempt.id))
 _ENDPOINTS = select(
     Endpoint.id, Endpoint.revision, Endpoint.url, Endpoint.template, Endpoint.template_changed_at, Endpoint.sealed
@@ -39,7 +40,10 @@ _EARLIER_URLS = select(EndpointRevision.endpoint_id, EndpointRevision.revision, 
 
 
 def prepare_for_reader(tx: Transaction, attempts: Collection[Attempt]) -> None:
-    """Sets `response_excerpt` and `error_message` on these objects. What is stored does not change."""
+    """Mask `response_excerpt` and `error_message` on these attempts, unless the current reader may see secrets.
+
+    Only the objects in memory change. The database rows do not.
+    """
     attempts = [attempt for attempt in attempts if attempt.response_excerpt or attempt.error_message]
     if not attempts or secrets_are_visible():
         return
@@ -49,7 +53,7 @@ def prepare_for_reader(tx: Transaction, attempts: Collection[Attempt]) -> None:
         for earlier in tx.execute(_EARLIER_URLS, _IDS.of(endpoints)):
             endpoints[earlier.endpoint_id].urls[earlier.revision] = earlier.url
     for attempt in attempts:
-        message = reply = None  # if it has just been pruned or erased
+        message = reply = None  # both stay None if the attempt has just been pruned or erased
         if (texts := stored.get(attempt.id)) and (endpoint := endpoints.get(attempt.endpoint_id)):
             message = texts.error_message and endpoint.safe_message(attempt, texts.error_message)
             reply = texts.response_excerpt and endpoint.safe_reply(attempt, texts.response_excerpt, texts.error_message)
@@ -63,25 +67,25 @@ def _secrets_by_endpoint(tx: Transaction, endpoint_ids: Collection[str]) -> dict
 
 
 class _Secrets:
-    """All that one endpoint's receiver could repeat."""
+    """Holds one endpoint's secret values, and removes them from replies and error messages."""
 
     def __init__(self, tx: Transaction, endpoint: Any) -> None:
         self._endpoint = endpoint
         self._unsealed = unsealed = tx.vault.unseal(endpoint.id, endpoint.sealed)
         self.credentials = Mask(masking.credentials(unsealed.headers, unsealed.userinfo, unsealed.oauth))
-        self.urls: dict[int, str] = {endpoint.revision: endpoint.url}  # by revision
+        self.urls: dict[int, str] = {endpoint.revision: endpoint.url}  # keyed by the endpoint's revision number
 
     def safe_message(self, attempt: Attempt, message: str) -> str:
         if attempt.error_code == ErrorCode.TEMPLATE:
             return _TEMPLATE_FAILED
-        if message.startswith(TOKEN_SERVER_ANSWERED):  # the only message that quotes a reply's body
+        if message.startswith(TOKEN_SERVER_ANSWERED):  # the only error message that quotes a response body
             message = self._mask_for_every_attempt.apply(message)
         return masking.with_origins_only(message)
 
     def safe_reply(self, attempt: Attempt, reply: str, message: str | None) -> str:
         if self._may_repeat_a_template(attempt, reply):
             return REPLY_WITHHELD
-        # The message names where a redirect led.
+        # The error message can contain the URL that a redirect pointed to, which must be masked as well.
         targets = [target_of(self.urls.get(attempt.revision, "")), *masking.targets_in(message or "")]
         mask = self._mask_for_every_attempt.also(secret for one in targets for secret in masking.url_secrets(one))
         return masking.with_origins_only(mask.apply(reply, truncated=attempt.response_truncated))
@@ -89,7 +93,9 @@ class _Secrets:
     def _may_repeat_a_template(self, attempt: Attempt, reply: str) -> bool:
         changed_at = self._endpoint.template_changed_at
         if changed_at and changed_at > attempt.started_at - _LONGEST_WAIT_AFTER_CLAIM:
-            return len(reply) >= masking.SHORTEST_SECRET  # the earlier template is not kept, so nobody can tell
+            # The attempt may have used an earlier template, which is not stored, so hide any reply that could hold a
+            # secret.
+            return len(reply) >= masking.SHORTEST_SECRET
         return bool(self._template_runs) and not self._template_runs.isdisjoint(masking.runs_of(reply))
 
     @cached_property

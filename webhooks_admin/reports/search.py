@@ -1,4 +1,7 @@
-"""One search for any id, a tag, an idempotency key, a URL, or part of a tenant, a host or a uid."""
+"""Implements the console's search box.
+
+The text can be any id, a tag, an idempotency key, a URL, or part of a tenant's id, a host or an endpoint's uid.
+"""
 
 import re
 from contextlib import suppress
@@ -22,7 +25,8 @@ from .tenants import TenantSummary, find_tenants
 
 Record = Attempt | Delivery | Message | Redelivery | Recovery | Endpoint
 
-# The most specific first: a log line names an endpoint, a message and a delivery, and is about the delivery.
+# The most specific kind of id comes first. A pasted log line that names an endpoint, a message and a delivery should
+# lead to the delivery.
 _MODELS: dict[str, Any] = {
     "att": Attempt,
     "dlv": Delivery,
@@ -31,20 +35,21 @@ _MODELS: dict[str, Any] = {
     "rcv": Recovery,
     "ep": Endpoint,
 }
-# Anywhere in the text, since ids are pasted with their quotes, their header's name or their whole log line.
+# This matches a whole or shortened id anywhere in the text, because people paste ids with quotes, a header name or a
+# whole log line around them.
 _ID = re.compile(
     rf"(?P<prefix>{'|'.join(_MODELS)})_(?:[0-9a-f]{{32}}|(?P<head>[0-9a-f]*)(?:…|\.\.\.)(?P<tail>[0-9a-f]{{6,}}))"
 )
 _ONLY_A_TAIL = re.compile(r"(?:…|\.\.\.)?([0-9a-f]{6})")
 _SHOWN = 20
-_MOST_IDS_READ = 100_000  # for one short id
+_MOST_IDS_READ = 100_000  # the most rows that are read to resolve one shortened id
 
 
 @dataclass(frozen=True)
 class Results:
-    only: Record | None  # what the text names beyond doubt, in which case nothing else was looked for
-    named: list[Record]  # by an id in the text
-    messages: list[Message]  # by their idempotency key
+    only: Record | None  # the single record that the text identifies, if any; other searches are then skipped
+    named: list[Record]  # records whose ids appear in the text
+    messages: list[Message]  # messages whose idempotency key equals the text
     tagged: Page[Message]
     tenants: Page[TenantSummary]
     endpoints: Page[Endpoint]
@@ -55,7 +60,7 @@ def search(tx: Transaction, tenant: str | None, text: str) -> Results:
     messages = history.scan(tx, Message, Filters(tenant=tenant, idempotency_key=text), limit=_SHOWN).items
     tagged = history.scan(tx, Message, Filters(tenant=tenant, tag=text), limit=_SHOWN)
     ids = sorted(_ID.finditer(text.lower()), key=lambda match: list(_MODELS).index(match["prefix"]))
-    if tenant is not None:  # a recovery's page is for operators
+    if tenant is not None:  # a customer may not open a recovery's page
         ids = [match for match in ids if match["prefix"] != "rcv"]
     by_id = [_by_id(tx, tenant, match) for match in ids[:_SHOWN]]
     if by_id and len(by_id[0]) == 1 and not (messages or tagged.items):
@@ -81,7 +86,11 @@ def _by_id(tx: Transaction, tenant: str | None, match: re.Match[str]) -> list[Re
 
 
 def _by_short_id(tx: Transaction, tenant: str | None, prefix: str, head: str, tail: str) -> list[Record]:
-    """An id begins with its time, so the head narrows the search to a few seconds. Without one, the newest are read."""
+    """Find the records whose id starts with `head` and ends with `tail`.
+
+    Ids begin with a timestamp, so `head` narrows the search to a few seconds. If `head` is empty, only the newest rows
+    are searched.
+    """
     model = _MODELS[prefix]
     found: list[str] = []
     for table in BOTH_TABLES if model is Delivery else [model]:

@@ -1,4 +1,4 @@
-"""Everything that the overview shows and judges by, at a cost that grows neither with endpoints nor with history."""
+"""Reads all of the data for the console's overview, at a cost that does not grow with endpoints or history."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -18,15 +18,16 @@ from ..queue.gate import Hold
 from ..queue.overdue import most_overdue
 from ..values.statuses import Priority
 from . import attention, charts
-from .correlated_failures import Wave
+from .correlated_failures import FailureGroup
 from .diagnosis import CAP, why_waiting
 from .verdict import Facts, QueueState
 
-SHOWN = 8  # rows of each list
-# A long wait is ended by the sweep, which runs once a minute.
+SHOWN = 8  # the number of rows shown in each list
+# A delivery counts as late after two minutes, which gives the sweep (a check for overdue deliveries that runs every
+# minute) time to requeue it.
 _LATE = timedelta(minutes=2)
 _MOST_LATE = 200
-_MOST_TESTS = 200  # that are looked past for a message that went nowhere
+_MOST_TESTS = 200  # the most test messages to skip when looking for a message that matched no endpoint
 _JUST_NOW = timedelta(minutes=15)
 
 
@@ -39,7 +40,7 @@ class Late(NamedTuple):
 
 
 class Unrouted(NamedTuple):
-    """A message that went to no endpoint."""
+    """A published message that matched no endpoint."""
 
     message: Message
     tenant_has_endpoints: bool
@@ -51,22 +52,22 @@ class Situation:
     backlog: int
     oldest_due: datetime | None
     activity: charts.Activity
-    own_errors: list[str]  # the codes with which attempts have just failed through our fault
-    wave: Wave | None
+    sending_side_errors: list[str]  # the error codes of recent attempts that failed on the sending side
+    failure_group: FailureGroup | None
     succeeding: int
     late: list[Late]  # the longest wait first
     troubled: attention.Troubled
     not_resent: attention.NotResent
-    routed: bool  # whether any message, tests aside, has had a delivery
-    unrouted: Unrouted | None  # the latest, while none has
+    routed: bool  # whether any message other than a test has had a delivery
+    unrouted: Unrouted | None  # the latest message, if `routed` is False
 
     def facts(self, queue: QueueState) -> Facts:
         return Facts(
             workers=len(self.fleet.alive),
             queue=queue,
             differing_workers=len(self.fleet.differing),
-            own_errors=bool(self.own_errors),
-            wave=self.wave,
+            sending_side_errors=bool(self.sending_side_errors),
+            failure_group=self.failure_group,
             succeeding=self.succeeding,
             late=any(late.hold is None for late in self.late),
             troubled=self.troubled.total + len(self.late),
@@ -78,7 +79,7 @@ class Situation:
 
 def read_situation(tx: Transaction, span: charts.Span) -> Situation:
     due = most_overdue(tx, tx.now, _MOST_LATE, thorough=False)
-    activity, wave = charts.activity(tx, EVERY_ENDPOINT, span), attention.latest_wave(tx)
+    activity, failure_group = charts.activity(tx, EVERY_ENDPOINT, span), attention.latest_failure_group(tx)
     recent = (failure.error_code for failure in activity.failures if tx.now - failure.last_at < _JUST_NOW)
     real = (select(table.id).where(table.priority != Priority.TEST).order_by(table.id.desc()) for table in BOTH_TABLES)
     routed = any(tx.execute(query.limit(1)).first() for query in real)
@@ -87,9 +88,9 @@ def read_situation(tx: Transaction, span: charts.Span) -> Situation:
         backlog=backlog(tx, CAP),
         oldest_due=min(due.values(), default=None),
         activity=activity,
-        own_errors=sorted(OUR_FAULT.intersection(recent)),
-        wave=wave,
-        succeeding=attention.count_succeeding(tx, wave.since) if wave else 0,
+        sending_side_errors=sorted(OUR_FAULT.intersection(recent)),
+        failure_group=failure_group,
+        succeeding=attention.count_succeeding(tx, failure_group.since) if failure_group else 0,
         late=_late(tx, {key: since for key, since in due.items() if since <= tx.now - _LATE}),
         troubled=attention.troubled(tx, SHOWN),
         not_resent=attention.not_resent(tx, SHOWN),

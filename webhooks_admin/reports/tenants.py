@@ -19,7 +19,7 @@ class TenantSummary(NamedTuple):
 
 
 def find_tenants(tx: Transaction, text: str = "", after: str = "", limit: int = PAGE_SIZE) -> Page[TenantSummary]:
-    """By name."""
+    """Return a page of the tenants whose id contains `text`, in alphabetical order."""
     query = select(Tenant).where(Tenant.id.icontains(text, autoescape=True))
     page = fetch_page(tx, query, Alphabetical(Tenant.id), after, limit)
     counts = (

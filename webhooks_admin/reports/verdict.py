@@ -1,26 +1,29 @@
-"""The overview's answer to "is it us or them?". It decides from facts, and reads nothing itself."""
+"""Decides which banners the overview shows, and so whether a problem lies with this service or with receivers.
+
+The decision is a pure function of `Facts`, and makes no queries.
+"""
 
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from .correlated_failures import Wave
+from .correlated_failures import FailureGroup
 
 
 class QueueState(Enum):
     USABLE = auto()
-    SLOW = auto()  # no answer yet
+    SLOW = auto()  # the test write to the queue has not finished yet
     UNUSABLE = auto()  # down, read-only, full or locked
 
 
 class Finding(Enum):
-    """In the order in which they are told."""
+    """A conclusion that the overview can show as a banner. The members are in display order."""
 
     NO_WORKER = auto()
     QUEUE_UNUSABLE = auto()
     QUEUE_SLOW = auto()
     WORKER_DIFFERS = auto()
-    OWN_ERRORS = auto()
-    WAVE_OF_FAILURES = auto()
+    SENDING_SIDE_ERRORS = auto()
+    CORRELATED_FAILURES = auto()
     LATE = auto()
     WENT_NOWHERE = auto()
     ENDPOINTS_IN_TROUBLE = auto()
@@ -30,36 +33,42 @@ class Finding(Enum):
 
 @dataclass(frozen=True, kw_only=True)
 class Facts:
-    workers: int  # alive and sending
+    workers: int  # the number of running workers
     queue: QueueState
-    differing_workers: int  # and later web processes, whose settings or schemes are not the installation's
-    own_errors: bool  # attempts have just failed with an error code that is our fault
-    wave: Wave | None
-    succeeding: int  # endpoints with a recent success since the wave began
-    late: bool  # deliveries are overdue, although nothing holds them and their endpoint is not failing
+    differing_workers: int  # workers and web processes whose settings or signing schemes differ from the installation's
+    sending_side_errors: bool  # whether recent attempts failed with an error on the sending side
+    failure_group: FailureGroup | None
+    succeeding: int  # endpoints with a recent success since the correlated failures began
+    late: bool  # whether deliveries are overdue for an endpoint that is neither held nor failing
     troubled: int  # endpoints that are disabled, paused, failing, throttled or cannot sign
     not_resent: int  # endpoints with missed deliveries that are neither resent, pruned nor dismissed
-    published: bool  # ever, tests aside
-    routed: bool  # whether any of that was for an endpoint
+    published: bool  # whether any message other than a test has been published
+    routed: bool  # whether any such message matched an endpoint
 
 
 def verdict(facts: Facts) -> list[Finding]:
-    """The gravest first. Endpoints are blamed only while nothing points at us. Empty before the first message."""
-    ours = {
+    """Return the findings for the overview, most serious first.
+
+    Endpoints are reported as the problem only if nothing suggests a problem in this service. The list is empty if
+    nothing is wrong and no message has been published yet.
+    """
+    service_problems = {
         Finding.NO_WORKER: not facts.workers,
         Finding.QUEUE_UNUSABLE: facts.queue is QueueState.UNUSABLE,
         Finding.QUEUE_SLOW: facts.queue is QueueState.SLOW,
         Finding.WORKER_DIFFERS: facts.differing_workers > 0,
-        Finding.OWN_ERRORS: facts.own_errors,
-        Finding.WAVE_OF_FAILURES: bool(facts.wave and facts.wave.outweighs(facts.succeeding)),
-        Finding.LATE: facts.late and facts.workers > 0,  # without a worker it says nothing new
+        Finding.SENDING_SIDE_ERRORS: facts.sending_side_errors,
+        Finding.CORRELATED_FAILURES: bool(
+            facts.failure_group and facts.failure_group.suggests_common_cause(facts.succeeding)
+        ),
+        Finding.LATE: facts.late and facts.workers > 0,  # with no worker, NO_WORKER explains the delay
     }
-    points_at_us = any(ours.values())
+    service_is_suspect = any(service_problems.values())
     others = {
         Finding.WENT_NOWHERE: facts.published and not facts.routed,
-        Finding.ENDPOINTS_IN_TROUBLE: facts.troubled > 0 and not points_at_us,
-        # Beside other trouble it is no news, and its list says enough.
-        Finding.NOT_RESENT: facts.not_resent > 0 and not (points_at_us or facts.troubled),
+        Finding.ENDPOINTS_IN_TROUBLE: facts.troubled > 0 and not service_is_suspect,
+        # This banner is left out when there is another problem, since the overview lists the missed deliveries anyway.
+        Finding.NOT_RESENT: facts.not_resent > 0 and not (service_is_suspect or facts.troubled),
     }
-    found = [finding for finding, holds in (ours | others).items() if holds]
+    found = [finding for finding, holds in (service_problems | others).items() if holds]
     return found or ([Finding.ALL_IS_WELL] if facts.published else [])

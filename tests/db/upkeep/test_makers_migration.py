@@ -1,4 +1,4 @@
-"""Keys, links and single sign-on operators as releases 0.1 and 0.2 stored them, without makers or claims."""
+"""Tests that keys, portal links and single sign-on operators stored by releases 0.1 and 0.2 survive the migration."""
 
 from contextlib import closing
 from itertools import count
@@ -54,7 +54,10 @@ class SecondRelease:
 
 @pytest.fixture
 def upgrade(empty_url, tmp_path):
-    """`upgrade(write)` has `write` fill a database of release 0.2, and returns what opens it with some settings."""
+    """Provide `upgrade(write)`, which lets `write` fill a release 0.2 database and then migrates that database.
+
+    The call returns a function that opens the migrated database with the given settings.
+    """
 
     def settings(**values):
         return settings_with(data_dir=tmp_path, database_url=empty_url, secret_key=first_release.SECRET_KEY, **values)

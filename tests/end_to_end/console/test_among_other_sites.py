@@ -1,4 +1,4 @@
-"""Chromium, with third-party cookies blocked, between a branded installation behind nginx and other sites."""
+"""Tests framing and single sign-on in Chromium with third-party cookies blocked, behind nginx."""
 
 import json
 import re
@@ -19,7 +19,7 @@ from tests.support.servers import find_program
 pytestmark = tolerating_the_provider
 
 LOGO = '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 90 24"><text y="19" font-size="20">ACME</text></svg>'
-# Any other name, such as that of the stylesheet which the provider's page asks for, leads nowhere.
+# Chromium resolves only *.test, to loopback, so it cannot fetch the external stylesheet of the provider's page.
 ONLY_LOOPBACK = "--host-resolver-rules=MAP *.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 BLOCK_THIRD_PARTY_COOKIES = {"profile": {"cookie_controls_mode": 1}}
 
@@ -32,7 +32,7 @@ def provider():
 
 @pytest.fixture(scope="module")
 def others(authority):
-    """One server for app.test, which may frame the portal, and for every other site."""
+    """Provide one server that answers for app.test, which may frame the portal, and for every other external site."""
     with Receiver(tls=tls_context(authority)) as running:
         yield running
 
@@ -97,7 +97,7 @@ def click(where, name, role="link"):
 
 
 def log_in(page, site, subject):
-    """Returns the address by which the provider sent the browser back."""
+    """Log in at the OpenID provider, and return the callback URL that the provider redirected to."""
     page.goto(f"{site.public_url}/keys")
     click(page, "Log in with single sign-on")
     page.get_by_placeholder("sub").fill(subject)

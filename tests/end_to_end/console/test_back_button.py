@@ -1,4 +1,4 @@
-"""After Back, Chromium refills a form with its earlier values. They must not undo what a colleague did meanwhile."""
+"""Tests that the old values that Chromium puts into a form after Back do not undo a colleague's change."""
 
 import pytest
 from playwright.sync_api import expect
@@ -8,7 +8,7 @@ from tests.support.waiting import wait_for
 
 
 def save(page, button):
-    """Returns the status of the page that it leads to."""
+    """Submit the form, and return the HTTP status of the resulting page."""
     with page.expect_event("load"):
         page.get_by_role("button", name=button).click()
     return page.evaluate("performance.getEntriesByType('navigation')[0].responseStatus")
@@ -16,7 +16,7 @@ def save(page, button):
 
 @pytest.mark.parametrize("javascript", [True, False])
 def test_saving_after_back_undoes_nobodys_change(install, browser, receiver, javascript):
-    """With the script the form comes back as it was left, and is caught as stale. Without, it shows what is stored."""
+    """With JavaScript, the old values return and are refused as stale. Without it, the form shows the stored values."""
     installation = install().start(workers=1)
     api = installation.api
     path = "/endpoints/" + api.call("POST", "/tenants/acme/endpoints", {"url": receiver.url()})["id"]

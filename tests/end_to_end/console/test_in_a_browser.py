@@ -1,4 +1,4 @@
-"""An operator and a customer in Chromium, with a real web process, worker and receiver."""
+"""Tests the console and the portal in Chromium, with a real web process, worker and receiver."""
 
 import re
 

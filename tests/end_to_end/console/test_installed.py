@@ -1,4 +1,4 @@
-"""The console as a wheel installs it: with its templates inside the package, and not beside it."""
+"""Tests the console as it is installed from a wheel, where the templates are inside the package."""
 
 import shutil
 import subprocess
@@ -22,13 +22,13 @@ def test_the_built_package_serves_its_templates_and_lets_an_included_module_repl
         shutil.copytree(CHECKOUT / name, source / name)
     for name in ("setup.py", "pyproject.toml", "README.md"):
         shutil.copy(CHECKOUT / name, source)
-    # What `build` lays out is what a wheel packs, and it needs no build tool from the network.
+    # `setup.py build` produces the same files that a wheel contains, and needs no download.
     build = [sys.executable, "setup.py", "build", "--build-lib", installed]
     subprocess.run(build, cwd=source, check=True, capture_output=True)
     (installed / "branding/templates").mkdir(parents=True)
     (installed / "branding/__init__.py").write_text(MODULE)
     (installed / "branding/templates/login.jinja2").write_text(LOGIN)
-    # Marked, to tell it from the checkout's.
+    # Add a marker to the installed template, to distinguish it from the one in the checkout.
     with (installed / "webhooks_admin/templates/console/widgets/password.jinja2").open("a") as widget:
         widget.write("from the build")
     installation, env = install(includes="branding"), {"PYTHONPATH": str(installed)}

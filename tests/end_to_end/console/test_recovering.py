@@ -1,4 +1,4 @@
-"""After an outage that hit every endpoint, in Chromium."""
+"""Tests, in Chromium, recovering from an outage that affected every endpoint."""
 
 import re
 
@@ -50,7 +50,7 @@ def test_a_whole_installation_is_recovered_within_three_clicks_of_the_overview(i
     expect(page.get_by_role("status")).to_contain_text("5 endpoints were paused.")
     assert inspector.findings == []
 
-    # Enable keeps a range that has been typed and not yet previewed.
+    # Pressing Enable keeps a time range that has been typed but not yet previewed.
     [endpoint, *_] = api.every("/endpoints")
     api.call("POST", f"/tenants/{endpoint['tenant']}/endpoints/{endpoint['id']}/disable")
     page.goto(f"{installation.url}/endpoints/{endpoint['id']}/redeliver")

@@ -1,4 +1,4 @@
-"""A second tab, a second click and a second process, in Chromium and against real web processes."""
+"""Tests double clicks, several tabs and several web processes, in Chromium."""
 
 import contextlib
 import re
@@ -18,7 +18,7 @@ from tests.support.waiting import wait_for
 
 
 class SlowLink(socketserver.ThreadingTCPServer):
-    """Passes requests on at once. While `open` is cleared, it holds the answers back."""
+    """A proxy that forwards requests immediately, but delays the responses until the `open` event is set."""
 
     daemon_threads = True
 
@@ -95,7 +95,7 @@ def test_two_links_in_two_tabs_keep_their_own_tenants_and_rights(install, page):
     expect(tabs["looking"].get_by_role("heading", name="Settings")).to_be_visible()
     expect(tabs["looking"].get_by_role("button", name="Reveal secret")).to_have_count(0)
     assert [tab.url for tab in tabs.values() if any(token in tab.url for token in tokens)] == []
-    # A live update between two clicks must not make the second a new request.
+    # If the page refreshes itself between two clicks, the second click must still count as a repeat.
     form_ids = "[...new Set([...document.querySelectorAll('[name=form_id]')].map(input => input.value))]"
     [drawn] = tabs["full"].evaluate(form_ids)
     tabs["full"].evaluate("refresh(document.querySelector('[data-live]'))")
@@ -165,7 +165,7 @@ def test_the_console_works_behind_nginx_with_tls_on_postgresql_and_redis(install
     nginx.wait_until((installation.directory / "pid").exists, "nginx listens")
     name, password = installation.create_operator()
 
-    # Chromium cannot be given the test's authority.
+    # Chromium cannot be told to trust the test's certificate authority.
     with browser.new_context(ignore_https_errors=True) as context:
         page, answers = context.new_page(), []
         context.on("response", lambda response: answers.append((response.status, response.url)))

@@ -5,7 +5,7 @@ from tests.support.console import Site
 
 @pytest.fixture
 def backend():
-    """SQLite, except where a test's queries matter and it asks for both."""
+    """Use SQLite by default. A test whose queries matter is parametrised to run on both databases."""
     return "sqlite"
 
 

@@ -1,4 +1,4 @@
-"""What somebody who knows Pyramid can count on: its scripts, its default permission and its template search path."""
+"""Tests that Pyramid's command-line scripts, default permission and template search path work with the console."""
 
 import sys
 
@@ -60,7 +60,7 @@ def test_a_view_that_names_no_permission_is_refused_to_everybody(extended):
 def test_an_included_module_replaces_or_extends_a_template(extended):
     assert words(extended.customer().get("/portal/endpoints/new"), "title").startswith("Branded")
     assert "Ask the help desk" in words(extended.stranger().get("/login"))
-    Configurator().include("branding")  # as a worker includes it, with no console
+    Configurator().include("branding")  # a worker includes the module like this, without the console
 
 
 def test_proutes_names_the_view_of_every_route(site):
@@ -80,7 +80,7 @@ def test_proutes_names_the_view_of_every_route(site):
     [
         ("/deliveries", "console.history.deliveries.list_deliveries", "view"),
         ("/portal/lnk_0/endpoints/ep_1/secret", "console.endpoints.secrets.reveal", "change"),
-        ("/password", "console.access.operators.change_own_password", "own_account"),
+        ("/password", "console.access.own_password.change_own_password", "own_account"),
         ("/api/v1/event-types/a", "api.resources.event_types.save_event_type", "api_all_tenants"),
         ("/metrics", "metrics.metrics", "metrics"),
     ],

@@ -1,4 +1,4 @@
-"""Which pages may stand in a frame, and the cookies that they need there."""
+"""Tests which pages may be embedded in an iframe, and the cookies that they need there."""
 
 from tests.support.console import press
 from webhooks_admin.access import portal_links

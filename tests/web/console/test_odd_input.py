@@ -1,4 +1,4 @@
-"""Whatever is typed, pasted or stored: no 500, and text stays text."""
+"""Tests that no typed or stored text causes a 500 or is interpreted as HTML."""
 
 import io
 import json

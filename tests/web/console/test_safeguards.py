@@ -1,4 +1,4 @@
-"""The checks that every page passes through, on every route of the route table."""
+"""Tests the protections that apply to every console page, on every route."""
 
 from urllib.parse import parse_qs, urlsplit
 

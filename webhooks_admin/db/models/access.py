@@ -1,4 +1,7 @@
-"""Who may come in, and what they did. Tokens and passwords are stored only as hashes."""
+"""The tables for API keys, operators, sessions, portal links and the audit log.
+
+API keys, session tokens, link tokens and passwords are stored only as hashes.
+"""
 
 from datetime import datetime
 
@@ -14,17 +17,18 @@ class ApiKey(Base):
     id: Mapped[Key] = mapped_column(primary_key=True)
     name: Mapped[str]
     tenant: Mapped[str | None]
-    scope: Mapped[str | None]  # a `KeyScope`; None may do everything
-    hint: Mapped[str]  # the key's first characters, to recognise it by
+    scope: Mapped[str | None]  # a `KeyScope`, or None if the key may do everything
+    hint: Mapped[str]  # the key's first characters, shown so that people can recognise the key
     token_hash: Mapped[Key] = mapped_column(unique=True)
     created_at: Mapped[datetime]
     revoked_at: Mapped[datetime | None]
-    last_used_at: Mapped[datetime | None]  # to within a minute or so
-    created_by: Mapped[str | None]  # None if the audit log no longer told when release 0.3 was installed
-    # The operator who made it. It is no foreign key: it stays when they are removed, and then matches no admin.
+    last_used_at: Mapped[datetime | None]  # accurate to about a minute
+    created_by: Mapped[str | None]  # None for a key from before release 0.3 whose audit entry had been pruned
+    # The id of the operator who made the key. This is not a foreign key, because the id must remain after the operator
+    # is removed: that is how the key is known to have lost its maker.
     maker_id: Mapped[Key | None]
     restricted: Mapped[bool] = mapped_column(default=False, server_default=false())  # see `api_keys.is_restricted`
-    kept_by: Mapped[str | None]  # who chose that it should outlast its maker's rights
+    kept_by: Mapped[str | None]  # who chose to keep the key after its maker stopped being an admin
 
 
 class Operator(Base):
@@ -32,13 +36,14 @@ class Operator(Base):
 
     id: Mapped[Key] = mapped_column(primary_key=True)
     name: Mapped[Key] = mapped_column(unique=True)  # lower case
-    password_hash: Mapped[str]  # blank for one who logs in through an OpenID provider
-    read_only: Mapped[bool]  # with single sign-on, only as last recorded; ask `roles.present_role`
+    password_hash: Mapped[str]  # empty for an operator who uses single sign-on
+    read_only: Mapped[bool]  # may be out of date with single sign-on; use `roles.present_role`
     created_at: Mapped[datetime]
     oidc_issuer: Mapped[str | None]
     oidc_subject: Mapped[str | None]
-    # The entries of `oidc_admins` or `oidc_viewers` that would match what the provider said at their last login.
-    # Release 0.2 did not store them, so until the next login they are None, or presumed from the name and the settings.
+    # The address, domain and groups that the provider reported at the operator's last login, written as entries of
+    # `oidc_admins` or `oidc_viewers`. If that login was under release 0.2, this is None or inferred from the operator's
+    # name and the settings; `oidc_entries_presumed` marks an uncertain inference.
     oidc_entries: Mapped[list[str] | None]
     oidc_entries_presumed: Mapped[bool] = mapped_column(default=False, server_default=false())
 
@@ -56,7 +61,7 @@ class OperatorSession(Base):
 class LoginFailure(Base):
     __tablename__ = "login_failures"
 
-    subject: Mapped[Key] = mapped_column(primary_key=True)  # a hash of the name or the address that failed
+    subject: Mapped[Key] = mapped_column(primary_key=True)  # a hash of the login name, the IP address or both
     count: Mapped[int]
     last_at: Mapped[datetime]
 
@@ -69,25 +74,26 @@ class PortalLink(Base):
     tenant: Mapped[str]
     read_only: Mapped[bool]
     expires_at: Mapped[datetime]
-    ended: Mapped[bool] = mapped_column(default=False, server_default=false())  # by somebody, before its time
-    link_user: Mapped[str | None]  # whom it was made for
+    # True if the link was ended before it expired
+    ended: Mapped[bool] = mapped_column(default=False, server_default=false())
+    link_user: Mapped[str | None]  # the person whom the link was made for
     return_url: Mapped[str | None]
     created_by: Mapped[str | None]
-    key_id: Mapped[Key | None]  # the API key that made it, with which it ends
-    maker_id: Mapped[Key | None]  # the operator who made it, with whose right to change things it ends
+    key_id: Mapped[Key | None]  # the API key that made the link; revoking the key ends the link
+    maker_id: Mapped[Key | None]  # the operator who made the link, which works only while that operator is an admin
 
     __table_args__ = (Index("ix_portal_links_tenant", "tenant", "expires_at"),)
 
 
 class FormRecord(Base):
-    """A request's stored answer, or a form's draft, which only its sender can find and decrypt."""
+    """An encrypted response or form draft that only the request's sender can read. See `access.form_records`."""
 
     __tablename__ = "form_records"
 
     key: Mapped[Key] = mapped_column(primary_key=True)
     content: Mapped[bytes]
     expires_at: Mapped[datetime]
-    tenant: Mapped[Key | None]  # whose data it holds
+    tenant: Mapped[Key | None]  # the tenant whose data the record holds, so that erasing the tenant deletes it
 
     __table_args__ = (Index("ix_form_records_tenant", "tenant"), Index("ix_form_records_expiry", "expires_at"))
 
@@ -99,8 +105,8 @@ class AuditEntry(Base):
     created_at: Mapped[datetime]
     channel: Mapped[str]
     actor: Mapped[str]
-    key_id: Mapped[str | None]  # if the actor is an API key
-    link_user: Mapped[str | None]  # if it is a portal link that names its user
+    key_id: Mapped[str | None]  # set if the actor is an API key
+    link_user: Mapped[str | None]  # set if the actor is a portal link that names its user
     action: Mapped[str]
     tenant: Mapped[Key | None]
     endpoint_id: Mapped[Key | None]

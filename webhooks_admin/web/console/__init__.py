@@ -1,7 +1,7 @@
-"""The operators' console at `/`, and the same pages for one tenant's customers at `/portal`.
+"""The operators' console at `/`, and the customer portal at `/portal`, which shows the same pages for one tenant.
 
-Each room of pages adds its routes in its `includeme`, and declares its views with `view_config`. What they all
-share is `forms/`, `layout/`, `routing` and `safeguards`.
+Each subpackage of pages adds its routes in its `includeme` and declares its views with `view_config`. The shared code
+is in `forms/`, `layout/`, `routing` and `safeguards`.
 """
 
 from pyramid.config import Configurator
@@ -10,8 +10,8 @@ from pyramid.config import Configurator
 def includeme(config: Configurator) -> None:
     config.include(".safeguards")
     config.include(".layout")
-    for room in ("overview", "access", "endpoints", "event_types", "history", "recovery"):
-        config.include(f".{room}")
+    for package in ("overview", "access", "endpoints", "event_types", "history", "recovery"):
+        config.include(f".{package}")
     settings = config.registry.runtime.store.settings
     optional = {
         ".framing": settings.portal_frame_origins,

@@ -1,8 +1,9 @@
-"""Lets the sites of `portal_frame_origins` show the portal in a frame. Without that setting it is not included.
+"""Lets the sites in the `portal_frame_origins` setting embed the portal in an iframe.
 
-In a frame of another site a browser sends no `SameSite=Lax` cookie, and one that blocks third-party cookies keeps only
-a `Partitioned` one, which exists inside that site's pages alone. Forged forms are still refused, since each needs a
-CSRF token that is made from the cookie.
+This module is included only if that setting is given. Inside another site's iframe, a browser does not send
+`SameSite=Lax` cookies, and a browser that blocks third-party cookies accepts only `Partitioned` ones. The portal's
+cookies are therefore changed to `SameSite=None; Partitioned`. Forged form posts are still refused, because each post
+needs a CSRF token that is derived from the cookie.
 """
 
 from pyramid.config import Configurator
@@ -12,7 +13,7 @@ from ..request import Request
 
 
 def includeme(config: Configurator) -> None:
-    # On the finished response, since neither WebOb nor Pyramid's session can write `Partitioned`.
+    # Edit the finished response's headers, because neither WebOb nor Pyramid's session can set `Partitioned`.
     config.add_subscriber(_allow_frames, NewResponse)
 
 
@@ -26,6 +27,7 @@ def _for_a_frame(request: Request, header: str, value: str) -> str:
     if header == "Content-Security-Policy":
         origins = " ".join(request.store.settings.portal_frame_origins)
         return value.replace("frame-ancestors 'none'", f"frame-ancestors {origins}")
-    if header == "Set-Cookie" and request.scheme == "https":  # browsers refuse such a cookie over http
+    # Browsers refuse a `SameSite=None` cookie over plain HTTP.
+    if header == "Set-Cookie" and request.scheme == "https":
         return value.replace("; SameSite=lax", "; SameSite=None; Partitioned")
     return value

@@ -1,4 +1,4 @@
-"""Routes that the console and the portal share."""
+"""Adds the routes that exist in both the console and the portal."""
 
 from typing import Any
 
@@ -10,7 +10,10 @@ _AREA = "/{area:(?:portal/" + LINK_ID + "/)?}"
 
 
 def add_shared_route(config: Configurator, name: str, pattern: str) -> None:
-    """A page that customers have too, under the portal's prefix. A link to it stays in the visitor's own area."""
+    """Add a route that matches `pattern` in the console, and also under `/portal/<link id>` in the portal.
+
+    URLs that are generated for the route have the same prefix as the current request.
+    """
     config.add_route(name, _AREA + pattern.removeprefix("/"), pregenerator=_in_own_area)
 
 

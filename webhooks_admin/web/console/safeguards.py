@@ -1,4 +1,7 @@
-"""What every view of the console gets unasked: the CSRF check, a bounded form that acts once, strict headers."""
+"""Protections that apply to every console view automatically.
+
+They are the CSRF check, a limit on the size of forms, protection against double submission, and security headers.
+"""
 
 import hmac
 from collections.abc import Callable
@@ -20,7 +23,7 @@ View = Callable[[object, Request], Response]
 
 LOGIN_COOKIE = "webhooks_login"
 
-_LARGEST_STRANGERS_FORM = 64 * 1024
+_MAX_ANONYMOUS_FORM_BYTES = 64 * 1024
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; font-src 'self'; "
@@ -34,18 +37,20 @@ _HEADERS = {
 
 def includeme(config: Configurator) -> None:
     config.set_csrf_storage_policy(CookieBoundCsrf())
-    # Under `Referrer-Policy: no-referrer`, browsers send `Origin: null` with our own forms too.
+    # The Origin header is not checked: with `Referrer-Policy: no-referrer`, browsers send `Origin: null` even for the
+    # console's own forms.
     config.set_default_csrf_options(require_csrf=True, header=None, check_origin=False)
     config.add_view_deriver(strict_headers, under=INGRESS, over="secured_view")
-    config.add_view_deriver(surviving_an_outage, under="strict_headers", over="secured_view")
+    config.add_view_deriver(database_outage_page, under="strict_headers", over="secured_view")
     config.add_view_deriver(bounded_form, under="secured_view", over="csrf_view")
     config.add_view_deriver(acting_once, under="csrf_view", over="owrapped_view")
 
 
 class CookieBoundCsrf:
-    """A CSRF storage policy that stores nothing: the token is a keyed hash of the visitor's cookie.
+    """A Pyramid CSRF storage policy that stores nothing, because the CSRF token is an HMAC of the visitor's cookie.
 
-    So a form from another session or another tenant's link is refused too. The login form has a cookie of its own.
+    A form from another session or another portal link is therefore refused. There is no session before a login, so the
+    login form uses a separate random cookie.
     """
 
     def get_csrf_token(self, request: Request) -> str:
@@ -73,7 +78,7 @@ def _token_for(request: Request, cookie: str) -> str:
 
 
 def is_console_view(info: Any) -> bool:
-    """View derivers are asked about every view: the API's and those of included modules too."""
+    """Return whether a view is part of the console. Pyramid applies view derivers to API and plugin views too."""
     return getattr(info.original_view, "__module__", "").startswith(f"{__package__}.")
 
 
@@ -86,8 +91,11 @@ def strict_headers(view: View, info: Any) -> View:
     return with_headers if is_console_view(info) else view
 
 
-def surviving_an_outage(view: View, info: Any) -> View:
-    """Some error pages need the database, and Pyramid looks for no view for what an exception view raises."""
+def database_outage_page(view: View, info: Any) -> View:
+    """Wrap an exception view so that it shows the "database cannot be reached" page if its own query fails.
+
+    Some error pages query the database, and Pyramid does not handle an exception that an exception view raises.
+    """
 
     def or_unavailable(context: object, request: Request) -> Response:
         try:
@@ -99,10 +107,13 @@ def surviving_an_outage(view: View, info: Any) -> View:
 
 
 def bounded_form(view: View, info: Any) -> View:
-    """Comes before the CSRF check, which would parse any body."""
+    """Wrap a view so that it refuses a POST that is too large or is not a URL-encoded form.
+
+    This wrapper runs before the CSRF check, which would otherwise parse a body of any size or type.
+    """
 
     def checked(context: object, request: Request) -> Response:
-        limit = None if request.visitor else _LARGEST_STRANGERS_FORM
+        limit = None if request.visitor else _MAX_ANONYMOUS_FORM_BYTES
         if request.method == "POST" and not posted_fields(request, limit):
             raise BadCSRFToken
         return view(context, request)
@@ -111,7 +122,11 @@ def bounded_form(view: View, info: Any) -> View:
 
 
 def acting_once(view: View, info: Any) -> View:
-    """A view with `previews=True` changes nothing for a button named `preview`, so that press leaves no record."""
+    """Wrap a view so that a form that is submitted twice takes effect only once.
+
+    A view that is declared with `previews=True` promises to change nothing when the pressed button is named `preview`.
+    Such a request skips the protection, and its response is not stored.
+    """
 
     def once(context: object, request: Request) -> Response:
         if request.method == "POST" and request.visitor and not (previews and "preview" in request.POST):

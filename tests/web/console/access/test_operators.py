@@ -1,4 +1,4 @@
-"""Operators and API keys."""
+"""Tests the console's pages for operators and API keys."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""A customer reaches their own tenant, and nothing else."""
+"""Tests that a customer in the portal can reach their own tenant and nothing else."""
 
 import hmac
 import logging
@@ -45,7 +45,7 @@ def test_every_route_answers_404_to_another_tenants_ids(site):
             )
             assert answer.status_code == 404, f"{method} {name}"
     assert site.everything_stored() == before
-    # The same requests find one's own things. Deleting comes last, since it hides the endpoint.
+    # The same requests succeed for the customer's own records. Delete last, because it hides the endpoint.
     for name in sorted(with_ids, key=lambda name: "delete" in name):
         assert customer.get(own[name], status="*").status_code in (200, 405), name
         assert customer.post(own[name], form, status="*").status_code in (200, 303, 405, 409), name
@@ -53,7 +53,7 @@ def test_every_route_answers_404_to_another_tenants_ids(site):
 
 def test_a_read_only_link_is_refused_on_every_changing_route(site):
     paths, customer = site.paths("portal", site.furnish()), site.customer(read_only=True)
-    # No page gives this visitor a token, and without one the refusal would prove nothing.
+    # A read-only visitor sees no form, so compute a valid CSRF token. Otherwise the 403 could come from the CSRF check.
     token = hmac.new(site.store.vault.derive("csrf").encode(), customer.token.encode(), "sha256").hexdigest()
     before = site.everything_stored()
 

@@ -1,4 +1,4 @@
-"""Links are listed and ended, and say whom they are for and where they came from."""
+"""Tests listing and ending portal links, and a link's user, maker and return URL."""
 
 from datetime import timedelta
 
@@ -16,7 +16,7 @@ def bearer(site, name="shop", tenant=None):
 
 
 def visit(site, key, **fields):
-    """A browser that has opened a link which this key made."""
+    """Create a portal link with this API key, and return a browser that has opened the link."""
     browser = site.stranger()
     browser.link = browser.post_json(LINKS, fields, headers=key, status=201).json
     browser.page = browser.get(browser.link["url"]).follow(status=200)

@@ -1,4 +1,4 @@
-"""What becomes of the API keys and portal links of somebody who stops being an admin."""
+"""Tests what happens to the API keys and portal links of somebody who stops being an admin."""
 
 from types import SimpleNamespace
 
@@ -19,7 +19,7 @@ ACTIONS = pytest.mark.parametrize(("action", "typed"), [("Remove", {}), ("Change
 
 @pytest.fixture
 def with_admins(make_site):
-    """The installation as it is after a restart with this `oidc_admins`. No test here needs the provider itself."""
+    """Provide the installation as it is after a restart with the given `oidc_admins`. No OpenID provider runs."""
     return lambda admins, **settings: make_site(**PROVIDER | {"oidc_admins": admins} | settings)
 
 
@@ -38,7 +38,7 @@ def make_key(browser, name="billing", **fields):
 
 
 def make_things(site, browser):
-    """A key, a link, and a link that the key made."""
+    """Create an API key, a portal link, and a second portal link that is made by the key."""
     endpoint_id, key = site.engine.add_endpoint("acme"), make_key(browser)
     link = words(fill(browser.get("/tenants/portal-link"), status=200, tenant="acme"), "#value")
     keys_link = site.stranger().post_json("/api/v1/tenants/acme/portal-links", {}, headers=bearer(key)).json["url"]
@@ -51,7 +51,7 @@ def made_by_ada(site):
 
 
 def what_works(site, things):
-    """The statuses of publishing and of reading a secret with the key, and whether each link opens."""
+    """Return the HTTP statuses of publishing and of reading a secret with the key, and whether each link opens."""
     client, headers, message = site.stranger(), bearer(things.key), {"event_type": "invoice.paid", "payload": {}}
     published = client.post_json("/api/v1/tenants/acme/messages", message, headers=headers, status="*")
     secret = client.get(f"/api/v1/tenants/acme/endpoints/{things.endpoint_id}/secret", headers=headers, status="*")
@@ -123,7 +123,7 @@ def test_somebody_dropped_from_the_settings_loses_everything_without_logging_in_
 
     assert "You have read-only access" in with_session(after, token).get("/keys/new", status=403)
     assert what_works(after, things) == (PUBLISH_ONLY, False, False)
-    clock.advance(1)  # and a process that still has the old settings follows, once its cache has run out
+    clock.advance(1)  # a process with the old settings also sees the change, once its cache expires
     assert what_works(before, things) == (PUBLISH_ONLY, False, False)
 
 

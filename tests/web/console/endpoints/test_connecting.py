@@ -27,7 +27,7 @@ TYPED = {
 
 @pytest.fixture(params=["console", "portal"])
 def area(request, site, admin):
-    """A visitor, and the path under which their pages lie."""
+    """Provide a visitor and the path prefix of that visitor's pages."""
     return (admin, "") if request.param == "console" else in_portal(site)
 
 
@@ -147,5 +147,5 @@ def test_the_overview_counts_the_proxys_failures_as_ours(site, engine, admin):
     engine.run(fault("proxy"))
     with site.store.write() as tx:
         workers.beat(tx, "worker", in_flight=0)
-    assert "It's us" in words(admin.get("/"), ".banner")
+    assert "Problem in this service" in words(admin.get("/"), ".banner")
     assert "proxy" in words(admin.get("/"), ".banner")

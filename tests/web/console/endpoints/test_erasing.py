@@ -24,7 +24,7 @@ def test_a_tenant_is_erased_by_typing_its_id_and_its_page_follows_to_the_end(sit
     assert "It has been erased" in words(page)
     assert "admin" in words(press(page, "Audit log"), "tbody")
 
-    # A form that is sent again later does not erase the id's next owner.
+    # Resubmitting the form later does not erase a new tenant that has the same id.
     engine.add_endpoint()
     assert "Endpoints of acme" in words(fill(question, typed=" acme ").follow())
     assert engine.rows(Erasure) == []

@@ -1,4 +1,4 @@
-"""A customer cannot undo an operator's stop, by any way that they have."""
+"""Tests that a customer has no way to resume or enable an endpoint that an operator paused or disabled."""
 
 import pytest
 
@@ -11,7 +11,7 @@ both_stops = pytest.mark.parametrize(("stop", "undo"), [("pause", "resume"), ("d
 
 
 def caller(site, tenant):
-    """Posts to the API with a new key."""
+    """Return a function that posts to the API with a new API key."""
     _, token = site.do(api_keys.create_key, f"key of {tenant}", tenant)
     program = site.stranger()
     program.authorization = ("Bearer", token)

@@ -1,4 +1,4 @@
-"""A rotation to the secret that the endpoint has already."""
+"""Tests rotating an endpoint's signing secret to the secret that it already has."""
 
 from base64 import b64encode
 from datetime import timedelta
@@ -14,7 +14,7 @@ OLD, CURRENT = ("whsec_" + b64encode(letter * 32).decode() for letter in (b"a", 
 
 @pytest.fixture
 def endpoint_id(engine):
-    """Its old secret has a week of grace left."""
+    """Provide an endpoint whose previous secret has a week of its grace period left."""
     endpoint_id = engine.add_endpoint(secret=OLD)
     engine.do(signing_keys.rotate_secret, endpoint_id, CURRENT, timedelta(days=7))
     return endpoint_id
@@ -22,7 +22,7 @@ def endpoint_id(engine):
 
 @pytest.fixture
 def keys(site, engine, endpoint_id, clock):
-    """The first letters of the stored keys, and the minutes of grace that are left."""
+    """Return the first letters of the stored signing keys, and the remaining minutes of the grace period."""
 
     def read():
         endpoint = engine.endpoint(endpoint_id)

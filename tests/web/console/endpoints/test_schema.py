@@ -1,4 +1,4 @@
-"""An endpoint's field is declared where it is stored, checked and offered. Forgetting one place fails here."""
+"""Tests that each endpoint field is declared in every place where it is stored, validated or offered."""
 
 from webhooks_admin.endpoints import validation
 from webhooks_admin.protocol.certificates import Tls

@@ -1,4 +1,4 @@
-"""The catalogue as customers and the public read it."""
+"""Tests the event type catalogue as customers and anonymous visitors see it."""
 
 from tests.support.console import press, words
 from webhooks_admin.event_types import catalogue

@@ -1,4 +1,4 @@
-"""What was typed outlives a session or a link."""
+"""Tests that the values typed into a form survive the end of a session or a portal link."""
 
 from datetime import timedelta
 

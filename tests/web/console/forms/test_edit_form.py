@@ -1,4 +1,4 @@
-"""Nobody's change is undone unseen."""
+"""Tests that saving an edit form never overwrites a change that its user has not seen."""
 
 import msgspec
 import pytest
@@ -22,7 +22,7 @@ def other_values(form):
 
 
 def saved_change(visitor, path):
-    """A field that is changed by sending the form and is then drawn with its new value, as only an edit form's is."""
+    """Find a field that shows its new value after the form is saved, which identifies the form as an edit form."""
     for name, value in other_values(filled_in(visitor.get(path))):
         form = filled_in(visitor.get(path))
         form[name] = value
@@ -86,7 +86,7 @@ def test_a_field_that_both_changed_keeps_what_was_typed_and_quotes_the_other(sit
 
 
 def hidden_values(text):
-    """For each field that masks something: the endpoint's fields that store `text` there, and what is typed for it."""
+    """For each masked field, return the endpoint fields that store `text` in it, and the text to type in the form."""
     oauth = {"token_url": "http://127.0.0.1/token", "client_id": "shop", "client_secret": text}
     return {
         "headers": ({"headers": {"X-Token": text}}, f"X-Token: {text}"),

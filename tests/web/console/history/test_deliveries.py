@@ -1,4 +1,4 @@
-"""Why did this not arrive?"""
+"""Tests how a delivery's page explains why the webhook has or has not arrived."""
 
 from tests.support.console import listed, on_both_databases, press, words
 from tests.support.engine import OK, fault, reply
@@ -16,7 +16,7 @@ def test_a_waiting_delivery_says_why_at_each_step(site, engine, admin):
     endpoint_id, delivery_id = engine.add_endpoint(), engine.publish()
     assert "no worker is running" in verdict(admin, delivery_id)
     site.do(workers.beat, "worker", 0)
-    assert "waits for its turn" in verdict(admin, delivery_id)
+    assert "waits for a worker to send it" in verdict(admin, delivery_id)
     claims = engine.claim()
     assert "Attempt 1 is being made" in verdict(admin, delivery_id)
     engine.finish(claims, reply(500, retry_after=600))
@@ -36,7 +36,7 @@ def test_a_throttled_delivery_knows_its_place_in_the_line(site, engine, admin):
     engine.run(OK)
     site.do(workers.beat, "worker", 0)
 
-    assert "with 9 deliveries ahead of it, its turn comes in about 1 min" in verdict(admin, last)
+    assert "with 9 deliveries ahead of it, it will be sent in about 1 min" in verdict(admin, last)
 
 
 def test_a_delivery_held_by_anothers_retry_after_says_until_when(engine, admin):
@@ -167,6 +167,6 @@ def test_raising_max_attempts_does_not_change_why_an_earlier_delivery_failed(mak
 
     admin = make_site(max_attempts=8).operator()
 
-    assert "given up after 1 attempt: no more were allowed at the time" in verdict(admin, used_up)
+    assert "given up after 1 attempt: either that was the limit at the time" in verdict(admin, used_up)
     assert "not retried" not in verdict(admin, used_up)
     assert "This kind of failure is not retried" in verdict(admin, blocked)

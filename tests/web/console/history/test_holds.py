@@ -1,4 +1,4 @@
-"""Why a delivery, or a test, is held: on its own page and on its endpoint's."""
+"""Tests how the delivery's page and the endpoint's page explain why a delivery or a test message is held."""
 
 import pytest
 
@@ -48,13 +48,17 @@ def rate_limit(engine, endpoint_id):
     engine.run(OK)
 
 
-# How to bring each about, and what the delivery's page and the endpoint's must say.
+# For each hold: a function that causes it, and the words expected on the delivery's and the endpoint's pages.
 HOLDS = {
     HoldReason.PAUSED: (paused, "because the endpoint is paused", "go out when it is resumed"),
     HoldReason.CANCELLING: (cancelling, "while the endpoint's old backlog is cancelled", "go out when that is done"),
-    HoldReason.LINING_UP: (lining_up, "while the endpoint's backlog is put in order", "have their places"),
+    HoldReason.LINING_UP: (
+        lining_up,
+        "while the endpoint's backlog is put in order",
+        "are sorted into ordering groups",
+    ),
     HoldReason.BREAKER: (breaker, "circuit breaker is open", "The next probe goes in 45 s , at 2026-11-07 12:06:00"),
-    HoldReason.RETRY_AFTER: (retry_after, "the receiver asked for quiet", "held until 2026-11-07 12:15:00"),
+    HoldReason.RETRY_AFTER: (retry_after, "the receiver asked for a delay", "held until 2026-11-07 12:15:00"),
     HoldReason.RATE_LIMIT: (rate_limit, "for the endpoint's rate limit", "At 1 a minute"),
 }
 
@@ -90,7 +94,7 @@ def test_a_retry_that_is_not_due_yet_tells_of_the_next_probe_too(site, engine, a
     [
         (breaker, "A test is sent even now.", "The test is on its way"),
         (paused, "A test waits because the endpoint is paused", "The test waits until the endpoint is resumed"),
-        (retry_after, "asked for quiet, until 2026-11-07 12:15", "quiet It is held until 2026-11-07 12:15"),
+        (retry_after, "asked for a delay, until 2026-11-07 12:15", "a delay It is held until 2026-11-07 12:15"),
     ],
 )
 def test_a_test_is_promised_only_if_it_will_go(site, engine, admin, bring_about, before, after):
@@ -117,5 +121,5 @@ def test_without_a_worker_nobody_is_told_that_a_test_is_on_its_way(site, engine,
     assert "A test waits because no worker is running" in words(operators, ".steps")
     assert words(operators, "#test-result").startswith("The test waits because no worker is running")
     for page in (customers, press(customers, "Follow it")):
-        assert "Sending is interrupted on our side" in words(page)
+        assert "Sending is temporarily interrupted" in words(page)
         assert "worker" not in words(page)

@@ -1,4 +1,4 @@
-"""Filters, paging, export and search."""
+"""Tests the history lists' filters, paging, CSV export and search."""
 
 import csv
 import io

@@ -1,4 +1,4 @@
-"""An ordered endpoint's lines: on its page, and on the pages of the deliveries that stand in them."""
+"""Tests how ordering groups are shown on an ordered endpoint's page and on its deliveries' pages."""
 
 import pytest
 
@@ -17,8 +17,8 @@ def endpoint_id(engine):
 
 
 @pytest.fixture
-def line(engine, endpoint_id):
-    """Three deliveries, of which the first waits for a retry."""
+def group(engine, endpoint_id):
+    """Provide an ordering group of three deliveries, the first of which is waiting for a retry."""
     deliveries = engine.publish_keyed(["<order> 1"] * 3)
     engine.run(FOR_AN_HOUR)
     return deliveries
@@ -31,29 +31,31 @@ def get(request, site):
 
 
 @on_both_databases
-def test_a_waiting_delivery_names_the_one_that_it_waits_for(line, get):
-    page = get(f"/deliveries/{line[2]}")
+def test_a_waiting_delivery_names_the_one_that_it_waits_for(group, get):
+    page = get(f"/deliveries/{group[2]}")
 
     assert "ordering key <order> 1 in order, and 2 deliveries are ahead" in words(page, ".banner")
     assert "has failed 1 time" in words(page, ".banner")
-    head = page.goto(page.html.select_one(".banner p a")["href"])
-    assert f"Delivery {line[0]}" in words(head, ".facts")
-    assert "Holds back 2 later deliveries" in words(head, ".facts")
+    first_page = page.goto(page.html.select_one(".banner p a")["href"])
+    assert f"Delivery {group[0]}" in words(first_page, ".facts")
+    assert "Holds back 2 later deliveries" in words(first_page, ".facts")
 
 
-def test_a_waiting_delivery_says_what_its_head_is_doing(engine, endpoint_id, admin):
+def test_a_waiting_delivery_says_what_the_first_of_its_group_is_doing(engine, endpoint_id, admin):
     _, second = engine.publish_keyed([None, None])
     assert "no ordering key in order" in words(admin.get(f"/deliveries/{second}"))
     assert "has had no attempt yet" in words(admin.get(f"/deliveries/{second}"))
 
     engine.claim()
     engine.do(lifecycle.pause, endpoint_id)
-    assert "is being sent. Every line waits because the endpoint is paused" in words(admin.get(f"/deliveries/{second}"))
+    assert "is being sent. Every ordering group waits because the endpoint is paused" in words(
+        admin.get(f"/deliveries/{second}")
+    )
 
 
-def test_the_date_that_stands_for_waiting_in_line_is_shown_nowhere(engine, endpoint_id, line, admin, monkeypatch):
-    paths = ["/deliveries", "/deliveries.csv", f"/endpoints/{endpoint_id}", *(f"/deliveries/{each}" for each in line)]
-    assert "in line" in words(admin.get("/deliveries"), "tbody")
+def test_the_date_that_stands_for_waiting_in_order_is_shown_nowhere(engine, endpoint_id, group, admin, monkeypatch):
+    paths = ["/deliveries", "/deliveries.csv", f"/endpoints/{endpoint_id}", *(f"/deliveries/{each}" for each in group)]
+    assert "waits in order" in words(admin.get("/deliveries"), "tbody")
     assert [path for path in paths if "9000-" in admin.get(path).text] == []
 
     monkeypatch.setattr(backlog_changes, "CHUNK", 1)
@@ -62,33 +64,33 @@ def test_the_date_that_stands_for_waiting_in_line_is_shown_nowhere(engine, endpo
 
 
 @on_both_databases
-def test_stuck_lines_are_listed_with_those_that_hold_others_back_first(engine, endpoint_id, admin, monkeypatch):
-    alone, _, head, _ = engine.publish_keyed([None, "also alone", "b", "b"])
-    assert not admin.get(f"/endpoints/{endpoint_id}").html.select("#stuck-lines")
+def test_stuck_groups_are_listed_with_those_that_hold_others_back_first(engine, endpoint_id, admin, monkeypatch):
+    alone, _, first, _ = engine.publish_keyed([None, "also alone", "b", "b"])
+    assert not admin.get(f"/endpoints/{endpoint_id}").html.select("#stuck-groups")
     engine.run(FOR_AN_HOUR)
     monkeypatch.setattr(ordering_groups, "MOST_LISTED", 2)
 
     page = admin.get(f"/endpoints/{endpoint_id}")
 
-    assert listed(page, "dlv")[:2] == [head, alone]
-    assert (words(page, "#stuck-lines td.name"), words(page, "[data-label='Behind it']")) == ("b No key", "1 0")
-    assert "All that are retrying" in words(page, "#stuck-lines")
+    assert listed(page, "dlv")[:2] == [first, alone]
+    assert (words(page, "#stuck-groups td.name"), words(page, "[data-label='Behind it']")) == ("b No key", "1 0")
+    assert "All that are retrying" in words(page, "#stuck-groups")
 
 
-def test_an_unordered_endpoints_pages_say_nothing_of_lines(engine, admin):
+def test_an_unordered_endpoints_pages_say_nothing_of_ordering_groups(engine, admin):
     endpoint_id = engine.add_endpoint()
     _, second = engine.publish_keyed("aa")
     engine.run(FOR_AN_HOUR)
 
     for path in (f"/endpoints/{endpoint_id}", f"/deliveries/{second}"):
-        assert " line" not in words(admin.get(path))
+        assert "ordering group" not in words(admin.get(path))
 
 
 def retry_form(page):
-    return page.forms[page.html.find_all("form").index(page.html.select_one("#stuck-lines form"))]
+    return page.forms[page.html.find_all("form").index(page.html.select_one("#stuck-groups form"))]
 
 
-def test_retry_now_sends_that_line_alone_and_a_second_tab_is_told_what_became_of_it(engine, endpoint_id, line, get):
+def test_retry_now_sends_that_group_alone_and_a_second_tab_is_told_what_became_of_it(engine, endpoint_id, group, get):
     engine.publish_keyed("z")
     engine.run(FOR_AN_HOUR)
     first, second, third, late = (retry_form(get(f"/endpoints/{endpoint_id}")) for _ in range(4))
@@ -99,34 +101,34 @@ def test_retry_now_sends_that_line_alone_and_a_second_tab_is_told_what_became_of
     claims = engine.claim()
     assert "its status is sending" in words(third.submit().follow(), ".notice")
     engine.finish(claims)
-    assert ids(claims) + ids(engine.run()) == line
+    assert ids(claims) + ids(engine.run()) == group
     assert "its status is succeeded" in words(late.submit().follow(), ".notice")
     assert engine.run() == []
 
 
-def test_retry_now_says_that_a_pause_still_holds(engine, endpoint_id, line, admin):
+def test_retry_now_says_that_a_pause_still_holds(engine, endpoint_id, group, admin):
     engine.do(lifecycle.pause, endpoint_id)
 
-    page = press(admin.get(f"/deliveries/{line[1]}"), "Retry the first now")
+    page = press(admin.get(f"/deliveries/{group[1]}"), "Retry the first now")
 
     assert (words(page, ".notice"), engine.run()) == ("The delivery goes when the endpoint is resumed.", [])
     engine.do(lifecycle.resume, endpoint_id)
-    assert ids(engine.run()) == line
+    assert ids(engine.run()) == group
 
 
-def test_cancelling_the_head_frees_its_line_and_a_second_tab_cancels_no_other(engine, endpoint_id, line, get):
+def test_cancelling_the_first_frees_its_group_and_a_second_tab_cancels_no_other(engine, endpoint_id, group, get):
     question, second_tab = (press(get(f"/endpoints/{endpoint_id}"), "Cancel") for _ in range(2))
-    assert "Its line goes on without it" in words(question)
+    assert "Its ordering group continues without it" in words(question)
 
     page = fill(question).follow()
     fill(second_tab)
 
-    assert (page.request.path.endswith(endpoint_id), page.html.select("#stuck-lines")) == (True, [])
-    assert ids(engine.run()) == line[1:]
+    assert (page.request.path.endswith(endpoint_id), page.html.select("#stuck-groups")) == (True, [])
+    assert ids(engine.run()) == group[1:]
 
 
-def test_one_who_may_only_read_sees_stuck_lines_without_their_buttons(site, endpoint_id, line):
+def test_one_who_may_only_read_sees_stuck_groups_without_their_buttons(site, endpoint_id, group):
     page = site.operator(read_only=True).get(f"/endpoints/{endpoint_id}")
 
-    assert "<order> 1" in words(page, "#stuck-lines")
-    assert not page.html.select("#stuck-lines button, #stuck-lines .button")
+    assert "<order> 1" in words(page, "#stuck-groups")
+    assert not page.html.select("#stuck-groups button, #stuck-groups .button")

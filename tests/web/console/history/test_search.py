@@ -1,4 +1,4 @@
-"""The search box."""
+"""Tests the console's search box."""
 
 import logging
 import unicodedata

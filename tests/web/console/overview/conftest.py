@@ -6,13 +6,13 @@ from webhooks_admin.tasks import probe
 
 @pytest.fixture(autouse=True)
 def patient(monkeypatch):
-    """So that a loaded machine is not taken for a slow queue."""
+    """Wait longer for the queue's test write, so that a busy test machine is not reported as a slow queue."""
     monkeypatch.setattr(probe, "_PATIENCE", 30)
 
 
 @pytest.fixture
 def overview(site, admin):
-    """As it looks while a worker is alive."""
+    """Provide a function that loads the overview while a worker is registered as running."""
 
     def look():
         site.do(workers.beat, "worker", 0)

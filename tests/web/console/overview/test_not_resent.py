@@ -14,7 +14,10 @@ pytestmark = on_both_databases
 
 
 def miss_three(engine, tenant="acme"):
-    """Of an endpoint that is healthy again. A failed test and a delivery cancelled by hand are not missed."""
+    """Make three missed deliveries for an endpoint that is healthy again.
+
+    A failed test message and a delivery that was cancelled by hand do not count as missed.
+    """
     endpoint_id = engine.add_endpoint(tenant)
     engine.send_test(endpoint_id)
     engine.fail_many(2, tenant)

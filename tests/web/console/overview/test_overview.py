@@ -1,4 +1,4 @@
-"""Is it us or them?"""
+"""Tests the overview's banners, which say whether a problem lies with this service or with the receivers."""
 
 import socket
 
@@ -68,7 +68,7 @@ def test_our_own_faults_are_owned_up_to(engine, overview, code):
     engine.publish()
     engine.run(fault(code))
 
-    assert "attempts failed on our side" in words(overview(), ".banner h2")
+    assert "attempts failed on the sending side" in words(overview(), ".banner h2")
     assert len(listed(press(overview(), code), "att")) == 1
 
 
@@ -114,10 +114,10 @@ def test_it_is_us_while_redis_is_read_only_or_down(make_site):
         assert verdict_of(site, admin).startswith("Sending works")
 
         redis.command("CONFIG", "SET", "min-replicas-to-write", 1)
-        assert verdict_of(site, admin) == "It's us: the queue cannot be used"
+        assert verdict_of(site, admin) == "Problem in this service: the queue cannot be used"
         redis.command("CONFIG", "SET", "min-replicas-to-write", 0)
         wait_for(lambda: verdict_of(site, admin).startswith("Sending works"), "the queue is seen to be back")
-    assert verdict_of(site, admin) == "It's us: the queue cannot be used"
+    assert verdict_of(site, admin) == "Problem in this service: the queue cannot be used"
 
 
 def test_the_page_does_not_sit_out_a_silent_queue(make_site, monkeypatch):
@@ -126,7 +126,7 @@ def test_the_page_does_not_sit_out_a_silent_queue(make_site, monkeypatch):
         site = make_site(queue_url=f"redis://127.0.0.1:{silent.getsockname()[1]}")
         admin = site.operator()
 
-        assert verdict_of(site, admin) == "It may be us: the queue is slow to answer"
+        assert verdict_of(site, admin) == "Possible problem in this service: the queue is slow to answer"
         wait_for(lambda: "the queue cannot be used" in verdict_of(site, admin), "the call's deadline has passed")
 
 
@@ -136,13 +136,13 @@ def test_it_may_be_us_when_unrelated_endpoints_begin_to_fail_together(engine, ov
         engine.add_endpoint(f"tenant-{number}", f"http://127.0.0.{number + 1}/")
         engine.publish(f"tenant-{number}")
         engine.run(fault("unresolved"))
-        assert ("It may be us" in words(overview(), ".banner h2")) == (number >= 4)
+        assert ("Possible problem in this service" in words(overview(), ".banner h2")) == (number >= 4)
         clock.advance(5)
 
     said = words(overview(), "div.banner")
-    assert said.startswith("It may be us: 8 endpoints began to fail together That began 40 s ago")
+    assert said.startswith("Possible problem in this service: 8 endpoints began to fail together That began 40 s ago")
     assert "Host not found . They are on 8 hosts" in said
-    monkeypatch.setattr(attention, "MOST_IN_A_WAVE", 6)
+    monkeypatch.setattr(attention, "MOST_IN_A_FAILURE_GROUP", 6)
     assert "6+ endpoints began to fail together That began 40 s ago" in words(overview(), "div.banner")
 
     engine.add_endpoints(["well"] * 9)
@@ -158,7 +158,7 @@ def test_a_worker_with_other_settings_or_schemes_is_named(overview, make_store, 
 
     page = overview()
 
-    assert words(page, ".banner h2") == "It's us: 1 process has other settings than the installation"
+    assert words(page, ".banner h2") == "Problem in this service: 1 process has other settings than the installation"
     assert f"on {socket.gethostname()} : max_attempts is 3 (the installation has 8); signing schemes" in words(page)
 
 

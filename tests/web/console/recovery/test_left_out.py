@@ -31,16 +31,16 @@ def test_the_overviews_button_starts_at_the_oldest_listed_miss(site, engine, mis
     assert words(admin.get(path), ".banner h2") == "Everything has been resent"
 
 
-def test_the_overviews_button_also_reaches_back_before_a_wave_of_failures(site, engine, missed):
+def test_the_overviews_button_also_reaches_back_before_correlated_failures(site, engine, missed):
     tenants = [f"tenant-{number}" for number in range(5)]
     engine.add_endpoints(tenants)
-    in_the_wave = [one for tenant in tenants for one in engine.fail_many(1, tenant)]
+    in_the_outage = [one for tenant in tenants for one in engine.fail_many(1, tenant)]
     overview = site.operator().get("/")
     assert "leaves out 3 missed" in words(overview.goto(overview.html.select_one(".banner .button")["href"]))
 
     press(press(overview, "Redeliver failed since…"), "Recover 7 endpoints")
 
-    assert sorted(ids(engine.run(OK))) == sorted(missed + in_the_wave)
+    assert sorted(ids(engine.run(OK))) == sorted(missed + in_the_outage)
 
 
 def test_a_narrower_range_says_what_it_leaves_out_before_and_afterwards(site, engine, missed):

@@ -1,4 +1,4 @@
-"""Recovering many endpoints at once."""
+"""Tests the console's pages for recovering many endpoints at once."""
 
 import pytest
 
@@ -12,7 +12,7 @@ from webhooks_admin.recovery import bulk_redelivery, scope
 
 @pytest.fixture
 def outage(site, engine):
-    """Two endpoints are disabled for failures and one by hand, and one has a retry waiting. Their ids by tenant."""
+    """Provide endpoint ids by tenant: two disabled for failures, one disabled by hand, and one with a retry waiting."""
     names = ("a", "b", "manual", "retrying")
     endpoints = {name: engine.add_endpoint(name, "http://127.0.0.1/") for name in names}
     for tenant in ("a", "b"):
@@ -157,7 +157,7 @@ def test_recoveries_are_listed_and_found_by_operators_and_a_customer_sees_only_i
 
 
 @pytest.mark.parametrize("others_succeed_again", [False, True])
-def test_the_overview_offers_a_recovery_that_leaves_out_nothing_of_a_wave(
+def test_the_overview_offers_a_recovery_that_leaves_out_nothing_of_correlated_failures(
     site, engine, admin, clock, others_succeed_again
 ):
     tenants = [f"tenant-{number}" for number in range(5)]

@@ -1,4 +1,4 @@
-"""Has everything been resent?"""
+"""Tests the pages that preview and start a redelivery run, and report whether everything has been resent."""
 
 import pytest
 

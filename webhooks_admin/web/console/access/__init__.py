@@ -1,4 +1,4 @@
-"""Who may come in: logins, operators, API keys and portal links, and the log of what they did."""
+"""The pages for logging in, and for managing operators, API keys, portal links and the audit log."""
 
 from pyramid.config import Configurator
 

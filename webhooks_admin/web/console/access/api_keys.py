@@ -1,4 +1,4 @@
-"""API keys."""
+"""The pages that list, create, revoke and keep API keys."""
 
 from collections.abc import Iterator
 

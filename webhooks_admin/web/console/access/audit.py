@@ -1,4 +1,4 @@
-"""The audit log."""
+"""The page that lists and filters the audit log."""
 
 from pyramid.view import view_config
 

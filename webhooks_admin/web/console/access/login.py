@@ -1,4 +1,4 @@
-"""Logging in and out."""
+"""The views that log an operator in with a password, and log an operator out."""
 
 from math import ceil
 
@@ -8,7 +8,7 @@ from pyramid.response import Response
 from pyramid.security import NO_PERMISSION_REQUIRED, forget, remember
 from pyramid.view import exception_view_config, view_config
 
-from ....access import sessions
+from ....access import password_logins, sessions
 from ...request import Request
 from ...security import SESSION_COOKIE
 from ..forms import Form, Schema, Values, nodes
@@ -30,7 +30,7 @@ def log_in(request: Request) -> Answer:
     form = Form(Credentials(), request)
 
     def enter(values: Values) -> Response:
-        operator = sessions.verify(request.store, values["name"], values["password"], request.remote_addr or "")
+        operator = password_logins.verify(request.store, values["name"], values["password"], request.remote_addr or "")
         with request.store.write() as tx:
             token = sessions.start(tx, operator)
         cookie = remember(request, operator.name, token=token, lifetime=sessions.LIFETIME)
@@ -39,9 +39,9 @@ def log_in(request: Request) -> Answer:
     try:
         if entered := form.submit(enter):
             return entered
-    except sessions.WrongPassword as refusal:
+    except password_logins.WrongPassword as refusal:
         form.refuse(refusal.detail)
-    except sessions.TooManyFailures as refusal:
+    except password_logins.TooManyFailures as refusal:
         form.refuse(too_many(refusal), 429)
         request.response.retry_after = ceil(refusal.wait.total_seconds())
     return {"form": form}
@@ -50,7 +50,8 @@ def log_in(request: Request) -> Answer:
 @view_config(route_name="logout", request_method="POST", permission="own_account")
 def log_out(request: Request) -> Response:
     with request.store.write() as tx:
-        # There are two if `public_url` has gained a path, and the older would log the browser in again.
+        # A browser has two session cookies if a path was added to `public_url`. End both sessions, or the older cookie
+        # would log the browser in again.
         for name, token in request.all_cookies():
             if name == SESSION_COOKIE:
                 sessions.end(tx, token)
@@ -61,11 +62,15 @@ def log_out(request: Request) -> Response:
 @exception_view_config(BadCSRFToken, route_name="logout", renderer="error.jinja2")
 @exception_view_config(HTTPForbidden, route_name="logout", renderer="error.jinja2")
 def log_out_from_an_old_page(error: Exception, request: Request) -> Answer:
-    """The page's own session is over, but the browser may have another by now."""
+    """Handle "Log out" pressed on a page whose session has ended.
+
+    The browser may have logged in again since then, so its current session is ended, provided that this service
+    rendered the posted form.
+    """
     if posted_owner(request):
         return log_out(request)
     return stale_form(error, request) if request.visitor else forbidden(error, request)
 
 
-def too_many(refusal: sessions.TooManyFailures) -> str:
+def too_many(refusal: password_logins.TooManyFailures) -> str:
     return f"{refusal.detail} Try again in {duration(refusal.wait)}."

@@ -1,13 +1,12 @@
-"""Operators, and one's own password."""
+"""The pages that list, add and remove operators, and set their roles and passwords."""
 
 from collections.abc import Iterator
 
 from pyramid.httpexceptions import HTTPSeeOther
 from pyramid.response import Response
-from pyramid.security import remember
 from pyramid.view import view_config
 
-from ....access import operators, roles, sessions, withdrawal
+from ....access import operators, roles, withdrawal
 from ....access.withdrawal import KeyChoice
 from ....db.models import ApiKey, Operator
 from ....db.store import Transaction
@@ -15,7 +14,6 @@ from ....errors import Invalid
 from ...request import Request
 from ..forms import EditForm, Form, Schema, Stored, Values, nodes
 from ..layout.answers import Answer, Context, redirect
-from .login import too_many
 
 _ROLES = {"read-only": "Read-only: sees no secret and changes nothing", "admin": "Admin: may change everything"}
 _KEY_CHOICES = {
@@ -28,16 +26,6 @@ _KEY_CHOICES = {
 def _check_new_name(node: nodes.Text, name: str) -> None:
     with node.bindings["request"].store.read() as tx:
         operators.clean_new_name(tx, name)
-
-
-def _check_current_password(node: nodes.Password, password: str) -> None:
-    request = node.bindings["request"]
-    try:
-        sessions.verify(request.store, request.identity.name, password, request.remote_addr or "")
-    except sessions.WrongPassword:
-        raise Invalid(node.name, "is wrong.") from None
-    except sessions.TooManyFailures as refusal:
-        raise Invalid(node.name, too_many(refusal)) from None
 
 
 class NewPassword(Schema):
@@ -59,15 +47,6 @@ class Role(Schema):
 
 class NewOperator(Role, NewPassword):
     name = nodes.Text(missing=nodes.REQUIRED, validator=_check_new_name, insert_before="password")
-
-
-class OwnPassword(NewPassword):
-    current = nodes.Password(
-        title="Current password",
-        validator=_check_current_password,
-        attributes={"autocomplete": "current-password"},
-        insert_before="password",
-    )
 
 
 @view_config(route_name="operators", request_method="GET", permission="view", renderer="operators.jinja2")
@@ -128,10 +107,10 @@ def change_role(request: Request) -> Answer:
         choice = _key_choice(request, tx, operator, values) if read_only and not operator.read_only else None
         return operators.set_role(tx, operator.name, read_only=read_only, keys=choice)
 
-    form = EditForm(_asking_about(keys, Role(), "If they become read-only"), request, load)
+    form = EditForm(_with_key_choice(keys, Role(), "If they become read-only"), request, load)
     if saved := form.save(save):
         return redirect(request, back, f"{saved.name} is {'read-only' if saved.read_only else 'an admin'}.")
-    lead = "It counts from their next click. Making an admin read-only ends the portal links that they made."
+    lead = "The change applies from their next request. Making an admin read-only ends the portal links that they made."
     page = form.page(f"Change the role of {operator.name}", "Change role", back, lead)
     return page | {"keys": keys, "tone": "primary"}
 
@@ -142,7 +121,7 @@ def change_role(request: Request) -> Answer:
 def remove(request: Request) -> Answer:
     operator, back = _another_operator(request, "remove yourself"), request.path_to("operators")
     keys = _live_keys(request, operator)
-    form = Form(_asking_about(keys, Schema(), "What becomes of these keys"), request)
+    form = Form(_with_key_choice(keys, Schema(), "What becomes of these keys"), request)
 
     def act(values: Values) -> Response:
         with request.write() as tx:
@@ -161,7 +140,7 @@ def _live_keys(request: Request, operator: Operator) -> list[ApiKey]:
         return withdrawal.live_keys_of(tx, operator)
 
 
-def _asking_about(keys: list[ApiKey], schema: Schema, title: str) -> Schema:
+def _with_key_choice(keys: list[ApiKey], schema: Schema, title: str) -> Schema:
     if keys:
         description = "They saw each key when they made it, and can still use one that is kept."
         schema.add(nodes.Choice(name="keys", title=title, description=description, options=_KEY_CHOICES, missing=None))
@@ -169,7 +148,10 @@ def _asking_about(keys: list[ApiKey], schema: Schema, title: str) -> Schema:
 
 
 def _key_choice(request: Request, tx: Transaction, operator: Operator, values: Values) -> KeyChoice | None:
-    """A choice counts only for the keys that its page listed."""
+    """Return the form's choice to revoke or keep the operator's API keys.
+
+    Raise `Invalid` if no choice was made, or if the operator has made a key that the page did not list.
+    """
     live = {key.id for key in withdrawal.live_keys_of(tx, operator)}
     if not live <= set(request.POST.get("listed_keys", "").split()):
         raise Invalid("keys", "they made a key while this page was open. Check the list, and send the form again.")
@@ -178,32 +160,13 @@ def _key_choice(request: Request, tx: Transaction, operator: Operator, values: V
     return values.get("keys")
 
 
-@view_config(route_name="password", request_method=("GET", "POST"), permission="own_account", renderer="form.jinja2")
-def change_own_password(request: Request) -> Answer:
-    form, back, name = Form(OwnPassword(), request), request.path_to("operators"), request.identity.name
-    with request.store.read() as tx:
-        if operator := operators.operator_named(tx, name):
-            operators.check_is_local(operator)
-
-    def save(values: Values) -> Response:
-        hashed = operators.hash_password(values["password"])
-        with request.write() as tx:
-            token = sessions.start(tx, operators.set_password(tx, name, hashed))
-        response = redirect(request, back, "Your password is changed.")
-        response.headerlist.extend(remember(request, name, token=token, lifetime=sessions.LIFETIME))
-        return response
-
-    lead = "This logs you out everywhere else."
-    return form.submit(save) or form.page("Change your password", "Change password", back, lead)
-
-
 def _operator(request: Request) -> Operator:
     with request.store.read() as tx:
         return operators.find_operator(tx, request.matchdict["id"])
 
 
 def _another_operator(request: Request, what: str) -> Operator:
-    """So that one admin is always left."""
+    """Return the operator that the URL names, but refuse the visitor's own account so that one admin always remains."""
     if (operator := _operator(request)).name == request.identity.name:
         raise Invalid("operator", f"you cannot {what}; another admin can.")
     return operator

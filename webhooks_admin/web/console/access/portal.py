@@ -1,4 +1,4 @@
-"""A customer's way into the portal."""
+"""The views through which a customer enters the portal."""
 
 from datetime import timedelta
 
@@ -17,12 +17,12 @@ from ..layout.error_pages import bad_link
     route_name="portal_enter", request_method="GET", permission=NO_PERMISSION_REQUIRED, renderer="error.jinja2"
 )
 def enter(request: Request) -> Answer:
-    """Moves the token into a cookie, so that it stands in no page's address."""
+    """Move the link token from the URL into a cookie and redirect, so that no page's URL contains the token."""
     token = request.query("token")
     with request.store.read() as tx:
         if (link := portal_links.live_link_for(tx, token)) is None:
             return bad_link(request, portal_links.link_for(tx, token))
-    # It outlives the link, so that the next click can say that the link has expired.
+    # The cookie lasts a day longer than the link, so that the portal can tell the customer that the link has expired.
     cookie = remember(request, link.id, token=token, lifetime=link.expires_at - tx.now + timedelta(days=1))
     return HTTPSeeOther(request.route_path("endpoints", area=f"portal/{link.id}/"), headers=cookie)
 

@@ -1,4 +1,4 @@
-"""What operators do with portal links: make one, list a tenant's, and end them."""
+"""The pages on which operators create, list and end portal links."""
 
 from pyramid.httpexceptions import HTTPSeeOther
 from pyramid.response import Response

@@ -1,4 +1,7 @@
-"""The tenant of a new API key or portal link. Tenants come into being on first use, so a typo would make one."""
+"""Checks the tenant that is typed for a new API key or portal link.
+
+A tenant is created on first use, so without this check a typo would silently create a new tenant.
+"""
 
 from collections.abc import Iterator
 from difflib import get_close_matches
@@ -10,7 +13,10 @@ from ..forms import Schema, Values, nodes
 
 
 class ForATenant(Schema):
-    """A subclass puts its `tenant` field before `new_tenant`."""
+    """A form that refuses an unknown tenant unless "This tenant is new" is ticked.
+
+    A subclass must declare a `tenant` field, and insert it before `new_tenant`.
+    """
 
     new_tenant = nodes.Checkbox(title="This tenant is new", description="It has no endpoint or message yet.")
 

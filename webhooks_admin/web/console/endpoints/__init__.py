@@ -1,4 +1,4 @@
-"""Endpoints, the tenants that own them, and alerts, which are the endpoints of `_system`."""
+"""The pages for endpoints, tenants and alert endpoints (the endpoints of the tenant `_system`)."""
 
 from pyramid.config import Configurator
 
@@ -11,7 +11,7 @@ def includeme(config: Configurator) -> None:
     config.add_route("alerts", "/alerts")
     config.add_route("alert_new", "/alerts/new")
     add_shared_route(config, "endpoints", "/endpoints")
-    # Routes are tried in order, and the next would take `new` and `switch` for ids.
+    # These two routes must come before `/endpoints/{id}`, which would match `new` and `switch` as ids.
     add_shared_route(config, "endpoint_new", "/endpoints/new")
     add_shared_route(config, "endpoints_switch", "/endpoints/switch")
     add_shared_route(config, "endpoint", "/endpoints/{id}")

@@ -1,4 +1,4 @@
-"""Alerts, which are the endpoints of the tenant `_system`."""
+"""The page that lists alert endpoints, which are the endpoints of the tenant `_system`."""
 
 from pyramid.view import view_config
 

@@ -1,4 +1,4 @@
-"""Adds and edits endpoints."""
+"""The pages that add and edit an endpoint."""
 
 from pyramid.response import Response
 from pyramid.view import view_config
@@ -15,8 +15,8 @@ from ..forms import EditForm, Form, Stored, Values
 from ..layout import wording
 from ..layout.answers import Answer, redirect
 from ..layout.markdown import summary
+from .form_preview import FormPreview
 from .schema import EndpointSchema, masked_values, to_fields, to_values
-from .trying import Workbench
 
 _FORM = {
     "request_method": ("GET", "POST"),
@@ -50,14 +50,14 @@ def edit(request: Request) -> Answer:
 
     def save(tx: Transaction, values: Values) -> Endpoint:
         saved = editing.update_endpoint(tx, request.tenant, endpoint.id, **to_fields(values, endpoint))
-        _keep_alert_links(request, tx, saved)
+        _remember_url_for_alerts(request, tx, saved)
         return saved
 
     form = EditForm(EndpointSchema(), request, load, endpoint=endpoint, tenant=endpoint.tenant, offered=offered)
-    workbench = Workbench(form, endpoint.tenant, endpoint)
-    if not workbench.is_used and form.save(save) is not None:
+    form_preview = FormPreview(form, endpoint.tenant, endpoint)
+    if not form_preview.is_requested and form.save(save) is not None:
         return redirect(request, back, "The endpoint is saved.")
-    return form.page("Edit the endpoint", "Save endpoint", back) | workbench.values()
+    return form.page("Edit the endpoint", "Save endpoint", back) | form_preview.values()
 
 
 def _add(request: Request, tenant: str | None, title: str, back: str) -> Answer:
@@ -69,14 +69,14 @@ def _add(request: Request, tenant: str | None, title: str, back: str) -> Answer:
     def create(values: Values) -> Response:
         with request.write() as tx:
             endpoint = creating.create_endpoint(tx, tenant or values["tenant"], **to_fields(values, None))
-            _keep_alert_links(request, tx, endpoint)
+            _remember_url_for_alerts(request, tx, endpoint)
         notice = "The endpoint is added. Give its signing secret to the receiver, then send a test."
         return redirect(request, request.path_to("endpoint", endpoint.id), notice)
 
-    workbench = Workbench(form, tenant)
-    if not workbench.is_used and (added := form.submit(create)):
+    form_preview = FormPreview(form, tenant)
+    if not form_preview.is_requested and (added := form.submit(create)):
         return added
-    return form.page(title, "Add endpoint", back) | workbench.values()
+    return form.page(title, "Add endpoint", back) | form_preview.values()
 
 
 def _offered(request: Request, tx: Transaction, tenant: str | None) -> dict[str, str]:
@@ -85,6 +85,6 @@ def _offered(request: Request, tx: Transaction, tenant: str | None) -> dict[str,
     return {event_type.name: summary(event_type.description) for event_type in offered_types(request, tx)}
 
 
-def _keep_alert_links(request: Request, tx: Transaction, endpoint: Endpoint) -> None:
+def _remember_url_for_alerts(request: Request, tx: Transaction, endpoint: Endpoint) -> None:
     if endpoint.tenant == SYSTEM_TENANT:
         alerts.remember_console_url(tx, request.application_url)

@@ -1,4 +1,4 @@
-"""Enable, disable, pause, resume, retry now and delete."""
+"""The views that enable, disable, pause, resume or delete one endpoint, or retry its deliveries now."""
 
 from pyramid.response import Response
 from pyramid.view import view_config

@@ -1,4 +1,4 @@
-"""The list of endpoints, and an endpoint's page."""
+"""The page that lists endpoints, and the page that shows one endpoint."""
 
 from pyramid.view import view_config
 
@@ -20,7 +20,7 @@ from ...request import Request
 from ..forms import Form, Schema, Values, nodes
 from ..layout.answers import Answer, Context
 from ..overview.pages import chosen_span
-from .tenants import erasure_page
+from .tenant_erasure import erasure_page
 
 _STATES = {
     "": "Any",
@@ -68,7 +68,7 @@ def show_endpoint(request: Request) -> Context:
             "activity": charts.activity(tx, endpoint.id, chosen_span(request)),
             "last_success": charts.last_success(tx, endpoint.id),
             "outstanding": diagnosis.outstanding(tx, endpoint),
-            "stuck_lines": ordering_groups.stuck_lines(tx, endpoint),
+            "stuck_groups": ordering_groups.stuck_groups(tx, endpoint),
             "no_worker": not workers.live_workers(tx),
             "last_attempts": diagnosis.last_attempts(tx, [*recent, test] if test else recent),
             "changes": audit.list_entries(tx, None, endpoint.id, limit=6).items,
@@ -78,7 +78,7 @@ def show_endpoint(request: Request) -> Context:
 
 
 def _certificates(endpoint: Endpoint) -> dict[str, Summary]:
-    """Its own certificate without the chain, and the authority that lasts longest."""
+    """Summarise the endpoint's client certificate, without its chain, and the CA certificate that expires last."""
     own, authorities = (summarize((endpoint.tls or {}).get(part)) for part in ("certificate", "ca"))
     found = {"Client certificate": own[:1], "Authority": sorted(authorities, key=lambda one: one.expires_at)[-1:]}
     return {title: certificate for title, chosen in found.items() for certificate in chosen}

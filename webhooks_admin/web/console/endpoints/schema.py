@@ -1,28 +1,24 @@
-"""The endpoint form's fields.
+"""The schema of the form that adds or edits an endpoint.
 
-Each is named as in `editing.Fields`, whose rules check it; `tls.ca` is `tls_ca`.
-"""
+Each field has the same name as in `validation.Fields`, and that module validates it. Nested names use an underscore, so
+the form's field for `tls.ca` is `tls_ca`."""
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import partial
 from math import inf
 from typing import cast
 
 import colander
-import msgspec
 
 from ....db.models import Endpoint
 from ....db.vault import EndpointSecrets
 from ....endpoints import validation
-from ....errors import Invalid, quoted
+from ....errors import Invalid
 from ....protocol.urls import MASK
-from ....shaping.filters import clean_filter
-from ....shaping.rendering import check_template
 from ....signing.schemes import schemes
 from ....values.names import clean_name
-from ....values.times import parse_duration
 from ..forms import Group, Schema, Values, nodes
+from .field_types import Filter, Headers, Patterns, Seconds, Statuses, Template
 
 SENDING = Group("Sending")
 SHAPING = Group("Filter and template", on_demand=True)
@@ -31,10 +27,8 @@ REPLIES = Group("Timeout and accepted replies", on_demand=True)
 TLS = Group("Client certificate and private authority", on_demand=True)
 OAUTH = Group("OAuth 2.0 token", on_demand=True)
 
-# The fields that have parts, each with the part that is stored and never shown.
+# This maps each nested endpoint field to its secret part, which is stored but never displayed.
 NESTED = {"tls": "key", "oauth": "client_secret"}
-
-_LONGEST_INDENTED = 500  # characters of a filter; a long list would fill the field
 
 _SCHEMES = {
     "standard": "Standard Webhooks (shared secret)",
@@ -44,77 +38,6 @@ _SCHEMES = {
     "github": "As GitHub signs",
     "stripe": "As Stripe signs",
 }
-
-
-class Patterns(nodes.Text):
-    missing = ()
-
-    def parse(self, text: str) -> list[str]:
-        return re.findall(r"[^\s,;]+", text)
-
-    def format(self, value: Sequence[str]) -> str:
-        return ", ".join(value)
-
-
-class Headers(nodes.TextArea):
-    missing: Mapping[str, str] = {}
-
-    def parse(self, text: str) -> dict[str, str]:
-        headers: dict[str, str] = {}
-        for number, line in enumerate(text.split("\n"), 1):
-            name, colon, value = line.strip().partition(":")
-            if name and not colon:
-                raise Invalid(self.name, f"line {number} has no colon; write Name: value.")
-            if name in headers:
-                raise Invalid(self.name, f"line {number} repeats a name.")
-            if colon:
-                headers[name] = value.strip()
-        return headers
-
-    def format(self, value: Mapping[str, str]) -> str:
-        return "\n".join(f"{name}: {text}" for name, text in value.items())
-
-
-class Seconds(nodes.Text):
-    missing = None
-
-    def parse(self, text: str) -> float:
-        return parse_duration(text, self.name).total_seconds()
-
-    def format(self, value: float) -> str:
-        return str(value).removesuffix(".0")
-
-
-class Statuses(nodes.Text):
-    missing = ()
-
-    def parse(self, text: str) -> list[int]:
-        if not re.fullmatch(r"[\s,;]*(?:[0-9]{3}(?:[\s,;]+|$))*", text):
-            raise Invalid(self.name, f"{quoted(text)} is not a list of status codes such as 302, 409.")
-        return [int(status) for status in re.findall("[0-9]+", text)]
-
-    def format(self, value: Sequence[int]) -> str:
-        return ", ".join(map(str, value))
-
-
-class Filter(nodes.TextArea):
-    missing = None
-
-    def parse(self, text: str) -> str | None:
-        return clean_filter(text)
-
-    def format(self, value: str) -> str:
-        return msgspec.json.format(value, indent=2 if len(value) < _LONGEST_INDENTED else 0)
-
-
-class Template(nodes.TextArea):
-    missing = None
-
-    def parse(self, text: str) -> str | None:
-        text, stored = super().parse(text), self.bindings["endpoint"] and self.bindings["endpoint"].template
-        if stored and text == re.sub(r"\r\n?", "\n", stored):
-            return stored  # with the line breaks that it was given through the API
-        return check_template(self.bindings["tenant"] or "", text)
 
 
 class Pem(nodes.TextArea):
@@ -129,7 +52,11 @@ def _about_timeout(node: nodes.Node, bindings: Values) -> str:
 
 
 def _longest_timeout(bindings: Values) -> float:
-    """A hanging request takes up room that others share, so only an operator can grant a customer more time."""
+    """Return the longest timeout, in seconds, that the visitor may set.
+
+    A hanging request occupies a concurrency slot that other tenants share. A customer therefore cannot exceed the
+    default timeout, or a longer one that an operator has already set for the endpoint.
+    """
     settings, endpoint = bindings["request"].store.settings, bindings["endpoint"]
     most = settings.max_endpoint_timeout.total_seconds()
     granted = max(settings.total_timeout.total_seconds(), (endpoint and endpoint.timeout) or 0)
@@ -146,12 +73,17 @@ def _about_rate_limit(node: nodes.Node, bindings: Values) -> str:
 
 @colander.deferred
 def _schemes(node: nodes.Node, bindings: Values) -> dict[str, str]:
-    current = [bindings["endpoint"].signing] if bindings["endpoint"] else []  # which may have been uninstalled
+    # The endpoint's current scheme is always offered, even if its plugin has been uninstalled.
+    current = [bindings["endpoint"].signing] if bindings["endpoint"] else []
     return {name: _SCHEMES.get(name, name) for name in (*schemes(), *current)}
 
 
 class EndpointSchema(Schema):
-    """Bound to the `endpoint` (None for a new one), its `tenant` (None to ask for it) and the `offered` types."""
+    """The fields of the endpoint form.
+
+    Bind the schema with `endpoint` (None when adding an endpoint), `tenant` (None to show a field for the tenant) and
+    `offered` (the event types to show as checkboxes).
+    """
 
     tenant = nodes.Text(
         description="Your own id for the customer.", missing=nodes.REQUIRED, validator=nodes.checked_by(clean_name)
@@ -172,7 +104,7 @@ class EndpointSchema(Schema):
     )
     headers = Headers(
         group=SENDING,
-        description=f"One Name: value a line. {MASK} keeps a stored value.",
+        description=f"Write one header on each line, as Name: value. {MASK} keeps a stored value.",
         attributes={"spellcheck": "false"},
     )
     rate_limit_per_minute = nodes.WholeNumber(group=SENDING, title="Rate limit", description=_about_rate_limit)
@@ -219,11 +151,14 @@ class EndpointSchema(Schema):
     tls_key = Pem(
         title="Private key", description=f"In PEM, without a passphrase. It is never shown again; {MASK} keeps it."
     )
-    tls_ca = Pem(title="Authority", description="In PEM, if the receiver's own certificate comes from a private one.")
+    tls_ca = Pem(
+        title="Authority",
+        description="In PEM. Needed if the receiver's certificate comes from a private certificate authority.",
+    )
     oauth_token_url = nodes.Text(
         group=OAUTH,
         title="Token URL",
-        description="A token is fetched here by the client credentials grant. Empty all these fields to use none.",
+        description="Issues access tokens by the client credentials grant. Clear all these fields to turn OAuth off.",
         attributes={"inputmode": "url"},
     )
     oauth_client_id = nodes.Text(group=OAUTH, title="Client id")
@@ -243,11 +178,11 @@ class EndpointSchema(Schema):
         if bindings["tenant"]:
             del self["tenant"]
         if self.request.in_portal:
-            del self["uid"]  # the producer's programs find the endpoint by it
+            del self["uid"]  # the company's own code finds the endpoint by its uid, so a customer must not change it
         if not bindings["offered"]:
             self["event_types"].title = "Event types"
         if endpoint := bindings["endpoint"]:
-            del self["secret"]  # a rotation changes it, with a grace
+            del self["secret"]  # an existing secret is changed by rotating it, which has a grace period
             self["signing"].description = "The key is replaced at once, except among standard, svix and rfc9421."
             self["signing"].missing = endpoint.signing
 
@@ -257,10 +192,11 @@ class EndpointSchema(Schema):
             fields = to_fields(values, current)
             timeout, longest = fields.get("timeout"), _longest_timeout(self.bindings)
             if self.request.in_portal and timeout and timeout > longest and timeout != (current and current.timeout):
-                del fields["timeout"]  # or it would be refused a second time, naming the operator's limit
+                del fields["timeout"]  # otherwise validation would add a second error that names the operator's limit
                 yield Invalid("timeout", f"can be {longest:g} s at most here.")
             if "headers" not in values:
-                fields["headers"] = {}  # they could not be read, which is not the same as keeping the stored ones
+                # The typed headers could not be parsed. Leaving the field out would mean "keep the stored headers".
+                fields["headers"] = {}
             yield from validation.refusals(tx, current, fields)
         if self.request.in_portal and "rate_limit_per_minute" in values:
             in_force = partial(tx.settings.rate_limit, self.request.tenant)
@@ -275,12 +211,13 @@ class EndpointSchema(Schema):
 
 
 def masked_values(secrets: EndpointSecrets) -> Values:
-    """What each field shows as `MASK`, by the field's name."""
+    """Return the secret values that the form displays as `MASK`, keyed by field name."""
     nested = {f"{name}_{hidden}": getattr(getattr(secrets, name), hidden, None) for name, hidden in NESTED.items()}
     return {"url": secrets.userinfo, "headers": secrets.headers, **nested}
 
 
 def to_values(endpoint: Endpoint, offered: Mapping[str, str]) -> Values:
+    """Convert a stored endpoint to the form's values, with its secrets masked."""
     fields = validation.masked_fields(endpoint)
     for name, hidden in NESTED.items():
         parts = fields.pop(name) or {}
@@ -295,11 +232,12 @@ def to_values(endpoint: Endpoint, offered: Mapping[str, str]) -> Values:
 
 
 def to_fields(values: Values, current: Endpoint | None) -> validation.Fields:
+    """Convert the form's values to the fields that creating or updating an endpoint takes."""
     fields = {name: value for name, value in values.items() if name not in ("tenant", "listed_types")}
     for name in NESTED:
         parts = [field for field in fields if field.startswith(f"{name}_")]
         fields[name] = {part.removeprefix(f"{name}_"): fields.pop(part) for part in parts}
     patterns = [*sorted(values.get("listed_types", ())), *values.get("event_types", ())]
-    # In their stored order if they are the same, so that the audit log reports no change.
+    # Keep the stored order if the same event types are chosen, so that the audit log reports no change.
     fields["event_types"] = current.event_types if current and set(patterns) == set(current.event_types) else patterns
     return cast(validation.Fields, fields)

@@ -1,4 +1,4 @@
-"""Reveals and rotates an endpoint's signing secret."""
+"""The pages that reveal and rotate an endpoint's signing secret."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -27,7 +27,7 @@ def _usual_grace(node: nodes.Node, bindings: Values) -> dict[str, str]:
 
 class Rotation(Schema):
     grace = nodes.Duration(
-        description="How long the old secret goes on signing. 0 ends it at once.",
+        description="How long requests are still signed with the old secret. 0 ends that at once.",
         validator=lambda node, grace: signing_keys.check_grace(grace),
         attributes=_usual_grace,
     )
@@ -61,7 +61,7 @@ def hidden_secret(request: Request) -> Context:
 
 @view_config(route_name="endpoint_secret", request_method="POST", permission="change", renderer="secret.jinja2")
 def reveal(request: Request) -> Context:
-    """A POST, since it is written to the audit log."""
+    """Show the signing secret. This is a POST because each reveal is written to the audit log."""
     with request.write() as tx:
         endpoint = find_endpoint(tx, request.tenant, request.matchdict["id"])
         return {"endpoint": endpoint, "key": signing_keys.reveal_secret(tx, request.tenant, endpoint.id)}
@@ -77,7 +77,7 @@ def rotate(request: Request) -> Answer:
         return Stored({}, tx.vault.unseal(current.id, current.sealed).key)
 
     def save(tx: Transaction, values: Values) -> str:
-        """Returns the notice."""
+        """Rotate the secret, and return the flash message to show."""
         current, secret = find_endpoint(tx, request.tenant, endpoint.id), values["secret"]
         if not signing_keys.is_current_secret(tx, current, secret):
             signing_keys.rotate_secret(tx, request.tenant, current.id, secret, values["grace"])
@@ -92,17 +92,17 @@ def rotate(request: Request) -> Answer:
         return redirect(request, request.path_to("endpoint_secret", endpoint.id), notice)
     lead = f"{endpoint.url} gets a new secret. " + (
         f"A request carries one signature: the old secret's until the grace ends, then the new one's. {_BOTH}"
-        if _signs_once(endpoint)
+        if _sends_one_signature(endpoint)
         else "The receiver must have it before the grace ends."
     )
     return form.page("Rotate the secret", "Rotate secret", request.path_to("endpoint", endpoint.id), lead)
 
 
-def _signs_once(endpoint: Endpoint) -> bool:
+def _sends_one_signature(endpoint: Endpoint) -> bool:
     return isinstance(schemes().get(endpoint.signing), Rfc9421 | GitHub)
 
 
 def _advice(endpoint: Endpoint, now: datetime) -> str:
-    if _signs_once(endpoint) and endpoint.grace_ends_at and endpoint.grace_ends_at > now:
+    if _sends_one_signature(endpoint) and endpoint.grace_ends_at and endpoint.grace_ends_at > now:
         return f"Only the old one signs for another {duration(endpoint.grace_ends_at - now)}. {_BOTH}"
     return "Reveal the new one and give it to the receiver."

@@ -1,4 +1,4 @@
-"""Send a test."""
+"""The page that sends a test message to an endpoint."""
 
 from pyramid.httpexceptions import HTTPSeeOther
 from pyramid.response import Response

@@ -1,65 +1,14 @@
-"""The list of tenants, and erasing one."""
+"""The page that lists tenants."""
 
-from pyramid.httpexceptions import HTTPSeeOther
-from pyramid.renderers import render_to_response
-from pyramid.response import Response
 from pyramid.view import view_config
 
-from ....errors import Invalid, quoted
 from ....reports.tenants import find_tenants
-from ....retention import tenant_erasure
-from ....values.names import clean_name, is_name
 from ...request import Request
-from ..forms import Form, Schema, Values, nodes
 from ..history.search import name_cursor, search_text
-from ..layout.answers import Answer, Context
-
-
-def _check_typed(node: nodes.Node, typed: str) -> None:
-    if typed != node.bindings["tenant"]:
-        raise Invalid(node.name, f"{quoted(typed)} is not this tenant's id, so nothing was erased.")
-
-
-class Confirmation(Schema):
-    typed = nodes.Text(
-        title="The tenant's id",
-        description="Type it to confirm.",
-        missing=nodes.REQUIRED,
-        validator=_check_typed,
-        attributes={"autocomplete": "off", "autocapitalize": "off", "spellcheck": "false"},
-    )
+from ..layout.answers import Context
 
 
 @view_config(route_name="tenants", request_method="GET", permission="view", renderer="tenants.jinja2")
 def list_tenants(request: Request) -> Context:
     with request.store.read() as tx:
         return {"page": find_tenants(tx, search_text(request), name_cursor(request))}
-
-
-@view_config(route_name="tenant_erase", request_method=("GET", "POST"), permission="change", renderer="erase.jinja2")
-def erase(request: Request) -> Answer:
-    if not (tenant := request.query("tenant")):
-        return HTTPSeeOther(request.path_to("tenants"))
-    back = request.path_to("endpoints", tenant=tenant)
-    with request.store.read() as tx:
-        tenant = clean_name(tenant, "tenant")
-        if tenant_erasure.progress(tx, tenant) or tenant_erasure.erased_at(tx, tenant):
-            return HTTPSeeOther(back)
-        tenant_erasure.check_erasable(tx, tenant)
-    form = Form(Confirmation(), request, tenant=tenant)
-
-    def start(values: Values) -> Response:
-        with request.write() as tx:
-            tenant_erasure.start(tx, tenant)
-        return HTTPSeeOther(back)
-
-    return form.submit(start) or {"form": form, "tenant": tenant, "back": back}
-
-
-def erasure_page(request: Request) -> Response | None:
-    """What stands in place of a tenant's page while it is being erased, and afterwards."""
-    if request.in_portal or not is_name(tenant := request.query("tenant")):
-        return None
-    with request.store.read() as tx:
-        values = {"progress": tenant_erasure.progress(tx, tenant), "erased_at": tenant_erasure.erased_at(tx, tenant)}
-    return render_to_response("erasure.jinja2", {"tenant": tenant, **values}, request) if any(values.values()) else None

@@ -1,4 +1,7 @@
-"""The catalogue of event types. A name goes in the query, since one such as `..` cannot stand in a path."""
+"""The pages for the catalogue of event types.
+
+A type's name is passed in the query string, because a name such as `..` cannot be used in a URL path.
+"""
 
 from pyramid.config import Configurator
 

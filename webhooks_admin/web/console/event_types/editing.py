@@ -1,4 +1,4 @@
-"""The forms that add, describe and delete an event type."""
+"""The pages that add, edit and delete an event type."""
 
 from functools import partial
 
@@ -32,7 +32,7 @@ def _check_document(node: nodes.Json, document: bytes) -> None:
 
 class EventTypeSchema(Schema):
     description = nodes.TextArea(
-        description="Markdown, without HTML. Customers see a type, with its example and schema, once it has one.",
+        description="Markdown, without HTML. Customers see the type, its example and its schema once this is set.",
         validator=nodes.checked_by(clean_text, catalogue.MAX_DESCRIPTION),
     )
     example = nodes.Json(description="JSON. Test messages of this type send it.", validator=_check_document)
@@ -52,7 +52,7 @@ class NewEventTypeSchema(EventTypeSchema):
 
 @view_config(route_name="event_type_edit", request_method=("GET", "POST"), permission="change", renderer="form.jinja2")
 def edit(request: Request) -> Answer:
-    """Without a name in the query, it adds one."""
+    """Edit the event type that the `name` query parameter names, or add a new type if there is no such parameter."""
     name, check = request.query("name"), partial(catalogue.check_event_type, request.store.settings)
 
     def load(tx: Transaction, lock: bool) -> Stored:

@@ -1,4 +1,7 @@
-"""`/catalogue`: the pages that customers have of the catalogue, for anyone. It is included with `public_catalogue`."""
+"""Serves the customers' view of the event type catalogue at `/catalogue`, without a login.
+
+This module is included only if the `public_catalogue` setting is on.
+"""
 
 from pyramid.config import Configurator
 from pyramid.security import NO_PERMISSION_REQUIRED

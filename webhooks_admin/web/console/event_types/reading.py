@@ -1,4 +1,4 @@
-"""The catalogue as documentation: the list of types, one type, and how to verify a request."""
+"""The read-only pages of the catalogue: the list of event types, one event type, and how to verify a signature."""
 
 from pyramid.view import view_config
 
@@ -35,5 +35,8 @@ def verifying(request: Request) -> Context:
 
 
 def _audience(request: Request) -> Context:
-    """`routes` is what the names of the neighbouring pages' routes start with."""
+    """Return the template variables that differ between the console, the portal and the public catalogue.
+
+    `routes` is the prefix that a template adds to a route's name when it links to another page of the catalogue.
+    """
     return {"for_customers": is_for_customers(request), "routes": "public_" if request.in_public_catalogue else ""}

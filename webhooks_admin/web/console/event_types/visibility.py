@@ -1,4 +1,8 @@
-"""Customers see only the described types, since one that merely registered itself may be another tenant's."""
+"""Decides which event types a visitor may see.
+
+Customers see only the types that have a description. A type without one may have been registered automatically by
+another tenant's message, so its name could be confidential.
+"""
 
 from ....db.models import EventType
 from ....db.store import Transaction
@@ -14,7 +18,7 @@ def is_for_customers(request: Request) -> bool:
 
 
 def offered_types(request: Request, tx: Transaction) -> list[EventType]:
-    """For a form."""
+    """Return the event types that a form offers this visitor as choices."""
     return catalogue.find_event_types(tx, described=is_for_customers(request), limit=MOST_OFFERED).items
 
 

@@ -1,6 +1,8 @@
-"""Forms: a colander `Schema` of `nodes` declares one, and a deform `Form` reads it and draws it.
+"""The console's form handling. A colander `Schema` declares a form, and a deform `Form` validates and renders it.
 
-Every form acts once (`repeats`) and outlives its session (`drafts`). One that edits something is an `EditForm`.
+A form that is submitted twice takes effect only once (see `repeats`). If the session ends before a form is submitted,
+the typed values are kept (see `drafts`). A form that edits stored data uses `EditForm`, which detects conflicting
+edits.
 """
 
 from . import nodes

@@ -1,4 +1,7 @@
-"""Keeps what was typed into a form that could not be acted on, until its owner opens that form again."""
+"""Keeps the values of a form that could not be processed, for example because the session had ended.
+
+The values are called a draft. They are restored when the same operator or tenant opens that form again.
+"""
 
 from datetime import timedelta
 from hashlib import sha256
@@ -18,18 +21,22 @@ Controls = list[tuple[str, str]]
 
 
 class Draft(NamedTuple):
-    page: str  # stands for the form and its owner, and names the cookie
+    page: str  # the name of the draft's cookie, which is a hash of the form's URL and its owner
     typed: Controls
-    maybe_saved: bool  # the server failed while it acted on it
+    maybe_saved: bool  # True if the server failed while processing the form, so the change may have been made
 
 
 def keep_draft(request: Request, *, maybe_saved: bool = False) -> bool:
-    """Whether the request was a form of ours with something in it. A cookie holds the key to the draft."""
-    if (drawn_for := posted_owner(request)) is None:
+    """Save the posted values as a draft, and return whether a draft was saved.
+
+    Nothing is saved if the form is empty or was not rendered by this service. The key that finds and decrypts the draft
+    is sent to the browser in a cookie.
+    """
+    if (form_owner := posted_owner(request)) is None:
         return False
     typed = [(name, value) for name, value in request.POST.items() if name not in ("csrf_token", "form_id")]
     if typed:
-        name, form_id = _cookie_name(request, drawn_for), request.POST["form_id"]
+        name, form_id = _cookie_name(request, form_owner), request.POST["form_id"]
         with request.store.write() as tx:
             content = msgspec.json.encode(Draft(name, typed, maybe_saved))
             form_records.save(tx, form_id.encode(), content, tx.now + LIFETIME, tenant_of_form(tx, request))
@@ -38,7 +45,7 @@ def keep_draft(request: Request, *, maybe_saved: bool = False) -> bool:
 
 
 def take_draft(request: Request) -> Draft | None:
-    """That of this visitor for this page. It is handed out once."""
+    """Return and delete this visitor's draft for the requested page, or return None if there is no draft."""
     if request.visitor is None or not (form_id := request.cookies.get(name := _cookie_name(request, owner(request)))):
         return None
     with request.store.write() as tx:
@@ -50,8 +57,8 @@ def take_draft(request: Request) -> Draft | None:
     return draft
 
 
-def _cookie_name(request: Request, drawn_for: str) -> str:
-    page = f"{request.in_portal} {drawn_for} {request.path_in_area}?{request.query_string}"
+def _cookie_name(request: Request, form_owner: str) -> str:
+    page = f"{request.in_portal} {form_owner} {request.path_in_area}?{request.query_string}"
     return f"webhooks_draft_{sha256(page.encode()).hexdigest()[:32]}"
 
 

@@ -1,4 +1,4 @@
-"""A form for something that is stored, which somebody else may change while the form is open."""
+"""A form that edits stored data, and detects changes that somebody else made while the form was open."""
 
 import hmac
 from collections.abc import Callable, Mapping
@@ -17,25 +17,25 @@ from .schema import Schema, Values
 
 T = TypeVar("T")
 
-_HIDDEN = ""  # no field has this name
+_HIDDEN = ""  # the key of the fingerprint of `Stored.hidden`; no field has an empty name
 
 
 class Stored(NamedTuple):
     values: Values
-    hidden: object = None  # what the form has no field for, and could still overwrite
-    masked: Mapping[str, object] = {}  # what a field shows only as a mask, by the field's name
+    hidden: object = None  # a value that has no field in the form, but that saving could overwrite
+    masked: Mapping[str, object] = {}  # the real values of the fields that display a mask, keyed by field name
 
 
 class EditForm(Form):
-    """Saves only over what its sender has seen.
+    """A form that refuses to overwrite changes that its user has not seen.
 
-    The page carries `shown`, a fingerprint of each stored value. If one differs when the form comes back, nothing is
-    saved: the form is drawn again with both people's changes, and says what they were. `load(tx, lock)` reads what is
-    stored, locking its row if asked to.
+    The page has a hidden field, `shown`, with a fingerprint of each stored value. If a stored value has changed by the
+    time that the form is posted, nothing is saved. The form is rendered again with both people's changes and a warning
+    that names the changed fields. `load(tx, lock)` must return the stored values, and lock their row if `lock` is true.
 
-    After Back, a browser fetches the page again and may refill it with the earlier values, which would then stand
-    beside a fresh `shown`. So `form.jinja2` forbids refilling, and `console.js` allows it only along with the earlier
-    `shown`.
+    After the Back button, a browser may fetch the page again and refill the fields with old values. Those old values
+    would be posted with new fingerprints, and so would silently undo other people's changes. `form.jinja2` therefore
+    turns refilling off, and `console.js` turns it on only when it can restore the old `shown` value as well.
     """
 
     def __init__(
@@ -44,40 +44,44 @@ class EditForm(Form):
         super().__init__(schema, request, **bindings)
         self._load = load
         with request.store.read() as tx:
-            self._take(load(tx, False))
+            self._set_stored(load(tx, False))
         self.set_appstruct(self._stored.values)
 
     def save(self, act: Callable[[Transaction, Any], T], prepare: Callable[[Values], object] = dict) -> T | None:
-        """Like `submit`, with `act` in the transaction that makes sure that the form is still up to date.
+        """Validate the posted form and return the result of `act`, or None if nothing was saved.
 
-        `act` gets what `prepare` makes of the values. Slow work goes there, where it holds no lock.
+        `act` runs in the same transaction that checks for conflicting changes, and receives the result of
+        `prepare(values)`. Put slow work in `prepare`, which runs before any lock is taken.
         """
 
         def act_if_current(values: Values) -> T | None:
             prepared = prepare(values)
             with self.request.write() as tx:
-                self._take(self._load(tx, True))
+                self._set_stored(self._load(tx, True))
                 return None if self._is_stale(posted, seen) else act(tx, prepared)
 
         if self.request.method != "POST":
             return self.submit(act_if_current)
         posted = list(self.request.POST.items())
         seen = _parse(self.request.POST.get("shown"))
-        return None if self._is_stale(posted, seen) else self.read(self._completed(posted), act_if_current)
+        return None if self._is_stale(posted, seen) else self.read(self._with_stored_defaults(posted), act_if_current)
 
     def restore(self, draft: Draft) -> None:
-        super().restore(draft._replace(typed=self._completed(draft.typed)))
+        super().restore(draft._replace(typed=self._with_stored_defaults(draft.typed)))
         self.shown = dict(draft.typed).get("shown", self.shown)
 
-    def _take(self, stored: Stored) -> None:
+    def _set_stored(self, stored: Stored) -> None:
         self._stored, self._cstruct_stored = stored, self.schema.serialize(stored.values)
         self._fingerprints = {name: self._fingerprint(value) for name, value in self._cstruct_stored.items()}
-        self._fingerprints |= {_behind(name): self._fingerprint(value) for name, value in stored.masked.items()}
+        self._fingerprints |= {_masked_key(name): self._fingerprint(value) for name, value in stored.masked.items()}
         self._fingerprints[_HIDDEN] = self._fingerprint(stored.hidden)
         self.shown = msgspec.json.encode(self._fingerprints).decode()
 
-    def _completed(self, posted: Controls) -> Controls:
-        """A field that was not sent keeps its stored value. Only a checkbox that was drawn is unticked that way."""
+    def _with_stored_defaults(self, posted: Controls) -> Controls:
+        """Return the posted fields, adding the stored value of each field that was not posted.
+
+        A checkbox that the page displayed is the exception, because a browser omits an unticked checkbox.
+        """
         sent, kept = dict(posted), Controls()
         for field in self:
             stored = self._cstruct_stored[field.name]
@@ -86,22 +90,25 @@ class EditForm(Form):
                 kept += [("__end__", "")]
             elif stored and not (isinstance(field.typ, colander.Boolean) and field.name in _parse(sent.get("shown"))):
                 kept.append((field.name, stored))
-        return kept + posted  # of two with one name, the later counts
+        return kept + posted  # if a name occurs twice, the later (posted) value is used
 
     def _is_stale(self, posted: Controls, seen: dict[str, str]) -> bool:
-        """If so, the form then holds the sender's changes on top of what is stored."""
+        """Return whether the stored data has changed since the page was rendered.
+
+        If it has, also fill the form with the stored values plus the user's changes, and set a warning and status 409.
+        """
         changed = {name for name, now in self._fingerprints.items() if seen.get(name, now) != now}
         if not changed:
             return False
-        self.fill_in(self._completed(posted))
-        changed_fields = [field for field in self if changed & {field.name, _behind(field.name)}]
+        self.fill_in(self._with_stored_defaults(posted))
+        changed_fields = [field for field in self if changed & {field.name, _masked_key(field.name)}]
         for field in changed_fields:
             stored = self._cstruct_stored[field.name]
             if self._fingerprint(field.cstruct) in (seen.get(field.name), self._fingerprints[field.name]):
                 field.cstruct = stored
             else:
                 theirs = [_quoted(stored)] if field.name in changed else []
-                if _behind(field.name) in changed:
+                if _masked_key(field.name) in changed:
                     theirs.append(f"their hidden value, unless you leave {MASK} in its place")
                 problem = f"You changed this too. Saving replaces {' and '.join(theirs)}."
                 field.error = colander.Invalid(field.schema, problem)
@@ -118,7 +125,10 @@ class EditForm(Form):
         return True
 
     def _fingerprint(self, value: object) -> str:
-        """Keyed, since a value can be secret; and the same before and after its trip through a browser."""
+        """Return a short hash of a value, ignoring the changes that a browser makes to whitespace and line endings.
+
+        The hash is an HMAC, because the value can be a secret.
+        """
         if isinstance(value, str):
             value = value.replace("\r\n", "\n").replace("\r", "\n").strip()
         elif isinstance(value, set | frozenset) or type(value) is tuple:
@@ -127,8 +137,8 @@ class EditForm(Form):
         return hmac.digest(self.request.store.vault.derive("shown").encode(), page, "sha256")[:8].hex()
 
 
-def _behind(field_name: str) -> str:
-    """The name in `shown` of what this field masks."""
+def _masked_key(field_name: str) -> str:
+    """Return the key in `shown` for the fingerprint of the real value that this field displays as a mask."""
     return f"{field_name} masked"
 
 

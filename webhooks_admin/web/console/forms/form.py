@@ -1,4 +1,4 @@
-"""A deform form that is drawn with our own templates."""
+"""The base class of the console's forms: a deform form that is rendered with the console's Jinja2 templates."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -21,20 +21,26 @@ T = TypeVar("T")
 
 
 class Form(deform.Form):
-    """A schema bound to a request. `render()` draws every field, with the templates in `widgets/`."""
+    """A schema bound to a request. `render()` renders every field with the templates in `widgets/`."""
 
-    warning = ""  # stands above the fields
-    shown = ""  # see `EditForm`
+    warning = ""  # displayed above the fields
+    shown = ""  # the fingerprints of the stored values; see `EditForm`
     _draft: Controls | None = None
 
     def __init__(self, schema: Schema, request: Request, values: Values | None = None, **bindings: Any) -> None:
         environment = request.registry.getUtility(IJinja2Environment, name=".jinja2")
-        super().__init__(schema.bind(request=request, **bindings), renderer=partial(_draw, environment), focus="off")
+        super().__init__(
+            schema.bind(request=request, **bindings), renderer=partial(_render_widget, environment), focus="off"
+        )
         self.request = request
         self.set_appstruct(values or {})
 
     def submit(self, act: Callable[[Values], T]) -> T | None:
-        """What `act` makes of the posted values; None if nothing was posted or the form has faults to show."""
+        """Validate the posted values and return `act(values)`.
+
+        Return None if the form has errors to show, or if the request is not a POST. In the latter case, restore the
+        visitor's draft if there is one.
+        """
         if self.request.method == "POST":
             return self.read(self.request.POST.items(), act)
         if draft := take_draft(self.request):
@@ -44,20 +50,23 @@ class Form(deform.Form):
     def restore(self, draft: Draft) -> None:
         self._draft = draft.typed
         self.fill_in(draft.typed)
-        fate = (
+        advice = (
             "It may have been saved: find out before you"
             if draft.maybe_saved
             else "It has not been saved: check it, and"
         )
-        self.warning = f"This is what you had typed. {fate} send it again."
+        self.warning = f"This is what you had typed. {advice} send it again."
 
     def fill_in(self, controls: Controls) -> None:
-        """Shows the values without judging them."""
+        """Put the values into the form's fields without validating them."""
         with suppress(ValueError):
             self.set_pstruct(peppercorn.parse(controls))
 
     def read(self, controls: Iterable[tuple[str, str]], act: Callable[[Values], T]) -> T | None:
-        """Like `submit`, for values that come another way, such as a query. A restored draft goes before them."""
+        """Validate `controls`, such as a query string's parameters, and return `act(values)`, or None on errors.
+
+        If a draft has been restored, the draft's values are used instead of `controls`.
+        """
         try:
             return act(self.validate(self._draft or controls))
         except deform.ValidationFailure as failure:
@@ -71,20 +80,20 @@ class Form(deform.Form):
         return None
 
     def refuse(self, problem: str, status: int = 422) -> None:
-        """For a fault that belongs to no field."""
+        """Show an error that concerns the whole form rather than one field, and set the response's status."""
         self.error = colander.Invalid(self.schema, problem)
         self.request.response.status_code = status
 
     def page(self, title: str, button: str, back: str, lead: str = "") -> dict[str, Any]:
-        """For `form.jinja2`."""
+        """Return the template variables for `form.jinja2`."""
         return {"form": self, "title": title, "button": button, "back": back, "lead": lead}
 
     def groups(self) -> Iterator[tuple[Group | None, list[deform.Field], bool]]:
-        """Each group, its fields, and whether there is something to see in it."""
+        """Yield each group of fields as (group, fields, whether any of the fields has a value or an error)."""
         for group, members in groupby(self.children, lambda field: field.schema.group):
             fields = list(members)
             yield group, fields, any(field.error or field.schema.is_set(field.cstruct) for field in fields)
 
 
-def _draw(environment: Any, template: str, **values: Any) -> Markup:
+def _render_widget(environment: Any, template: str, **values: Any) -> Markup:
     return Markup(environment.get_template(f"widgets/{template}.jinja2").render(values))

@@ -1,7 +1,8 @@
-"""The hidden `form_id` of every form: new for each page that is drawn, and signed with whom it was drawn for.
+"""Creates and verifies the hidden `form_id` field that every form has.
 
-It tells a repeat from a new request. It also shows that a form is ours after its session, and so its CSRF token, has
-ended. It allows nothing but keeping a draft and logging out.
+Each rendered page gets a new, signed form id that names the operator or tenant whom the page was rendered for. The id
+distinguishes a repeated submission from a new one. It also proves that this service rendered a form after the form's
+session and CSRF token have expired. That proof permits only two things: saving a draft and logging out.
 """
 
 from datetime import timedelta
@@ -17,7 +18,7 @@ LIFETIME = timedelta(days=30)
 
 
 def new_form_id(request: Request) -> str:
-    """Blank for a stranger."""
+    """Return a new signed form id, or an empty string if the visitor is not logged in."""
     if request.visitor is None:
         return ""
     ends = (request.store.clock() + LIFETIME).timestamp()
@@ -25,12 +26,18 @@ def new_form_id(request: Request) -> str:
 
 
 def owner(request: Request) -> str:
-    """Whose forms the visitor's are: an operator's, or a tenant's, whichever of its links is used."""
+    """Return the owner of the visitor's forms: the operator's name, or in the portal the tenant, whichever link is
+    used.
+    """
     return request.identity.tenant or request.identity.name
 
 
 def posted_owner(request: Request) -> str | None:
-    """Whom the posted form was drawn for; None unless we drew it, for this area."""
+    """Return the operator's name or the tenant that the posted form was rendered for.
+
+    Return None if the form id is missing, forged or expired, or if a console form was posted to the portal or the
+    reverse.
+    """
     try:
         name, ends, _ = _signer(request).loads(posted_fields(request).get("form_id", "").encode())
     except (ValueError, Refused):

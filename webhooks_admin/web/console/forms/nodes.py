@@ -1,4 +1,7 @@
-"""The kinds of field. Each takes `title`, `description`, `group` and HTML `attributes`; any may be deferred."""
+"""The field types for form schemas.
+
+Each type accepts `title`, `description`, `group` and HTML `attributes`. Any of these may be a `colander.deferred`.
+"""
 
 import re
 from collections.abc import Callable, Mapping
@@ -16,7 +19,7 @@ REQUIRED = colander.required
 
 
 class _TextType(colander.SchemaType):
-    """Any value that is typed as text. The node says how it is parsed and written."""
+    """The colander type of every value that is typed as text. It delegates to the node's `parse` and `format`."""
 
     def serialize(self, node: "Text", appstruct: Any) -> Any:
         return colander.null if appstruct in (colander.null, None) else node.format(appstruct)
@@ -26,7 +29,7 @@ class _TextType(colander.SchemaType):
 
 
 class Node(colander.SchemaNode):
-    """A field that may be left blank, unless it is given `missing=REQUIRED`."""
+    """The base class of all fields. A field is optional unless it is declared with `missing=REQUIRED`."""
 
     missing_msg = "${title} is required."
     group: Group | None = None
@@ -37,7 +40,7 @@ class Node(colander.SchemaNode):
 
 
 class Text(Node):
-    """One line. Subclass it, with `parse` and `format`, for a value that is not a string."""
+    """A single-line text field. For a value that is not a string, subclass it with `parse` and `format`."""
 
     schema_type = _TextType
     widget = widget.TextInputWidget()
@@ -58,7 +61,7 @@ class TextArea(Text):
 
 
 class Json(TextArea):
-    """The bytes as they were typed, since parsing would round numbers. The rules check them."""
+    """A JSON field that returns the typed bytes unvalidated and unparsed, because parsing would round numbers."""
 
     missing = None
     attributes: Mapping[str, str] = {"rows": "8", "spellcheck": "false"}
@@ -77,7 +80,7 @@ class Password(Text):
 
 
 class WholeNumber(Text):
-    """Thousands may be grouped."""
+    """A field for a non-negative integer, which may be typed with thousands separators."""
 
     missing = None
     attributes: Mapping[str, str] = {"inputmode": "numeric"}
@@ -89,7 +92,7 @@ class WholeNumber(Text):
 
 
 class Instant(Text):
-    """A time, or an age such as 24h."""
+    """A field for a point in time, typed as a date and time or as an age such as `24h`."""
 
     missing = None
 
@@ -111,7 +114,7 @@ class Duration(Text):
 
 
 class Choice(Text):
-    """One of `options`, which maps values to labels. In a query, letter case makes no difference."""
+    """A drop-down list of `options`, which maps values to labels. A submitted value is matched case-insensitively."""
 
     options: Mapping[str, str]
 
@@ -132,7 +135,7 @@ class Checkbox(Node):
 
 
 class Checkboxes(Node):
-    """A set of `options`, which maps values to notes."""
+    """A list of checkboxes whose value is a set. `options` maps each value to a note that is shown beside it."""
 
     schema_type = colander.Set
     missing: frozenset[str] = frozenset()
@@ -143,5 +146,5 @@ class Checkboxes(Node):
 
 
 def checked_by(rule: Callable[..., object], *arguments: object) -> Callable[[Node, Any], object]:
-    """A validator from a rule that is called as `rule(value, field, *arguments)`, such as `clean_name`."""
+    """Return a colander validator that calls `rule(value, field_name, *arguments)`. `clean_name` is such a rule."""
     return lambda node, value: rule(value, node.name, *arguments)

@@ -1,4 +1,4 @@
-"""The two fields of every form that selects by time."""
+"""The `since` and `until` fields that are shared by every form that selects a time range."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -13,16 +13,20 @@ from .schema import Schema, Values, refusals_of
 
 
 class Start(nodes.Instant):
-    """Where a period begins. In the future it would select nothing, which reads as "nothing went wrong"."""
+    """A field for the start of a time range.
+
+    A future time is refused, because the empty result would wrongly suggest that nothing had failed.
+    """
 
     def validator(self, node: nodes.Node, instant: datetime) -> None:
         check_past(instant, self.name, self.bindings["request"].store.clock())
 
 
 class Period(Schema):
-    """`since` and `until`, which is excluded. The same time in both means all of that day, minute or second.
+    """A schema for a time range that includes `since` and excludes `until`.
 
-    A subclass may declare either again, to word it differently or to require it.
+    If both fields hold the same time, the range covers that whole day, minute or second, depending on how precisely
+    `until` was typed. A subclass may redeclare either field to change its label or make it required.
     """
 
     since = Start(title="Since (UTC)", attributes={"placeholder": "24h or date"})

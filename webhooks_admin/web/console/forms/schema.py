@@ -1,4 +1,4 @@
-"""The base of every form's schema."""
+"""The base class of every form's schema."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -14,16 +14,17 @@ Values = dict[str, Any]
 
 @dataclass(frozen=True)
 class Group:
-    """A heading over the neighbouring fields that name it as their `group`."""
+    """A titled section of a form. It contains the consecutive fields that are declared with it as their `group`."""
 
     title: str
-    on_demand: bool = False  # closed until it is opened, or one of its fields has a value or a fault
+    on_demand: bool = False  # if True, the section starts collapsed unless a field in it has a value or an error
 
 
 class Schema(colander.Schema):
-    """A form's fields. Reading it reports every fault at once.
+    """A form's fields. Deserializing reports all errors together rather than stopping at the first.
 
-    Types and validators call the rules that the services apply, and may let their `Invalid` pass.
+    Field types and validators may raise this project's `Invalid`, so they can call the same validation functions as the
+    API.
     """
 
     @property
@@ -31,7 +32,10 @@ class Schema(colander.Schema):
         return self.bindings["request"]
 
     def refusals(self, values: Values) -> Iterable[Invalid]:
-        """For rules that span fields. Unlike a validator it runs when some fields are bad; `values` lacks those."""
+        """Return the errors from checks that involve several fields. Subclasses override this.
+
+        Unlike a colander validator, this method runs even if some fields are invalid. `values` omits those fields.
+        """
         return ()
 
     def deserialize(self, cstruct: Any = colander.null) -> Values:
@@ -50,14 +54,16 @@ class Schema(colander.Schema):
         return values
 
     def add_refusal(self, error: colander.Invalid, refusal: Invalid) -> None:
-        """To the field that it names, or else to the form as a whole."""
+        """Add `refusal` to `error`, attached to the field that it names, or to the whole form if there is no such
+        field.
+        """
         if (node := self.get(refusal.root)) is None:
             error.msg = self._worded(refusal, None)
         else:
             error.add(colander.Invalid(node, self._worded(refusal, node)), self.children.index(node))
 
     def _worded(self, refusal: Invalid, node: colander.SchemaNode | None) -> str:
-        # A fault inside a document is named by its path, as in example.items[0].
+        # An error inside a JSON document is labelled with its path, such as example.items[0].
         subject = (
             refusal.field.capitalize() if node is None else node.title if node.name == refusal.field else refusal.field
         )
@@ -66,7 +72,7 @@ class Schema(colander.Schema):
 
 
 def refusals_of(rule: Callable[..., object], *arguments: object) -> list[Invalid]:
-    """What the rule raises, if anything, for `Schema.refusals`."""
+    """Call `rule(*arguments)`, and return a list of the `Invalid` that it raises, or an empty list."""
     try:
         rule(*arguments)
     except Invalid as refusal:

@@ -1,4 +1,4 @@
-"""Whose data a posted form holds, so that its stored answer or draft is erased with that tenant."""
+"""Finds the tenant that a posted form concerns, so that erasing the tenant also erases its stored response or draft."""
 
 from ....db.lookup import tenant_of
 from ....db.store import Transaction
@@ -10,6 +10,8 @@ def tenant_of_form(tx: Transaction, request: Request) -> str | None:
     if request.visitor and request.visitor.tenant:
         return request.visitor.tenant
     if request.matched_route and request.matched_route.name == "tenant_erase":
-        return None  # its answer must outlive the tenant, or a resent form would erase the id's next owner
+        # This form's stored response must survive the erasure. Otherwise, resubmitting the form would erase a new
+        # tenant that has the same id.
+        return None
     typed = str(request.POST.get("tenant") or request.query("tenant")).strip()
     return tenant_of(tx, (request.matchdict or {}).get("id", "")) or (typed if is_name(typed) else None)

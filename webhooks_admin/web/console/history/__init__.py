@@ -1,4 +1,4 @@
-"""What happened: messages, deliveries and attempts, with their filters, exports and the search."""
+"""The pages for messages, deliveries and attempts, with their filters, CSV exports and search."""
 
 from pyramid.config import Configurator
 

@@ -1,4 +1,4 @@
-"""The list of attempts."""
+"""The page that lists attempts, and its CSV export."""
 
 from pyramid.view import view_config
 
@@ -41,7 +41,7 @@ def export_attempts(request: Request) -> Answer:
             {
                 **vars(attempt),
                 "url": outlines[attempt.id].url,
-                **wording.particulars(attempt, request.in_portal),
+                **wording.attempt_details(attempt, request.in_portal),
             }
             for attempt in attempts
         ]

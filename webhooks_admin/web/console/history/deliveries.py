@@ -1,4 +1,4 @@
-"""The list of deliveries, and one delivery's story."""
+"""The pages that list, export and show deliveries, and the views that redeliver, retry or cancel one delivery."""
 
 from pyramid.response import Response
 from pyramid.view import view_config
@@ -34,7 +34,7 @@ def list_deliveries(request: Request) -> Context:
     def show(form: Form, filters: Filters) -> Context:
         with request.store.read() as tx:
             page = history.scan(tx, Delivery, filters, request.query("cursor"))
-            return {"form": form, "page": page, **beside(tx, page.items)}
+            return {"form": form, "page": page, **related_rows(tx, page.items)}
 
     return filtered(request, _FILTERS, show)
 
@@ -57,7 +57,7 @@ def show_delivery(request: Request) -> Context:
             "requests": revisions.requests_of(tx, attempts, message.id),
             "more_attempts": len(attempts) > _MOST_ATTEMPTS,
             "ahead": diagnosis.ahead_of(tx, delivery),
-            "standing": ordering_groups.standing_of(tx, delivery),
+            "position": ordering_groups.position_of(tx, delivery),
             "throttle": Gate(endpoint, tx.settings).throttle,
             "hold": diagnosis.why_waiting(tx, endpoint, test=delivery.priority == Priority.TEST),
             "no_worker": not workers.live_workers(tx),
@@ -91,10 +91,10 @@ def retry_now(request: Request) -> Response:
 def ask_to_cancel(request: Request) -> Context:
     with request.store.read() as tx:
         delivery = find(tx, Delivery, request.tenant, request.matchdict["id"])
-        standing = ordering_groups.standing_of(tx, delivery)
+        position = ordering_groups.position_of(tx, delivery)
     consequence = "No further attempt is made. It can be redelivered later, while its payload is kept."
-    if standing:
-        consequence += " Its line goes on without it, and a redelivery joins the end of the line."
+    if position:
+        consequence += " Its ordering group continues without it, and a redelivery joins the end of the group."
     back = next_page(request, "delivery", delivery.id)
     return question("Cancel this delivery?", consequence, "Cancel delivery", back, delivery.id)
 
@@ -108,8 +108,8 @@ def cancel(request: Request) -> Response:
     return redirect(request, next_page(request, "delivery", delivery.id), notice)
 
 
-def beside(tx: Transaction, deliveries: list[Delivery]) -> Values:
-    """What a table of deliveries shows beside their own columns."""
+def related_rows(tx: Transaction, deliveries: list[Delivery]) -> Values:
+    """Load the endpoints and latest attempts that a table of these deliveries displays, as template variables."""
     return {
         "endpoints": listing.endpoints_by_id(tx, [delivery.endpoint_id for delivery in deliveries]),
         "last_attempts": diagnosis.last_attempts(tx, deliveries),
@@ -117,7 +117,7 @@ def beside(tx: Transaction, deliveries: list[Delivery]) -> Values:
 
 
 def _rows(tx: Transaction, deliveries: list[Delivery]) -> list[Values]:
-    related = beside(tx, deliveries)
+    related = related_rows(tx, deliveries)
     excerpts = {delivery_id: attempt.response_excerpt for delivery_id, attempt in related["last_attempts"].items()}
     return [
         {

@@ -1,4 +1,4 @@
-"""A filtered list as streamed CSV."""
+"""Streams a filtered list of deliveries or attempts as a CSV file."""
 
 import codecs
 import csv
@@ -19,7 +19,8 @@ from ...request import Request
 
 _CHUNK = 1000
 _FILE_NAMES: dict[Any, str] = {Delivery: "deliveries.csv", Attempt: "attempts.csv"}
-# Also after a semicolon, a tab or a line break, where a spreadsheet with another separator starts a cell.
+# This matches the places where a spreadsheet could read text as a formula, so that `_cell` can insert an apostrophe. It
+# also looks after a semicolon, a tab or a line break, where a spreadsheet with another separator starts a new cell.
 _FORMULA = re.compile(r"(^|[;\t\r\n])(?=[ \"]*+[=+\-@＝＋－＠]|(?<![\s\S])\s)")
 
 Rows = Callable[[Transaction, list[Any]], list[dict[str, Any]]]
@@ -27,10 +28,10 @@ Rows = Callable[[Transaction, list[Any]], list[dict[str, Any]]]
 
 def export(request: Request, model: Any, filters: Filters, columns: Sequence[str], rows: Rows) -> Response:
     def chunks() -> Iterator[bytes]:
-        yield codecs.BOM_UTF8 + _encode([columns])  # without the mark, Excel reads a legacy code page
+        yield codecs.BOM_UTF8 + _encode([columns])  # without a BOM, Excel does not read the file as UTF-8
         cursor = None
         while True:
-            # A transaction for each chunk, so that a slow download holds nothing.
+            # Each chunk gets its own transaction, so that a slow download does not keep a transaction open.
             with request.store.read() as tx:
                 page = history.scan(tx, model, filters, cursor, _CHUNK)
                 found = rows(tx, page.items)

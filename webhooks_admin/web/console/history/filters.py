@@ -1,4 +1,4 @@
-"""The filters of the history lists, which live in the URL."""
+"""The filter form of the history lists. Its values are read from the query string."""
 
 import re
 from collections.abc import Callable
@@ -19,7 +19,7 @@ from ..layout.answers import Context
 
 T = TypeVar("T")
 
-# Only links set these, so they take up room only then.
+# These filters are only ever set by links, so their fields are displayed only when they have a value.
 _ON_DEMAND = {"message_id", "delivery_id"}
 
 
@@ -31,7 +31,7 @@ class Id(nodes.Text):
 
 
 class StatusCode(nodes.Text):
-    """One status, or a class such as 5xx."""
+    """A field for one HTTP status code, such as 503, or a class of codes, such as 5xx."""
 
     def parse(self, text: str) -> int | range:
         if not (match := re.fullmatch(r"([0-9])(?:([0-9]{2})|xx|\*\*?)", text.lower())):
@@ -40,7 +40,7 @@ class StatusCode(nodes.Text):
 
 
 class HistoryFilters(Period):
-    """Every filter. A list binds `names` to those that it has."""
+    """All of the filters that history lists use. Bind the schema with `names`, the filters that one list offers."""
 
     tenant = nodes.Text(validator=nodes.checked_by(clean_name))
     endpoint_id = Id(title="Endpoint", attributes={"placeholder": "ep_…"})
@@ -64,7 +64,11 @@ class HistoryFilters(Period):
 
 
 def filtered(request: Request, names: str, answer: Callable[[Form, Filters], T]) -> T | Context:
-    """What `answer` makes of the filters in the query, or an empty list with the bad ones marked."""
+    """Parse the filters in the query string and return `answer(form, filters)`.
+
+    `names` is a space-separated list of the filters to offer. If a filter is invalid, return the template variables for
+    a page that shows the error and no rows.
+    """
     form = Form(HistoryFilters(), request, names=names.split())
     found = form.read(request.GET.items(), lambda values: answer(form, _filters(request, values)))
     return found or {"form": form, "page": None}

@@ -1,4 +1,4 @@
-"""The list of messages, and where one message went."""
+"""The pages that list and show messages, and the views that download, redeliver or erase a message's payload."""
 
 from pyramid.response import Response
 from pyramid.view import view_config
@@ -14,7 +14,7 @@ from ...request import Request
 from ..forms import Form
 from ..layout.answers import Context, question, redirect
 from ..layout.formatting import counted
-from .deliveries import beside
+from .deliveries import related_rows
 from .filters import filtered
 
 _SHOWN = 100
@@ -36,8 +36,8 @@ def show_message(request: Request) -> Context:
     with request.store.read() as tx:
         message = find(tx, Message, request.tenant, request.matchdict["id"])
         page = history.scan(tx, Delivery, Filters(message_id=message.id), limit=_SHOWN)
-        others = diagnosis.passed_over(tx, message, _SHOWN + 1)
-        values = {"payload": message.payload, "others": others[:_SHOWN], **beside(tx, page.items)}
+        others = diagnosis.endpoints_without_delivery(tx, message, _SHOWN + 1)
+        values = {"payload": message.payload, "others": others[:_SHOWN], **related_rows(tx, page.items)}
     return {"message": message, "page": page, "more_others": len(others) > _SHOWN, **values}
 
 

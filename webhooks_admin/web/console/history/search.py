@@ -1,4 +1,4 @@
-"""The search box."""
+"""The page that shows the results of the console's search box."""
 
 from pyramid.httpexceptions import HTTPSeeOther
 from pyramid.view import view_config

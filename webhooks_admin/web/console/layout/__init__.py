@@ -1,4 +1,4 @@
-"""How a view's answer becomes a page: the Jinja2 renderer, what every template may use, and flash messages."""
+"""Configures page rendering: Jinja2, the variables that every template can use, static files and flash messages."""
 
 from datetime import timedelta
 from functools import partial
@@ -26,23 +26,23 @@ from .markdown import markdown, summary
 
 
 def includeme(config: Configurator) -> None:
-    # Not `trim_blocks`, which would join a line that ends in a tag to the next without a space.
+    # `trim_blocks` is left off, because it would join a line that ends in a tag to the next line without a space.
     config.add_settings({"jinja2.undefined": "strict", "jinja2.lstrip_blocks": True})
     config.include("pyramid_jinja2")
-    # By the second, a template that replaces `base.jinja2` can extend ours as `console/base.jinja2`.
+    # The second search path lets a custom `base.jinja2` extend the built-in one as `console/base.jinja2`.
     for templates in (folder("templates") / "console", folder("templates")):
         config.add_jinja2_search_path(str(templates))
-    config.action(None, lambda: _equip(config.get_jinja2_environment()), order=EXTRAS_CONFIG_PHASE)
+    config.action(None, lambda: _configure_environment(config.get_jinja2_environment()), order=EXTRAS_CONFIG_PHASE)
     config.add_subscriber(_add_page_values, BeforeRender)
     config.set_session_factory(_flash_session)
     for name, files in (("static/deform", "deform:static/css"), ("static", str(folder("static")))):
-        # GET alone, or the CSRF check would parse whatever a stranger posts here.
+        # Allow only GET. Otherwise the CSRF check would parse any body that an anonymous client posts to a static URL.
         config.add_static_view(name, files, cache_max_age=timedelta(days=1), request_method="GET")
 
 
-def _equip(environment: Any) -> None:
-    # Names are looked up on the search path alone. Looked up beside the template that uses them, as is the default,
-    # ours would win over an included module's, and each would be compiled anew for every page.
+def _configure_environment(environment: Any) -> None:
+    # Resolve template names on the search path only. By default they are first resolved relative to the referring
+    # template, so built-in templates would override custom ones, and would be recompiled for every page.
     environment.join_path = lambda name, parent: name
     environment.filters.update({function.__name__: function for function in (*formatting.FILTERS, markdown, summary)})
     assets = b"".join(path.read_bytes() for path in sorted((folder("static") / "console").glob("*.*")))
@@ -74,7 +74,7 @@ def _add_page_values(event: BeforeRender) -> None:
 
 
 def _here(request: Request, path: str | None = None, /, **changes: object) -> str:
-    """This page, or `path`, with this page's query and some changes to it."""
+    """Return the URL of the current page, or of `path`, with the current query parameters updated by `changes`."""
     query = {name: value for name, value in {**request.GET, **changes}.items() if value not in (None, "")}
     return (path or request.script_name + request.area_prefix + request.path_in_area) + (
         f"?{urlencode(query)}" if query else ""
@@ -82,13 +82,17 @@ def _here(request: Request, path: str | None = None, /, **changes: object) -> st
 
 
 def _take_notices(request: Request, queue: str = "") -> list[str]:
-    # A page that refreshes itself must not take what is meant for another tab. Popping nothing would set the cookie.
+    # A background refresh must not consume a flash message that is meant for another tab. Peek first, because popping
+    # an empty queue would still set the cookie.
     waiting = "X-Refresh" not in request.headers and request.session.peek_flash(queue)
     return request.session.pop_flash(queue) if waiting else []
 
 
 def _flash_session(request: Request) -> ISession:
-    """Holds flash messages alone; a login is a row in the database. Made for each request, whose path it follows."""
+    """Return the cookie session that carries flash messages. Logins do not use it: they are stored in the database.
+
+    The factory is built for each request, because the cookie's path differs between the console and each portal link.
+    """
     factory = SignedCookieSessionFactory(
         request.store.vault.derive("notice"),
         cookie_name="webhooks_notice",

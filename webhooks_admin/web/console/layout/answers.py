@@ -1,4 +1,4 @@
-"""What views return."""
+"""Helpers that build what console views return: redirects, confirmation pages and pages that show a secret once."""
 
 import re
 from typing import Any
@@ -9,30 +9,31 @@ from pyramid.response import Response
 
 from ...request import Request
 
-Context = dict[str, Any]  # for the view's renderer
+Context = dict[str, Any]  # the variables that a view passes to its template
 Answer = Context | Response
 
-# A path on this site: browsers take //host and /\host for another.
+# This matches only a path on this site. Browsers treat //host and /\host as URLs of another site.
 _OWN_PATH = re.compile(r"/(?![/\\])[!-\[\]-~]*")
 
 
 def next_page(request: Request, route: str, id: str | None = None) -> str:
-    """The page that the query's `next` names, if it is one of ours, and otherwise that of the route."""
+    """Return the `next` query parameter if it is a path on this site, and otherwise the path of `route`."""
     wanted = request.query("next")
     return wanted if _OWN_PATH.fullmatch(wanted) else request.path_to(route, id)
 
 
 def redirect(request: Request, location: str, notice: str) -> Response:
-    """After a change, with a flash message that tells of it."""
+    """Redirect to `location`, and show `notice` there as a flash message."""
     request.session.flash(notice, allow_duplicate=False)
     return HTTPSeeOther(location)
 
 
 def question(title: str, consequence: str, button: str, back: str, subject: str = "") -> Context:
-    """For `confirm.jinja2`, which posts the answer to the same address."""
+    """Return the template variables for `confirm.jinja2`, a confirmation page that posts back to its own URL."""
     return {"title": title, "consequence": consequence, "button": button, "back": back, "subject": subject}
 
 
 def shown_once(request: Request, title: str, secret: str, advice: str, back: str) -> Response:
+    """Render the page that displays a new API key or portal link, which cannot be looked up later."""
     values = {"title": title, "value": secret, "advice": advice, "back": back}
     return render_to_response("shown_once.jinja2", values, request)

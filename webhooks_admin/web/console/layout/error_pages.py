@@ -1,4 +1,4 @@
-"""Pyramid's exception views: pages that say what went wrong and what to do next."""
+"""The console's exception views, which render pages that say what went wrong and what to do next."""
 
 import logging
 
@@ -30,15 +30,15 @@ def forbidden(error: Exception, request: Request) -> Answer:
     if request.visitor:
         return _page(request, 403, "This page is not open to you", "It asks for a permission that you do not have.")
     if posted_owner(request):
-        return _sent_too_late(request)
+        return _posted_after_access_ended(request)
     if request.in_portal:
         return bad_link(request, presented_link(request))
     wanted = None if request.method == "POST" or request.path_info == "/" else request.path_qs
     return HTTPSeeOther(request.path_to("login", next=wanted))
 
 
-def _sent_too_late(request: Request) -> Answer:
-    """A form of ours, whose session or link has ended."""
+def _posted_after_access_ended(request: Request) -> Answer:
+    """Respond to a form that was posted after its session or portal link had ended, and keep its values as a draft."""
     if earlier := earlier_redirect(request):
         return earlier
     has_page = "GET" in request.allowed_methods()
@@ -53,7 +53,7 @@ def _sent_too_late(request: Request) -> Answer:
 
 
 def bad_link(request: Request, link: PortalLink | None) -> Context:
-    """`link` is the one that was shown and is not live, if it is known at all."""
+    """Return the error page for a portal link that does not work. `link` is None if the link token is unknown."""
     advice = "Go back to where you found the link and ask for a new one."
     if link is None and request.link_id and not presented_token(request) and _is_framed(request):
         advice = "Ask for the portal in a tab of its own, or use a newer browser."
@@ -77,7 +77,7 @@ def wrong_method(error: Exception, request: Request) -> Answer:
 
 @exception_view_config(BadCSRFToken, renderer=_PAGE)
 def stale_form(error: Exception, request: Request) -> Answer:
-    # As when its sender has logged in again in another tab.
+    # This happens, for example, when the user has logged in again in another tab, which changes the CSRF token.
     own = request.visitor and posted_owner(request) == owner(request)
     if own and "GET" in request.allowed_methods() and keep_draft(request):
         return HTTPSeeOther(request.path_qs)
@@ -128,7 +128,9 @@ def failed(error: Exception, request: Request) -> Answer:
     if isinstance(error, HTTPException) and error.status_code < 400:
         return error
     log.error("A console page failed.", exc_info=error)
-    return _page(request, 500, "Something went wrong", "The fault is ours, and the server's log has the details.")
+    return _page(
+        request, 500, "Something went wrong", "This service had an internal error. The server's log has the details."
+    )
 
 
 def _is_framed(request: Request) -> bool:
@@ -138,7 +140,7 @@ def _is_framed(request: Request) -> bool:
 def _is_public(request: Request) -> bool:
     introspector = request.registry.introspector
     public = introspector.related(introspector.get("permissions", NO_PERMISSION_REQUIRED))
-    # Exception views are public too, and name no method.
+    # Exception views need no permission either. They are excluded here because they declare no request method.
     return any(view["route_name"] == request.matched_route.name and view["request_methods"] for view in public)
 
 

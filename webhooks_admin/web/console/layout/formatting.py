@@ -1,4 +1,4 @@
-"""How numbers, times and JSON are written in a page."""
+"""The Jinja2 filters that format numbers, times, URLs and JSON."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -27,7 +27,7 @@ def counted(value: int, one: str, many: str = "", cap: int | None = None) -> str
 
 
 def duration(length: timedelta) -> str:
-    """In its largest unit and the next: `3 h 20 min`."""
+    """Format a duration in its largest unit and the next smaller one, such as `3 h 20 min`."""
     rest, parts = round(abs(length.total_seconds())), list[str]()
     for name, seconds in _UNITS:
         amount, rest = divmod(rest, seconds)
@@ -49,7 +49,7 @@ def milliseconds(value: int) -> str:
 
 
 def percent(tally: Tally) -> str:
-    """Rounded down, so that one failure is never shown as 100%."""
+    """Format a success rate as a percentage. It is rounded down, so that any failure gives less than 100%."""
     return f"{tally.succeeded * 1000 // tally.attempts / 10:g}%" if tally.attempts else "–"
 
 
@@ -58,7 +58,7 @@ def utc(instant: datetime, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
 
 
 def chart_top(tallest: int) -> int:
-    """A round, even number that is no less."""
+    """Return the top of a chart's vertical axis: a round, even number that is at least `tallest`."""
     unit = 10 ** max(len(str(tallest)) - 2, 0)
     return next(step * unit for step in (2, 4, 6, 10, 16, 20, 30, 40, 50, 60, 80, 100) if step * unit >= tallest)
 
@@ -72,7 +72,10 @@ def host_of(url: str) -> str:
 
 
 def json_block(document: bytes) -> Markup:
-    """Indented and coloured, with every token as it was sent. A long one is cut, and left as it is."""
+    """Return JSON as indented, highlighted HTML, without changing how any number or string is written.
+
+    A document that is longer than `SHOWN_BYTES` is truncated and is not formatted.
+    """
     if len(document) > SHOWN_BYTES:
         return escape(document[:SHOWN_BYTES].decode(errors="ignore"))
     try:

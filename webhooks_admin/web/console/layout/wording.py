@@ -1,4 +1,4 @@
-"""What states and error codes mean, in the reader's words."""
+"""The labels, explanations and icons that pages show for statuses, endpoint states and error codes."""
 
 from datetime import datetime
 from ipaddress import ip_address
@@ -79,7 +79,7 @@ _ERRORS: dict[str, tuple[str, str]] = {
         "The host has a private or blocked address, so nothing was sent. Use a public address.",
     ),
     ErrorCode.CANNOT_PIN: (
-        "Address not vetted",
+        "Address not checked",
         "The connection would have gone to an address that had not been checked, so nothing was sent.",
     ),
     ErrorCode.SIGNING: (
@@ -93,7 +93,7 @@ _ERRORS: dict[str, tuple[str, str]] = {
     ),
     ErrorCode.OAUTH: (
         "No OAuth token",
-        "The token server gave no token, so the receiver was not called. Check the endpoint's OAuth settings.",
+        "The token server gave no access token, so the receiver was not called. Check the endpoint's OAuth settings.",
     ),
     ErrorCode.PROXY: (
         "Proxy failed",
@@ -103,12 +103,15 @@ _ERRORS: dict[str, tuple[str, str]] = {
         "Worker lost",
         "The sender stopped during the attempt. The receiver is not at fault, and may have got the request.",
     ),
-    ErrorCode.UNEXPECTED: ("Internal error", "The sender had a fault of its own. The receiver is not at fault."),
+    ErrorCode.UNEXPECTED: (
+        "Internal error",
+        "There was an internal error on the sending side. The receiver is not at fault.",
+    ),
 }
 
 
 class Condition(NamedTuple):
-    """An endpoint's state at a glance."""
+    """How pages present an endpoint's state: a badge's label, colour and icon, with the state's cause and start."""
 
     label: str
     tone: str
@@ -127,12 +130,16 @@ def error_meaning(error_code: str | None, status_code: int | None) -> str:
     return _ERRORS[error_code][1] if error_code in _ERRORS else describe_status(status_code or 0)
 
 
-def is_ours(error_code: str | None) -> bool:
+def is_sending_side_error(error_code: str | None) -> bool:
     return error_code in OUR_FAULT
 
 
-def particulars(attempt: Attempt, for_customer: bool) -> dict[str, str | None]:
-    """Its message and address. The message can name settings and private addresses, so a customer gets the meaning."""
+def attempt_details(attempt: Attempt, for_customer: bool) -> dict[str, str | None]:
+    """Return the attempt's error message and IP address, as this reader may see them.
+
+    The stored message can name settings and private addresses, so a customer usually gets a general explanation of the
+    error code instead. A customer is never shown a private address.
+    """
     if not for_customer:
         return {"error_message": attempt.error_message, "address": attempt.address}
     public = attempt.address and not AddressPolicy().refusal(ip_address(attempt.address))

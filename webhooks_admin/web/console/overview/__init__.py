@@ -1,4 +1,4 @@
-"""The first page: is it us or them?"""
+"""The console's home page, which shows whether anything is wrong with this service or with the receivers."""
 
 from pyramid.config import Configurator
 

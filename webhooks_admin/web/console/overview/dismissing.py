@@ -1,4 +1,4 @@
-"""Takes missed deliveries off the overview without sending them."""
+"""The views that dismiss missed deliveries, which removes them from the overview without sending them."""
 
 from pyramid.response import Response
 from pyramid.view import view_config

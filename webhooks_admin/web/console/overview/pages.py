@@ -1,4 +1,4 @@
-"""The overview."""
+"""The view that renders the overview."""
 
 from pyramid.view import view_config
 

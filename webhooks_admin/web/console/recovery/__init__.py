@@ -1,4 +1,4 @@
-"""Resending in bulk what was missed: a run for one endpoint, and a recovery for many."""
+"""The pages that resend deliveries in bulk: a redelivery run covers one endpoint, and a recovery covers many."""
 
 from pyramid.config import Configurator
 
@@ -13,7 +13,7 @@ def includeme(config: Configurator) -> None:
     add_shared_route(config, "redelivery_stop", "/redeliveries/{id}/stop")
     add_shared_route(config, "redelivery_cancel", "/redeliveries/{id}/cancel")
     config.add_route("recoveries", "/recoveries")
-    # Routes are tried in order, and the next would take `new` for an id.
+    # This route must come before `/recoveries/{id}`, which would match `new` as an id.
     config.add_route("recovery_new", "/recoveries/new")
     config.add_route("recovery", "/recoveries/{id}")
     config.add_route("recovery_cancel", "/recoveries/{id}/cancel")

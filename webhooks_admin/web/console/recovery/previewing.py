@@ -1,4 +1,4 @@
-"""The page on which a selection is typed, previewed and started. A GET previews its query; a POST starts that."""
+"""The page flow that redelivery runs and recoveries share: a GET previews a selection, and a POST starts the work."""
 
 from collections.abc import Callable, Mapping
 from datetime import datetime
@@ -32,10 +32,11 @@ def preview_or_start(
     starts: Mapping[str, datetime | None],
     **defaults: str,
 ) -> Answer:
-    """For a template that extends `previewing.jinja2`.
+    """Call `start` for a POST. Otherwise call `preview`, and return the variables for `previewing.jinja2`.
 
-    `starts` are times to offer beside the usual ages, by their labels. Until a range is typed, it begins with the
-    first of them that is known. A preview holds `left_out`, the missed deliveries that its range does not reach.
+    `starts` maps labels to start times, which the page offers next to "Last hour" and the other standard ranges. If the
+    query has no `since`, the first of those times that is not None is used. The result of `preview` must include
+    `left_out`, the missed deliveries that lie outside the chosen range.
     """
     form = Form(schema, request)
     if started := form.submit(start):

@@ -1,4 +1,7 @@
-"""Recoveries of all endpoints or of one tenant's: the preview, the progress and past ones."""
+"""The pages that preview, start, list, show and cancel recoveries.
+
+A recovery resends what many endpoints missed, for all tenants or for one tenant.
+"""
 
 from datetime import datetime, timedelta
 
@@ -33,7 +36,7 @@ class RecoveryRange(Range):
     tenant = nodes.Text(description="Leave blank for all tenants.")
     error_codes = nodes.Checkboxes(
         title="Error codes",
-        description="Only endpoints with a delivery that last failed in one of these ways. They get all they missed.",
+        description="Only endpoints with a delivery whose last error is one of these. All they missed is resent.",
         options=_ERRORS,
         group=Group("Narrow by error code", on_demand=True),
     )
@@ -97,10 +100,14 @@ def show(request: Request) -> Context:
 def cancel(request: Request) -> Response:
     with request.write() as tx:
         recovery = find(tx, Recovery, None, request.matchdict["id"], lock=True)
-        # From a page that is out of date, it must not turn a recovery that went well into a cancelled one.
+        # Cancel may be pressed on an outdated page, and must not mark a recovery that has finished as cancelled.
         if active := recovery.status == RedeliveryStatus.RUNNING or recoveries.progress(tx, recovery).waiting:
             recoveries.cancel(tx, None, recovery.id)
-    notice = "What has had no attempt is taken back." if active else "Nothing was waiting, so nothing was cancelled."
+    notice = (
+        "Deliveries that have had no attempt are taken back."
+        if active
+        else "Nothing was waiting, so nothing was cancelled."
+    )
     return redirect(request, request.path_to("recovery", recovery.id), notice)
 
 
@@ -109,15 +116,17 @@ def _scope(values: Values) -> Scope:
 
 
 def _starts(request: Request, tx: Transaction) -> dict[str, datetime | None]:
-    """The times that are offered as the start of the range, with the default first.
+    """Return the start times that the preview page offers, keyed by label, with the default first.
 
-    The overview adds `failing_since` when many endpoints began to fail together. Its offer to recover from just that
-    outage starts there. Its general button also adds `all_missed`, and goes back to whichever is earlier.
+    When the overview detects correlated failures, its links here add the query parameter `failing_since`, and the range
+    starts at that outage. The overview's general button also adds `all_missed`, and the range then starts at the outage
+    or at the oldest missed delivery, whichever is earlier.
     """
     failing_since, tenant = request.query("failing_since"), request.query("tenant")
     outage = first_hit(tx, parse_instant(failing_since, "failing_since", tx.now)) if failing_since else None
     oldest = oldest_missed(tx, tenant=tenant if is_name(tenant) else None)
-    # Retries are not among the missed deliveries, so a recent miss must not shorten the usual day.
+    # Use the oldest missed delivery only to make the range longer. Deliveries that are still retrying do not count as
+    # missed, so a shorter range could leave them out.
     if oldest and oldest > (outage or tx.now - timedelta(days=1)):
         oldest = None
     if request.query("all_missed"):
@@ -126,10 +135,10 @@ def _starts(request: Request, tx: Transaction) -> dict[str, datetime | None]:
 
 
 def _preview_path(request: Request, recovery: Recovery, since: datetime, until: datetime | None) -> str:
-    """The preview of a recovery like this one, over the given range."""
+    """Return the URL that previews a new recovery with this recovery's tenant and error codes, for the given range."""
     asked = [("since", rfc3339(since)), ("until", rfc3339(until) if until else ""), ("tenant", recovery.tenant or "")]
     codes = [("error_codes", code) for code in recovery.error_codes]
-    # The markers are how deform reads several values of one field.
+    # deform needs the `__start__` and `__end__` markers to read several values for one field.
     return request.route_path(
         "recovery_new", _query=[*asked, ("__start__", "error_codes:sequence"), *codes, ("__end__", "")]
     )

@@ -1,4 +1,7 @@
-"""Runs to one endpoint, redeliveries and replays: the preview, the progress and past runs."""
+"""The pages that preview, start, list, show, stop and cancel redelivery runs.
+
+A redelivery run is a bulk redelivery or a replay to one endpoint.
+"""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -27,13 +30,15 @@ _LATEST_RECOVERIES = 5
 
 class MissedRange(Range):
     include_cancelled = nodes.Checkbox(
-        title="Include cancelled", description="Those that were cancelled because the endpoint was disabled."
+        title="Include cancelled",
+        description="Also resend deliveries that were cancelled because the endpoint was disabled.",
     )
 
 
 class ReplayRange(Range):
     include_succeeded = nodes.Checkbox(
-        title="Include succeeded", description="For a receiver that accepted them and then lost its data."
+        title="Include succeeded",
+        description="Also resend messages that the receiver accepted, for example if it has lost its data.",
     )
 
 
@@ -87,8 +92,8 @@ def list_redeliveries(request: Request) -> Context:
         only = find(tx, Endpoint, request.tenant, named).id if named else None
         page = bulk_redelivery.list_redeliveries(tx, request.tenant, only, cursor)
         endpoints = listing.endpoints_by_id(tx, [run.endpoint_id for run in page.items])
-        beside = not (request.in_portal or only or cursor)
-        latest = recoveries.list_recoveries(tx, None, limit=_LATEST_RECOVERIES).items if beside else []
+        with_recoveries = not (request.in_portal or only or cursor)
+        latest = recoveries.list_recoveries(tx, None, limit=_LATEST_RECOVERIES).items if with_recoveries else []
         progress = [(recovery, recoveries.progress(tx, recovery)) for recovery in latest]
     return {"page": page, "endpoints": endpoints, "recoveries": progress}
 
@@ -123,8 +128,12 @@ def stop(request: Request) -> Response:
 def cancel(request: Request) -> Response:
     with request.write() as tx:
         _, run = bulk_redelivery.locked(tx, request.tenant, request.matchdict["id"])
-        # From a page that is out of date, it must not turn a run that went well into a stopped one.
+        # Cancel may be pressed on an outdated page, and must not mark a redelivery run that has finished as stopped.
         if active := run.active:
             bulk_redelivery.cancel(tx, request.tenant, run.id)
-    notice = "What has had no attempt is taken back." if active else "Nothing was waiting, so nothing was cancelled."
+    notice = (
+        "Deliveries that have had no attempt are taken back."
+        if active
+        else "Nothing was waiting, so nothing was cancelled."
+    )
     return redirect(request, request.path_to("redelivery", run.id), notice)

@@ -1,4 +1,4 @@
-"""Operators log in through an OpenID provider. Nothing here is imported unless `oidc_issuer` is set."""
+"""Lets operators log in through an OpenID Connect provider. This package is imported only if `oidc_issuer` is set."""
 
 from pyramid.config import Configurator
 

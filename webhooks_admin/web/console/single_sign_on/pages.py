@@ -1,4 +1,4 @@
-"""The way to the provider, and the way back."""
+"""The views that redirect the browser to the OpenID provider and handle the provider's callback."""
 
 import logging
 from datetime import timedelta
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 _TIME_TO_LOG_IN = timedelta(minutes=15)
 _COOKIE_PATH = "/login/oidc"
-_LONGEST_NEXT = 1000  # it has to fit into a cookie
+_LONGEST_NEXT = 1000  # the longest `next` URL that is remembered, since it has to fit into a cookie
 
 
 class StaleLogin(Refused):
@@ -41,7 +41,10 @@ _PAGES = {
 
 @view_config(route_name="oidc_start", request_method="GET", permission=NO_PERMISSION_REQUIRED)
 def start(request: Request) -> Response:
-    """A link and not a form, which the Content Security Policy would not let lead to another site."""
+    """Redirect the browser to the provider's login page.
+
+    This is a GET from a link, because the Content Security Policy does not let a form lead to another site.
+    """
     afresh = bool(request.query("afresh"))
     location, pending = request.registry.openid_provider.begin(request.route_url("oidc_callback"), afresh=afresh)
     wanted = next_page(request, "overview")
@@ -52,17 +55,17 @@ def start(request: Request) -> Response:
 
 
 @view_config(route_name="oidc_callback", request_method="GET", permission=NO_PERMISSION_REQUIRED)
-def come_back(request: Request) -> Response:
+def callback(request: Request) -> Response:
     if error := request.query("error"):
         log.warning(
             "The OpenID provider refused: %s %s", quoted(error), quoted(request.query("error_description"), 300)
         )
         raise ProviderRefused(refusal_in_words(error))
     pending, wanted = _take_pending(request)
-    request.wanted_page = wanted  # so that a second try ends there too
+    request.wanted_page = wanted  # if this login fails, "Try again" leads to the same page
     person = request.registry.openid_provider.finish(request.route_url("oidc_callback"), request.query("code"), pending)
     with request.store.write() as tx:
-        # For a copy of the cookie, and a provider that would take its code twice.
+        # Accept each callback only once, even if somebody copied the cookie and the provider accepts its code twice.
         if not form_records.reserve(tx, f"oidc {pending.nonce}".encode(), b"", tx.now + _TIME_TO_LOG_IN):
             raise StaleLogin
     operator, token = provider_logins.log_in(request.store, person)
@@ -82,7 +85,10 @@ def failed(refusal: Refused, request: Request) -> Context:
 
 
 def _take_pending(request: Request) -> tuple[PendingLogin, str]:
-    """The login that this browser began with the query's state, and the page that it was for."""
+    """Return the pending login for the `state` query parameter, and the page to open afterwards.
+
+    Both come from a cookie, which is then deleted. Raise `StaleLogin` if the cookie is missing, invalid or expired.
+    """
     name = _cookie_name(state := request.query("state"))
     request.add_headers(cookie_headers(request, name, None, path=_COOKIE_PATH))
     try:
@@ -95,7 +101,7 @@ def _take_pending(request: Request) -> tuple[PendingLogin, str]:
 
 
 def _cookie_name(state: str) -> str:
-    """One for each login, so that two tabs do not spoil each other's."""
+    """Return a cookie name that is unique to this login, so that logins in two tabs do not overwrite each other."""
     return f"webhooks_oidc_{sha256(state.encode()).hexdigest()[:16]}"
 
 

@@ -1,4 +1,4 @@
-"""Talks to the OpenID provider, through Authlib: the authorization code flow with PKCE, a state and a nonce."""
+"""The OpenID Connect client. It uses Authlib for the authorization code flow with PKCE, a state and a nonce."""
 
 import logging
 import ssl
@@ -18,8 +18,9 @@ from ....settings.admission import GROUP, Person
 log = logging.getLogger(__name__)
 
 TIMEOUT_SECONDS = 5.0
-# Strangers can start a login, and a provider that hangs must not take all of the process's turns.
-_AT_ONCE = 3
+# At most this many logins contact the provider at once. Anybody can start a login, so a provider that hangs could
+# otherwise occupy all of the web process's request slots.
+_MAX_CONCURRENT_LOGINS = 3
 
 
 class ProviderDown(Refused):
@@ -31,7 +32,7 @@ class ProviderRefused(Refused):
 
 
 class PendingLogin(NamedTuple):
-    """What must be remembered while the browser is at the provider."""
+    """The values that must be kept between redirecting the browser to the provider and the provider's callback."""
 
     state: str
     nonce: str
@@ -39,31 +40,37 @@ class PendingLogin(NamedTuple):
 
 
 class _Client(OAuth2Mixin[httpx2.Response], OpenIDMixin, BaseApp[httpx2.Response]):
-    """Put together as Authlib's clients for Flask and Django are."""
+    """An OpenID Connect client, composed from Authlib's mixins in the same way as its Flask and Django clients."""
 
     client_cls = OAuth2Client
 
 
 class Provider:
-    """Its description and keys are fetched for each step, so an outage or a new key is noticed at once."""
+    """The configured OpenID provider.
+
+    Its discovery document and signing keys are not cached, so an outage or a new key is noticed immediately.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._wants_groups = any(entry.startswith(GROUP) for entry in settings.oidc_admins + settings.oidc_viewers)
-        self._turns = Semaphore(_AT_ONCE)
-        self._trust = ssl.create_default_context()
+        self._login_slots = Semaphore(_MAX_CONCURRENT_LOGINS)
+        self._ssl_context = ssl.create_default_context()
         if settings.ca_bundle:
-            self._trust.load_verify_locations(settings.ca_bundle)
-        # As for deliveries: Python 3.13's default refuses an authority from `openssl req -x509`.
-        self._trust.verify_flags &= ~ssl.VERIFY_X509_STRICT
-        # At lower levels they log each request, and the code verifier.
+            self._ssl_context.load_verify_locations(settings.ca_bundle)
+        # Python 3.13's strict default rejects a CA made with `openssl req -x509`. Deliveries relax the same check.
+        self._ssl_context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        # Below WARNING, these libraries log every request, including the secret PKCE code verifier.
         for library in ("authlib", "httpx2", "httpcore2"):
             logging.getLogger(library).setLevel(logging.WARNING)
 
     def begin(self, callback: str, *, afresh: bool = False) -> tuple[str, PendingLogin]:
-        """With the address to send the browser to. `afresh` has the provider ask who it is, even if it knows."""
+        """Start a login, and return the provider's URL for the browser and the values to keep for the callback.
+
+        With `afresh`, the provider asks the person to log in even if the person has a session there.
+        """
         with self._client() as client:
-            # Some providers tell groups only for this scope, and others refuse a scope that they do not know.
+            # Some providers report groups only if the `groups` scope is requested, and others reject an unknown scope.
             groups = self._wants_groups and "groups" in client.server_metadata.get("scopes_supported", ())
             scope, prompt = "openid email profile" + " groups" * groups, "login" if afresh else None
             started = client.create_authorization_url(callback, scope=scope, prompt=prompt)
@@ -72,19 +79,21 @@ class Provider:
     def finish(self, callback: str, code: str, pending: PendingLogin) -> Person:
         with self._client() as client:
             token = client.fetch_access_token(callback, code=code, code_verifier=pending.code_verifier)
-            if (signed := client.parse_id_token(token, pending.nonce)) is None:
+            if (id_claims := client.parse_id_token(token, pending.nonce)) is None:
                 raise ProviderRefused("The provider sent no ID token.")
-            lacking = "email_verified" not in signed or (self._wants_groups and "groups" not in signed)
+            lacking = "email_verified" not in id_claims or (self._wants_groups and "groups" not in id_claims)
             if not (lacking and "userinfo_endpoint" in client.server_metadata):
-                return Person.from_claims(signed)
-            told = client.userinfo(token={**token, "userinfo": signed})
-            # An address and whether it is verified must come from the same answer.
-            source = told if "email_verified" in told or "email" not in signed else signed
-            return Person.from_claims({**told, **signed, **{n: source.get(n) for n in ("email", "email_verified")}})
+                return Person.from_claims(id_claims)
+            userinfo = client.userinfo(token={**token, "userinfo": id_claims})
+            # Take `email` and `email_verified` from the same source, either the ID token or the userinfo response.
+            source = userinfo if "email_verified" in userinfo or "email" not in id_claims else id_claims
+            return Person.from_claims(
+                {**userinfo, **id_claims, **{n: source.get(n) for n in ("email", "email_verified")}}
+            )
 
     @contextmanager
     def _client(self) -> Iterator[_Client]:
-        if not self._turns.acquire(blocking=False):
+        if not self._login_slots.acquire(blocking=False):
             raise ProviderDown("Other logins are still waiting for it.")
         try:
             yield self._discover()
@@ -95,11 +104,11 @@ class Provider:
             log.warning("The OpenID provider %s cannot be reached: %r", self._settings.oidc_issuer, error)
             raise ProviderDown(_failure_in_words(error)) from None
         except (ValueError, TypeError, LookupError, AttributeError, RuntimeError, httpx2.InvalidURL) as error:
-            # Authlib raises these for an answer of the wrong shape, such as a page of HTML.
+            # Authlib raises these exceptions when a response has the wrong format, such as an HTML page.
             log.warning("The answer of %s cannot be read: %r", self._settings.oidc_issuer, error)
             raise ProviderDown("Its answer is not that of an OpenID provider. Check oidc_issuer.") from None
         finally:
-            self._turns.release()
+            self._login_slots.release()
 
     def _discover(self) -> _Client:
         settings = self._settings
@@ -108,7 +117,7 @@ class Provider:
             client_id=settings.oidc_client_id,
             client_secret=settings.oidc_client_secret,
             server_metadata_url=f"{settings.oidc_issuer}/.well-known/openid-configuration",
-            client_kwargs={"code_challenge_method": "S256", "timeout": TIMEOUT_SECONDS, "verify": self._trust},
+            client_kwargs={"code_challenge_method": "S256", "timeout": TIMEOUT_SECONDS, "verify": self._ssl_context},
         )
         methods = client.load_server_metadata().get("token_endpoint_auth_methods_supported", ())
         if settings.oidc_client_secret and "client_secret_post" in methods and "client_secret_basic" not in methods:
@@ -117,7 +126,10 @@ class Provider:
 
 
 def refusal_in_words(code: str | None) -> str:
-    """Only words of our own, since anybody can write an `error` into the callback's address."""
+    """Return a fixed explanation of an OAuth error code.
+
+    The code itself is never displayed, because anybody can put any `error` text into the callback's URL.
+    """
     match code:
         case "access_denied":
             return "The login was cancelled there, or your account may not use this application."

@@ -1,4 +1,7 @@
-"""The endpoint form's two buttons that save nothing: "Try it", and the one that inserts a starting point."""
+"""Handles the two buttons of the endpoint form that save nothing.
+
+"Try it" applies the typed filter and template to a sample message. "Replace the template" inserts a preset template.
+"""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -21,37 +24,37 @@ from ....values.names import SYSTEM_TENANT, is_name, wants
 from ..event_types.visibility import offered_types, visible_type
 from ..forms import Form, Values
 
-_EXAMPLE = "example:"  # before an event type's name, where a sample is chosen
+_EXAMPLE = "example:"  # marks a sample that is an event type's example rather than a message id
 
 
 class Trial(NamedTuple):
     sample: Sample
     subscribed: bool
-    matched: bool | None  # None without a filter
+    matched: bool | None  # whether the filter matched, or None if there is no filter
     preview: Preview
 
 
-class Workbench:
-    """Works on what is typed into an endpoint's form, and gives the page what it shows of that."""
+class FormPreview:
+    """Previews the unsaved filter and template in an endpoint form, and supplies the results to the page."""
 
     def __init__(self, form: Form, tenant: str | None, endpoint: Endpoint | None = None) -> None:
         self._form, self._request, self._endpoint = form, form.request, endpoint
         self._posted: Mapping[str, str] = self._request.POST if self._request.method == "POST" else {}
         typed = self._posted.get("tenant", self._request.query("tenant")).strip()
         self._tenant = tenant or (typed if is_name(typed) else "")
-        self.is_used = "preview" in self._posted
+        self.is_requested = "preview" in self._posted
 
     def values(self) -> dict[str, Any]:
-        """For `endpoint_form.jinja2`."""
+        """Run the preview if one was requested, and return the template variables for `endpoint_form.jinja2`."""
         with self._request.store.read() as tx:
             recent = previews.recent_messages(tx, self._tenant) if self._tenant else []
             offered = offered_types(self._request, tx) if self._tenant != SYSTEM_TENANT else []
         examples = {_EXAMPLE + each.name: each.name for each in offered if each.example}
         chosen = self._posted.get("sample") or next(iter([*(each.id for each in recent), *examples]), "")
         trial, problem = None, ""
-        if self.is_used:
+        if self.is_requested:
             try:
-                trial = self._use(chosen)
+                trial = self._run_trial(chosen)
             except Refused as refusal:
                 problem = refusal.cause
         return {
@@ -60,15 +63,16 @@ class Workbench:
             "recent": recent,
             "examples": examples,
             "chosen": chosen,
-            "used": self.is_used,
+            "used": self.is_requested,
             "trial": trial,
             "problem": problem,
         }
 
-    def _use(self, chosen: str) -> Trial | None:
+    def _run_trial(self, chosen: str) -> Trial | None:
         form = self._form
         form.fill_in(list(self._posted.items()))
-        form.shown = self._posted.get("shown", form.shown)  # a later save must still notice others' changes
+        # Keep the posted fingerprints, so that a later save still detects other people's changes. See `EditForm`.
+        form.shown = self._posted.get("shown", form.shown)
         if self._posted["preview"] == "start":
             self._insert_starting_point()
         values = self._read("listed_types", "event_types", "headers", "filter", "template")
@@ -94,7 +98,10 @@ class Workbench:
         self._form["template"].cstruct, self._form["headers"].cstruct = point.template, "\n".join(kept + own)
 
     def _read(self, *names: str) -> Values | None:
-        """Only these fields, since the rest need not be filled in yet. None if one is wrong, which is then marked."""
+        """Validate and return only the named fields, since the others may still be empty during a preview.
+
+        If any named field is invalid, mark it in the form and return None.
+        """
         form, values = self._form, {}
         error = colander.Invalid(form.schema)
         for name in names:
@@ -121,7 +128,10 @@ class Workbench:
         raise Refused("That message or example is not available. Choose another.")
 
     def _unmasked(self, tx: Transaction, typed: Mapping[str, str]) -> dict[str, str]:
-        """They decide only whether the body must be JSON, and are not shown."""
+        """Return the typed headers, with each masked value replaced by the stored value.
+
+        The preview uses the headers only to decide whether the body must be JSON, and never displays them.
+        """
         stored = tx.vault.unseal(self._endpoint.id, self._endpoint.sealed).headers if self._endpoint else {}
         kept = {name.lower(): value for name, value in stored.items()}
         return {name: kept.get(name.lower(), value) if value == MASK else value for name, value in typed.items()}

@@ -1,4 +1,4 @@
-"""Selecting several endpoints in the list."""
+"""Tests pausing, resuming, enabling and disabling several endpoints from the list."""
 
 import pytest
 
@@ -10,7 +10,7 @@ from webhooks_admin.errors import Unavailable
 
 
 def switch(page, name, *ids):
-    """Tick these, or without any the box for the whole page, and press the button."""
+    """Tick the given endpoints, or "All on this page" if none is given, and press the action's button."""
     form = page.forms["several"]
     whole_page, *rows = form.fields["ids"]
     whole_page.checked = not ids

@@ -1,4 +1,4 @@
-"""Filters and templates in the form, and what the pages of messages and deliveries say of them."""
+"""Tests filters and templates in the endpoint form, and how message and delivery pages show their effects."""
 
 import json
 

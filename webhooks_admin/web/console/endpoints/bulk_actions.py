@@ -19,6 +19,8 @@ from ..layout.formatting import counted
 
 
 class Switch(NamedTuple):
+    """A bulk action: the function that applies it, whether an endpoint needs it, and the words for the result."""
+
     service: Callable[[Transaction, str | None, str], Endpoint]
     needed: Callable[[Endpoint], bool]
     done: str
@@ -27,7 +29,7 @@ class Switch(NamedTuple):
 
 
 _NOT_FOUND = "not found"
-_FORBIDDEN = "left stopped, since only the provider can undo its own stop"
+_FORBIDDEN = "left stopped, because only the provider can restart an endpoint that the provider stopped"
 _SWITCHES = {
     "pause": Switch(lifecycle.pause, lambda endpoint: not endpoint.paused, "paused", "paused already"),
     "resume": Switch(lifecycle.resume, lambda endpoint: endpoint.paused, "resumed", "not paused"),
@@ -46,7 +48,11 @@ _SWITCHES = {
     route_name="endpoints_switch", request_method="POST", permission="change", renderer="disable_several.jinja2"
 )
 def switch_several(request: Request) -> Answer:
-    """One box can hold the ids of a whole page. `next` is the list with its filters."""
+    """Apply the chosen action to every ticked endpoint, asking for confirmation before disabling.
+
+    The "All on this page" checkbox sends many ids in one space-separated value. The `next` query parameter is the URL
+    of the filtered list to return to.
+    """
     back = next_page(request, "endpoints")
     ids = list(dict.fromkeys(" ".join(request.POST.getall("ids")).split()))
     switch = _SWITCHES.get(request.POST.get("switch", ""))
@@ -55,7 +61,7 @@ def switch_several(request: Request) -> Answer:
     if len(ids) > MAX_PAGE_SIZE:
         raise Invalid("endpoints", f"at most {MAX_PAGE_SIZE} can be changed at once.")
     if switch is _SWITCHES["disable"] and "confirmed" not in request.POST:
-        return {"endpoints": _those_that_exist(request, ids), "back": back}
+        return {"endpoints": _existing_endpoints(request, ids), "back": back}
     results = Counter(_switch_one(request, switch, endpoint_id) for endpoint_id in ids)
     told = [
         f"{counted(count, 'endpoint was', 'endpoints were')} {result}."
@@ -66,11 +72,15 @@ def switch_several(request: Request) -> Answer:
 
 
 def _switch_one(request: Request, switch: Switch, endpoint_id: str) -> str:
-    """In a transaction of its own, so that no endpoint stays locked while the others are changed."""
+    """Apply the action to one endpoint, and return words that describe the result.
+
+    Each endpoint gets its own transaction, so that no endpoint stays locked while the others are changed.
+    """
     try:
         with request.write() as tx:
             needed = switch.needed(find_endpoint(tx, request.tenant, endpoint_id, lock=True))
-            # An operator's stop counts even for an endpoint that is stopped already.
+            # Pause or disable even an endpoint that is stopped already: if an operator does so, the customer cannot
+            # undo it.
             if needed or switch.service in (lifecycle.pause, lifecycle.disable):
                 switch.service(tx, request.tenant, endpoint_id)
     except Forbidden:
@@ -80,7 +90,7 @@ def _switch_one(request: Request, switch: Switch, endpoint_id: str) -> str:
     return switch.done if needed else switch.unchanged
 
 
-def _those_that_exist(request: Request, ids: list[str]) -> list[Endpoint]:
+def _existing_endpoints(request: Request, ids: list[str]) -> list[Endpoint]:
     found = []
     with request.store.read() as tx:
         for endpoint_id in ids:

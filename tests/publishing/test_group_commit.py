@@ -29,7 +29,7 @@ def publish_during_a_commit(store, messages, before_the_commit=lambda: None):
         futures = []
         for message in messages:
             futures.append(pool.submit(group_commit.publish, message))
-            wait_for(lambda: len(group_commit._line) + sum(f.done() for f in futures) > len(futures), "its place")
+            wait_for(lambda: len(group_commit._queue) + sum(f.done() for f in futures) > len(futures), "its place")
         before_the_commit()
         go_on.set()
     return futures
@@ -153,13 +153,13 @@ def test_those_who_come_while_the_leader_waits_to_write_give_up_their_slots_and_
 
     with ThreadPoolExecutor(3) as pool, store.write():
         futures = [pool.submit(publish)]
-        wait_for(lambda: group_commit._line, "the leader")
+        wait_for(lambda: group_commit._queue, "the leader")
         futures += [pool.submit(publish), pool.submit(publish)]
-        wait_for(lambda: len(group_commit._line) == 3, "the others, which have one slot between them")
+        wait_for(lambda: len(group_commit._queue) == 3, "the others, which have one slot between them")
     assert (len({future.result().id for future in futures}), len(store.jobs)) == (3, 1)
 
 
-def test_a_large_payload_does_not_wait_in_the_line(store):
+def test_a_large_payload_does_not_wait_in_the_queue(store):
     with store.write() as tx:
         creating.create_endpoint(tx, "acme", url="http://127.0.0.1:1/")
     group_commit, large = GroupCommit(store), b'"%b"' % (b"x" * 70_000)

@@ -1,8 +1,10 @@
-"""Lets the single publishes that reach a process together share one commit."""
+"""Lets the single publishes that reach a process at about the same time share one commit."""
 
 import threading
+from contextlib import suppress
 from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
+from time import monotonic
 
 from sqlalchemy.exc import DBAPIError
 
@@ -12,41 +14,52 @@ from ..request_slots import release_request_slot
 from .fanout import MessageSummary, Subscriptions
 from .publisher import CheckedMessage, NewMessage, add_messages, check_message, commit_messages
 
-_LONGEST_WAIT = 90  # seconds; longer than the leader can wait for a lock and one statement
-_LARGEST_IN_LINE = 64 << 10  # a payload; there may be one in the line for every open connection
+# In seconds.
+_LONGEST_WAIT = 90  # longer than the leader can wait for a lock and one statement
+_LONGEST_GATHERING = 0.005
+
+_SMALLEST_GROUP_TO_WAIT_FOR = 3
+_LARGEST_QUEUED_PAYLOAD = 64 << 10  # every open connection may have a payload in the queue
 
 
 @dataclass(slots=True, eq=False)
 class _Publish:
+    """One caller's message, and what became of it."""
+
     message: CheckedMessage
     answer: MessageSummary | Unavailable | None = None  # None if it is not known whether the message was stored
-    unchecked: Subscriptions | None = None  # it was left out of the commit, to be checked against these filters
-    leads: bool = False
-    goes_alone: bool = False
+    unchecked: Subscriptions | None = None  # set if the message was left out until these filters have been checked
+    is_leader: bool = False
+    retry_alone: bool = False
     woken: SimpleQueue[None] = field(default_factory=SimpleQueue)  # far cheaper than an Event
 
 
 class GroupCommit:
-    """Publishes that arrive during one commit share the next. None is delayed to form a group.
+    """Queues publishes, and commits all that are queued in one transaction.
 
-    The first in the line is the leader: its thread commits for all who are in the line once it may write.
+    The first publish in the queue is the leader, and its thread commits for the whole group. A commit costs about as
+    much CPU as four requests do, so large groups matter. Busy producers send their next message as soon as they have
+    an answer, and so the leader waits for as many publishes as were under way when the previous commit ended. It waits
+    no longer than that commit took, and 5 ms at most. With fewer than three publishes under way, nobody waits.
     """
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self._lock = threading.Lock()
-        self._line: list[_Publish] = []
+        self._queue: list[_Publish] = []
+        self._expected_size = 0
+        self._gather_until = 0.0
 
     def publish(self, message: NewMessage) -> MessageSummary:
-        """Returns once the message is committed."""
+        """Return once the message is committed."""
         checked = check_message(self._store, message)
-        if len(checked.payload) > _LARGEST_IN_LINE:
+        if len(checked.payload) > _LARGEST_QUEUED_PAYLOAD:
             return commit_messages(self._store.write, [checked])[0]
         own = self._join(checked)
         if own.unchecked:
             own.unchecked.check_filters([own.message])
             own = self._join(own.message)
-        if own.goes_alone:
+        if own.retry_alone:
             return commit_messages(self._store.write, [own.message])[0]
         if isinstance(own.answer, MessageSummary):
             return own.answer
@@ -55,47 +68,58 @@ class GroupCommit:
         raise Unavailable("The database did not confirm the message, so it may or may not be stored.")
 
     def _join(self, message: CheckedMessage) -> _Publish:
-        """Returns once its group's commit is over."""
+        """Queue the message, and return once the commit of its group is over."""
         own = _Publish(message)
-        with self._lock:
-            own.leads = not self._line
-            self._line.append(own)
-        if not own.leads:
-            # Or a group could be no larger than the number of requests that a web process works on.
-            with release_request_slot():
-                try:
-                    own.woken.get(timeout=_LONGEST_WAIT)
-                except Empty:
-                    self._leave_line(own)
-        if own.leads:
-            self._lead()
+        # Waiting in a request slot would limit a group to the number of slots. The leader needs no slot either,
+        # because there is only one leader, and the whole group would wait while the leader queued for a slot.
+        with release_request_slot():
+            with self._lock:
+                own.is_leader = not self._queue
+                self._queue.append(own)
+                if len(self._queue) == self._expected_size:
+                    self._expected_size = 0
+                    self._queue[0].woken.put(None)
+            if not own.is_leader:
+                self._follow(own)
+            if own.is_leader:
+                self._lead(own)
         return own
 
-    def _leave_line(self, own: _Publish) -> None:
-        with self._lock:
-            if not own.leads and own in self._line:
-                self._line.remove(own)
+    def _follow(self, own: _Publish) -> None:
+        """Wait until a leader has committed this publish, or has made it the next leader."""
+        try:
+            own.woken.get(timeout=_LONGEST_WAIT)
+        except Empty:
+            with self._lock:
+                if not own.is_leader and own in self._queue:
+                    self._queue.remove(own)
 
-    def _lead(self) -> None:
-        group = self._line[:]
+    def _lead(self, own: _Publish) -> None:
+        if len(self._queue) < self._expected_size and (seconds := self._gather_until - monotonic()) > 0:
+            with suppress(Empty):
+                own.woken.get(timeout=seconds)
+        group, began = self._queue[:], monotonic()
         try:
             self._commit(group)
         finally:
             with self._lock:
+                under_way, ended = len(self._queue), monotonic()
+                self._expected_size = under_way if under_way >= _SMALLEST_GROUP_TO_WAIT_FOR else 0
+                self._gather_until = ended + min(ended - began, _LONGEST_GATHERING)
                 done = set(group)
-                self._line = [waiting for waiting in self._line if waiting not in done]
-                if self._line:
-                    self._line[0].leads = True
-                    self._line[0].woken.put(None)
+                self._queue = [waiting for waiting in self._queue if waiting not in done]
+                if self._queue:
+                    self._queue[0].is_leader = True
+                    self._queue[0].woken.put(None)
             for waiting in group:
                 waiting.woken.put(None)
 
     def _commit(self, group: list[_Publish]) -> None:
-        """Adds to `group` those who come while it waits for SQLite's one writer, or for a connection."""
+        """Commit the group. Publishes that arrive during the wait for a connection or SQLite's write lock join it."""
         summaries = None
         try:
             with self._store.write() as tx:
-                group[:] = self._line
+                group[:] = self._queue
                 subscriptions = Subscriptions(tx, {waiting.message.tenant for waiting in group})
                 for waiting in group:
                     waiting.unchecked = subscriptions if subscriptions.awaits_filters(waiting.message) else None
@@ -105,12 +129,12 @@ class GroupCommit:
             for waiting in group:
                 waiting.answer = outage
         except Exception as error:
-            # Once the commit has begun the messages may be stored, and a second try would publish them twice. Only an
-            # error that the database itself gave says that they are not.
+            # Once the commit has begun, the messages may be stored, and a second try would publish them twice. Only an
+            # error from the database itself proves that they are not stored.
             if (summaries is not None and not isinstance(error, DBAPIError)) or len(group) == 1:
                 raise
             for waiting in group:
-                waiting.goes_alone = True  # so that only the one at fault is refused
+                waiting.retry_alone = True  # so that only the faulty message is refused
         else:
             for waiting, summary in zip(ready, summaries, strict=True):
                 waiting.answer = summary

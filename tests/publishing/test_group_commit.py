@@ -1,5 +1,5 @@
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
@@ -175,3 +175,32 @@ def test_a_large_payload_does_not_wait_in_the_queue(store):
         group_commit.publish(NewMessage("acme", "first", b"0"))
     assert answered_meanwhile
     assert payload(store, futures[0]) == large
+
+
+def test_after_a_busy_commit_the_leader_waits_for_as_many_publishes_but_a_lone_one_never_waits(store, monkeypatch):
+    with store.write() as tx:
+        creating.create_endpoint(tx, "acme", url="http://127.0.0.1:1/")
+    # By this clock every commit takes a minute, and then no time passes until the next one begins.
+    now = [0.0]
+    monkeypatch.setattr("webhooks_admin.publishing.group_commit.monotonic", lambda: now[0])
+    monkeypatch.setattr("webhooks_admin.publishing.group_commit._LONGEST_GATHERING", 60)
+    group_commit, go_on = GroupCommit(store), threading.Event()
+    store.enqueue = lambda jobs: (store.jobs.extend(jobs), go_on.wait(60), now.__setitem__(0, now[0] + 60))
+    with ThreadPoolExecutor(3) as pool:
+
+        def publish():
+            return pool.submit(group_commit.publish, NewMessage("acme", "a", b"1"))
+
+        go_on.set()
+        for _ in range(2):
+            publish().result(30)
+        go_on.clear()
+        first = publish()
+        wait_for(lambda: len(store.jobs) == 3, "the third commit")
+        others = [publish(), publish()]
+        wait_for(lambda: len(group_commit._queue) == 3, "the others")
+        go_on.set()
+        first.result(30)
+        assert not wait(others, timeout=0.3).done
+        assert all(future.result(30) for future in [publish(), *others])
+    assert len(store.jobs) == 4

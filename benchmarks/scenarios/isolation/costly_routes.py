@@ -1,16 +1,14 @@
 """How long one tenant's publishes take while another tenant's key and portal link call a costly route flat out.
 
-The routes take turns, each for a few seconds, on one installation.
+The routes are tried one after the other, each for a few seconds, on one installation.
 """
 
 import asyncio
 import contextlib
-import re
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import count
-from urllib.parse import urlencode
 
 import uvloop
 
@@ -40,7 +38,9 @@ def run(lab: Lab) -> Findings:
     against = f"the calm p99 plus {ALLOWED_MS} ms"
     return Findings(
         [
-            Comparison(f"A publish's p99 beside {name}", "ms", [ms[name] for ms in rounds], against, allowed, at_most(1))
+            Comparison(
+                f"A publish's p99 beside {name}", "ms", [ms[name] for ms in rounds], against, allowed, at_most(1)
+            )
             for name in rounds[0]
             if name != CALM
         ]
@@ -66,27 +66,22 @@ def _routes(site: Site) -> Iterator[tuple[str, Route]]:
     with site.store.write() as tx:
         key = {"authorization": f"Bearer {api_keys.create_key(tx, 'noisy', name)[1]}"}
         cookie = {"cookie": f"{PORTAL_COOKIE}={portal_links.create_link(tx, name)[1]}"}
-    page = site.http.get(f"/portal/endpoints/{endpoint_id}", headers=cookie).text
-    hidden_fields = dict(re.findall(r'name="(csrf_token|form_id)" value="(.*?)"', page))
 
     def api(method: str, path: str, body: bytes = b"") -> bytes:
-        return _request(site, method, f"/api/v1/tenants/{name}{path}", body, key)
+        return client.request(method, f"{site.installation.url}/api/v1/tenants/{name}{path}", body, key)
 
-    def portal(path: str, **form: str) -> bytes:
-        if not form:
-            return _request(site, "GET", f"/portal{path}", b"", cookie)
-        headers = {**cookie, "content-type": "application/x-www-form-urlencoded"}
-        return _request(site, "POST", f"/portal{path}", urlencode(hidden_fields | form).encode(), headers)
+    def portal(path: str) -> bytes:
+        return client.request("GET", f"{site.installation.url}/portal{path}", b"", cookie)
 
     endpoint, dry_run = f"/endpoints/{endpoint_id}", b'{"since": "2020-01-01", "dry_run": true}'
     repeated = {
         CALM: [],
         "replay previews": [api("POST", f"{endpoint}/replay", dry_run)],
         "bulk redelivery previews": [api("POST", f"{endpoint}/redeliver", dry_run)],
-        "the API's lists": [api("GET", "/deliveries?limit=200&status=failed"), api("GET", "/messages?limit=200")],
+        "the API's lists": [api("GET", "/deliveries?limit=250&status=failed"), api("GET", "/messages?limit=250")],
         "the portal's endpoint pages": [portal("/endpoints"), portal(endpoint)],
         "the portal's lists": [portal("/deliveries"), portal("/attempts?status_code=404"), portal("/messages")],
-        "the portal's previews": [portal(f"{endpoint}/replay", since="2020-01-01", preview="1")],
+        "the portal's previews": [portal(f"{endpoint}/{kind}?since=2020-01-01") for kind in ("replay", "redeliver")],
         "the portal's exports": [portal("/deliveries.csv"), portal("/attempts.csv")],
     }
     for route_name, requests in repeated.items():
@@ -95,13 +90,6 @@ def _routes(site: Site) -> Iterator[tuple[str, Route]]:
     backlogged = seed_endpoints(site, [(name, site.lab.receiver.url(2 + number)) for number in range(CONNECTIONS)])
     seed_waiting(site, [name], messages=site.lab.size(4000, 100))
     yield "disabling endpoints with backlogs", lambda number: [api("POST", f"/endpoints/{backlogged[number]}/disable")]
-
-
-def _request(site: Site, method: str, target: str, body: bytes, headers: dict[str, str]) -> bytes:
-    """Like `client.request`, but it keeps the query and the content type."""
-    fields = {"host": site.installation.listen, "content-length": str(len(body)), **headers}
-    lines = [f"{method} {target} HTTP/1.1", *(f"{name}: {value}" for name, value in fields.items())]
-    return "\r\n".join([*lines, "", ""]).encode() + body
 
 
 async def _publish_beside(url: str, publishes: list[bytes], route: Route) -> tuple[float, int]:

@@ -61,3 +61,16 @@ def test_pserve_serves_the_development_file_and_a_second_one_is_refused(developm
     assert "already in use" in second.log
     assert web.stop() == 0
     assert "Traceback" not in web.log + second.log
+
+
+def test_a_web_process_that_dies_is_replaced_and_none_outlives_its_parent(install):
+    installation = install()
+    installation.cli("migrate")
+    web = installation.start_web("--workers", 1)
+    parent, first = web.family()
+    first.kill()
+    web.wait_for_log("is replaced")
+    assert installation.api.publish()["id"]
+    second = web.family()[1]
+    parent.kill()
+    wait_for(lambda: not second.is_running() or second.status() == "zombie", "the orphan to stop")

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import faulthandler
 import logging
-import signal
 import socket
 import sys
 import time
@@ -42,6 +41,13 @@ def serve_connections(
     """Serve `app` until `stop_pipe` becomes readable or `should_stop` returns True."""
     sys.setswitchinterval(_GIL_SWITCH_INTERVAL)
     loop = uvloop.new_event_loop()
+
+    def postpone_exit() -> None:
+        # If the loop gets stuck, the process prints every thread's stack and exits, and its parent replaces it.
+        faulthandler.dump_traceback_later(_EXIT_IF_STUCK_FOR, exit=True)
+        loop.call_later(_EXIT_IF_STUCK_FOR / 6, postpone_exit)
+
+    postpone_exit()
     loop.run_until_complete(Server(app, loop).run(listener, stop_pipe, should_stop))
 
 
@@ -59,7 +65,6 @@ class Server:
     async def run(self, listener: socket.socket, stop_pipe: int, should_stop: Callable[[], bool]) -> None:
         stop = asyncio.Event()
         self.loop.add_reader(stop_pipe, stop.set)
-        self.loop.add_signal_handler(signal.SIGTERM, stop.set)
         self._tick(CLIENT_DEADLINE)
         accepting = await self.loop.create_server(partial(Connection, self), sock=listener, backlog=BACKLOG)
         while not (stop.is_set() or should_stop()):
@@ -97,5 +102,3 @@ class Server:
         for connection in list(self._connections):
             if connection.waiting_since is not None and connection.waiting_since < cutoff:
                 connection.abort()
-        # If the loop stops ticking, the process prints every thread's stack and exits, and its parent replaces it.
-        faulthandler.dump_traceback_later(_EXIT_IF_STUCK_FOR, exit=True, file=2)

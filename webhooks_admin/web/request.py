@@ -77,7 +77,7 @@ class Request(pyramid.request.Request):
 
     @property
     def link_id(self) -> str | None:
-        """That of the portal link which the path names. Without one, the browser's latest link counts."""
+        """The id of the portal link in the request's path, or None if the path has none."""
         prefix = _PORTAL_PREFIX.match(self.environ.get("PATH_INFO", ""))
         return prefix[1] if prefix else None
 
@@ -86,8 +86,7 @@ class Request(pyramid.request.Request):
         """What the paths of the visitor's pages start with."""
         if not self.in_portal:
             return ""
-        link_id = self.visitor.name if self.visitor else self.link_id
-        return f"{PORTAL}/{link_id}" if link_id else PORTAL
+        return f"{PORTAL}/{self.link_id}" if self.link_id else PORTAL
 
     @property
     def path_in_area(self) -> str:

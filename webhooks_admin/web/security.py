@@ -53,11 +53,7 @@ class SecurityPolicy:
 
     def remember(self, request: Request, userid: str, *, token: str, lifetime: timedelta) -> Headers:
         if request.in_portal:
-            # One for the link's own pages, and one for addresses that name no link.
-            paths = (f"{PORTAL}/{userid}", PORTAL)
-            return [
-                header for path in paths for header in cookie_headers(request, PORTAL_COOKIE, token, lifetime, path)
-            ]
+            return cookie_headers(request, PORTAL_COOKIE, token, lifetime, f"{PORTAL}/{userid}")
         return cookie_headers(request, SESSION_COOKIE, token, lifetime)
 
     def forget(self, request: Request) -> Headers:
@@ -127,4 +123,4 @@ def presented_link(request: Request, *, only_live: bool = False) -> PortalLink |
     """The cookie of one link does not open the pages of another."""
     with request.store.read() as tx:
         link = (portal_links.live_link_for if only_live else portal_links.link_for)(tx, presented_token(request))
-    return link if link and request.link_id in (None, link.id) else None
+    return link if link and link.id == request.link_id else None

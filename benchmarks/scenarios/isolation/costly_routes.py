@@ -65,19 +65,20 @@ def _routes(site: Site) -> Iterator[tuple[str, Route]]:
     name, endpoint_id = tenant(NOISY), site.endpoint_ids[NOISY]
     with site.store.write() as tx:
         key = {"authorization": f"Bearer {api_keys.create_key(tx, 'noisy', name)[1]}"}
-        cookie = {"cookie": f"{PORTAL_COOKIE}={portal_links.create_link(tx, name)[1]}"}
+        link, link_token = portal_links.create_link(tx, name)
+    cookie = {"cookie": f"{PORTAL_COOKIE}={link_token}"}
 
     def api(method: str, path: str, body: bytes = b"") -> bytes:
         return client.request(method, f"{site.installation.url}/api/v1/tenants/{name}{path}", body, key)
 
     def portal(path: str) -> bytes:
-        return client.request("GET", f"{site.installation.url}/portal{path}", b"", cookie)
+        return client.request("GET", f"{site.installation.url}/portal/{link.id}{path}", b"", cookie)
 
     endpoint, dry_run = f"/endpoints/{endpoint_id}", b'{"since": "2020-01-01", "dry_run": true}'
     repeated = {
         CALM: [],
         "replay previews": [api("POST", f"{endpoint}/replay", dry_run)],
-        "bulk redelivery previews": [api("POST", f"{endpoint}/redeliver", dry_run)],
+        "bulk redelivery previews": [api("POST", f"{endpoint}/redeliver-failed", dry_run)],
         "the API's lists": [api("GET", "/deliveries?limit=250&status=failed"), api("GET", "/messages?limit=250")],
         "the portal's endpoint pages": [portal("/endpoints"), portal(endpoint)],
         "the portal's lists": [portal("/deliveries"), portal("/attempts?status_code=404"), portal("/messages")],

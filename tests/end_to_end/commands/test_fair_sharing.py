@@ -139,11 +139,11 @@ def test_a_tenant_with_too_many_waiting_requests_is_told_to_try_again(site):
 
 
 def test_a_disable_form_that_is_sent_eight_times_waits_without_a_slot(site):
-    page = "/portal" + endpoint_of(site, "noisy").removeprefix("/tenants/noisy")
+    endpoint_id = endpoint_of(site, "noisy").rpartition("/")[2]
     site.api.publish_many(3000, tenant="noisy")
     link = site.api.call("POST", "/tenants/noisy/portal-links", {})["url"]
     with httpx.Client(base_url=site.url, trust_env=False, verify=False, timeout=60) as browser:
-        browser.get(link)
+        page = f"{browser.get(link).headers['Location']}/{endpoint_id}"
         form = dict(re.findall(r'name="(csrf_token|form_id)" value="(.*?)"', browser.get(page).text))
         with ThreadPoolExecutor(8) as pool, holding(site):
             answers = [pool.submit(browser.post, f"{page}/disable", data=form) for _ in range(8)]

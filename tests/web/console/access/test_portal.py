@@ -236,7 +236,7 @@ def test_the_token_moves_into_a_cookie_and_stands_in_no_page_log_or_row(site, ad
     assert re.fullmatch("http://localhost/portal/lnk_[0-9a-f]{32}/endpoints", entered.location)
     assert entered.headers["Referrer-Policy"] == "no-referrer"
     prefix = entered.location.removeprefix("http://localhost").removesuffix("/endpoints")
-    cookie = entered.headers.getall("Set-Cookie")[0]
+    [cookie] = entered.headers.getall("Set-Cookie")
     assert {f"webhooks_portal={token}", f"Path={prefix}", "HttpOnly"} < set(cookie.split("; "))
     assert "Link ends in 1 d" in entered.follow()
     customer.link = site.do(portal_links.link_for, token)

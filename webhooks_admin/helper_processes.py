@@ -1,4 +1,7 @@
-"""Helper processes, for work that cannot be interrupted or would hold the GIL. The kernel ends one that overruns."""
+"""Helper processes, which do work that cannot be interrupted or that would hold the GIL for long.
+
+The kernel ends a helper process that uses more CPU time than its `allowance`.
+"""
 
 import atexit
 import contextlib
@@ -22,7 +25,11 @@ stepping_aside = ContextVar("stepping_aside", default=release_request_slot)
 
 
 class Helper:
-    """A module that runs as a program and calls `serve`. Once it has ended, a call raises `EOFError` or `OSError`."""
+    """One helper process. It runs `module` as a program, and that module must call `serve`.
+
+    Once the process has ended, `ask` and `next_answer` raise `EOFError` or `OSError`. While they wait inside
+    `release_request_slot`, they raise `CallerGone` if the web request's client disconnects.
+    """
 
     def __init__(self, module: str) -> None:
         self._pipe, theirs = Pipe()
@@ -46,14 +53,14 @@ class Helper:
         return self._pipe.recv()
 
     def close(self) -> int:
-        """Returns its exit status: minus the signal, if one ended it."""
+        """End the process and return its exit status, which is the negated signal number if a signal ended it."""
         self._pipe.close()
         self._process.kill()
         return self._process.wait()
 
 
 class Helpers:
-    """Those of one module. None is started before it is needed, and `most_idle` are kept for the next time."""
+    """A pool of helper processes for one module. It starts them on demand, and keeps up to `most_idle` idle ones."""
 
     def __init__(self, module: str, *, most_idle: int = 2, wait: float = 0.1) -> None:
         self._module, self._most_idle, self._wait = module, most_idle, wait
@@ -62,7 +69,7 @@ class Helpers:
 
     @contextlib.contextmanager
     def borrow(self) -> Iterator[Helper]:
-        """An idle one, or after a short wait a new one, so that nobody waits for another caller's long task."""
+        """Lend an idle helper. If none becomes idle soon, start a new one, so that nobody waits for a long task."""
         stop_if_caller_gone()
         try:
             while not (helper := self._idle.get(timeout=self._wait)).is_alive():
@@ -84,24 +91,25 @@ class Helpers:
             self._idle.get().close()
 
 
-# The helper's own side.
+# The functions below run in the helper process.
 
 
 def serve(answer: Callable[..., Iterator[object]]) -> None:
-    """Sends all that `answer` yields for each question. Ends when the parent process does."""
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # systemd signals every process, while requests are still finishing
+    """For each question from the parent process, send back everything that `answer` yields, until the parent ends."""
+    # systemd may signal every process of the service while the parent is still finishing its requests.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     pipe = Connection(sys.stdin.fileno())
     with contextlib.suppress(EOFError, OSError):
         while True:
             for part in answer(*pipe.recv()):
                 pipe.send(part)
-                del part  # or an idle helper would keep it, even once its tenant has been erased
+                del part  # an idle helper must not keep a tenant's data, which may be erased meanwhile
 
 
 @contextlib.contextmanager
 def allowance(seconds: tuple[float, float], payload: bytes) -> Iterator[None]:
-    """CPU time: the first number for any payload, and the second for each MiB of it."""
-    # Nothing handles SIGPROF, so it ends the process, in native code too.
+    """End this process if the block uses more CPU time than `seconds[0]` plus `seconds[1]` per MiB of `payload`."""
+    # Nothing handles SIGPROF, so the signal ends the process even inside native code.
     signal.setitimer(signal.ITIMER_PROF, seconds[0] + seconds[1] * len(payload) / (1 << 20))
     try:
         yield

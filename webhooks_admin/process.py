@@ -1,4 +1,4 @@
-"""What a long-running process asks of the operating system and of Python."""
+"""Sets up signals, the file limit and memory handling for a long-running process."""
 
 import contextlib
 import ctypes
@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator
 
 @contextlib.contextmanager
 def stop_requests() -> Iterator[Callable[[], bool]]:
-    """Within the block, Ctrl-C, SIGTERM and a closed terminal interrupt nothing; they make this function true."""
+    """Yield a function that tells whether SIGINT, SIGTERM or SIGHUP has arrived. The signals interrupt nothing."""
     received: list[int] = []
     numbers = [signal.SIGINT, signal.SIGTERM]
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup makes a process ignore it
         numbers.append(signal.SIGHUP)
     before = {number: signal.signal(number, lambda number, _: received.append(number)) for number in numbers}
     try:
@@ -24,23 +24,23 @@ def stop_requests() -> Iterator[Callable[[], bool]]:
 
 
 def allow_every_file() -> None:
-    """Each connection is a file, and the usual limit is 1,024."""
+    """Raise the limit on open files, which is usually 1,024. Every connection counts as an open file."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 1 << 18) if hard > 0 else 10_240), hard))
 
 
 def give_back_memory() -> None:
-    """glibc keeps what each thread has freed, so a process would stay as large as it has ever been."""
+    """Return freed memory to the system. glibc would keep it, and the process would stay at its peak size."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
 
 
 def shorten_collector_pauses() -> None:
-    """Call it once everything is imported.
+    """Make garbage collections shorter and rarer. Call this function once everything is imported.
 
-    A full garbage collection stops every thread for as long as it takes to visit every object. This leaves out those
-    that live for ever, and spaces collections so that a busy moment does not set off several.
+    A full garbage collection stops every thread for as long as it takes to visit every object. The objects that
+    exist at this point are left out of all later collections.
     """
     gc.freeze()
     gc.set_threshold(10_000)

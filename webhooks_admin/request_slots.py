@@ -137,6 +137,12 @@ def _take_back(slot: RequestSlot) -> None:
     slot.is_held = True
 
 
+def current_owner() -> Hashable:
+    """Return the owner of the current request's slot, or None outside a web request."""
+    slot = _current_slot.get()
+    return slot and slot.owner
+
+
 def sleep_without_slot(seconds: float) -> None:
     with release_request_slot():
         time.sleep(seconds)

@@ -1,1 +1,1 @@
-"""Accepting messages and fanning them out to endpoints, our own alerts among them."""
+"""Accepts messages, including this service's own alerts, and creates a delivery for each endpoint that wants one."""

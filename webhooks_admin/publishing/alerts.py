@@ -1,4 +1,4 @@
-"""Alerts: messages of the tenant `_system`, published in the transaction that makes the change."""
+"""Publishes alerts. An alert is a message of the tenant `_system`, committed with the change that it reports."""
 
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
@@ -40,8 +40,8 @@ _UIDS = select(Endpoint.id, Endpoint.uid).where(_IDS.contains(Endpoint.id))
 
 
 def raise_alerts(tx: Transaction, alert: Alert, subjects: Sequence[Mapping[str, Any]]) -> None:
-    """One alert for each of `subjects`: ids and reasons only, since even a URL can be a secret."""
-    # An alert about an alert could go round for ever.
+    """Publish one alert for each of `subjects`. Give only ids and reasons, because even a URL can be a secret."""
+    # An alert about a failed alert could cause an endless chain of alerts.
     subjects = [data for data in subjects if data["tenant"] != SYSTEM_TENANT]
     if not subjects or not (subscriptions := Subscriptions(tx, [SYSTEM_TENANT])).subscribers(SYSTEM_TENANT, alert):
         return
@@ -57,12 +57,15 @@ def raise_alerts(tx: Transaction, alert: Alert, subjects: Sequence[Mapping[str, 
         CheckedMessage(SYSTEM_TENANT, alert.value, msgspec.json.encode(payload), about_tenant=data["tenant"])
         for data, payload in zip(subjects, payloads, strict=True)
     ]
-    # Filters are checked within the transaction here: they are an operator's, and the payloads are ours and small.
+    # Filters may be checked inside the transaction here, because an operator wrote them and alerts are small.
     for recipients, alike in groupby(messages, subscriptions.recipients):
         publish_to(tx, list(alike), recipients, Priority.LIVE)
 
 
 def remember_console_url(tx: Transaction, url: str, *, replace: bool = True) -> None:
-    """Workers see no request, so without `public_url` their links use the origin at which alerts were set up."""
+    """Store the URL at which an operator reached the console while setting up alerts.
+
+    Workers see no web request, so without `public_url` they build the links in alerts from this URL.
+    """
     only = [] if replace else [Installation.console_url.is_(None)]
     tx.execute(update(Installation).where(*only).values(console_url=url))

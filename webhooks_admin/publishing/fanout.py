@@ -1,9 +1,10 @@
-"""Works out which endpoints want a message, and gives each a delivery."""
+"""Works out which endpoints want a message, and creates a delivery for each of them."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import lru_cache
 from operator import attrgetter
 from typing import NamedTuple, Protocol
 
@@ -19,7 +20,9 @@ from ..values.names import patterns_matching
 from ..values.statuses import Priority
 
 MAX_DELIVERIES_PER_CALL = 200_000
-_DELIVERIES_PER_STATEMENT = 5000  # which keeps each well within its deadline, and little in memory
+_DELIVERIES_PER_STATEMENT = 5000  # this keeps each statement well within its deadline, and memory use low
+
+_patterns_matching = lru_cache(maxsize=1024)(patterns_matching)
 
 
 class DeliverySummary(NamedTuple):
@@ -30,7 +33,7 @@ class DeliverySummary(NamedTuple):
 
 @dataclass(slots=True)
 class MessageSummary:
-    """A message without its payload, as a publish answers with it."""
+    """A message and its deliveries, without the payload. A publish is answered with this summary."""
 
     id: str
     tenant: str
@@ -44,13 +47,13 @@ class MessageSummary:
 
 
 class FilterResults(NamedTuple):
-    """What the filters made of one message, as they stood at one moment of its publishing."""
+    """The result of checking one message against the filters that its endpoints had at the time of the check."""
 
-    filters: Mapping[str, str | None]  # of each endpoint that subscribed to it
-    matched: set[str]
+    filters: Mapping[str, str | None]  # by the id of each subscribed endpoint
+    matched: set[str]  # the filters that the message matched
 
     def admits(self, endpoint_id: str) -> bool:
-        """An endpoint that has been added or edited since then counts as it was."""
+        """Return whether the endpoint wanted the message at the time of the check. Later edits do not count."""
         return endpoint_id in self.filters and (not (own := self.filters[endpoint_id]) or own in self.matched)
 
 
@@ -82,10 +85,10 @@ _ENDPOINTS = Statement(
 
 
 class Subscriptions:
-    """Which endpoints of some tenants want which messages.
+    """Reads the endpoints of some tenants, and tells which of those endpoints want a message.
 
-    Filters are read with the endpoints, so a tenant that has none pays nothing for them. Checking one may take long, so
-    a publisher that learns of it from `awaits_filters` leaves its transaction, calls `check_filters` and comes again.
+    Checking a payload against filters may take long. So if `awaits_filters` returns True, a publisher should end its
+    transaction, call `check_filters`, and then store the message in a new transaction.
     """
 
     def __init__(self, tx: Transaction, tenants: Iterable[str]) -> None:
@@ -107,7 +110,7 @@ class Subscriptions:
         return any(each.id in self._filters for each in self.subscribers(message.tenant, message.event_type))
 
     def check_filters(self, messages: Sequence[Filterable], *, in_transaction: bool = False) -> None:
-        """Gives each its `filter_results`."""
+        """Check the messages against their endpoints' filters, and set `filter_results` on each message."""
         kinds = [(message.tenant, message.event_type) for message in messages]
         filters = {
             kind: {each.id: self._filters.get(each.id) for each in self.subscribers(*kind)} for kind in set(kinds)
@@ -120,7 +123,7 @@ class Subscriptions:
             message.filter_results = FilterResults(filters[kind], matched)
 
     def recipients(self, message: Filterable) -> list[Recipient]:
-        """Filters that are still unchecked are checked here, within the caller's transaction."""
+        """Return the endpoints that want the message. Unchecked filters are checked here, in the open transaction."""
         if self.awaits_filters(message):
             self.check_filters([message], in_transaction=True)
         subscribers, results = self.subscribers(message.tenant, message.event_type), message.filter_results
@@ -129,9 +132,9 @@ class Subscriptions:
         return [each for each in subscribers if each.id not in self._filters or results.admits(each.id)]
 
     def subscribers(self, tenant: str, event_type: str) -> list[Recipient]:
-        """Whatever their filters."""
+        """Return the endpoints that subscribe to the event type, before any payload filter is applied."""
         if (tenant, event_type) not in self._found:
-            lists = (self._by_pattern.get((tenant, pattern), ()) for pattern in patterns_matching(event_type))
+            lists = (self._by_pattern.get((tenant, pattern), ()) for pattern in _patterns_matching(event_type))
             self._found[tenant, event_type] = sorted(set().union(*lists), key=attrgetter("id"))
         return self._found[tenant, event_type]
 
@@ -141,7 +144,7 @@ def add_deliveries(
     messages: Sequence[tuple[MessageSummary, int, Sequence[Recipient]]],
     priority: Priority = Priority.LIVE,
 ) -> None:
-    """Takes each stored message with its payload's size and its recipients, and fills in its `deliveries`."""
+    """Create the deliveries for each (stored message, payload size, recipients), and list them in its summary."""
     if sum(len(recipients) for _, _, recipients in messages) > MAX_DELIVERIES_PER_CALL:
         raise Invalid("messages", f"make more than {MAX_DELIVERIES_PER_CALL:,} deliveries; send smaller batches.")
     fanouts = (
@@ -165,14 +168,14 @@ def add_deliveries(
 
 
 def _parts(fanouts: Iterable[Fanout]) -> Iterator[list[Fanout]]:
-    """In order, with at most a statement's worth of deliveries in each."""
+    """Split the fan-outs, in order, into lists that each have few enough deliveries for one SQL statement."""
     part: list[Fanout] = []
-    room = _DELIVERIES_PER_STATEMENT
+    capacity = _DELIVERIES_PER_STATEMENT
     for fanout in fanouts:
-        while len(fanout.recipients) > room:
-            yield [*part, fanout._replace(recipients=fanout.recipients[:room])]
-            fanout = fanout._replace(recipients=fanout.recipients[room:])
-            part, room = [], _DELIVERIES_PER_STATEMENT
+        while len(fanout.recipients) > capacity:
+            yield [*part, fanout._replace(recipients=fanout.recipients[:capacity])]
+            fanout = fanout._replace(recipients=fanout.recipients[capacity:])
+            part, capacity = [], _DELIVERIES_PER_STATEMENT
         part.append(fanout)
-        room -= len(fanout.recipients)
+        capacity -= len(fanout.recipients)
     yield part

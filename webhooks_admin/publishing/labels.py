@@ -1,4 +1,4 @@
-"""What a producer attaches to a message in order to find it again: tags, and its own trace."""
+"""Validates the tags and the trace context that a producer attaches to a message in order to find it again."""
 
 import re
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ def clean_tag(text: str, field: str = "tag") -> str:
 
 
 def clean_tags(entries: Sequence[str]) -> list[str]:
-    """Without blanks and repeats."""
+    """Return the validated tags, without blank and repeated entries."""
     tags = list(dict.fromkeys(filter(None, map(str.strip, entries))))
     if len(tags) > MAX_TAGS:
         raise Invalid("tags", f"there are {len(tags):,}; a message takes at most {MAX_TAGS}.")
@@ -29,6 +29,6 @@ def clean_tags(entries: Sequence[str]) -> list[str]:
 
 
 def clean_traceparent(text: str) -> str | None:
-    """A malformed one is dropped, as the standard asks: a fault in tracing must not lose an event."""
+    """Return the `traceparent`, or None if it is malformed. A fault in tracing must not cause an event to be lost."""
     match = _TRACEPARENT.match(text.strip().lower())
     return match[0] if match else None

@@ -1,4 +1,4 @@
-"""Message rows: stores them, each idempotency key once, and reads them back."""
+"""Stores messages and their payloads, with at most one message for each idempotency key, and reads them back."""
 
 from collections.abc import Iterable, Sequence
 from hashlib import sha256
@@ -17,9 +17,9 @@ from ..errors import Conflict
 from ..values.times import to_micros
 from .fanout import DeliverySummary, MessageSummary
 
-IdempotencyKey = tuple[str, str | None]  # with its tenant
+IdempotencyKey = tuple[str, str | None]  # the tenant and the key
 
-_BYTES_PER_STATEMENT = 2 << 20  # the driver and the database each make copies
+_BYTES_PER_STATEMENT = 2 << 20  # a limit on memory, because the driver and the database each copy the payloads
 
 
 class NewRow(NamedTuple):
@@ -91,13 +91,13 @@ def used_keys(tx: Transaction, keys: Iterable[IdempotencyKey]) -> set[Idempotenc
 
 
 def store_messages(tx: Transaction, rows: Sequence[NewRow]) -> dict[IdempotencyKey, Holder]:
-    """Store those whose idempotency key is free. Returns the message that now holds each key."""
+    """Store each message unless its idempotency key is taken. Return the message that holds each key afterwards."""
     holders: dict[IdempotencyKey, Holder] = {}
     if without_key := [row for row in rows if not row.idempotency_key]:
         tx.send(_INSERT, _parameters(without_key))
-    # In order, so that racing batches wait for each other and do not deadlock.
+    # The keys are sorted, so that concurrent batches wait for each other and do not deadlock.
     left = sorted((row for row in rows if row.idempotency_key), key=_key_of)
-    # Repeats only if a key's holder is pruned between the two statements.
+    # The loop repeats only if the message that holds a key is pruned between the two statements.
     while left:
         tx.send(_INSERT_IF_FREE, _parameters(left))
         holders |= _holders(tx, map(_key_of, left))
@@ -148,7 +148,7 @@ def _store_payloads(tx: Transaction, rows: Sequence[NewRow]) -> None:
 
 
 def summarise(tx: Transaction, messages: Sequence[Message]) -> list[MessageSummary]:
-    """Each message with its deliveries."""
+    """Return a summary of each message, with its deliveries."""
     summaries = {
         message.id: MessageSummary(
             message.id,

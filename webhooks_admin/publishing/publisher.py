@@ -1,7 +1,7 @@
-"""Accepts messages from producers, in two steps: checking, which holds no lock, and adding, in one transaction."""
+"""Accepts messages from producers in two steps. They are checked without a lock, then added in one transaction."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 
@@ -47,13 +47,13 @@ class NewMessage:
 
 @dataclass(slots=True)
 class CheckedMessage(NewMessage):
-    """A message that is fit to be added."""
+    """A message that has been validated and can be passed to `add_messages`."""
 
-    place: str | None = None  # in its batch, such as `messages[3]`
+    place: str | None = None  # its position in a batch, such as `messages[3]`
     type_is_new: bool = False
     filter_results: FilterResults | None = None
-    encrypted: bytes | None = None  # its payload as it is stored, if that was made before the transaction
-    about_tenant: str | None = None  # for an alert
+    encrypted: bytes | None = None  # the stored form of the payload, if it was made before the transaction
+    about_tenant: str | None = None  # the tenant that an alert is about
 
 
 def check_message(store: Store, message: NewMessage) -> CheckedMessage:
@@ -70,7 +70,7 @@ def check_batch(store: Store, messages: Sequence[NewMessage]) -> list[CheckedMes
 def commit_messages(
     write: Callable[[], AbstractContextManager[Transaction]], messages: Sequence[CheckedMessage]
 ) -> list[MessageSummary]:
-    """Adds them in a transaction from `write`. If they meet filters, those are checked outside it first."""
+    """Add the messages in a transaction from `write`. Any endpoint filters are checked first, outside a transaction."""
     with write() as tx:
         subscriptions = Subscriptions(tx, {message.tenant for message in messages})
         if not any(map(subscriptions.awaits_filters, messages)):
@@ -83,7 +83,10 @@ def commit_messages(
 def add_messages(
     tx: Transaction, messages: Sequence[CheckedMessage], subscriptions: Subscriptions | None = None
 ) -> list[MessageSummary]:
-    """With their deliveries. A repeat of an idempotency key adds nothing, and is answered with the first message."""
+    """Store the messages with their deliveries, and return their summaries in the same order.
+
+    A message that repeats an idempotency key adds nothing, and gets the summary of the first message with that key.
+    """
     if not messages:
         return []
     tenants = {message.tenant for message in messages}
@@ -112,21 +115,21 @@ def add_messages(
             if message_id not in by_id:
                 raise Unavailable("The first message with this idempotency key was just being pruned; try again.")
             summaries[index] = by_id[message_id]
-    # Last, since on PostgreSQL whoever else uses one of these new names waits from here until the commit.
+    # New names come last, because on PostgreSQL any other transaction that adds the same name waits for this commit.
     catalogue.register(tx, (message.event_type for message in messages if message.type_is_new))
-    if others := tenants - subscriptions.tenants_with_endpoints:  # new ones, and those that are being erased
+    if others := tenants - subscriptions.tenants_with_endpoints:  # these may be new or being erased
         ensure_tenants(tx, others, {message.tenant: message.place for message in reversed(messages)})
     tx.follow_ups.append(partial(tx.store.tally.count, PUBLISHED, amount=len(new)))
     return summaries
 
 
 def publish(tx: Transaction, message: NewMessage) -> MessageSummary:
-    """Both steps in one, for a caller whose transaction holds nobody up."""
+    """Check and add the messages inside `tx`. Checking may be slow, so use this only where nobody waits for `tx`."""
     return add_messages(tx, [check_message(tx.store, message)])[0]
 
 
 def publish_batch(tx: Transaction, messages: Sequence[NewMessage]) -> list[MessageSummary]:
-    """Both steps in one, for a caller whose transaction holds nobody up."""
+    """Check and add the messages inside `tx`. Checking may be slow, so use this only where nobody waits for `tx`."""
     return add_messages(tx, check_batch(tx.store, messages))
 
 
@@ -139,7 +142,7 @@ def send_test(
     *,
     by_customer: bool = False,
 ) -> MessageSummary:
-    """One attempt, to this endpoint alone, whatever it subscribes to and even if it is disabled."""
+    """Publish a test message to this endpoint alone, even if it is disabled or unsubscribed. It gets one attempt."""
     endpoint = find_endpoint(tx, tenant, endpoint_id)
     refuse_if_being_erased(tx, [endpoint.tenant])
     event_type = clean_name((event_type or "").strip() or TEST_EVENT_TYPE, "event_type")
@@ -157,7 +160,7 @@ def send_test(
 def publish_to(
     tx: Transaction, messages: Sequence[CheckedMessage], recipients: Sequence[Recipient], priority: Priority
 ) -> list[MessageSummary]:
-    """For messages that need no checking and have no idempotency key."""
+    """Store messages that need no checking and have no idempotency key, with a delivery for each recipient."""
     summaries = _summaries(tx, messages)
     pairs = list(zip(messages, summaries, strict=True))
     store_messages(tx, [_row(tx, message, summary) for message, summary in pairs])
@@ -171,7 +174,7 @@ def _row(tx: Transaction, message: CheckedMessage, summary: MessageSummary) -> N
 
 
 def _clean(store: Store, message: NewMessage, place: str | None) -> CheckedMessage:
-    with _blaming(place):
+    try:
         tenant = clean_name(message.tenant, "tenant")
         if tenant == SYSTEM_TENANT:
             raise Invalid("tenant", f"{SYSTEM_TENANT} is reserved for this installation's own alerts.")
@@ -180,6 +183,8 @@ def _clean(store: Store, message: NewMessage, place: str | None) -> CheckedMessa
         key = message.idempotency_key and clean_text(message.idempotency_key, "idempotency_key", MAX_IDEMPOTENCY_KEY)
         ordering_key = message.ordering_key and clean_text(message.ordering_key, "ordering_key", MAX_ORDERING_KEY)
         tags = message.tags and clean_tags(message.tags)
+    except Invalid as error:
+        raise _located(error, place) from None
     trace = clean_traceparent(message.traceparent) if message.traceparent else None
     checked = CheckedMessage(tenant, event_type, message.payload, key or None, ordering_key or None, tags, trace, place)
     checked.encrypted = store.vault.encrypt_payload(message.payload)
@@ -197,30 +202,26 @@ def _check(store: Store, messages: list[CheckedMessage]) -> list[CheckedMessage]
         if not (schema or (unknown and strict)) or key in (repeats or ()):
             continue
         try:
-            with _blaming(message.place):
-                if not schema:
-                    raise catalogue.unknown_type(message.event_type)
-                check_against_schema(message.payload, schema, message.event_type)
-        except Invalid:
-            # A repeat is not held to the catalogue, which may have changed since its first call was accepted.
+            if not schema:
+                raise catalogue.unknown_type(message.event_type)
+            check_against_schema(message.payload, schema, message.event_type)
+        except Invalid as error:
+            # A repeated idempotency key is accepted anyway, because the catalogue may have changed since its first use.
             if repeats is None and message.idempotency_key:
                 with store.read() as tx:
                     repeats = used_keys(tx, [(other.tenant, other.idempotency_key) for other in messages])
             if key not in (repeats or ()):
-                raise
+                raise _located(error, message.place) from None
     return messages
 
 
-@contextmanager
-def _blaming(place: str | None) -> Iterator[None]:
-    try:
-        yield
-    except Invalid as error:
-        raise (error.within(place) if place else error) from None
+def _located(error: Invalid, place: str | None) -> Invalid:
+    """Add the message's position in its batch to the field that the error names."""
+    return error.within(place) if place else error
 
 
 def _summaries(tx: Transaction, messages: Sequence[NewMessage]) -> list[MessageSummary]:
-    # A microsecond apart, so that a batch's messages sort in their order.
+    # The creation times are a microsecond apart, so that the messages of a batch sort in their order.
     instants = (tx.now + MICROSECOND * index for index in range(len(messages)))
     ids = NewIds("msg", len(messages))
     return [

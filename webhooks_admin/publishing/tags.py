@@ -1,4 +1,4 @@
-"""Enters messages' tags in the table that finds them. They leave it when their message is deleted."""
+"""Writes messages' tags to the table that searches by tag use. Deleting a message deletes its rows there."""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,4 @@
-"""Puts a process together: the store, the queue that its commits wake, and the users' subscribers."""
+"""Connects the parts that every process has: the database store, the job queue and users' event subscribers."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,13 +15,16 @@ class Runtime:
     queue: Queue
 
     def close(self) -> None:
-        """Drop every connection, at the end or before a fork."""
+        """Close every database and queue connection. Call it at the end, or before a fork."""
         self.queue.close()
         self.store.close()
 
 
 def open_runtime(settings: Settings, clock: Callable[[], datetime] | None = None) -> Runtime:
-    """Raises `Misconfigured` or `Unavailable`. Events reach nobody until `subscribers.connect` is called."""
+    """Open the database and the queue, or raise `Misconfigured` or `Unavailable`.
+
+    Events reach no subscriber until `subscribers.connect` has been called.
+    """
     store = Store(settings, clock)
     queue = Queue(store)
     store.enqueue = queue.enqueue

@@ -1,4 +1,4 @@
-"""The socket that a server listens on."""
+"""Reads a listening address, and opens the socket."""
 
 import errno
 import os
@@ -16,14 +16,14 @@ _ADDRESS = re.compile(rf"(?:http://)?(?:(?P<host>{_HOST})?\s*:\s*)?(?P<port>[0-9
 
 
 def listen_address(server_section: Mapping[str, str]) -> str:
-    """From `[server:main]`, which by Paste's custom says either `listen`, or `host` and `port`."""
+    """Return the address in `[server:main]`, which by Paste's convention has `listen`, or `host` and `port`."""
     host, port = DEFAULT_LISTEN.split(":")
     given = {name: value.strip("\"' ") for name, value in server_section.items()}
     return given.get("listen") or f"{given.get('host') or host}:{given.get('port') or port}"
 
 
 def open_listener(address: str, option: str = "--listen") -> socket.socket:
-    """`address` is HOST:PORT. A port alone is on loopback, and the host `*` is every interface."""
+    """Listen on HOST:PORT. A port without a host means loopback, and the host `*` means every interface."""
     match = _ADDRESS.fullmatch(address.strip())
     if not match or int(match["port"]) > 65535:
         raise Misconfigured(f"Cannot listen on {quoted(address)}; write one HOST:PORT, as in {DEFAULT_LISTEN}.")
@@ -39,14 +39,14 @@ def open_listener(address: str, option: str = "--listen") -> socket.socket:
         else:
             problem = "it is not an address of this machine; choose another"
         raise Misconfigured(f"Cannot listen on {host}:{match['port']}: {problem} with {option}.") from None
-    # A connection inherits this when it arrives, which may be before the server starts. Without it, each answer's body
-    # waits 40 ms for the client to acknowledge its head.
+    # Connections inherit this option. Without it, the second part of an answer can wait 40 ms for the client to
+    # acknowledge the first part.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 
 
 def origin_of(listener: socket.socket) -> str:
-    """Where a client on this machine reaches it."""
+    """Return the URL at which a client on this machine reaches the listener."""
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

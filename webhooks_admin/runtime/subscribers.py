@@ -1,4 +1,4 @@
-"""Raises our events to the subscribers in the modules that `pyramid.includes` names."""
+"""Passes this service's events to the Pyramid subscribers in the modules that `pyramid.includes` names."""
 
 import logging
 import queue
@@ -19,9 +19,10 @@ Announce = Callable[[Sequence[Event]], None]
 
 
 def connect(store: Store, config: Any = None, *, ini_file: Path | None = None) -> None:
-    """Include the users' modules in `config`, or else in a Pyramid configurator of their own.
+    """Include the users' modules in the Pyramid configurator `config`, and send the store's events to them.
 
-    That one has the entries of `ini_file` or WEBHOOKS_CONFIG, so a module finds its settings in every process.
+    Without `config`, a new configurator is made with the settings from `ini_file` or WEBHOOKS_CONFIG, so that a module
+    finds its settings in every kind of process.
     """
     if not store.settings.includes:
         return
@@ -31,15 +32,15 @@ def connect(store: Store, config: Any = None, *, ini_file: Path | None = None) -
         config = Configurator()
         config.add_settings(read_section("app:main", ini_file))
     for name in store.settings.includes:
-        with _blaming(name):
+        with _reporting_failure_of(name):
             config.include(name)
-    with _blaming(", ".join(store.settings.includes)):
+    with _reporting_failure_of(", ".join(store.settings.includes)):
         config.commit()
     store.announce = lambda events: _notify(config.registry, events)
 
 
 @contextmanager
-def _blaming(modules: str) -> Iterator[None]:
+def _reporting_failure_of(modules: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
@@ -50,7 +51,7 @@ def _notify(registry: Any, events: Sequence[Event]) -> None:
     from zope.interface import providedBy
 
     for event in events:
-        # One by one and not through `registry.notify`, where the first exception would skip the other subscribers.
+        # `registry.notify` is not used, because there the first exception would skip the remaining subscribers.
         for subscriber in registry.adapters.subscriptions([providedBy(event)], None):
             try:
                 subscriber(event)
@@ -59,7 +60,7 @@ def _notify(registry: Any, events: Sequence[Event]) -> None:
 
 
 class InBackground:
-    """Announces on a thread, so that a slow subscriber holds up deliveries only once it is far behind."""
+    """Calls the subscribers on a separate thread, so that a slow one delays deliveries only when it is far behind."""
 
     def __init__(self, announce: Announce) -> None:
         self._announce = announce
@@ -67,7 +68,7 @@ class InBackground:
         self._started = threading.Lock()
 
     def __call__(self, events: Sequence[Event]) -> None:
-        # At first use, which is after any fork.
+        # The thread starts at the first call, which comes after any fork.
         if self._started.acquire(blocking=False):
             threading.Thread(target=self._run, name="subscribers", daemon=True).start()
         self._groups.put(events)

@@ -1,4 +1,4 @@
-"""A web process's part in sharing settings: it offers its own, keeps a heartbeat and follows the installation's."""
+"""Registers a web process and its settings in the database, and keeps it in step with the shared settings."""
 
 import contextlib
 import logging
@@ -23,7 +23,10 @@ _LOOK_EVERY = 1.0  # seconds
 
 
 class WebPresence:
-    """Made once for a `serve`, before it forks. Each forked process then calls `start`, and any of them may beat."""
+    """The registration and heartbeat of one `serve` command.
+
+    It is created before the command forks. Every forked process calls `start`, and any of them may write a heartbeat.
+    """
 
     def __init__(self, runtime: Runtime, ini_file: str | Path | None = None) -> None:
         self._store, self._queue = runtime.store, runtime.queue
@@ -42,7 +45,7 @@ class WebPresence:
         log_kept_settings(self._store.settings)
 
     def start(self) -> None:
-        """Call it before taking requests, and `stop` before forking."""
+        """Start the heartbeat thread. Call this method before serving requests, and call `stop` before forking."""
         self._stopped.clear()
         self._thread = threading.Thread(target=self._run, name="web-presence", daemon=True)
         self._thread.start()
@@ -54,7 +57,7 @@ class WebPresence:
             self._thread.join()
 
     def sign_off(self) -> None:
-        # If this fails, the others notice the silence.
+        # If this fails, the other processes notice that the heartbeats have stopped.
         with contextlib.suppress(Unavailable), self._store.write() as tx:
             web_processes.sign_off(tx, self._identity)
 
@@ -67,7 +70,7 @@ class WebPresence:
         self._follow_the_installation()
 
     def _follow_the_installation(self) -> None:
-        """Requests read the shared settings from the store each time, so only the queue has to be replaced."""
+        """Adopt changed shared settings. Requests read them from the store, so only the queue has to be switched."""
         before, after = self._store.settings, self._store.settings_in_force()
         if not act_alike(before, after):
             if after.queue != before.queue:

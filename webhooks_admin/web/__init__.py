@@ -1,4 +1,4 @@
-"""The Pyramid application: the API and the console side by side."""
+"""The Pyramid application, which serves the API, the console and the portal."""
 
 from pathlib import Path
 from typing import Any
@@ -31,7 +31,7 @@ def main(global_config: dict[str, str], **section: str) -> Router:
 
 
 def sign_on(app: Router, ini_file: str | Path | None) -> WebPresence:
-    """From here on, the application counts as a web process of the installation."""
+    """Register the application in the database as a web process, which shares its settings with the other processes."""
     app.registry.presence = presence = WebPresence(app.registry.runtime, ini_file)
     presence.sign_on()
     return presence

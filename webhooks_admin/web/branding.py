@@ -1,4 +1,4 @@
-"""Serves `logo` and `accent_color` as files under /static, since pages allow no inline style or image."""
+"""Serves the settings `logo` and `accent_color` as files under /static, because pages forbid inline styles."""
 
 from zlib import crc32
 
@@ -18,7 +18,7 @@ _HEADERS = {
 
 
 def includeme(config: Configurator) -> None:
-    """Include it before the static view, whose route would take these paths."""
+    """Include this module before the static view, whose route would otherwise match these paths."""
     settings = config.registry.runtime.store.settings
     if logo := settings.logo:
         _serve(config, "logo", logo.read_bytes(), IMAGE_TYPES[logo.suffix.lower()])
@@ -36,7 +36,7 @@ def _serve(config: Configurator, route: str, content: bytes, content_type: str) 
     def view(request: object) -> Response:
         return Response(content, headerlist=[("Content-Type", content_type), *_HEADERS.items()])
 
-    # The query changes with the content, so that no browser keeps an earlier one.
+    # The query changes with the content, so that no browser shows an earlier version from its cache.
     version = {"_query": f"{crc32(content):x}"}
     config.add_route(
         route, f"/static/branding/{route}", pregenerator=lambda request, elements, values: (elements, values | version)

@@ -1,19 +1,19 @@
-"""The shades that the pages need of one accent colour, each with a readable contrast as WCAG 2 measures it."""
+"""Derives the pages' shades from one accent colour, each with a readable contrast as WCAG 2 measures it."""
 
 from typing import NamedTuple
 
 WHITE, BLACK = "#ffffff", "#000000"
 
 _TEXT_CONTRAST = 4.5
-_BUTTON_CONTRAST = 1.5  # enough to see its outline, and little enough to leave a brand's yellow yellow
+_BUTTON_CONTRAST = 1.5  # enough to see a button's outline, yet low enough that a light brand colour stays light
 
 
 class Theme(NamedTuple):
-    """The backgrounds of console.css."""
+    """The background colours of the light or the dark theme in console.css."""
 
     card: str
-    dullest: str  # no background, a banner's included, has less contrast with text
-    ink: str  # what a colour is mixed with to stand out from them
+    dullest: str  # the background, banners included, that has the least contrast with text
+    ink: str  # a colour is mixed with this to make it stand out from the backgrounds
 
 
 LIGHT = Theme("#ffffff", "#e6e8ec", BLACK)
@@ -21,11 +21,11 @@ DARK = Theme("#161920", "#262a33", WHITE)
 
 
 class Shades(NamedTuple):
-    """Named as the custom properties of console.css."""
+    """The shades of the accent colour. The fields are named after the custom properties in console.css."""
 
-    accent: str  # a button
-    on_accent: str  # its label
-    accent_wash: str  # behind the current page's link, and notices
+    accent: str  # a button's background
+    on_accent: str  # a button's label
+    accent_wash: str  # the background of notices and of the link to the current page
     link: str
 
 
@@ -42,7 +42,7 @@ def contrast(one: str, other: str) -> float:
 
 
 def _standing_out(colour: str, ink: str, least: float, *backgrounds: str) -> str:
-    """The colour with as little ink as gives that contrast."""
+    """Mix the colour with just enough `ink` to have a contrast of `least` with every background."""
     mixtures = (_mix(colour, ink, percent / 100) for percent in range(101))
     return next(mixed for mixed in mixtures if all(contrast(mixed, behind) >= least for behind in backgrounds))
 

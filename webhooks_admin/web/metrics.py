@@ -1,4 +1,4 @@
-"""/metrics, for Prometheus. No label names an endpoint or a tenant, so the number of series is fixed."""
+"""Serves /metrics for Prometheus. No label names an endpoint or a tenant, so the number of series is fixed."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from .api import RESOURCES
 from .api.problems import STATUSES
 
 _WRITE_COUNTS_AFTER = 5  # seconds
-# Each is there from the start, or a rate over its first refusals would miss them.
+# Every code is reported from the start, with a count of 0. Otherwise Prometheus's `rate` would miss its first refusals.
 _REFUSAL_CODES = sorted(
     {"unavailable", "unexpected"}
     | {kind.code for kind in STATUSES if kind is not Conflict}

@@ -1,4 +1,4 @@
-"""/healthz and /readyz, for load balancers and supervisors. They need no key, so they tell nothing but the verdict."""
+"""Serves /healthz and /readyz for load balancers and supervisors. They need no key, so they reveal no details."""
 
 import logging
 
@@ -25,7 +25,7 @@ def healthz(request: Request) -> Response:
 
 
 def readyz(request: Request) -> Response:
-    """The queue plays no part: publishing works without it."""
+    """Answer 200 if the database is migrated and writable. The queue is not checked: publishing works without it."""
     try:
         with request.store.read() as tx:
             check_schema(request.store.database, tx.connection)

@@ -1,4 +1,4 @@
-"""Makes a request that came through a proxy look as the browser sent it: its address, scheme and host."""
+"""Restores the client's address, scheme and host on a request that came through a reverse proxy."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -32,19 +32,20 @@ def proxy_tween(handler: Handler, registry: Registry) -> Handler:
 
     def tween(request: Request) -> Response:
         environ = request.environ
-        # Taken out, so that nothing further in (WebOb's `client_addr`, for one) can believe them unchecked.
+        # The headers are removed, so that no later code, such as WebOb's `client_addr`, can trust them unchecked.
         forwarded = [environ.pop(f"HTTP_X_FORWARDED_{name}", "") for name in ("FOR", "PROTO", "HOST")]
         if any(forwarded) and _is_trusted(_address(environ.get("REMOTE_ADDR", "")), settings.trusted_proxies):
-            _believe(environ, settings.trusted_proxies, *forwarded)
+            _apply_forwarded(environ, settings.trusted_proxies, *forwarded)
         if public:
-            _move_to(environ, public)
+            _apply_public_url(environ, public)
         return handler(request)
 
     return tween
 
 
-def _believe(environ: Environ, proxies: Sequence[Network], hops: str, schemes: str, hosts: str) -> None:
-    # From the right: each proxy appends its peer, and what stands before the first stranger is that stranger's word.
+def _apply_forwarded(environ: Environ, proxies: Sequence[Network], hops: str, schemes: str, hosts: str) -> None:
+    # Each proxy appends its peer's address, so the list is read from the right. The first untrusted address is the
+    # client, and the client may have made up everything to the left of it.
     for hop in map(_address, reversed(hops.split(","))):
         if hop:
             environ["REMOTE_ADDR"] = str(hop)
@@ -56,7 +57,7 @@ def _believe(environ: Environ, proxies: Sequence[Network], hops: str, schemes: s
         environ["HTTP_HOST"] = host
 
 
-def _move_to(environ: Environ, public: SplitResult) -> None:
+def _apply_public_url(environ: Environ, public: SplitResult) -> None:
     environ["wsgi.url_scheme"], environ["HTTP_HOST"] = public.scheme, public.netloc.lower()
     if public.path:
         # The proxy may or may not have cut the prefix off.

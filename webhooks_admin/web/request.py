@@ -10,14 +10,13 @@ from urllib.parse import quote
 
 import pyramid.request
 from pyramid.decorator import reify
-from pyramid.util import as_sorted_tuple
 from webob.cookies import parse_cookie
 
 from ..db.store import Actor, Store, Transaction
 
 CALLER_GONE = "webhooks_admin.caller_gone"  # a key of the WSGI environ
 PORTAL = "/portal"
-# A link's pages are under its id, so that each tab keeps its own link. The id opens nothing without the cookie.
+# A portal page's path has the link's id, so that each browser tab keeps its own link. The id alone grants no access.
 LINK_ID = r"lnk_[0-9a-f]+"
 
 _PORTAL_PREFIX = re.compile(f"{PORTAL}(?:/({LINK_ID}))?(?=/|$)")
@@ -41,7 +40,7 @@ class Visitor:
 
 
 class Request(pyramid.request.Request):
-    """Pyramid's request, with the way to the database and the area that it is for: the API, console or portal."""
+    """Pyramid's request, plus access to the database and to the area that it is for: the API, console or portal."""
 
     # Set once the security policy has found a session or a link. Unlike `identity`, reading it makes no query.
     visitor: Visitor | None = None
@@ -60,10 +59,10 @@ class Request(pyramid.request.Request):
 
     @reify
     def _first_segment(self) -> str:
-        # From the environ, because `path_info` raises if the path is not UTF-8.
+        # The path is read from the environ, because `path_info` raises if the path is not UTF-8.
         return self.environ.get("PATH_INFO", "").lstrip("/").partition("/")[0]
 
-    @property
+    @reify
     def in_api(self) -> bool:
         return self._first_segment in ("api", "metrics")
 
@@ -83,27 +82,27 @@ class Request(pyramid.request.Request):
 
     @property
     def area_prefix(self) -> str:
-        """What the paths of the visitor's pages start with."""
+        """The prefix of the visitor's pages: `/portal/<link id>` in the portal, and empty in the console."""
         if not self.in_portal:
             return ""
         return f"{PORTAL}/{self.link_id}" if self.link_id else PORTAL
 
     @property
     def path_in_area(self) -> str:
-        """The path without that prefix, or the installation's."""
+        """The request's path without `area_prefix` and without the path of `public_url`."""
         prefix = _PORTAL_PREFIX.match(self.path_info)
         return quote(self.path_info[prefix.end() if prefix else 0 :])
 
     @property
     def tenant(self) -> str | None:
-        """The only tenant that the visitor may see; None for an operator. Services find nothing outside it."""
+        """The only tenant that the caller may see, or None if the caller may see every tenant."""
         return self.identity.tenant
 
     @reify
     def cookies(self) -> dict[str, str]:
-        """Of two with one name, the one with the longer path, which browsers send first.
+        """The cookies by name. Of two cookies with the same name, the one with the longer path wins.
 
-        WebOb's own takes the last, and raises if any cookie of this host is not UTF-8.
+        Browsers send that cookie first. WebOb's version takes the last, and raises if any cookie is not UTF-8.
         """
         return dict(reversed(self.all_cookies()))
 
@@ -112,23 +111,24 @@ class Request(pyramid.request.Request):
         return [(name.decode(), value.decode(errors="replace")) for name, value in pairs]
 
     def write(self) -> AbstractContextManager[Transaction]:
-        """A transaction that the audit log credits to the sender of the request."""
+        """Open a write transaction whose changes the audit log attributes to the caller."""
         return self.store.write(self.identity.actor)
 
     def add_headers(self, headers: list[tuple[str, str]]) -> None:
-        """To whichever response this request ends in."""
+        """Add the headers to this request's response, even if that turns out to be an error page."""
         self.add_response_callback(lambda request, response: response.headerlist.extend(headers))
 
     def query(self, name: str) -> str:
         return self.GET.get(name, "").strip()
 
     def path_to(self, route: str, id: str | None = None, /, **query: object) -> str:
-        """`route_path`, leaving blank query values out."""
+        """Return the route's path with a query string, leaving out query values that are blank."""
         given = {name: value for name, value in query.items() if value not in (None, "")}
         return self.route_path(route, id=id, _query=given)
 
     def allowed_methods(self) -> list[str]:
-        """Those that the matched route has views for."""
+        """Return the HTTP methods for which the matched route has a view."""
         route = self.registry.introspector.get("routes", self.matched_route.name)
         views = self.registry.introspector.related(route)
-        return [method for view in views for method in as_sorted_tuple(view["request_methods"] or ())]
+        given = (view["request_methods"] or () for view in views)
+        return [method for methods in given for method in ([methods] if isinstance(methods, str) else sorted(methods))]

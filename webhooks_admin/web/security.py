@@ -1,4 +1,4 @@
-"""The one security policy: who sent a request, and what they may do. docs/security.md lists the permissions."""
+"""The security policy, which finds who sent a request and what they may do. docs/security.md has the permissions."""
 
 from datetime import timedelta
 
@@ -28,10 +28,10 @@ def includeme(config: Configurator) -> None:
 
 
 class SecurityPolicy:
-    """The path alone decides which credential counts, so a cookie never opens the API, nor a link the console."""
+    """The path decides which credential counts. So a cookie never opens the API, nor a portal link the console."""
 
     def identity(self, request: Request) -> api_keys.Caller | Visitor | None:
-        # Not a RequestLocalCache, whose weak references and callbacks every publish would pay for.
+        # Pyramid's RequestLocalCache is not used, because its weak references and callbacks would slow every publish.
         if "_identity" not in (known := request.__dict__):
             find = _caller if request.in_api else _customer if request.in_portal else _operator
             known["_identity"] = find(request)
@@ -76,7 +76,7 @@ def _held_by_key(caller: api_keys.Caller) -> dict[str, bool]:
 def cookie_headers(
     request: Request, name: str, value: str | None, lifetime: timedelta | None = None, path: str = ""
 ) -> Headers:
-    """A value of None removes the cookie."""
+    """Return the headers that set the cookie, or that remove it if `value` is None."""
     response = Response(headerlist=[])
     response.set_cookie(name, value, max_age=lifetime, **cookie_options(request, path))
     return [("Set-Cookie", response.headers["Set-Cookie"])]
@@ -93,7 +93,7 @@ def bearer_token(request: Request) -> str:
 
 
 def presented_token(request: Request) -> str:
-    """That of a session or a link, valid or not."""
+    """Return the session token or link token from the request's cookie, whether or not it is valid."""
     return request.cookies.get(PORTAL_COOKIE if request.in_portal else SESSION_COOKIE, "")
 
 
@@ -120,7 +120,7 @@ def _customer(request: Request) -> Visitor | None:
 
 
 def presented_link(request: Request, *, only_live: bool = False) -> PortalLink | None:
-    """The cookie of one link does not open the pages of another."""
+    """Return the portal link whose token is in the request's cookie, but only if the path names the same link."""
     with request.store.read() as tx:
         link = (portal_links.live_link_for if only_live else portal_links.link_for)(tx, presented_token(request))
     return link if link and link.id == request.link_id else None

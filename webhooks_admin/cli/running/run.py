@@ -1,4 +1,4 @@
-"""`run`: everything in one."""
+"""The `run` command, which migrates the database and then runs the web process and a worker."""
 
 import json
 import os
@@ -46,12 +46,12 @@ def run(listen: str | None) -> None:
     The first start creates an operator and an API key, and prints them once.
     """
     settings = current_settings()
-    # The port comes first: a start that cannot succeed must not use up the one showing of the credentials.
+    # The port is opened first. The credentials are shown only once, so a start that will fail must not create them.
     with open_web_listener(listen) as listener:
         note(bring_up_to_date(settings))
         with stop_requests() as should_stop:
             with opened_runtime(settings) as runtime, runtime.store.write(actor()) as tx:
-                # Before the commit, so that credentials which could not be printed do not exist.
+                # The credentials are printed before the commit, so that they are not stored if printing fails.
                 click.echo(_welcome(tx, origin_of(listener)))
             config = {"WEBHOOKS_CONFIG": str(file)} if (file := config_file()) else {}
             supervise(settings, listener, {**os.environ, **config}, should_stop)
@@ -66,7 +66,7 @@ def first_credentials(tx: Transaction) -> Credentials:
 def _welcome(tx: Transaction, origin: str) -> str:
     console = f"\n  Console   {tx.settings.public_url or origin}/\n"
     has_operator, has_key = bool(operators.list_operators(tx)), bool(api_keys.list_keys(tx))
-    # Revoked keys stay listed, so removing every operator and key does not bring the first start back.
+    # Revoked keys stay listed, so removing every operator and key does not cause new credentials to be created.
     if has_operator or has_key:
         command = _own_command(with_config=True)
         if has_operator:
@@ -107,7 +107,7 @@ def _first_webhook(settings: Settings, origin: str, api_key: str) -> str:
 
 
 def _own_command(*, with_config: bool = False) -> str:
-    """As it must be typed in another terminal, where this virtual environment may not be active."""
+    """Return the command that runs this program in another terminal, where its virtual environment may be inactive."""
     script = Path(sys.argv[0]).absolute()
     words = [str(script)] if script.name == "webhooks-admin" else [sys.executable, "-m", "webhooks_admin"]
     if sys.prefix == sys.base_prefix and shutil.which(script.name) == str(script):

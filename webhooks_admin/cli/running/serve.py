@@ -1,4 +1,4 @@
-"""`serve`."""
+"""The `serve` command, which runs the web process without a worker."""
 
 import contextlib
 import socket
@@ -26,7 +26,7 @@ def open_web_listener(listen: str | None) -> socket.socket:
     type=click.IntRange(1, 1024),
     help="Web processes. [default: `workers` under [server:main], or one a core up to 4]",
 )
-@click.option("--inherited-socket", type=int, hidden=True)  # how `run` hands over the port that it has secured
+@click.option("--inherited-socket", type=int, hidden=True)  # `run` passes the socket that it has opened
 def serve(listen: str | None, workers: int | None, inherited_socket: int | None) -> None:
     """Run the web process alone: the API and the console."""
     from ...web import make_app, server, sign_on

@@ -1,4 +1,4 @@
-"""Runs the web process and one worker as children, which live and end together."""
+"""Runs the web process and one worker as child processes. When either ends, the other is stopped too."""
 
 import contextlib
 import signal
@@ -14,7 +14,7 @@ from ...settings import Settings
 from ..common import note
 
 _TICK = 0.1
-_MARGIN = 15  # seconds, beyond the longest that an attempt in flight can take to be recorded
+_MARGIN = 15  # seconds that a stopping child gets, on top of the longest time that recording an attempt can take
 
 
 def supervise(
@@ -24,7 +24,7 @@ def supervise(
     should_stop: Callable[[], bool],
     on_tick: Callable[[], None] = lambda: None,
 ) -> None:
-    """Until `should_stop`. If a child ends first, the other is stopped and `Refused` says so."""
+    """Run both children until `should_stop` returns True. If a child ends first, stop the other and raise `Refused`."""
     children: dict[str, subprocess.Popen[bytes]] = {}
     try:
         with listener:
@@ -33,7 +33,7 @@ def supervise(
         children["worker"] = _spawn(environ, "huey.bin.huey_consumer", "webhooks_admin.worker.huey")
         while True:
             ended = {name: status for name, child in children.items() if (status := child.poll()) is not None}
-            # Asked after the children, since a supervisor's SIGTERM reaches them at the same moment.
+            # This check comes after the poll, because a service manager's SIGTERM may have ended a child just now.
             if should_stop():
                 break
             for name, status in ended.items():
@@ -48,18 +48,18 @@ def supervise(
 
 
 def _spawn(environ: Mapping[str, str], module: str, *arguments: str, fd: int | None = None) -> subprocess.Popen[bytes]:
-    # The child inherits the mask, so the terminal's signals reach it only as our SIGTERM, also while it starts.
+    # The child inherits the mask, so it never gets the terminal's signals. It gets only this process's SIGTERM.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGHUP})
     try:
-        # By this interpreter, since its scripts need not be on PATH. -P keeps the current folder out of sys.path.
+        # The console scripts may not be on PATH, so Python runs the module. -P keeps the current folder off sys.path.
         command = [sys.executable, "-P", "-m", module, *arguments]
         return subprocess.Popen(command, env=environ, stdin=subprocess.DEVNULL, pass_fds=[] if fd is None else [fd])
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def _stop(children: list[subprocess.Popen[bytes]], patience: float) -> None:
-    deadline = time.monotonic() + patience
+def _stop(children: list[subprocess.Popen[bytes]], timeout: float) -> None:
+    deadline = time.monotonic() + timeout
     for child in children:
         child.terminate()
     for child in children:

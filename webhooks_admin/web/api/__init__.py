@@ -9,7 +9,7 @@ from .operations import BASE
 from .reference import Reference
 from .resources import deliveries, endpoints, event_types, messages, recoveries, redeliveries, tenants
 
-# Routes are tried in order, so publishing comes first.
+# Routes are tried in order, so the publishing routes come first for speed.
 RESOURCES = [
     module.resource for module in (messages, endpoints, deliveries, redeliveries, recoveries, event_types, tenants)
 ]
@@ -29,7 +29,7 @@ def includeme(config: Configurator) -> None:
             permission=operation.permission,
             slots=operation.slots,
             mapper=operation.mapper,
-            require_csrf=False,  # no cookie counts here, so there is no request to forge
+            require_csrf=False,  # the API ignores cookies, so another site cannot forge a request
         )
     reference = Reference(RESOURCES)
     for path, view in (("/openapi.json", reference.description), ("/docs", reference.page)):

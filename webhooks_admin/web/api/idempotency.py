@@ -1,4 +1,7 @@
-"""Makes a call with an `Idempotency-Key` act once. Publishing has keys of its own, which are kept with the message."""
+"""Makes an API call with an `Idempotency-Key` take effect only once.
+
+Publishing does not use this module, because a message's idempotency key is stored with the message.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -40,10 +43,10 @@ def idempotency_key(request: Request) -> str | None:
 
 
 class IdempotentCall:
-    """A call whose key, effect and answer are committed together, so that none of them can exist without the others.
+    """An API call whose idempotency key, effect and answer are committed in one transaction.
 
-    Of two that race, the second waits for the first's commit when it reserves the key. A call that is refused or only
-    reads, as a dry run does, leaves the key free.
+    If two calls with the same key arrive together, the second waits for the commit of the first. A call that is
+    refused, or that only reads as a dry run does, leaves the key unused.
     """
 
     def __init__(self, request: Request, key: str, body: object, tenant: str | None) -> None:
@@ -56,7 +59,7 @@ class IdempotentCall:
         self._tx: Transaction | None = None
 
     def answer(self, act: Callable[[], Answer]) -> Answer:
-        """The first call's answer, or else that of `act`, which must do all its writing through `write`."""
+        """Return the stored answer for this key, or else call `act`, which must write only through `self.write`."""
         try:
             with self._request.store.read() as tx:
                 self._stop_if_answered(tx)
@@ -71,7 +74,7 @@ class IdempotentCall:
 
     @contextmanager
     def write(self) -> Iterator[Transaction]:
-        """A transaction that stays open after the block, until the answer is stored in it."""
+        """Yield the call's transaction. It stays open after the block, until the answer has been stored in it."""
         if self._tx is None:
             tx = self._until_answered.enter_context(self._request.write())
             while not form_records.reserve(tx, self._secret, b"", tx.now + LIFETIME):

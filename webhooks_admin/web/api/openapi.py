@@ -1,4 +1,4 @@
-"""The OpenAPI description, made from the operations and the types that validate their requests."""
+"""Builds the OpenAPI description from the operations and from the types that validate their requests."""
 
 import inspect
 import re

@@ -1,4 +1,4 @@
-"""An operation is declared once. Its route, its validation and its description all follow from that."""
+"""Declares API operations. An operation's route, validation and OpenAPI description all come from one declaration."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -29,7 +29,7 @@ _HEADERS = (("Content-Type", "application/json"), ("Cache-Control", "no-store"),
 
 @dataclass(slots=True)
 class Call:
-    """An authenticated request. `tenant` is the path's, which the caller may see."""
+    """An authenticated API request. `tenant` is the tenant in the path, and the caller is allowed to see it."""
 
     request: Request
     caller: Caller
@@ -50,13 +50,18 @@ class Call:
         return parse_instant(text, name, self.request.store.clock()) if text and text.strip() else None
 
     def require_sight_of(self, tenant: str, name: str = "tenant") -> None:
+        """Raise `NotFound` for the field `name` if the caller's key is tied to another tenant."""
         if self.caller.tenant not in (None, tenant.strip()):
             raise NotFound(f"{name}: there is no tenant {quoted(tenant)} for this key.", field=name)
 
 
 @dataclass
 class Operation:
-    """The handler's `body` and `query` annotations say what it takes, and its docstring what it does."""
+    """One method on one path of the API.
+
+    The annotations of the handler's `body` and `query` arguments define the input. The handler's docstring becomes the
+    operation's description in the API reference.
+    """
 
     method: str
     path: str
@@ -68,7 +73,7 @@ class Operation:
     permission: str = ""  # by default `api_read` for a GET, and else `api`; a GET that shows a secret names `api`
     slots: str = "shared"  # the pool of request slots; see `web/scheduling.py`
     body_limit: int = 0
-    once: bool = False  # it takes an `Idempotency-Key`, and so writes only through `Call.write`
+    once: bool = False  # whether it takes an `Idempotency-Key`; if so, it must write only through `Call.write`
 
     def __post_init__(self) -> None:
         self.permission = self.permission or ("api_read" if self.method == "GET" else "api")
@@ -78,11 +83,11 @@ class Operation:
         self.body: type[Input] | None = hints.get("body")
         self.query: type[Input] | None = hints.get("query")
         self.answer: Any = hints["return"]
-        # Not strict, so that "60" and 60.0 are taken for 60.
+        # The decoder is not strict, so that "60" and 60.0 are accepted as 60.
         self._decoder = msgspec.json.Decoder(self.body or Input, strict=False)
 
     def mapper(self, **view_options: object) -> Callable[[object], Callable[[object, Request], Response]]:
-        """A Pyramid view mapper: the handler is the view, and this gives it typed arguments and encodes its answer."""
+        """A Pyramid view mapper, which calls the handler with typed arguments and encodes its result as JSON."""
         return lambda handler: lambda context, request: self._answer(request)
 
     def _answer(self, request: Request) -> Response:
@@ -96,7 +101,7 @@ class Operation:
         elif request.query_string:
             read_query(request, Input)
         if self.method != "GET":
-            # Read even where none is taken: a field that would be ignored is refused.
+            # The body is read even if the operation takes none, so that a field is refused and not silently ignored.
             limit = max(self.body_limit, request.store.settings.max_payload_bytes + ENVELOPE_BYTES)
             body = read_body(request, self._decoder, limit)
             if self.body:

@@ -1,4 +1,4 @@
-"""Turns whatever goes wrong under /api and /metrics into an RFC 9457 problem document."""
+"""Turns every error under /api and /metrics into an RFC 9457 problem document."""
 
 import logging
 import re
@@ -91,7 +91,7 @@ def _explain(error: Exception, request: Request) -> tuple[Problem, Headers]:
     if isinstance(error, Busy):
         return _problem(503, error.code, error.detail, headers={"Retry-After": str(RETRY_AFTER)})
     if isinstance(error, Unavailable):
-        # Its own words name the database's address, which is for the operator alone.
+        # The error's text names the database's address, so it goes only to the log.
         log.warning("%s", error)
         detail = "The database cannot be used just now. Repeat the call in a few seconds."
         return _problem(503, error.code, detail, headers={"Retry-After": str(RETRY_AFTER)})

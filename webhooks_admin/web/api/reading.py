@@ -13,19 +13,20 @@ from ...errors import Invalid, TooLarge, quoted
 from ...values.payloads import MAX_DEPTH, TOO_DEEP, decode_json, depths, syntax_fault
 from .problems import InvalidJson
 
-# What a body may hold beside one payload.
+# The bytes that a body may have in addition to one payload.
 ENVELOPE_BYTES = 1 << 20
 
+# msgspec gives the place of a validation error only in the error's text.
 _FAULT = re.compile(r"(?P<problem>.*?)(?: - at `\$\.?(?P<path>[^`]*)`)?", re.DOTALL)
 _FIELD = re.compile(r"Object (?P<kind>missing required|contains unknown) field `(?P<name>.*)`", re.DOTALL)
 
 
 class Input(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
-    """A body or a query."""
+    """The base class of request bodies and query strings. It refuses unknown fields."""
 
 
 def read_body(request: Request, decoder: msgspec.json.Decoder[Any], limit: int) -> Any:
-    """An empty body counts as `{}`. The content type is not looked at, so that a bare `curl -d` works."""
+    """Decode the JSON body. An empty body counts as `{}`. The content type is ignored, so that `curl -d` works."""
     body = _read(request, limit).removeprefix(BOM_UTF8)
     try:
         return decode_json(decoder, body or b"{}")
@@ -38,7 +39,7 @@ def read_body(request: Request, decoder: msgspec.json.Decoder[Any], limit: int) 
 
 
 def read_query(request: Request, shape: type[Input]) -> Any:
-    """A blank value counts as absent."""
+    """Convert the query string to `shape`. A parameter with a blank value counts as absent."""
     try:
         pairs = [(name, value.strip()) for name, value in request.GET.items() if value.strip()]
     except UnicodeDecodeError:
@@ -57,7 +58,7 @@ def _read(request: Request, limit: int) -> bytes:
     length = request.content_length
     if (length or 0) <= limit:
         try:
-            # One byte more tells a chunked body, which states no length, from one that is too long.
+            # A chunked body states no length, so one extra byte is read to find out whether it is too long.
             body = request.body_file.read(limit + 1) if length is None else request.body_file_raw.read(length)
         except OSError:
             raise InvalidJson("body: it was cut short.") from None
@@ -69,7 +70,7 @@ def _read(request: Request, limit: int) -> bytes:
 
 
 def _too_deep(body: bytes, fields: tuple[str, ...]) -> str:
-    """The field that was too deep even to be read."""
+    """Return the name of the field that was nested too deeply for the decoder."""
     if "messages" in fields:
         # The depth is 2 where a batch's list opens and after each of its messages.
         allowed = takewhile(lambda depth: depth <= MAX_DEPTH + 3, depths(body))

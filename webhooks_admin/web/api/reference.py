@@ -1,4 +1,4 @@
-"""Serves the description, as JSON and as a page that is made from it. Neither needs a key."""
+"""Serves the OpenAPI description, as JSON and as an HTML page. Neither needs an API key."""
 
 import json
 import re
@@ -38,7 +38,7 @@ class Reference:
         return Response(msgspec.json.encode(document), content_type="application/json")
 
     def page(self, request: Request) -> Response:
-        # In the page and allowed by its hash, so that the page needs nothing else.
+        # The stylesheet is inlined and allowed by its hash, so that the page needs no other file.
         style = (folder("static") / "api" / "reference.css").read_text(encoding="utf-8")
         digest = b64encode(sha256(style.encode()).digest()).decode()
         response = Response(
@@ -54,12 +54,12 @@ class Reference:
 
 
 def _prose(text: str) -> Markup:
-    """The descriptions use one piece of Markdown: backticks."""
+    """Convert a description to HTML. Backticks are the only Markdown that descriptions use."""
     return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 def _example_body(schema: Json, named: Json) -> str:
-    """The fields that have an example."""
+    """Return a JSON body made of those fields of the schema that have an example."""
 
     def example(schema: Json) -> object:
         if "$ref" in schema:

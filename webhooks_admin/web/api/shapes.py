@@ -11,7 +11,7 @@ from .reading import Input
 
 Shape = TypeVar("Shape")
 
-# Only described here. The services check names, for the console and the command line too.
+# This pattern is only for the API reference. `clean_name` enforces it, for the console and the command line too.
 NAME_RULE = {"pattern": "^[A-Za-z0-9_.:-]{1,128}$"}
 TenantId = Annotated[
     str, Meta(description="Your own id for the customer.", examples=["acme"], extra_json_schema=NAME_RULE)
@@ -41,5 +41,5 @@ class Paging(Input):
 
 
 def shown(row: Any, shape: type[Shape]) -> Shape:
-    """The attributes of `row` that `shape` names."""
+    """Build a `shape` from the attributes of `row` that have the same names as its fields."""
     return msgspec.convert(row, shape, from_attributes=True)

@@ -1,4 +1,4 @@
-"""Publishing, and the messages that were published."""
+"""The API routes that publish messages and read them."""
 
 from collections.abc import Sequence
 from typing import Annotated
@@ -35,7 +35,7 @@ Tags = Annotated[
 Traceparent = Annotated[str | None, Meta(description=_TRACE)]
 OrderingKey = Annotated[
     str | None,
-    Meta(description="An `ordered` endpoint gets the messages of one key in order, and so those without any."),
+    Meta(description="An `ordered` endpoint gets messages with the same key in order. No key counts as one key."),
 ]
 
 
@@ -149,10 +149,10 @@ def publish_message(call: Call, body: NewMessage) -> Message:
 def publish_batch(call: Call, body: Batch) -> PublishedBatch:
     """Publish many events
 
-    For any mix of tenants. All are committed, or none is.
+    The messages may belong to different tenants. Either all of them are committed, or none is.
     """
     if idempotency_key(call.request):
-        # Ignoring it would let the caller believe that a repeat is safe.
+        # Ignoring the header would let the caller believe that a repeat is safe.
         raise Invalid("Idempotency-Key", "does not cover a batch; give each message its own idempotency_key.")
     if call.caller.tenant is not None:
         for index, entry in enumerate(body.messages):
@@ -202,7 +202,7 @@ def get_message(call: Call) -> Message:
 def get_payload(call: Call) -> Raw:
     """Get a message's payload
 
-    The exact bytes that were published.
+    The answer has exactly the bytes that were published.
     """
     with call.read() as tx:
         return Raw(payload_of(tx, call.tenant, call.id))
@@ -212,7 +212,8 @@ def get_payload(call: Call) -> Raw:
 def erase_payload(call: Call) -> None:
     """Erase a message's payload
 
-    With the excerpts of the replies to it, for good. Its unfinished deliveries are cancelled.
+    The payload and the stored excerpts of receivers' replies are deleted permanently. The message's unfinished
+    deliveries are cancelled.
     """
     payload_erasure.erase_payload(call.request.store, call.caller.actor, call.tenant, call.id)
 

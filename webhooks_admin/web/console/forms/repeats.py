@@ -1,7 +1,7 @@
-"""Makes every form act once. A double click, a reload or a resent request gets the answer that the first one got.
+"""Makes every form take effect once. A double click, a reload or a resent request gets the first request's answer.
 
-The first request reserves a record before its view runs, so of two that race only one acts, and then stores its answer
-there. A refused form gives the record up, since it changed nothing.
+The first request reserves a record in the database before its view runs, and stores its answer in that record. A
+repeat finds the record and waits for the answer. If the form is refused, nothing has changed, so the record is removed.
 """
 
 import time
@@ -23,7 +23,7 @@ from .tenancy import tenant_of_form
 
 WAIT_SECONDS = 20.0
 _POLL_SECONDS = 0.05
-# A page can show a secret, and a notice goes out of date.
+# An answer is repeated only for this long, because a page can show a secret and a notice goes out of date.
 SAME_ANSWER_FOR = timedelta(minutes=10)
 
 _AGAIN = "That form had been sent already, so nothing was done again."
@@ -34,7 +34,7 @@ _UNKNOWN = (
 
 
 class Record(msgspec.Struct):
-    """A form that was sent, and its answer once there is one."""
+    """The record of a submitted form. It holds the answer once the first request has finished."""
 
     sent_at: datetime
     under_way: bool = False
@@ -58,7 +58,10 @@ def act_once(request: Request, act: Callable[[], Response]) -> Response:
 
 
 def earlier_redirect(request: Request) -> Response | None:
-    """For a form that ended its own session, as a new password does. Its repeat still comes with the old cookie."""
+    """Return the redirect that this form got when it was first sent, if any.
+
+    A form can end its own session, as changing the password does. Its repeat then arrives with an invalid cookie.
+    """
     secret, deadline = _secret(request), time.monotonic() + WAIT_SECONDS
     while (record := _read(request, secret)) and record.under_way and time.monotonic() < deadline:
         _wait_for_first_request()
@@ -75,9 +78,9 @@ def _act_first(request: Request, secret: bytes, act: Callable[[], Response]) -> 
     try:
         response = act()
     except Exception as error:
-        # Any other fault may have come after a commit.
+        # A refusal means that nothing was changed. Any other error may have come after a commit.
         refused = isinstance(error, Refused | HTTPClientError) and not isinstance(error, Unavailable)
-        _settle(request, secret, None if refused else Record(request.store.clock()))
+        _finish_record(request, secret, None if refused else Record(request.store.clock()))
         if not refused:
             with suppress(Unavailable):
                 keep_draft(request, maybe_saved=True)
@@ -89,11 +92,11 @@ def _act_first(request: Request, secret: bytes, act: Callable[[], Response]) -> 
         body=response.body,
         notices=request.session.peek_flash(),
     )
-    _settle(request, secret, record if response.status_code < 400 else None)
+    _finish_record(request, secret, record if response.status_code < 400 else None)
     return response
 
 
-def _settle(request: Request, secret: bytes, record: Record | None) -> None:
+def _finish_record(request: Request, secret: bytes, record: Record | None) -> None:
     # If this fails the record stays under way, and a repeat is told that the result is not known.
     with suppress(Unavailable), request.store.write() as tx:
         if record:
@@ -115,7 +118,7 @@ def _answer_again(request: Request, record: Record) -> Response:
 
 
 def _secret(request: Request) -> bytes:
-    """The body counts, so a form that is changed and sent again is a new request."""
+    """Return the key of the form's record. It includes the body, so a form that was edited is a new request."""
     return b"\n".join((presented_token(request).encode(), request.path_qs.encode(), request.body))
 
 
@@ -126,5 +129,5 @@ def _read(request: Request, secret: bytes) -> Record | None:
 
 
 def _stored(record: Record) -> tuple[bytes, datetime]:
-    # No session or link lasts longer, and without it the form is refused anyway.
+    # The record lasts as long as any session or portal link can. After that the form is refused anyway.
     return msgspec.msgpack.encode(record), record.sent_at + max(sessions.LIFETIME, portal_links.MAX_LIFETIME)

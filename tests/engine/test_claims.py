@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.engine import Engine, about, at_once, ids, reply
+from tests.support.publishing import publish_message
 from webhooks_admin.db.jobs import Deliver
 from webhooks_admin.endpoints import lifecycle
 from webhooks_admin.errors import Unavailable
@@ -30,7 +31,7 @@ def test_a_delivery_goes_from_pending_through_sending_to_succeeded(engine):
 def test_a_publish_that_is_rolled_back_queues_no_job(engine):
     def publish_and_fail():
         with engine.store.write() as tx:
-            publisher.publish(tx, publisher.NewMessage("acme", "a", b"{}"))
+            publish_message(tx, publisher.NewMessage("acme", "a", b"{}"))
             raise ZeroDivisionError
 
     engine.add_endpoint()

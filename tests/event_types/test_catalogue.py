@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.publishing import publish_message
 from webhooks_admin.access import audit
 from webhooks_admin.errors import Invalid
 from webhooks_admin.event_types import catalogue
@@ -15,7 +16,7 @@ def save(store, name="invoice.paid", **details):
 
 def publish(store, payload=b"{}"):
     with store.write() as tx:
-        publisher.publish(tx, publisher.NewMessage("acme", "invoice.paid", payload))
+        publish_message(tx, publisher.NewMessage("acme", "invoice.paid", payload))
 
 
 def listed(store):

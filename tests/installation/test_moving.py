@@ -9,6 +9,7 @@ import trustme
 from sqlalchemy import func, insert, select, text
 
 from tests.support.network.certificates import identity
+from tests.support.publishing import publish_message
 from tests.support.releases import first_release
 from tests.support.store import migrated, settings_with
 from webhooks_admin.db.jobs import Kind
@@ -39,7 +40,7 @@ def file(tmp_path):
         oauth = {"token_url": "https://login.example/", "client_id": "a", "client_secret": "b"}
         options = {"timeout": 0.3, "accepted_statuses": [302, 409], "tls": identity(trustme.CA()), "oauth": oauth}
         editing.update_endpoint(tx, None, first_release.DISABLED, template='{"a": {{ payload.a }}}', **options)
-        publisher.publish(tx, publisher.NewMessage("nobody", "a", b"1", tags=["Größe", "1"]))
+        publish_message(tx, publisher.NewMessage("nobody", "a", b"1", tags=["Größe", "1"]))
         recoveries.start(tx, Scope(since=tx.now - timedelta(days=1))).status = "finished"
         tenant_erasure.start(tx, "nobody")
     return tmp_path / "webhooks.db"

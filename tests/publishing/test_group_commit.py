@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
+from tests.support.publishing import publish_message
 from tests.support.waiting import wait_for
 from webhooks_admin.db import models
 from webhooks_admin.endpoints import creating
@@ -77,7 +78,7 @@ def stored(store):
 
 def test_a_conflict_reaches_only_the_caller_at_fault(store):
     with store.write() as tx:
-        publisher.publish(tx, NewMessage("acme", "a", b"1", "key"))
+        publish_message(tx, NewMessage("acme", "a", b"1", "key"))
     bad, good = publish_during_a_commit(store, [NewMessage("acme", "a", b"2", "key"), NewMessage("acme", "a", b"3")])
     assert bad.exception().detail.startswith("Idempotency-Key:")
     assert payload(store, good) == b"3"

@@ -3,6 +3,7 @@ from functools import partial
 import pytest
 
 from tests.support.engine import Engine, at_once, ids
+from tests.support.publishing import publish_message
 from webhooks_admin.db.models import Delivery, Message, Tenant
 from webhooks_admin.endpoints import lifecycle
 from webhooks_admin.errors import Conflict, Invalid
@@ -47,8 +48,8 @@ def test_a_publish_that_is_rolled_back_leaves_no_row_and_no_job(engine, store):
 
     def publish_and_fail():
         with store.write() as tx:
-            publisher.publish(tx, keyed("k"))
-            publisher.publish(tx, keyed("k", tenant="globex"))
+            publish_message(tx, keyed("k"))
+            publish_message(tx, keyed("k", tenant="globex"))
             raise RuntimeError
 
     with pytest.raises(RuntimeError):

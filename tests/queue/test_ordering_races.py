@@ -10,6 +10,7 @@ from queue import Empty, SimpleQueue
 import pytest
 
 from tests.support.engine import OK, Engine, at_once, ids
+from tests.support.publishing import publish_message
 from webhooks_admin.engine.claimer import Claimer
 from webhooks_admin.publishing import publisher
 from webhooks_admin.queue.rows import lock_endpoints
@@ -38,7 +39,7 @@ def test_a_publish_that_commits_after_a_later_one_has_started_waits_for_it(engin
     engine.publish_keyed("b")
     engine.run()
     with engine.store.write() as tx:
-        slow = publisher.publish(tx, publisher.NewMessage("acme", "invoice.paid", b"1", None, "a"))
+        slow = publish_message(tx, publisher.NewMessage("acme", "invoice.paid", b"1", None, "a"))
         quick = engine.publish_keyed("a")
         claims = engine.claim()
     assert (ids(claims), engine.claim()) == (quick, [])
@@ -51,7 +52,7 @@ def test_a_publish_waits_for_neither_the_endpoints_lock_nor_another_publish_to_i
     engine.publish_keyed("a")
     with engine.store.write() as tx:
         lock_endpoints(tx, [endpoint_id], wait=True)
-        publisher.publish(tx, publisher.NewMessage("acme", "invoice.paid", b"1", None, "a"))
+        publish_message(tx, publisher.NewMessage("acme", "invoice.paid", b"1", None, "a"))
         engine.publish_keyed("a")
     assert len(engine.run()) == 3
 

@@ -139,7 +139,7 @@ def test_one_that_is_killed_between_and_within_jobs_ends_with_exact_counts(engin
         job, before = next_job(engine), progress(engine, recovery)
         with monkeypatch.context() as patch:
             # The last thing that a job does before it commits, unless it is the one that finishes.
-            patch.setattr(chunked, "_lease", lambda *_: 1 / 0)
+            patch.setattr(chunked, "_renew_token", lambda *_: 1 / 0)
             patch.setattr(recoveries, "raise_alerts", lambda *_: 1 / 0)
             with pytest.raises(ZeroDivisionError):
                 engine.take(job)

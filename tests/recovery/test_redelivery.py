@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.engine import Engine, at_once, fault, ids, reply
+from tests.support.publishing import publish_message
 from webhooks_admin.endpoints import lifecycle
 from webhooks_admin.errors import Conflict, NotFound
 from webhooks_admin.publishing import publisher
@@ -112,7 +113,7 @@ def test_a_message_is_redelivered_wherever_it_can_be_and_the_rest_is_explained(e
 
 def test_a_message_that_went_nowhere_says_so(engine):
     with engine.store.write() as tx:
-        message = publisher.publish(tx, publisher.NewMessage("acme", "a", b"{}"))
+        message = publish_message(tx, publisher.NewMessage("acme", "a", b"{}"))
     assert "went to no endpoint" in refusal(engine, redelivery.redeliver_message, message.id).detail
 
 

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from tests.support.engine import OK, Engine, database_work, fault, reply
 from tests.support.erasing import erase, every_row, stage_of, start_erasing, stays, step, step_until, traces
+from tests.support.publishing import publish_message
 from tests.support.waiting import wait_for
 from webhooks_admin.access import api_keys, portal_links
 from webhooks_admin.db.jobs import Kind
@@ -63,7 +64,7 @@ def test_from_its_first_commit_nothing_is_sent_and_nothing_can_be_added(engine, 
     with store.read() as tx:
         assert (api_keys.authenticate(store, key), portal_links.live_link_for(tx, link)) == (None, None)
     for add in (
-        lambda tx: publisher.publish(tx, publisher.NewMessage("acme", "a", b"1")),
+        lambda tx: publish_message(tx, publisher.NewMessage("acme", "a", b"1")),
         lambda tx: publisher.send_test(tx, None, endpoint_id),
         lambda tx: api_keys.create_key(tx, "another", "acme"),
         lambda tx: portal_links.create_link(tx, "acme"),
@@ -201,10 +202,10 @@ def test_large_payloads_go_a_few_at_a_time(engine, store):
 def test_it_outlasts_a_publish_that_began_before_it(make_store):
     store = make_store(clock=None)
     with store.write() as tx:
-        publisher.publish(tx, publisher.NewMessage("acme", "a", b"1"))
+        publish_message(tx, publisher.NewMessage("acme", "a", b"1"))
 
     with store.write() as publishing:
-        publisher.publish(publishing, publisher.NewMessage("acme", "a", b"2"))
+        publish_message(publishing, publisher.NewMessage("acme", "a", b"2"))
         erasure_id = start_erasing(store, "acme")
         for _ in range(10):
             step(store, erasure_id, lambda seconds: None)

@@ -12,6 +12,7 @@ from sqlalchemy import select
 from webtest import TestApp
 
 from tests.support.engine import Engine, reply
+from tests.support.publishing import publish_message
 from webhooks_admin.access import api_keys, operators, portal_links
 from webhooks_admin.access.audit import OperatorActor
 from webhooks_admin.db.jobs import Kind
@@ -165,7 +166,7 @@ class Site:
         return visitor
 
     def publish(self, tenant="acme", event_type="invoice.paid", payload=b"{}", key=None):
-        return self.do(publisher.publish, publisher.NewMessage(tenant, event_type, payload, key))
+        return self.do(publish_message, publisher.NewMessage(tenant, event_type, payload, key))
 
     def furnish(self, tenant="acme"):
         """Create one of each kind of record that a URL can name, and return the ids by the URL's first segment."""

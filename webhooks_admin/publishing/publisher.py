@@ -123,11 +123,6 @@ def add_messages(
     return summaries
 
 
-def publish(tx: Transaction, message: NewMessage) -> MessageSummary:
-    """Check and add the messages inside `tx`. Checking may be slow, so use this only where nobody waits for `tx`."""
-    return add_messages(tx, [check_message(tx.store, message)])[0]
-
-
 def publish_batch(tx: Transaction, messages: Sequence[NewMessage]) -> list[MessageSummary]:
     """Check and add the messages inside `tx`. Checking may be slow, so use this only where nobody waits for `tx`."""
     return add_messages(tx, check_batch(tx.store, messages))

@@ -3,6 +3,7 @@
 import pytest
 from webtest import TestApp as Browser
 
+from tests.support.publishing import publish_message
 from webhooks_admin.access import api_keys, operators, portal_links
 from webhooks_admin.endpoints import creating, lifecycle
 from webhooks_admin.event_types import catalogue
@@ -26,7 +27,7 @@ def runtime(make_runtime):
         lifecycle.disable(tx, None, made[0].id)
         lifecycle.pause(tx, None, made[1].id)
     with runtime.store.write() as tx:
-        publisher.publish(tx, publisher.NewMessage("acme", "invoice.paid", b'{"id": 1152921506151679042}', "first"))
+        publish_message(tx, publisher.NewMessage("acme", "invoice.paid", b'{"id": 1152921506151679042}', "first"))
         bulk_redelivery.start(tx, None, made[2].id, bulk_redelivery.Selection(tx.now))
     return runtime
 

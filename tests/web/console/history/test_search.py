@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.console import fill, listed, marked, on_both_databases, press, words
 from tests.support.engine import OK
+from tests.support.publishing import publish_message
 from webhooks_admin.endpoints import lifecycle
 from webhooks_admin.logs import JsonFormatter, TextFormatter
 from webhooks_admin.publishing import publisher
@@ -117,7 +118,7 @@ def test_a_tag_shows_what_became_of_its_messages_and_a_customer_only_their_own(s
     tag = "order <b>&8812"
     engine.add_endpoint()
     own, other, _ = (
-        site.do(publisher.publish, publisher.NewMessage(tenant, "a", b"1", tags=[text], traceparent=TRACE))
+        site.do(publish_message, publisher.NewMessage(tenant, "a", b"1", tags=[text], traceparent=TRACE))
         for tenant, text in (("acme", tag), ("globex", tag), ("acme", f"{tag}0"))
     )
     engine.run(OK)
@@ -137,7 +138,7 @@ def test_a_tag_shows_what_became_of_its_messages_and_a_customer_only_their_own(s
 def test_a_message_and_its_deliveries_show_a_long_tag_whole_and_the_traceparent(site, engine, admin):
     tag = "customer:" + "0123456789" * 8
     engine.add_endpoint()
-    message = site.do(publisher.publish, publisher.NewMessage("acme", "a", b"1", tags=[tag], traceparent=TRACE))
+    message = site.do(publish_message, publisher.NewMessage("acme", "a", b"1", tags=[tag], traceparent=TRACE))
     for path in f"/messages/{message.id}", f"/deliveries/{message.deliveries[0].id}":
         for page in admin.get(path), site.customer().get(f"/portal{path}").maybe_follow():
             assert f"Tags {tag} Traceparent {TRACE}" in words(page)

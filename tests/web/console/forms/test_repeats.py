@@ -10,7 +10,7 @@ from tests.support.engine import fault
 from tests.support.forms import TYPED, filled_in, hidden_fields, walk
 from webhooks_admin.access import api_keys
 from webhooks_admin.db.models import ApiKey, Endpoint
-from webhooks_admin.endpoints import editing, lifecycle
+from webhooks_admin.endpoints import creating, lifecycle
 from webhooks_admin.errors import Unavailable
 from webhooks_admin.retention import pruning
 from webhooks_admin.web.console.forms import repeats
@@ -142,7 +142,7 @@ def test_a_form_whose_result_is_not_known_is_not_acted_on_again_and_keeps_what_w
 
     form = admin.get("/endpoints/new?tenant=acme")
     with monkeypatch.context() as patch:
-        patch.setattr(editing, "create_endpoint", lose_the_database)
+        patch.setattr(creating, "create_endpoint", lose_the_database)
         fill(form, status=503, url="http://127.0.0.1/typed")
 
     assert "it is not known whether it took effect" in words(fill(form, status=409))

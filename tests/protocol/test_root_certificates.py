@@ -2,6 +2,7 @@ import os
 import re
 import ssl
 import subprocess
+import tempfile
 from pathlib import Path
 
 import certifi
@@ -55,3 +56,15 @@ def test_the_directory_is_private_and_is_deleted_with_its_object():
     assert not roots.is_intact()
     del roots
     assert not directory.exists()
+
+
+def test_a_killed_workers_directory_is_deleted_and_a_running_workers_is_not(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    pem = trustme.CA().cert_pem.bytes()
+    running, abandoned, unrelated = RootDirectory(pem), tmp_path / "webhooks-roots-left", tmp_path / "other"
+    abandoned.mkdir()
+    unrelated.mkdir()
+    for directory in tmp_path.iterdir():
+        os.utime(directory, (0, 0))
+    RootDirectory(pem)
+    assert (running.is_intact(), abandoned.exists(), unrelated.exists()) == (True, False, True)

@@ -125,7 +125,7 @@ def test_the_token_stays_behind_when_a_redirect_leaves_the_origin(make_wire, rec
 def test_a_token_url_that_leads_to_a_private_address_is_blocked(wire, network):
     network.hosts["inside.test"] = ["10.0.0.1"]
     outcome = wire.send("https://a.test/", oauth=oauth("https://inside.test/token"))
-    assert (outcome.error_code, network.dialled) == ("blocked", [])
+    assert (outcome.error_code, network.connected_to) == ("blocked", [])
     assert all(part in outcome.error_message for part in ("token server", "blocked (private_address)"))
 
 
@@ -136,4 +136,4 @@ def test_the_token_is_fetched_through_the_proxy_whose_failure_is_still_ours(make
         fields = {"oauth": oauth(receiver.script("/token", grant()))}
         assert make_wire(proxy_url=proxy.url()).send(receiver.url(), **fields).accepted
         assert make_wire(proxy_url=proxy.url("wrong")).send(receiver.url(), **fields).error_code == "proxy"
-    assert (set(network.dialled), len(receiver.requests)) == ({address}, 2)
+    assert (set(network.connected_to), len(receiver.requests)) == ({address}, 2)

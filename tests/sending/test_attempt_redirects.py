@@ -66,12 +66,12 @@ def test_own_headers_and_credentials_stay_behind_for_good_once_the_origin_change
     assert carried == {"/1": 2, "/2": 2, "/3": 0, "/4": 0}
 
 
-def test_each_hop_is_vetted(make_wire, network, receiver):
+def test_each_hop_is_checked(make_wire, network, receiver):
     wire = make_wire(max_redirects=1)
     network.hosts["inside.test"] = ["10.0.0.1"]
     for location in ("http://inside.test/", "http://169.254.169.254/", "//0xa9fea9fe/", "http://[::ffff:10.0.0.1]/"):
         assert wire.send(receiver.script("/", redirect(location))).error_code == "blocked"
-    assert set(network.dialled) == {(receiver.host, receiver.port)}
+    assert set(network.connected_to) == {(receiver.host, receiver.port)}
 
 
 def test_all_hops_share_one_deadline(make_wire, receiver):

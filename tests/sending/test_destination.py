@@ -87,7 +87,7 @@ HOSTS = NAMES | st.ip_addresses(v=4).map(str) | st.ip_addresses(v=6).map("[{}]".
 TEXT = st.text(st.characters(min_codepoint=32, max_codepoint=126) | st.characters(min_codepoint=128), max_size=12)
 
 
-def test_any_host_that_can_be_saved_is_dialled(make_wire, network):
+def test_any_host_that_can_be_saved_is_connected_to(make_wire, network):
     wire = make_wire(guard=False)
 
     @settings(max_examples=100)
@@ -101,7 +101,7 @@ def test_any_host_that_can_be_saved_is_dialled(make_wire, network):
         origin = parse_url(url).origin
         network.hosts[origin.host] = ["127.0.0.9"]
         assert wire.deliver(endpoint).error_code == "connection"  # this network has no routes
-        assert network.dialled.pop() in {(origin.host, origin.port), ("127.0.0.9", origin.port)}
+        assert network.connected_to.pop() in {(origin.host, origin.port), ("127.0.0.9", origin.port)}
         assert origin.host.encode("idna") == origin.host.encode()  # as the system's resolver and TLS encode it
 
     check()

@@ -10,10 +10,14 @@ import os
 import re
 import shutil
 import tempfile
+import time
 import weakref
 from base64 import b64decode
+from contextlib import suppress
 from hashlib import sha1
+from pathlib import Path
 
+_PREFIX = "webhooks-roots-"
 _CERTIFICATE = re.compile(rb"-----BEGIN ((?:TRUSTED |X509 )?CERTIFICATE)-----([^-]+)-----END \1-----")
 _UTF8_STRING, _VERSION = 0x0C, 0xA0  # DER tags
 # The codec for each DER tag of a string type that OpenSSL normalises before it compares names.
@@ -33,18 +37,18 @@ class RootDirectory:
             files.setdefault(f"{subject_hash(der)}.0", {})[der] = block[0]
         self._names = set(files)
         try:
-            directory = tempfile.mkdtemp(prefix="webhooks-roots-")
+            directory = tempfile.mkdtemp(prefix=_PREFIX)
         except FileNotFoundError:  # a container with a read-only root usually still has /dev/shm
-            directory = tempfile.mkdtemp(prefix="webhooks-roots-", dir="/dev/shm")
+            directory = tempfile.mkdtemp(prefix=_PREFIX, dir="/dev/shm")
+        _delete_abandoned(Path(directory).parent)
         weakref.finalize(self, shutil.rmtree, directory, ignore_errors=True)
         descriptor = os.open(directory, os.O_RDONLY)
         weakref.finalize(self, os.close, descriptor)
-        fcntl.flock(descriptor, fcntl.LOCK_SH)  # systemd-tmpfiles does not clean a locked directory
+        fcntl.flock(descriptor, fcntl.LOCK_SH)  # systemd-tmpfiles and `_delete_abandoned` skip a locked directory
         # If the directory is deleted, another user could create one of the same name. The descriptor never leads there.
         self.path = by_descriptor if os.path.isdir(by_descriptor := f"/proc/self/fd/{descriptor}") else directory
         for name, blocks in files.items():
-            with open(os.path.join(self.path, name), "wb") as file:
-                file.write(b"\n".join([*blocks.values(), b""]))
+            Path(self.path, name).write_bytes(b"\n".join([*blocks.values(), b""]))
 
     def is_intact(self) -> bool:
         """Return False if something, such as a job that cleans /tmp, has deleted any of the files."""
@@ -52,6 +56,21 @@ class RootDirectory:
             return self._names == set(os.listdir(self.path))
         except FileNotFoundError:
             return False
+
+
+def _delete_abandoned(parent: Path) -> None:
+    """Delete the directories that killed workers of this user left behind. A running worker holds a lock on its own."""
+    for directory in parent.glob(f"{_PREFIX}*"):
+        with suppress(OSError):
+            descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+            try:
+                status = os.fstat(descriptor)
+                # A directory that was created a moment ago may not be locked yet.
+                if status.st_uid == os.geteuid() and status.st_mtime < time.time() - 60:
+                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    shutil.rmtree(directory)
+            finally:
+                os.close(descriptor)
 
 
 def subject_hash(certificate: bytes) -> str:

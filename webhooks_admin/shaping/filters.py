@@ -85,7 +85,7 @@ def matching(checks: Iterable[tuple[bytes, Sequence[str]]]) -> list[set[str]]:
     return found
 
 
-def most_steps(payload: bytes, filters: Sequence[str]) -> int:
+def max_steps(payload: bytes, filters: Sequence[str]) -> int:
     """Estimate, without parsing, the most steps that checking the payload against the filters can take."""
     if not filters:
         return 0

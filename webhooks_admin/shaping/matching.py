@@ -12,7 +12,7 @@ from ..errors import Unavailable
 from ..helper_processes import Helpers, serve, stepping_aside
 from . import filters
 
-_MOST_STEPS_HERE = 20_000  # a few milliseconds
+_MAX_STEPS_HERE = 20_000  # a few milliseconds
 
 Checks = Sequence[tuple[bytes, Sequence[str]]]
 
@@ -26,7 +26,7 @@ def matching(checks: Checks, tenant: str | None = None) -> list[set[str]]:
     Pass the filters' `tenant` only outside a transaction. That tenant's long checks then run one at a time, and a web
     request gives up its request slot while it waits for its check.
     """
-    if all(steps <= _MOST_STEPS_HERE for steps in accumulate(filters.most_steps(*check) for check in checks)):
+    if all(steps <= _MAX_STEPS_HERE for steps in accumulate(filters.max_steps(*check) for check in checks)):
         return filters.matching(checks)
     if tenant is None:
         return _in_a_helper(checks)

@@ -33,13 +33,13 @@ def port(network):
 
 @pytest.fixture
 def silent(network, port):
-    """A host and port where nothing reads. Dialling it never yields, so no timeout can come before the connection."""
+    """A host and port where nothing reads. Connecting never yields, so no timeout can come before the connection."""
 
-    async def dial():
+    async def connect():
         return socket.create_connection(port.getsockname())
 
     port.listen()
-    network.routes[port.getsockname()] = dial
+    network.routes[port.getsockname()] = connect
     return f"127.0.0.1:{port.getsockname()[1]}"
 
 

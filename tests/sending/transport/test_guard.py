@@ -14,7 +14,7 @@ from webhooks_admin.sending.transport.sockets import open_socket
 pytest_plugins = ["tests.support.network.wire"]
 pytestmark = pytest.mark.parametrize("backend", ["sqlite"])
 
-# Never dialled for real: the network has no route to them.
+# No socket is ever opened to these addresses: the network has no route to them.
 PUBLIC, OTHER_PUBLIC, PUBLIC_V6, OTHER_PUBLIC_V6 = "203.0.114.1", "203.0.114.2", "2001:db9::1", "2001:db9::2"
 
 
@@ -35,16 +35,16 @@ def test_one_private_address_refuses_the_host_before_any_connection(make_wire, n
             outcome = wire.send(f"https://{host}/")
             assert (outcome.error_code, outcome.address) == ("blocked", None)
             assert "blocked (private_address)" in outcome.error_message
-    assert network.dialled == []
+    assert network.connected_to == []
 
 
-def test_a_literal_address_is_vetted_again_at_sending(make_wire, network):
+def test_a_literal_address_is_checked_again_at_sending(make_wire, network):
     lenient, strict = make_wire(guard=False), make_wire(allowed_networks=None)
     for host in ("127.1", "2130706433", "0x7f.1", "[::ffff:127.0.0.1]"):
         outcome = strict.deliver(lenient.save(f"https://{host}/"))
         assert "blocked (private_address)" in outcome.error_message
         assert "leads to" not in outcome.error_message
-    assert network.dialled == network.lookups == []
+    assert network.connected_to == network.lookups == []
 
 
 @pytest.mark.parametrize("settings", [{"guard": False}, {"allowed_networks": "10.0.0.0/8"}])
@@ -53,7 +53,7 @@ def test_blocked_networks_are_refused_whatever_else_is_allowed(make_wire, networ
     network.hosts |= {"blocked.test": ["10.1.0.1"], "allowed.test": ["10.2.0.1"]}
     assert "blocked (blocked_network)" in wire.send("https://blocked.test/").error_message
     wire.send("https://allowed.test/")
-    assert network.dialled == [("10.2.0.1", 443)]
+    assert network.connected_to == [("10.2.0.1", 443)]
 
 
 def test_a_host_that_rebinds_is_never_reached_at_its_new_address(wire, network, dns_time):
@@ -66,7 +66,7 @@ def test_a_host_that_rebinds_is_never_reached_at_its_new_address(wire, network, 
     assert wire.deliver(endpoint).error_code == "connection"
     dns_time.now += 60
     assert wire.deliver(endpoint).error_code == "blocked"
-    assert (network.lookups, network.dialled) == (["rebind.test"] * 2, [(PUBLIC, 443)])
+    assert (network.lookups, network.connected_to) == (["rebind.test"] * 2, [(PUBLIC, 443)])
 
 
 def test_a_kept_connection_is_given_up_when_the_host_moves(wire, network, receiver, dns_time):
@@ -106,7 +106,7 @@ def test_the_next_address_is_tried_when_one_does_not_answer(make_wire, network, 
     network.routes["127.0.0.3", receiver.port] = network.silence
     outcome = make_wire(connect_timeout=1).send(receiver.url(host="several.test"))
     assert (outcome.status_code, outcome.address) == (200, "127.0.0.1")
-    assert [address for address, _ in network.dialled] == network.hosts["several.test"]
+    assert [address for address, _ in network.connected_to] == network.hosts["several.test"]
 
 
 def test_addresses_that_drop_packets_are_not_waited_for(make_wire, network, receiver):
@@ -124,18 +124,18 @@ def test_addresses_that_drop_packets_are_not_waited_for(make_wire, network, rece
 
 
 def test_of_two_addresses_that_answer_together_one_gets_the_request_and_the_other_is_closed(wire, network, receiver):
-    def once_both_are_dialled(address):
-        async def dial():
+    def once_both_are_open(address):
+        async def connect():
             opened = await open_socket(address, receiver.port)
             await both.wait()
             return opened
 
-        return dial
+        return connect
 
     both = asyncio.Barrier(2)
     with Receiver(host="127.0.0.2", port=receiver.port) as twin:
         network.hosts["twins.test"] = ["127.0.0.1", "127.0.0.2"]
-        network.routes |= {(host, twin.port): once_both_are_dialled(host) for host in network.hosts["twins.test"]}
+        network.routes |= {(host, twin.port): once_both_are_open(host) for host in network.hosts["twins.test"]}
         assert wire.send(receiver.url(host="twins.test")).accepted
         wait_for(lambda: receiver.connections == twin.connections == 1, "both connections")
         wait_for(lambda: receiver.open_connections + twin.open_connections == 1, "the loser to close")
@@ -153,7 +153,7 @@ def test_the_next_address_is_tried_when_one_stalls_in_the_handshake(make_wire, n
 def test_address_families_take_turns_so_that_a_dead_one_cannot_use_up_the_deadline(wire, network):
     network.hosts["dual.test"] = [PUBLIC_V6, OTHER_PUBLIC_V6, PUBLIC_V6, PUBLIC, OTHER_PUBLIC]
     wire.send("https://dual.test/")
-    assert [address for address, _ in network.dialled] == [PUBLIC_V6, PUBLIC, OTHER_PUBLIC_V6, OTHER_PUBLIC]
+    assert [address for address, _ in network.connected_to] == [PUBLIC_V6, PUBLIC, OTHER_PUBLIC_V6, OTHER_PUBLIC]
 
 
 def test_slow_lookups_stall_no_other_host(wire, network, receiver, monkeypatch):
@@ -207,9 +207,9 @@ def test_a_client_is_refused_a_private_address_with_an_httpx_error(make_store, n
         async with httpx.AsyncClient(transport=transport, trust_env=False) as client:
             await client.get(url)
 
-    transport = PinnedTransport(make_store(allowed_networks=None).settings, network.resolve, network.dial)
+    transport = PinnedTransport(make_store(allowed_networks=None).settings, network.resolve, network.connect)
     network.hosts["inside.test"] = ["10.0.0.1"]
     for host in ("inside.test", "0xa.1", "[::ffff:10.0.0.1]"):
         with pytest.raises(httpx.ConnectError, match=r"blocked \(private_address\)"):
             asyncio.run(get(f"https://{host}/"))
-    assert (network.lookups, network.dialled) == (["inside.test"], [])
+    assert (network.lookups, network.connected_to) == (["inside.test"], [])

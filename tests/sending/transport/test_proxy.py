@@ -19,12 +19,12 @@ TUNNEL = b"HTTP/1.1 200 Connection established\r\nVia: test\r\n\r\n"
 
 @pytest.fixture(params=[Tinyproxy, Microsocks])
 def proxy(request, network):
-    """Whatever happens in the test, nothing but the proxy may be dialled."""
+    """Whatever happens in the test, nothing but the proxy may be connected to."""
     with or_skip(request.param) as running:
         address = "127.0.0.1", running.port
         network.routes[address], network.hosts["egress.test"] = address, ["127.0.0.1"]
         yield running
-    assert set(network.dialled) <= {address}
+    assert set(network.connected_to) <= {address}
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def scripted(network):
         running.script("/", respond())
         running.default = raw(TUNNEL, keep_open=True)
         yield running
-    assert set(network.dialled) <= {(running.host, running.port)}
+    assert set(network.connected_to) <= {(running.host, running.port)}
 
 
 def test_requests_go_through_one_tunnel_with_tls_from_end_to_end(make_wire, proxy, receiver, tls_receiver, ca_bundle):
@@ -79,10 +79,10 @@ def test_a_blocked_address_is_blocked_before_the_proxy_is_asked(make_wire, netwo
     for resolves, hosts in [(False, ["inside.test", "10.0.0.1"]), (True, ["10.0.0.1", "0xa.1", "[::ffff:10.0.0.1]"])]:
         wire = make_wire(proxy_url=scripted.url(), proxy_resolves=resolves)
         assert {wire.deliver(lenient.save(f"http://{host}/")).error_code for host in hosts} == {"blocked"}
-    assert network.dialled == []
+    assert network.connected_to == []
 
 
-def test_the_proxy_is_given_the_vetted_address_and_needs_no_allowance_itself(make_wire, network, scripted):
+def test_the_proxy_is_given_the_checked_address_and_needs_no_allowance_itself(make_wire, network, scripted):
     network.hosts |= {"four.test": ["203.0.114.1"], "six.test": ["2001:db9::1"]}
     url = scripted.url(host="me:p%40ss@127.0.0.1")
     wire = make_wire(proxy_url=url, allowed_networks=None, blocked_networks="127.0.0.0/8")

@@ -22,14 +22,14 @@ from webhooks_admin.values.ids import new_id, new_token
 
 
 class Network:
-    """A resolver and a dialer that keep a record. An address with no route gets no socket."""
+    """A resolver and a socket opener that keep a record. An address with no route gets no socket."""
 
     def __init__(self):
         # Each value may be a coroutine function instead, which answers in its own time.
         self.hosts = {}  # name: addresses
-        self.routes = {}  # (address, port): the loopback (address, port) that is really dialled
+        self.routes = {}  # (address, port): the loopback (address, port) that is really connected to
         self.lookups = []
-        self.dialled = []
+        self.connected_to = []
 
     def serve(self, receiver, *names):
         """Make the receiver reachable at its own address, and under these names."""
@@ -43,8 +43,8 @@ class Network:
         answer = self.hosts[host]
         return await answer() if callable(answer) else answer
 
-    async def dial(self, address, port):
-        self.dialled.append((address, port))
+    async def connect(self, address, port):
+        self.connected_to.append((address, port))
         if (address, port) not in self.routes:
             raise OSError(errno.EHOSTUNREACH, "library text")
         route = self.routes[address, port]
@@ -135,7 +135,7 @@ def make_wire(make_store, network):
 
         def make(transport=None, **settings):
             store = make_store(**{"connect_timeout": 50, "total_timeout": 50, **settings})
-            transport = transport or PinnedTransport(store.settings, network.resolve, network.dial)
+            transport = transport or PinnedTransport(store.settings, network.resolve, network.connect)
             return cleanup.enter_context(Wire(store, transport))
 
         yield make

@@ -8,7 +8,7 @@ import httpx
 
 from . import failures
 
-_MOST_UNREAD = 64 << 10
+_MAX_UNREAD = 64 << 10
 
 
 class ReplyBody(httpx.AsyncByteStream):
@@ -31,7 +31,7 @@ class ReplyBody(httpx.AsyncByteStream):
         if not self.ended:
             self.size += len(data)
             self._unread += data
-            if len(self._unread) > _MOST_UNREAD and not self._paused:
+            if len(self._unread) > _MAX_UNREAD and not self._paused:
                 self._paused = True
                 self._source.pause_reading()
             self._wake()

@@ -92,13 +92,15 @@ class SlotPool:
 class RequestSlot:
     """A context manager that waits for a slot of `pool`, and holds the slot for the length of the block."""
 
-    __slots__ = ("_reset", "caller_gone", "is_held", "owner", "pool")
+    __slots__ = ("_reset", "caller_gone", "is_held", "owner", "pool", "resuming")
 
-    def __init__(self, pool: SlotPool, owner: Hashable, caller_gone: threading.Event | None = None) -> None:
-        self.pool, self.owner, self.caller_gone = pool, owner, caller_gone
+    def __init__(
+        self, pool: SlotPool, owner: Hashable, caller_gone: threading.Event | None = None, *, resuming: bool = False
+    ) -> None:
+        self.pool, self.owner, self.caller_gone, self.resuming = pool, owner, caller_gone, resuming
 
     def __enter__(self) -> None:
-        self.pool.acquire(self.owner, self.caller_gone)
+        self.pool.acquire(self.owner, self.caller_gone, resuming=self.resuming)
         self.is_held = True
         self._reset = _current_slot.set(self)
 

@@ -1,7 +1,7 @@
 """Makes every view wait for a request slot, so that no tenant and no kind of request can take the whole web process.
 
 A view names its pool with the option `slots`. Publishing and the readiness probe have pools of their own. Every view
-that names none, including the views of included modules, uses the pool `shared`.
+that names none, including the views of included modules, uses the pool `shared`. Static files need no slot.
 """
 
 from collections.abc import Hashable
@@ -10,6 +10,7 @@ from typing import Any
 from pyramid.config import Configurator
 from pyramid.response import Response
 from pyramid.security import NO_PERMISSION_REQUIRED
+from pyramid.static import static_view
 from pyramid.viewderivers import INGRESS
 
 from ..errors import Unavailable
@@ -43,10 +44,11 @@ def includeme(config: Configurator) -> None:
 def in_request_slot(view: View, info: Any) -> View:
     """A view deriver that runs the view, and the rendering of its template, in a slot. `slots="none"` turns it off."""
     pool_name = info.options.get("slots") or "shared"
-    if pool_name == "none":
+    if pool_name == "none" or isinstance(info.original_view, static_view):
         return view
     authentication, pool = info.registry.slot_pools[pool_name]
-    needs_identity = not info.exception_only and info.options.get("permission") != NO_PERMISSION_REQUIRED
+    is_error_page = info.exception_only
+    needs_identity = not is_error_page and info.options.get("permission") != NO_PERMISSION_REQUIRED
 
     def scheduled(context: object, request: Request) -> Response:
         # The page that says "busy" must not wait. Nor must a view that another view calls, which has a slot already.
@@ -60,14 +62,14 @@ def in_request_slot(view: View, info: Any) -> View:
                     owner = _owner(request, request.identity)
             else:
                 owner = _owner(request, request.visitor)
-            with RequestSlot(pool, owner, caller_gone):
+            with RequestSlot(pool, owner, caller_gone, resuming=is_error_page):
                 request.has_slot = True
                 response = view(context, request)
         except TooManyWaiting:
             raise Busy from None
         finally:
             request.has_slot = False
-        wrap_streamed_body(response, lambda: RequestSlot(pool, owner, caller_gone))
+        wrap_streamed_body(response, lambda: RequestSlot(pool, owner, caller_gone, resuming=True))
         return response
 
     return scheduled

@@ -36,6 +36,7 @@ def upgrade() -> None:
         forget_failed_tests()
         copy_messages(vault, progress)
         copy_deliveries(progress)
+        mark_tests()
         copy_attempts(vault, progress)
         attributes["leaves_old_data_behind"] = True
     for table in OLD_TABLES:
@@ -96,6 +97,7 @@ def create_tables() -> None:
         *columns(sa.LargeBinary(), "payload_digest", nullable=True),
         *columns(sa.JSON(), "tags", nullable=True),
         *columns(sa.Text(), "traceparent", nullable=True),
+        *columns(sa.Boolean(), "is_test", default=sa.false()),
         sa.PrimaryKeyConstraint("id", name="pk_messages"),
         sqlite_with_rowid=False,
     )
@@ -122,7 +124,7 @@ def create_tables() -> None:
         *columns(sa.Integer(), "requeue_count", default="0"),
         *columns(INSTANT, "due_at", "scheduled_at", "dispatched_at", "claim_expires_at", nullable=True),
         *columns(sa.BigInteger(), "group_position", nullable=True),
-        *columns(KEY, "dispatch_token", "line", nullable=True),
+        *columns(KEY, "dispatch_token", "frozen_by", "line", nullable=True),
         *columns(sa.Text(), "claim_id", nullable=True),
         sa.CheckConstraint(
             "(claim_expires_at IS NOT NULL) = (status = 'sending')", name=op.f("ck_queue_claimed_while_sending")
@@ -345,6 +347,11 @@ def copy_deliveries(progress: Progress) -> None:
     ]
     for batch in batches("old_deliveries", "0"):
         progress.advance(sum(op.get_bind().execute(copy, batch).rowcount for copy in copies), "moving deliveries")
+
+
+def mark_tests() -> None:
+    tests = f"SELECT {as_id('message_id')} FROM old_deliveries WHERE priority = 0"
+    op.execute(f"UPDATE messages SET is_test = true WHERE id IN ({tests})")
 
 
 def copy_attempts(vault: Any, progress: Progress) -> None:

@@ -42,4 +42,6 @@ def test_each_way_of_writing_a_delivery_is_recognised(line):
 
 def test_only_the_queue_package_writes_deliveries():
     writers = {file.relative_to(SOURCE).as_posix() for file in SOURCE.rglob("*.py") if writes_in(file.read_text())}
-    assert writers == {f"queue/{name}.py" for name in ("backlog_changes", "ordering", "rows", "transitions", "wakeups")}
+    assert writers == {
+        f"queue/{name}.py" for name in ("backlog_changes", "ordering", "rows", "transitions", "wakeups", "withholding")
+    }

@@ -270,3 +270,27 @@ def test_waiting_to_start_a_lookup_is_outside_the_deadline_and_ends_by_giving_th
     patient, impatient = wire.claim(endpoint_id), wire.claim(endpoint_id)
     result = wire.run(run())
     assert (result.outcome.accepted, result.duration_ms <= 1100) == (True, True)
+
+
+@pytest.mark.parametrize("waiting_for", ["a lookup", "its template", "its TLS context"])
+def test_a_request_that_waited_in_the_worker_is_not_sent_once_its_claim_is_withdrawn(
+    wire, receiver, authority, slow_names, held_builds, monkeypatch, waiting_for
+):
+    async def run():
+        others = asyncio.gather(*map(wire.attempt, slow))
+        await until(lambda: slow_names.under_way["acme"] >= 128)
+        waiting = asyncio.create_task(wire.result_of(claim))
+        await asyncio.sleep(0.05)
+        wire._attempt_runner.give_back_unsent()
+        slow_names.answer.set(), held_builds.set(), rendering.set_result(b"{}")
+        await others
+        return await waiting
+
+    fields = {
+        "a lookup": {"url": receiver.url("/", "localhost")},
+        "its template": {"url": receiver.url(), "template": NOT_SIMPLE},
+        "its TLS context": {"url": f"https://127.0.0.1:{receiver.port}/", "tls": identity(authority)},
+    }
+    claim, slow, rendering = wire.claim(wire.save(**fields[waiting_for])), slow_names(wire, "acme", 128), Future()
+    monkeypatch.setattr(attempt.renderer, "submit", lambda *_: rendering)
+    assert (wire.run(run()).started, receiver.requests) == (False, [])

@@ -31,6 +31,7 @@ from webhooks_admin.recovery import bulk_redelivery
 from webhooks_admin.sending.results import Result
 from webhooks_admin.tasks.job_queue import CHUNKED_WORK
 
+SIZED_JOBS = (Kind.REDELIVER, Kind.RECOVER, Kind.THAW, Kind.RETRACT)
 MINUTE = timedelta(minutes=1)
 HISTORY = (Attempt, QueuedDelivery, FinishedDelivery, Payload, Message)
 
@@ -158,7 +159,7 @@ class Engine:
             self.workers[worker].accept(job.tokens)
         else:
             find = CHUNKED_WORK[job.kind]
-            sized = partial(find, size=self.chunk) if job.kind in (Kind.REDELIVER, Kind.RECOVER) else find
+            sized = partial(find, size=self.chunk) if job.kind in SIZED_JOBS else find
             chunked.advance(self.store, sized, job, getattr(self.clock, "advance", time.sleep))
 
     def jobs_of(self, kind):

@@ -29,6 +29,8 @@ class Kind(StrEnum):
     CHANGE_BACKLOG = "change_backlog"  # the subject is an endpoint's id
     DISMISS = "dismiss"  # the subject is an endpoint's id, or empty for all endpoints
     ERASE = "erase"  # the subject is an erasure's id
+    THAW = "thaw"  # the subject is the id of a freeze that has been lifted
+    RETRACT = "retract"  # the subject is a retraction's id
     PRUNE = "prune_more"  # the subject is empty
 
 

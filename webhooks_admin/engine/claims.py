@@ -11,7 +11,7 @@ from ..db.models import Endpoint
 from ..db.pipeline import Statement
 from ..db.sql import Record, Rows
 from ..db.store import Transaction
-from ..queue import backlog_changes, ordering, transitions
+from ..queue import backlog_changes, ordering, transitions, withholding
 from ..queue.bypass import BypassReason, Candidate, find_bypasses
 from ..queue.due import DueEndpoint, DueRow, DueSince, by_endpoint, first_due
 from ..queue.gate import Gate, cancel_reason
@@ -26,6 +26,7 @@ from .payloads import attach_payloads
 _RETRY_LOCK_AFTER = timedelta(milliseconds=5)
 # Under a high rate limit, waiting at least this long lets several attempts be claimed in one transaction.
 _SHORTEST_HOLD = timedelta(milliseconds=100)
+_WITHHELD_PER_ROUND = 500
 
 
 @dataclass(slots=True)
@@ -56,7 +57,7 @@ class _Plan:
     started: int = 0
     refused_payload: Payload | None = None
     next_bypass_at: datetime | None = None
-    order_changed: bool = False  # Whether this round changed an ordering group, so that it must be read again.
+    read_again: bool = False  # Whether this round changed which of its rows are due, so that they must be read again.
 
 
 def claim(tx: Transaction, wanted: Mapping[DueEndpoint, int], capacity: Capacity, since: DueSince) -> Claimed:
@@ -112,6 +113,26 @@ def _drop_held_candidates(tx: Transaction, plans: Mapping[str, _Plan], due: Mapp
             not_first += _keep_order(tx, plan, [*due.get(endpoint_id, ()), *(each.row for each in plan.candidates)])
     if not_first:
         ordering.set_back(tx, not_first)
+    _withhold(tx, plans, due, set(not_first))
+
+
+def _withhold(tx: Transaction, plans: Mapping[str, _Plan], due: Mapping[str, list[DueRow]], not_due: set[str]) -> None:
+    """Drop the frozen and retracted candidates, and take such rows out of the way of the endpoint's next claims."""
+    suspects = {
+        row.id: key
+        for key, plan in plans.items()
+        if (endpoint := plan.gate.endpoint).may_be_frozen or endpoint.retracted_until
+        for row in (*due.get(key, ()), *(candidate.row for candidate in plan.candidates))
+        if row.id not in not_due and (endpoint.may_be_frozen or withholding.may_be_retracted(endpoint, row.id))
+    }
+    if not (withheld := withholding.withhold(tx, suspects)):
+        return
+    affected = {suspects[delivery_id] for delivery_id in withheld}
+    # More such rows probably follow. Dealing with many at once brings the deliveries behind them forward sooner.
+    if (further := (_WITHHELD_PER_ROUND - len(withheld)) // len(affected)) > 0:
+        withheld |= withholding.withhold(tx, [row.id for row in first_due(tx, affected, further).rows])
+    for plan in (plans[key] for key in affected):
+        plan.candidates, plan.read_again = [each for each in plan.candidates if each.row.id not in withheld], True
 
 
 def _keep_order(tx: Transaction, plan: _Plan, seen: Sequence[DueRow]) -> set[str]:
@@ -125,7 +146,7 @@ def _keep_order(tx: Transaction, plan: _Plan, seen: Sequence[DueRow]) -> set[str
         plan.candidates = []
     not_first = {row.id for row in seen if row.is_first is False}
     plan.candidates = [candidate for candidate in plan.candidates if candidate.row.id not in not_first]
-    plan.order_changed = bool(ungrouped or not_first)
+    plan.read_again = bool(ungrouped or not_first)
     return not_first
 
 
@@ -181,7 +202,7 @@ def _next_claim(plan: _Plan, now: datetime) -> NextClaim | None:
     """
     gate, has_more = plan.gate, len(plan.candidates) > plan.started
     hold = gate.hold(now, bypassing=True) if has_more else None
-    if plan.order_changed or (has_more and not hold):
+    if plan.read_again or (has_more and not hold):
         return NextClaim(plan.endpoint, payload=plan.refused_payload)
     if hold and hold.until:
         until = max(hold.until, now + _SHORTEST_HOLD)

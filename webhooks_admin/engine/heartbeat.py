@@ -1,4 +1,4 @@
-"""A worker's heartbeat, through which it also learns that a tenant is being erased."""
+"""A worker's heartbeat, through which it also learns of erasures, freezes and retractions."""
 
 import time
 from collections.abc import Callable, Collection
@@ -6,6 +6,7 @@ from datetime import datetime
 
 from ..db.store import Store
 from ..installation import workers
+from ..queue import withholding
 from ..values.ids import new_id
 from .claimer import Claimer
 
@@ -18,12 +19,19 @@ class Heartbeat:
     The erasure of a tenant does not end until every live worker's row lists it. Before this worker lists it, `forget`
     is called with the tenant. After a silence so long that an erasure may have ended without waiting for this worker,
     `forget` is called with None, which means all tenants.
+
+    `on_incident` is called within half a second of a new freeze or retraction.
     """
 
     def __init__(
-        self, store: Store, claimer: Claimer, forget: Callable[[Collection[str] | None], None] = lambda tenants: None
+        self,
+        store: Store,
+        claimer: Claimer,
+        forget: Callable[[Collection[str] | None], None] = lambda tenants: None,
+        on_incident: Callable[[], None] = lambda: None,
     ) -> None:
-        self._store, self._claimer, self._forget = store, claimer, forget
+        self._store, self._claimer, self._forget, self._on_incident = store, claimer, forget, on_incident
+        self._incidents: set[str] = set()
         self._id = new_id("wrk", store.clock())
         self._erasures: dict[str, str] = {}  # The tenant of each running erasure, by the erasure's id.
         self._last_beat: datetime | None = None
@@ -40,6 +48,10 @@ class Heartbeat:
         """Look for erasures, and write the worker's row if a new erasure has begun or the row is getting old."""
         with self._store.read() as tx:
             running = workers.to_forget(tx)
+            incidents = withholding.recent_incidents(tx)
+        if set(incidents.rows) - self._incidents:
+            self._on_incident()
+        self._incidents = set(incidents.rows)
         if erasures := dict(running.rows):
             # This is repeated every time, since a poll or a late job may have made an endpoint active again.
             self._claimer.active.remove_tenants(set(erasures.values()))

@@ -1,6 +1,6 @@
 """Records a group of attempts, together with the next state of each of their deliveries, in one transaction."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from ..db.store import Transaction
 from ..events import DeliveryFailed, DeliverySucceeded, Event
 from ..protocol.outcomes import Fail, Retry, Succeed, next_step
 from ..publishing.alerts import Alert, raise_alerts
-from ..queue import ordering, transitions
+from ..queue import ordering, transitions, withholding
 from ..queue.bypass import BypassReason
 from ..queue.gate import cancel_reason
 from ..queue.rows import EndpointRow, FinishedRow, QueuedRow, lock_endpoints, read_queued, still_there
@@ -39,17 +39,23 @@ def record(tx: Transaction, results: Sequence[Result], *, wait: bool = False) ->
     endpoints = {endpoint.id: endpoint for endpoint in locking.rows}
     locked = still_there(tx, endpoint_ids - endpoints.keys())
 
+    retractions = _retractions_of_unsuccessful(tx, results, endpoints)
+
     counted, claimed, states, jobs = [], [], [], RetryJobs(tx)
     for result in results:
         row, endpoint = rows.get(result.claim.delivery_id), endpoints.get(result.claim.target.id)
         if row and endpoint and row.claim_id == result.claim.id:
+            reason = None if result.outcome.accepted else _why_unwanted(row, endpoint, row.id in retractions)
             if result.started:
                 counted.append(result)
                 claimed.append(row)
-                states.append(_next_state(tx, result, row, endpoint, jobs))
+                states.append(_next_state(tx, result, row, endpoint, jobs, reason))
             else:
-                states.append(transitions.unclaimed(row, result.claim.due_at, _why_unwanted(row, endpoint)))
+                states.append(transitions.unclaimed(row, result.claim.due_at, reason))
     transitions.finish(tx, states)
+    if retractions:
+        cancelled = (row for row in states if isinstance(row, FinishedRow) and row.status == Status.CANCELLED)
+        withholding.count_cancelled(tx, (retractions[row.id] for row in cancelled if row.id in retractions))
     ordering.advance(tx, (rows[state.id] for state in states))
     if counted:
         _insert_attempts(tx, counted, claimed)
@@ -65,8 +71,22 @@ def record(tx: Transaction, results: Sequence[Result], *, wait: bool = False) ->
     return Recorded(counted, [result for result in results if result.claim.target.id in locked])
 
 
+def _retractions_of_unsuccessful(
+    tx: Transaction, results: Sequence[Result], endpoints: Mapping[str, EndpointRow]
+) -> dict[str, str]:
+    """Return, by delivery id, the retraction of each delivery that has not succeeded and must not be tried again."""
+    claims = (result.claim for result in results if not result.outcome.accepted and result.claim.target.id in endpoints)
+    suspects = [c.delivery_id for c in claims if withholding.may_be_retracted(endpoints[c.target.id], c.delivery_id)]
+    return withholding.retractions_by_delivery(tx, suspects)
+
+
 def _next_state(
-    tx: Transaction, result: Result, row: QueuedRow, endpoint: EndpointRow, jobs: RetryJobs
+    tx: Transaction,
+    result: Result,
+    row: QueuedRow,
+    endpoint: EndpointRow,
+    jobs: RetryJobs,
+    unwanted: CancelReason | None,
 ) -> QueuedRow | FinishedRow:
     """Return the delivery's row after this attempt: finished, or waiting for a retry."""
     claim, outcome = result.claim, result.outcome
@@ -82,7 +102,7 @@ def _next_state(
             result.status = Status.SUCCEEDED
         case Fail():
             result.status = Status.FAILED
-        case Retry() if reason := _why_unwanted(row, endpoint):
+        case Retry() if reason := unwanted:
             result.status = Status.CANCELLED
         case Retry(after):
             result.status = row.status = Status.RETRYING
@@ -94,13 +114,13 @@ def _next_state(
             row.dispatch_token = jobs.token_for(result.next_attempt_at)
             return row
     finished = transitions.ended(row, result.status, reason)
-    finished.needs_resend &= not endpoint.deleted_at
+    finished.needs_resend &= not (endpoint.deleted_at or unwanted is CancelReason.RETRACTED)
     return finished
 
 
-def _why_unwanted(row: QueuedRow, endpoint: EndpointRow) -> CancelReason | None:
+def _why_unwanted(row: QueuedRow, endpoint: EndpointRow, retracted: bool) -> CancelReason | None:
     """Return the reason to cancel a claimed delivery instead of letting it wait again, if there is one."""
-    reason = cancel_reason(endpoint)
+    reason = CancelReason.RETRACTED if retracted else cancel_reason(endpoint)
     if reason is CancelReason.ENDPOINT_DISABLED and row.priority == Priority.TEST:
         reason = None  # A disabled endpoint still gets its tests.
     return reason or (CancelReason.MANUAL if row.payload_erased else None)

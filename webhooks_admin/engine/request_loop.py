@@ -42,6 +42,10 @@ class RequestLoop:
         """Drop the cached secrets and the connections of these tenants, or of all tenants if given None."""
         asyncio.run_coroutine_threadsafe(self._runner.forget(tenants), self._loop).result()
 
+    def give_back_unsent(self) -> None:
+        """Give back every claim whose request has not begun, so that a new claim checks the delivery again."""
+        self._loop.call_soon_threadsafe(self._give_back_unsent)
+
     def stop(self) -> None:
         self._loop.call_soon_threadsafe(self._main.cancel)
 
@@ -50,17 +54,23 @@ class RequestLoop:
             self._unstarted.setdefault(claim.target.tenant, deque()).append(claim)
         self._has_unstarted.set()
 
+    def _give_back_unsent(self) -> None:
+        self._runner.give_back_unsent()
+        while self._unstarted:
+            for claim in self._unstarted.popitem()[1]:
+                self._on_result(Result.not_started(claim))
+
     async def _start_attempts(self, transport: httpx.AsyncBaseTransport) -> None:
         async with transport, asyncio.TaskGroup() as attempts:
             while await self._has_unstarted.wait():
                 for _ in range(_STARTS_AT_ONCE):
+                    if not self._unstarted:
+                        self._has_unstarted.clear()
+                        break
                     tenant, claims = self._unstarted.popitem(last=False)
                     attempts.create_task(self._attempt(claims.popleft()))
                     if claims:
                         self._unstarted[tenant] = claims
-                    if not self._unstarted:
-                        self._has_unstarted.clear()
-                        break
                 await asyncio.sleep(0)
 
     async def _attempt(self, claim: Claim) -> None:

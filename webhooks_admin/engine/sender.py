@@ -51,7 +51,7 @@ class Sender:
         self._claimer = Claimer(store)
         self._results = ResultBuffer(self._claimer)
         self._requests = RequestLoop(store, transport or PinnedTransport(store.settings), self._add_result)
-        self._heartbeat = Heartbeat(store, self._claimer, self._requests.forget)
+        self._heartbeat = Heartbeat(store, self._claimer, self._requests.forget, self._requests.give_back_unsent)
         self._inbox: deque[Callable[[], None]] = deque()  # Calls that other threads want the main loop to make.
         self._wake, self._stopping = threading.Event(), threading.Event()
         jobs = {"sender-database": self._run, "sender-poll": self._poll, "sender-network": self._requests.run}

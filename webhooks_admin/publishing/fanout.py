@@ -43,6 +43,7 @@ class MessageSummary:
     ordering_key: str | None = None
     tags: Sequence[str] = ()
     traceparent: str | None = None
+    retracted: bool = False
     deliveries: list[DeliverySummary] = field(default_factory=list)
 
 

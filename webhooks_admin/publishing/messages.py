@@ -28,6 +28,7 @@ class NewRow(NamedTuple):
     encrypted: bytes  # the payload as it is stored
     idempotency_key: str | None = None
     about_tenant: str | None = None
+    is_test: bool = False
 
 
 class Holder(Record):
@@ -51,6 +52,7 @@ class _NewMessage(Record):
     tags: str | None  # as JSON
     traceparent: str | None
     about_tenant: str | None
+    is_test: bool
 
 
 class _NewPayload(Record):
@@ -130,8 +132,9 @@ def _parameters(rows: Sequence[NewRow]) -> dict[str, Any]:
             tags=msgspec.json.encode(message.tags).decode() if message.tags else None,
             traceparent=message.traceparent,
             about_tenant=about_tenant,
+            is_test=is_test,
         )
-        for message, payload, _, key, about_tenant in rows
+        for message, payload, _, key, about_tenant, is_test in rows
     ]
     return _MESSAGES.bind(described) | digests.bind()
 
@@ -159,6 +162,7 @@ def summarise(tx: Transaction, messages: Sequence[Message]) -> list[MessageSumma
             message.ordering_key,
             message.tags or [],
             message.traceparent,
+            message.retracted,
         )
         for message in messages
     }
@@ -175,6 +179,14 @@ def payload_of(tx: Transaction, tenant: str | None, message_id: str) -> bytes:
     if payload is None:
         raise payload_pruned(message.id)
     return payload
+
+
+def message_retracted(message_id: str) -> Conflict:
+    return Conflict(
+        "message_retracted",
+        f"The message {message_id} has been retracted, because it should not have been published.",
+        hint="Undo the retraction to make it an ordinary message again.",
+    )
 
 
 def payload_pruned(message_id: str) -> Conflict:

@@ -158,7 +158,7 @@ def publish_to(
     """Store messages that need no checking and have no idempotency key, with a delivery for each recipient."""
     summaries = _summaries(tx, messages)
     pairs = list(zip(messages, summaries, strict=True))
-    store_messages(tx, [_row(tx, message, summary) for message, summary in pairs])
+    store_messages(tx, [_row(tx, *pair)._replace(is_test=priority == Priority.TEST) for pair in pairs])
     add_deliveries(tx, [(summary, len(message.payload), recipients) for message, summary in pairs], priority)
     return summaries
 

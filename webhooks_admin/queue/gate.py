@@ -19,6 +19,7 @@ AnyEndpoint = TypeVar("AnyEndpoint", bound=Endpoint | GateRow, covariant=True)
 
 class HoldReason(StrEnum):
     PAUSED = "paused"
+    FROZEN = "frozen"  # This holds single deliveries and not their whole endpoint. See `withholding.py`.
     CANCELLING = "cancelling"
     LINING_UP = "lining_up"
     BREAKER = "breaker"

@@ -10,6 +10,7 @@ from ..db.store import Transaction
 from ..values.ids import created_at_of, id_floor
 from ..values.statuses import CancelReason, Priority, Status
 from .backlog import count
+from .withholding import is_retracted
 
 MOST_MISSED = 1000
 MOST_ATTEMPTS_READ = 50_000
@@ -17,12 +18,12 @@ _SAME_OUTAGE = timedelta(days=1)
 
 
 def is_missed(*, include_cancelled: bool = True) -> ColumnElement[bool]:
-    """Return the SQL condition for a missed delivery. A test message never counts, since its event is made up."""
+    """Return the SQL condition for a missed delivery. Test messages and retracted messages never count."""
     failed = FinishedDelivery.status == Status.FAILED
     lost = (
         or_(failed, FinishedDelivery.cancel_reason == CancelReason.ENDPOINT_DISABLED) if include_cancelled else failed
     )
-    return and_(FAILED_OR_CANCELLED, lost, FinishedDelivery.priority != Priority.TEST)
+    return and_(FAILED_OR_CANCELLED, lost, FinishedDelivery.priority != Priority.TEST, ~is_retracted(FinishedDelivery))
 
 
 def count_missed(tx: Transaction, endpoint_id: str, cap: int = MOST_MISSED) -> int:

@@ -117,6 +117,7 @@ _BREAKER_IS_OPEN = select(Endpoint.breaker_opened_at.is_not(None)).where(
 _ADVANCE: Statement[None] = Statement(
     update(QueuedDelivery)
     .where(one_of(QueuedDelivery.id, _LINES.select(head_of(_LINES["key"]))), QueuedDelivery.status != Status.SENDING)
+    .where(QueuedDelivery.frozen_by.is_(None))
     # A first delivery that was never set back is due already, but an open breaker must count its wait only from now.
     .where(
         QueuedDelivery.due_at.is_(None)
@@ -147,7 +148,7 @@ def dissolve_some(tx: Transaction, endpoint_id: str, most: int) -> int:
     names = {str(row.line) for row in rows}
     for row in rows:
         row.line = row.group_position = None
-        if row.due_at is None and row.status != Status.SENDING:
+        if row.due_at is None and row.status != Status.SENDING and not row.frozen_by:
             row.due_at, row.scheduled_at = now, row.scheduled_at and max(row.scheduled_at, now)
     replace_queued(tx, rows)
     tx.send(_ADVANCE, {**_LINES.of(names), "now": tx.now})

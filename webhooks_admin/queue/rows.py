@@ -10,7 +10,7 @@ from datetime import datetime
 
 from sqlalchemy import delete, select
 
-from ..db.models import BEING_ERASED, Endpoint, FinishedDelivery, QueuedDelivery
+from ..db.models import BEING_ERASED, MAY_BE_FROZEN, RETRACTED_UNTIL, Endpoint, FinishedDelivery, QueuedDelivery
 from ..db.pipeline import Reply, Statement
 from ..db.sql import Keys, Record, Rows
 from ..db.store import Transaction
@@ -59,9 +59,13 @@ class EndpointRow(GateRow):
     breaker_closed_at: datetime | None
     breaker_paused_ms: int | None
     breaker_resumed_at: datetime | None
+    may_be_frozen: bool  # Whether any freeze covers its tenant.
+    retracted_until: datetime | None  # The end of the latest range that has been retracted for its tenant.
 
 
-_ENDPOINTS = EndpointRow.select(Endpoint, being_erased=BEING_ERASED).where(IDS.contains(Endpoint.id))
+_ENDPOINTS = EndpointRow.select(
+    Endpoint, being_erased=BEING_ERASED, may_be_frozen=MAY_BE_FROZEN, retracted_until=RETRACTED_UNTIL
+).where(IDS.contains(Endpoint.id))
 _LOCK_WAITING = Statement(_ENDPOINTS.order_by(Endpoint.id).with_for_update(key_share=True), EndpointRow)
 _LOCK_SKIPPING = Statement(_ENDPOINTS.with_for_update(key_share=True, skip_locked=True), EndpointRow)
 _GATES = Statement(GateRow.select(Endpoint, being_erased=BEING_ERASED).where(IDS.contains(Endpoint.id)), GateRow)
@@ -118,6 +122,7 @@ class QueuedRow(DeliveryRow):
     dispatch_token: str | None = None
     requeue_count: int = 0
     dispatched_at: int | None = None
+    frozen_by: str | None = None
     claim_id: str | None = None
     claim_expires_at: int | None = None
     line: str | None = None

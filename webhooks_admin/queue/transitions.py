@@ -26,6 +26,7 @@ from .rows import (
     QUEUED_ROWS,
     DeliveryRow,
     FinishedRow,
+    GateRow,
     QueuedRow,
     insert_rows,
     read_queued,
@@ -192,17 +193,19 @@ def _go_on_without(tx: Transaction, removed: Sequence[QueuedRow]) -> None:
 
 def start_series(
     tx: Transaction,
-    endpoint: Endpoint,
+    endpoints: Mapping[str, Endpoint | GateRow],
     payload_sizes: Mapping[str, int],
     fanouts: Collection[Fanout] = (),
     redelivery_id: str | None = None,
+    priority: Priority = Priority.LIVE,
 ) -> int:
     """Make finished deliveries pending again, for a new series of attempts, and return how many were queued.
 
-    The keys of `payload_sizes` are the deliveries' ids. A replay also passes `fanouts`, for messages that the endpoint
-    has no delivery of yet. The caller has locked all the payloads, so that none is pruned meanwhile.
+    The keys of `payload_sizes` are the deliveries' ids, and `endpoints` has their endpoints by id. A replay also passes
+    `fanouts`, for messages that the endpoint has no delivery of yet. The caller has locked all the payloads, so that
+    none is pruned meanwhile.
     """
-    priority, now = Priority.BULK if redelivery_id else Priority.LIVE, to_micros(tx.now)
+    now = to_micros(tx.now)
     taken = delete(FinishedDelivery).where(IDS.contains(FinishedDelivery.id)).returning(*FINISHED_ROWS.selected_columns)
     rows = [row for row, _, _ in _new_rows(tx, fanouts, priority)]
     for old in tx.read(taken, FinishedRow, IDS.of(payload_sizes)):
@@ -212,11 +215,13 @@ def start_series(
         row.priority = old.priority if old.priority == Priority.TEST else priority
         row.previous_series = msgspec.json.encode(msgspec.convert(old, EndedSeries, from_attributes=True)).decode()
         rows.append(row)
-    token = wakeups.new_job(tx) if rows and not is_paused(endpoint) else None
+    token = None
     for row in rows:
-        row.dispatch_token, row.redelivered_at, row.redelivery_id = token, now, redelivery_id
-    if endpoint.ordered:
-        ordering.place_at_the_end(tx, ordering.name_lines(tx, rows))
+        row.redelivered_at, row.redelivery_id = now, redelivery_id
+        if not is_paused(endpoints[row.endpoint_id]):
+            row.dispatch_token = token = token or wakeups.new_job(tx)
+    if ordered := [row for row in rows if endpoints[row.endpoint_id].ordered]:
+        ordering.place_at_the_end(tx, ordering.name_lines(tx, ordered))
     insert_rows(tx, rows)
     return len(rows)
 
@@ -259,6 +264,13 @@ def dismiss(tx: Transaction, delivery_ids: Collection[str]) -> None:
         tx.execute(
             update(FinishedDelivery).where(IDS.contains(FinishedDelivery.id)).values(needs_resend=False), IDS.of(missed)
         )
+
+
+def list_as_missed(tx: Transaction, delivery_ids: Collection[str]) -> None:
+    """Undo `dismiss` for those of the deliveries that failed or were cancelled because their endpoint was disabled."""
+    table = FinishedDelivery
+    missed = (table.status == Status.FAILED) | (table.cancel_reason == CancelReason.ENDPOINT_DISABLED)
+    tx.execute(update(table).where(IDS.contains(table.id), missed).values(needs_resend=True), IDS.of(delivery_ids))
 
 
 def dismiss_some(tx: Transaction, endpoint_id: str | None, before: datetime, most: int) -> int:

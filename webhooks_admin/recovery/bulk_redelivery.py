@@ -20,7 +20,7 @@ from ..endpoints.lifecycle import require_accepting
 from ..publishing.alerts import Alert, raise_alerts
 from ..queue import backlog_changes, transitions
 from ..values.ids import id_floor, new_id
-from ..values.statuses import CancelReason, RedeliveryStatus
+from ..values.statuses import CancelReason, Priority, RedeliveryStatus
 from ..values.times import rfc3339
 from . import filtering
 from . import selection as selecting
@@ -184,7 +184,7 @@ def queue_chunk(
     sendable = [each for each in candidates if each.message_id in kept]
     again = {each.delivery_id: kept[each.message_id] for each in sendable if each.delivery_id}
     fanouts = [each.fanout for each in sendable if each.fanout]
-    run.queued += transitions.start_series(tx, endpoint, again, fanouts, run.id)
+    run.queued += transitions.start_series(tx, {endpoint.id: endpoint}, again, fanouts, run.id, Priority.BULK)
     run.advanced_at = tx.now
     run.skipped_pruned += len(candidates) - len(sendable)
     if cursor is None:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, and_, false, func, literal, or_, select, union_all
 
-from ..db.by_message import Table, deliveries_of
+from ..db.by_message import Table
 from ..db.models import (
     FAILED_OR_CANCELLED,
     Endpoint,
@@ -90,6 +90,7 @@ def replay_chunk(tx: Transaction, run: Redelivery, endpoint: Endpoint, cursor: s
     """
     payload_size = select(Payload.size).where(Payload.message_id == Message.id).scalar_subquery()
     ahead = select(Message.id, Message.event_type, Message.created_at, Message.ordering_key, payload_size.label("size"))
+    ahead = ahead.add_columns((Message.is_test | Message.retracted).label("left_out"))
     ahead = ahead.where(Message.id > cursor, Message.id < id_floor("msg", run.until))
     messages = tx.execute(along_index(ahead, Message.tenant, run.tenant, Message.id).limit(size)).all()
     if not messages:
@@ -105,19 +106,16 @@ def replay_chunk(tx: Transaction, run: Redelivery, endpoint: Endpoint, cursor: s
         ),
     )
     deliveries = {row.message_id: row for row in tx.execute(select(existing.subquery()))}
-    # A replay skips test messages. A test message has a single delivery, which is recognised by its priority.
-    others = deliveries_of(
-        tx, {message.id for message in messages} - deliveries.keys(), "message_id", "priority", each=1
-    )
-    tests = {row.message_id for row in others if row.priority == Priority.TEST}
 
     candidates, recipients = [], [Recipient.of(endpoint)]
     wanted_types = {name for name in {message.event_type for message in messages} if wants(endpoint.event_types, name)}
     for message in messages:
+        if message.left_out:
+            continue
         if delivery := deliveries.get(message.id):
             if delivery.wanted:
                 candidates.append(Candidate(message.id, message.size is None, delivery_id=delivery.id))
-        elif message.id not in tests and message.event_type in wanted_types:
+        elif message.event_type in wanted_types:
             fanout = Fanout(
                 message_id=message.id,
                 tenant=run.tenant,

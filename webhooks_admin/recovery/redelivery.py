@@ -13,7 +13,7 @@ from ..db.sql import Keys
 from ..db.store import Transaction
 from ..endpoints.lifecycle import require_accepting
 from ..errors import Conflict
-from ..publishing.messages import payload_pruned
+from ..publishing.messages import message_retracted, payload_pruned
 from ..queue import breaker, transitions, wakeups
 from ..queue.rows import read_queued
 from ..values.statuses import FINAL, CancelReason, Status
@@ -32,12 +32,14 @@ class MessageRedelivery:
 def redeliver(tx: Transaction, tenant: str | None, delivery_id: str) -> Delivery:
     """Put a finished delivery back in the queue, where it gets a new series of attempts."""
     endpoint, delivery = _locked(tx, tenant, delivery_id)
+    if find(tx, Message, tenant, delivery.message_id).retracted:
+        raise message_retracted(delivery.message_id)
     require_accepting(endpoint)
     if delivery.status not in FINAL:
         raise _in_progress(endpoint, delivery)
     if not (sizes := with_payload(tx, [delivery.message_id])):
         raise payload_pruned(delivery.message_id)
-    transitions.start_series(tx, endpoint, {delivery.id: sizes[delivery.message_id]})
+    transitions.start_series(tx, {endpoint.id: endpoint}, {delivery.id: sizes[delivery.message_id]})
     audit.record(tx, "delivery.redelivered", delivery.id, endpoint=endpoint)
     return find(tx, Delivery, tenant, delivery.id)
 

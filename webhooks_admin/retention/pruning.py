@@ -27,6 +27,7 @@ from ..db.models import (
     QueuedDelivery,
     Recovery,
     Redelivery,
+    Retraction,
     Rollup,
     Worker,
 )
@@ -159,6 +160,7 @@ def _expiries(settings: Settings, now: datetime) -> list[tuple[Any, Any]]:
         (AuditEntry, AuditEntry.id < id_floor("aud", horizon)),
         (Redelivery, (Redelivery.status != RedeliveryStatus.RUNNING) & (Redelivery.ended_at < horizon)),
         (Recovery, (Recovery.status != RedeliveryStatus.RUNNING) & (Recovery.ended_at < horizon)),
+        (Retraction, Retraction.ended_at < horizon),
         (Rollup, (Rollup.hour > EPOCH) & (Rollup.hour < horizon - timedelta(hours=1))),
         (EndpointRevision, (EndpointRevision.replaced_at < min(horizon, yesterday)) & unused),
         (OperatorSession, OperatorSession.expires_at < now),

@@ -43,7 +43,7 @@ _DEPENDENTS = {
     ],
     _MESSAGES: [table.c.message_id for table in _CHILDREN_FIRST if "message_id" in table.primary_key.columns],
 }
-for _subjects in ("endpoints", "redeliveries", "recoveries"):
+for _subjects in ("endpoints", "redeliveries", "recoveries", "retractions"):
     _DEPENDENTS.setdefault(Base.metadata.tables[_subjects], []).append(Base.metadata.tables["chunked_jobs"].c.subject)
 # The order of deletion. The queue comes first. Messages and endpoints come last, because other rows refer to them
 # without a foreign key.

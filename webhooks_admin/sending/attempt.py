@@ -62,6 +62,7 @@ class AttemptRunner:
         self._vault = store.vault
         self._clock = store.clock
         self._transport = transport
+        self._withdrawals = 0
         self._destinations: OrderedDict[Target, tuple[Destination, TokenSource | None]] = OrderedDict()
 
     async def attempt(self, claim: Claim) -> Result:
@@ -75,12 +76,17 @@ class AttemptRunner:
         if spare < 0:
             # The process was frozen after it claimed, so another worker could send the delivery during this attempt.
             return Result(claim, worker_lost(), now, 0)
-        progress = Progress(claim.target.tenant, may_wait=spare - _TO_RECORD)
+        withdrawals = self._withdrawals
+        progress = Progress(
+            claim.target.tenant, spare - _TO_RECORD, is_withdrawn=lambda: self._withdrawals > withdrawals
+        )
         try:
             claim.open()
             destination, tokens = self._destination_of(claim.target)
             if claim.target.template:
                 await self._apply_template(claim, claim.target.template, destination, progress)
+                if progress.is_withdrawn():
+                    raise _WaitedTooLong
             outcome = await self._exchange(claim, destination, tokens, now, progress)
         except _WaitedTooLong:
             return Result.not_started(claim)
@@ -95,6 +101,10 @@ class AttemptRunner:
         outcome.address = progress.address
         started_at = now + timedelta(seconds=progress.waited) if progress.waited else now
         return Result(claim, outcome, started_at, max(0, round((time.monotonic() - began - progress.waited) * 1000)))
+
+    def give_back_unsent(self) -> None:
+        """Make every attempt that is now waiting inside this worker end as `Result.not_started` after that wait."""
+        self._withdrawals += 1
 
     async def forget(self, tenants: Collection[str] | None) -> None:
         """Drop the cached secrets, access tokens and idle connections of `tenants`, or of all tenants for None."""

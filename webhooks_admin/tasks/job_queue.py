@@ -16,6 +16,7 @@ from ..db.store import Store
 from ..endpoints import dismissal
 from ..engine.sweep import sweep
 from ..errors import NotFound, Unavailable
+from ..incidents import freezes, retraction_job
 from ..queue import backlog_changes
 from ..recovery import bulk_redelivery, recoveries
 from ..retention import pruning, tenant_erasure
@@ -32,6 +33,8 @@ CHUNKED_WORK: dict[Kind, chunked.FindChunk] = {
     Kind.CHANGE_BACKLOG: backlog_changes.find_chunk,
     Kind.DISMISS: dismissal.find_chunk,
     Kind.ERASE: tenant_erasure.find_chunk,
+    Kind.THAW: freezes.find_chunk,
+    Kind.RETRACT: retraction_job.find_chunk,
     Kind.PRUNE: pruning.find_chunk,
 }
 

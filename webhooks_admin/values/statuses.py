@@ -21,6 +21,7 @@ class CancelReason(StrEnum):
     ENDPOINT_DISABLED = "endpoint_disabled"
     ENDPOINT_DELETED = "endpoint_deleted"
     MANUAL = "manual"
+    RETRACTED = "retracted"
 
 
 class EndedSeries(msgspec.Struct):
@@ -45,6 +46,12 @@ class RedeliveryStatus(StrEnum):
     RUNNING = "running"
     FINISHED = "finished"
     STOPPED = "stopped"
+
+
+class RetractionStatus(StrEnum):
+    RUNNING = "running"
+    FINISHED = "finished"
+    UNDONE = "undone"
 
 
 class ErasureStage(StrEnum):

@@ -28,6 +28,17 @@ from .endpoints import (
     Tenant,
 )
 from .erasures import BEING_ERASED, Erasure
+from .incidents import (
+    IN_FORCE,
+    MAY_BE_FROZEN,
+    RETRACTED_UNTIL,
+    Freeze,
+    Retraction,
+    RetractionTenant,
+    SelectorColumns,
+    freezes_of,
+    retractions_of,
+)
 from .messages import TENANT_AND_TAG, Message, MessageTag, Payload
 from .operations import DURATION_BUCKETS_MS, EVERY_ENDPOINT, Installation, Rollup, Total, WebProcess, Worker
 from .runs import ChunkedJob, Recovery, Redelivery
@@ -37,14 +48,17 @@ __all__ = [
     "DURATION_BUCKETS_MS",
     "EVERY_ENDPOINT",
     "FAILED_OR_CANCELLED",
+    "IN_FORCE",
     "IN_TROUBLE",
     "MAYBE_TROUBLED",
+    "MAY_BE_FROZEN",
     "NOT_2XX",
     "NOT_RESENT",
     "NOT_SUCCEEDED",
     "OTHERWISE_WELL",
     "QUEUED_AT",
     "RANK_IN_LINE",
+    "RETRACTED_UNTIL",
     "RETRYING",
     "STATUS_CLASS",
     "TENANT_AND_TAG",
@@ -62,6 +76,7 @@ __all__ = [
     "EventType",
     "FinishedDelivery",
     "FormRecord",
+    "Freeze",
     "Installation",
     "LoginFailure",
     "Message",
@@ -73,9 +88,14 @@ __all__ = [
     "QueuedDelivery",
     "Recovery",
     "Redelivery",
+    "Retraction",
+    "RetractionTenant",
     "Rollup",
+    "SelectorColumns",
     "Tenant",
     "Total",
     "WebProcess",
     "Worker",
+    "freezes_of",
+    "retractions_of",
 ]

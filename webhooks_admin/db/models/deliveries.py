@@ -89,13 +89,15 @@ class QueuedDelivery(_DeliveryColumns, Base):
     payload_size: Mapped[int]
     payload_erased: Mapped[bool] = mapped_column(server_default=false())  # Set only while it is sending.
 
-    due_at: Mapped[datetime | None]  # None while it is sending, or waits behind an earlier one of its ordering group.
+    due_at: Mapped[datetime | None]  # None while it is sending, parked by a freeze, or behind another of its group.
     scheduled_at: Mapped[datetime | None]  # When a retry would be due if the circuit breaker had never acted.
 
     # The Huey job that will wake a worker for this delivery carries the same token. None if there is no such job.
     dispatch_token: Mapped[Key | None]
     requeue_count: Mapped[int] = mapped_column(server_default="0")  # How often the sweep has queued that job again.
     dispatched_at: Mapped[datetime | None]  # When its job was last queued, if that was after it fell due.
+
+    frozen_by: Mapped[Key | None]  # The freeze for which a claim has parked it. See `queue/withholding.py`.
 
     claim_id: Mapped[str | None]
     claim_expires_at: Mapped[datetime | None]

@@ -7,12 +7,14 @@ that refer to them.
 """
 
 from datetime import datetime
+from typing import TYPE_CHECKING
 
-from sqlalchemy import JSON, ForeignKey, Index, Text, literal_column, select, text
+from sqlalchemy import JSON, ForeignKey, Index, Text, false, literal_column, select, text
 from sqlalchemy.orm import Mapped, column_property, mapped_column
 
 from ..column_types import EncryptedPayload, Id
 from .base import Base, Key, partial_index
+from .incidents import retractions_of
 
 TENANT_AND_TAG = literal_column("(message_tags.tenant || ' ' || message_tags.tag)", Text)
 # On SQLite this option (WITHOUT ROWID) stores the rows in the primary key's index, so that the key is not stored twice.
@@ -46,6 +48,7 @@ class Message(Base):
     traceparent: Mapped[str | None]
     # For an alert, the tenant that the alert is about. Erasing that tenant also deletes the alert.
     about_tenant: Mapped[Key | None]
+    is_test: Mapped[bool] = mapped_column(server_default=false())
 
     _own = select(Payload.size).where(Payload.message_id == id).correlate_except(Payload)
     payload_pruned: Mapped[bool] = column_property(_own.scalar_subquery().is_(None))
@@ -53,6 +56,8 @@ class Message(Base):
         _own.with_only_columns(Payload.content).scalar_subquery(), deferred=True
     )
     del _own
+    if TYPE_CHECKING:
+        retracted: Mapped[bool]  # It is defined below, because it needs the finished class.
 
     __table_args__ = (
         Index("ix_messages_tenant", "tenant", "id"),
@@ -60,6 +65,9 @@ class Message(Base):
         partial_index("ix_messages_about", "about_tenant", "id", where="about_tenant IS NOT NULL"),
         ORDERED_BY_KEY,
     )
+
+
+Message.retracted = column_property(~Message.is_test & retractions_of(Message, Message.id).exists())
 
 
 class MessageTag(Base):

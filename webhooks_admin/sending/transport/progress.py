@@ -1,7 +1,7 @@
 """Tracks which step a request has reached, and how much of its time was spent waiting inside this worker."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -29,6 +29,7 @@ class Progress:
     tenant: str = ""
     may_wait: float = 0
     deadline: asyncio.Timeout | None = None
+    is_withdrawn: Callable[[], bool] = bool  # Whether the request must not go on after a wait inside this worker.
     waited: float = 0
     phase: Phase = Phase.UNKNOWN
     address: str | None = None
@@ -46,6 +47,8 @@ class Progress:
         began, phase, self.phase = now(), self.phase, Phase.PREPARING
         self.deadline.reschedule(began + self.may_wait - self.waited)
         yield
+        if self.is_withdrawn():
+            raise TimeoutError
         waited, self.phase = now() - began, phase
         self.waited += waited
         self.deadline.reschedule(expires + waited)

@@ -22,6 +22,7 @@ SCENARIOS = {
     "race": POSTGRESQL,
     "latency": BOTH,
     "cost": BOTH,
+    "singles": BOTH,
     "remote": POSTGRESQL,
     "snapshot": BOTH,
     "retention": BOTH,
@@ -30,6 +31,7 @@ SCENARIOS = {
     "steady": POSTGRESQL,
     "hanging": POSTGRESQL,
     "neighbours": BOTH,
+    "costly_routes": BOTH,
     "erasure": BOTH,
     "sharing": BOTH,
     "distance": POSTGRESQL,
@@ -42,6 +44,7 @@ SCENARIOS = {
     "recovery": POSTGRESQL,
     "order": BOTH,
     "shaping": BOTH,
+    "certificates": BOTH,
     "importing": BOTH,
     "tags": BOTH,
     "upgrade": BOTH,
@@ -119,9 +122,7 @@ def main(
 ) -> None:
     """Run the scenarios, or those named, and print the figures as Markdown.
 
-    NAME is one of race, latency, cost, remote, snapshot, retention, drain, fanout, steady, hanging,
-    neighbours, erasure, sharing, distance, idle, publish, backlog, history, endpoints, redelivery, recovery, order,
-    shaping, importing, tags and upgrade.
+    Each NAME is that of a module under benchmarks/scenarios. A wrong name is answered with the list of them all.
     The exit status is 1 if a scenario could not finish its work. A missed target is only reported.
     """
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped then too

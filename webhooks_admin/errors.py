@@ -83,7 +83,7 @@ def quoted(text: str, limit: int = 60) -> str:
     return repr(text if len(text) <= limit else text[:limit] + "…")
 
 
-def isolating_failures(
+def run_batch_isolating_failures(
     work: Callable[[Sequence[T]], R],
     items: Sequence[T],
     describe: Callable[[T], str],
@@ -101,6 +101,6 @@ def isolating_failures(
         raise
     except Exception:
         if len(items) > 1:
-            return [done for item in items for done in isolating_failures(work, [item], describe, fatal)]
+            return [done for item in items for done in run_batch_isolating_failures(work, [item], describe, fatal)]
         log.exception("Could not %s.", describe(items[0]))
         return []

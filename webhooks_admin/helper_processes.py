@@ -11,17 +11,14 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextvars import ContextVar
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
-from .request_slots import release_request_slot, stop_if_caller_gone
+from .request_slots import stop_if_caller_gone
 
 # In seconds.
 _NO_ANSWER = 60  # of wall-clock time, for a helper that gets no CPU at all
 _CHECK_CALLER_EVERY = 0.1
-
-stepping_aside = ContextVar("stepping_aside", default=release_request_slot)
 
 
 class Helper:

@@ -124,7 +124,7 @@ def create_tables() -> None:
         *columns(sa.Integer(), "requeue_count", default="0"),
         *columns(INSTANT, "due_at", "scheduled_at", "dispatched_at", "claim_expires_at", nullable=True),
         *columns(sa.BigInteger(), "group_position", nullable=True),
-        *columns(KEY, "dispatch_token", "frozen_by", "line", nullable=True),
+        *columns(KEY, "dispatch_token", "frozen_by", "ordering_group", nullable=True),
         *columns(sa.Text(), "claim_id", nullable=True),
         sa.CheckConstraint(
             "(claim_expires_at IS NOT NULL) = (status = 'sending')", name=op.f("ck_queue_claimed_while_sending")
@@ -193,7 +193,7 @@ def create_indexes() -> None:
     index("queue", "token", "dispatch_token", "dispatch_token IS NOT NULL")
     index("queue", "retries", "endpoint_id, attempts, scheduled_at, id", "status = 'retrying'")
     rank = "(CASE status WHEN 'sending' THEN 0 WHEN 'retrying' THEN 1 ELSE group_position END)"
-    index("queue", "line", f"line, {rank}, id", "line IS NOT NULL")
+    index("queue", "group", f"ordering_group, {rank}, id", "ordering_group IS NOT NULL")
     index("queue", "run", "redelivery_id", "redelivery_id IS NOT NULL")
 
     index("deliveries", "event_type", "event_type, id")
@@ -324,7 +324,8 @@ def copy_deliveries(progress: Progress) -> None:
     shared |= {name: as_id(name) for name in ("id", "message_id", "endpoint_id")}
     shared["previous_series"] = f"CASE WHEN {has_earlier} THEN {as_json} END"
 
-    unfinished = {name: name for name in ("payload_size", "dispatched_at", "claim_expires_at", "line")} | {
+    unfinished = {name: name for name in ("payload_size", "dispatched_at", "claim_expires_at")} | {
+        "ordering_group": "line",
         "group_position": "place",
         "payload_erased": "status = 'sending' AND coalesce(dismissed_series, 0) = series",
         "due_at": f"nullif(due_at, {BEHIND})",

@@ -12,7 +12,7 @@ from django.db import connections, transaction
 from sqlalchemy.orm import Session
 
 from tests.support.installation import PROGRAMS
-from webhooks_admin_client.outbox import script
+from webhooks_admin_client import outbox_script
 from webhooks_admin_client.sqlalchemy import Outbox
 
 
@@ -65,7 +65,7 @@ class SqlAlchemyShop(Shop):
 
     def command(self, *arguments):
         with contextlib.redirect_stdout(io.StringIO()) as output:
-            script.main(arguments)
+            outbox_script.main(arguments)
         return output.getvalue()
 
     def program(self, directory):

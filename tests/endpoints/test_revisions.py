@@ -77,7 +77,7 @@ def test_the_headers_that_are_shown_are_those_that_were_sent_with_secrets_masked
 
     [attempt] = engine.rows(Attempt)
     with engine.store.read() as tx:
-        shown = revisions.requests_of(tx, [attempt], claim.message_id)[attempt.id].headers
+        shown = revisions.outlines_with_message_headers(tx, [attempt], claim.message_id)[attempt.id].headers
     sent = dict(receiver.requests[-1].header_lines)
     assert set(sent) - set(shown) == {"Host", "Content-Length"}
     assert all(sent[name].startswith(value.removesuffix("***")) for name, value in shown.items())

@@ -12,10 +12,9 @@ from webhooks_admin.db.models import Endpoint
 from webhooks_admin.endpoints import lifecycle
 from webhooks_admin.endpoints.creating import create_endpoint
 from webhooks_admin.endpoints.editing import update_endpoint
-from webhooks_admin.endpoints.tenant_limits import count_conditions
 from webhooks_admin.endpoints.upserting import put_endpoint
 from webhooks_admin.errors import Invalid
-from webhooks_admin.shaping.filters import MAX_CONDITIONS, clean_filter
+from webhooks_admin.shaping.filters import MAX_CONDITIONS, clean_filter, count_conditions
 
 URL = "http://127.0.0.1/hook"
 LINK = audit.LinkActor("portal", "lnk_1", None)

@@ -44,7 +44,7 @@ def test_messages_arrive_signed_and_a_failure_is_retried(make_store, receiver, c
     with sending(store):
         with store.write() as tx:
             endpoint = creating.create_endpoint(tx, "acme", url=receiver.script("/", respond(500, "no"), respond(204)))
-            secret = signing_keys.receivers_key(tx, endpoint)["secret"]
+            secret = signing_keys.verification_key(tx, endpoint)["secret"]
             publisher.publish_batch(tx, [publisher.NewMessage("acme", "a", b"[%d]" % n) for n in range(count)])
         wait_for(lambda: len(attempts(store)) == count + 1, "every attempt")
     assert {Webhook(secret).verify(r.body, r.headers)[0] for r in receiver.requests} == set(range(count))

@@ -20,7 +20,7 @@ def minutes_of_copies(engine, minutes):
     start, copies = engine.clock.now, []
     for minute in minutes:
         engine.clock.now = start + timedelta(minutes=minute, seconds=minute / 10)
-        if engine.sweep().copied:
+        if engine.sweep().requeued:
             copies.append(minute)
     return copies
 
@@ -72,7 +72,7 @@ def test_a_retry_with_no_job_does_not_wait_behind_a_job_that_was_lost(engine):
     assert ids(engine.run()) == [lost, retried]
 
 
-def test_a_late_job_is_copied_with_its_token_and_each_copy_waits_twice_as_long_up_to_an_hour(engine):
+def test_a_late_job_is_requeued_with_its_token_and_each_requeue_waits_twice_as_long_up_to_an_hour(engine):
     engine.add_endpoint()
     delivery_id = engine.publish()
     assert minutes_of_copies(engine, [1, 2, *range(4, 186, 2)]) == [2, 6, 14, 30, 62, 122, 182]
@@ -81,14 +81,14 @@ def test_a_late_job_is_copied_with_its_token_and_each_copy_waits_twice_as_long_u
     assert ids(engine.run()) == [delivery_id]
 
 
-def test_a_late_job_for_many_endpoints_is_copied_once(engine):
+def test_a_late_job_for_many_endpoints_is_requeued_once(engine):
     with engine.store.write() as tx:
         for _ in range(120):
             creating.create_endpoint(tx, "acme", url="http://127.0.0.1/")
     engine.publish_many(2)
     lost = engine.queue.pop()
     engine.clock.advance(121)
-    assert engine.sweep() == Swept(copied=1)
+    assert engine.sweep() == Swept(requeued=1)
     assert engine.queue == [lost]
     assert len(engine.run()) == 240
 
@@ -210,5 +210,5 @@ def test_a_row_that_cannot_be_swept_stops_no_other(engine, caplog):
     with engine.store.write() as tx:
         tx.execute(update(Endpoint).where(Endpoint.id == bad).values(held_until=literal_column(str(2**62))))
     engine.clock.advance(121)
-    assert engine.sweep() == Swept(lost=1, copied=1)
+    assert engine.sweep() == Swept(lost=1, requeued=1)
     assert bad in caplog.text

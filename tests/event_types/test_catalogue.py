@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.event_types import save_event_type
 from tests.support.publishing import publish_message
 from webhooks_admin.access import audit
 from webhooks_admin.errors import Invalid
@@ -11,7 +12,7 @@ NEEDS_ID = b'{"required": ["id"]}'
 
 def save(store, name="invoice.paid", **details):
     with store.write() as tx:
-        return catalogue.save_event_type(tx, name, **details)
+        return save_event_type(tx, name, **details)
 
 
 def publish(store, payload=b"{}"):

@@ -3,7 +3,7 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from webhooks_admin.event_types.schema_fields import MOST_FIELDS, Field, field_table
+from webhooks_admin.event_types.schema_fields import MAX_FIELDS, Field, field_table
 
 
 def rows(schema):
@@ -65,7 +65,7 @@ def test_a_small_schema_that_stands_for_a_huge_one_is_cut_short():
         levels = {str(level): double({"$ref": f"#/$defs/{level + 1}"}) for level in range(60)}
         table = field_table(json.dumps({"$ref": "#/$defs/0", "$defs": levels}).encode())
         assert not table.whole
-        assert len(table.fields) <= MOST_FIELDS
+        assert len(table.fields) <= MAX_FIELDS
 
 
 KEYWORDS = "type properties items prefixItems required enum const $ref allOf oneOf then default format description"

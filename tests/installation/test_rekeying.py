@@ -21,7 +21,7 @@ NEW = "the new key, long enough to be taken"
 def add_endpoint(store):
     with store.write() as tx:
         endpoint = creating.create_endpoint(tx, "acme", url="http://127.0.0.1:9/")
-        return endpoint.id, signing_keys.receivers_key(tx, endpoint)
+        return endpoint.id, signing_keys.verification_key(tx, endpoint)
 
 
 def secret_after_a_restart(settings, endpoint_id):

@@ -26,9 +26,9 @@ def test_an_attempt_that_is_never_repeated_can_still_succeed():
 
 
 def test_only_429_and_503_with_a_retry_after_ask_for_quiet():
-    assert [status for status in range(200, 600) if reply(status, retry_after=5).asks_for_quiet] == [429, 503]
-    assert not reply(429).asks_for_quiet
-    assert not reply(429, retry_after=0).asks_for_quiet
+    assert [status for status in range(200, 600) if reply(status, retry_after=5).requests_backoff] == [429, 503]
+    assert not reply(429).requests_backoff
+    assert not reply(429, retry_after=0).requests_backoff
 
 
 @pytest.mark.parametrize(

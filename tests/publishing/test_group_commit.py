@@ -3,12 +3,12 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
+from tests.support.event_types import save_event_type
 from tests.support.publishing import publish_message
 from tests.support.waiting import wait_for
 from webhooks_admin.db import models
 from webhooks_admin.endpoints import creating
 from webhooks_admin.errors import Conflict, Invalid, Unavailable
-from webhooks_admin.event_types import catalogue
 from webhooks_admin.publishing import publisher
 from webhooks_admin.publishing.group_commit import GroupCommit
 from webhooks_admin.publishing.messages import payload_of
@@ -129,7 +129,7 @@ def test_nobody_waits_for_ever_behind_a_leader_that_is_stuck(store, monkeypatch)
 
 def test_a_schema_is_checked_once_and_holds_up_no_other_publish(store, monkeypatch):
     with store.write() as tx:
-        catalogue.save_event_type(tx, "slow", schema=b'{"type": "object"}')
+        save_event_type(tx, "slow", schema=b'{"type": "object"}')
     group_commit, checks, check = GroupCommit(store), [], publisher.check_against_schema
 
     def check_while_another_publishes(*arguments):

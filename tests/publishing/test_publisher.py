@@ -3,11 +3,11 @@ from functools import partial
 import pytest
 
 from tests.support.engine import Engine, at_once, ids
+from tests.support.event_types import save_event_type
 from tests.support.publishing import publish_message
 from webhooks_admin.db.models import Delivery, Message, Tenant
 from webhooks_admin.endpoints import lifecycle
 from webhooks_admin.errors import Conflict, Invalid
-from webhooks_admin.event_types import catalogue
 from webhooks_admin.publishing import fanout, publisher
 from webhooks_admin.publishing.messages import payload_of
 from webhooks_admin.publishing.publisher import NewMessage
@@ -90,7 +90,7 @@ def test_a_blank_key_is_no_key(store):
 def test_a_repeat_is_not_judged_by_a_schema_that_came_later(store):
     accepted = publish(store, keyed("k"))
     with store.write() as tx:
-        catalogue.save_event_type(tx, "invoice.paid", schema=b'{"type": "object"}')
+        save_event_type(tx, "invoice.paid", schema=b'{"type": "object"}')
     assert publish(store, keyed("k")) == accepted
     with pytest.raises(Invalid, match=r"messages\[1\]\.payload: breaks the schema"):
         publish(store, keyed("k"), keyed("new"))

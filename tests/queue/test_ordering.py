@@ -62,7 +62,7 @@ def test_a_key_holds_back_neither_another_ordered_endpoint_nor_an_unordered_one(
     engine.publish_keyed("aa")
     engine.run(lambda claim: FOR_AN_HOUR if claim.target.id == endpoint_id else OK)
     assert engine.statuses() == {"retrying": 1, "pending": 1, "succeeded": 4}
-    assert {each.line for each in engine.rows(Delivery, Delivery.endpoint_id == unordered)} == {None}
+    assert {each.ordering_group for each in engine.rows(Delivery, Delivery.endpoint_id == unordered)} == {None}
 
 
 def test_a_clock_that_goes_back_does_not_change_the_order(engine, endpoint_id):

@@ -75,7 +75,7 @@ def test_racing_publishers_and_workers_keep_every_line_in_order_and_need_no_swee
             with suppress(Empty):
                 claimer.accept(jobs.get(timeout=0.002).tokens)
             claims = claimer.claim() if claimer.has_work() else []
-            lines = [engine.delivery(claim.delivery_id).line for claim in claims]
+            lines = [engine.delivery(claim.delivery_id).ordering_group for claim in claims]
             with lock:
                 for line, claim in zip(lines, claims, strict=True):
                     overlaps.extend(in_flight[line])

@@ -189,7 +189,11 @@ def test_a_template_that_was_started_and_does_not_finish_is_an_error_on_the_send
     monkeypatch.setattr(attempt, "_TO_RENDER", 0.01)
     monkeypatch.setattr(attempt.renderer, "submit", lambda *_: running)
     result = wire.run(wire.result_of(may_wait(wire, claim, 0.02)))
-    assert (result.started, result.outcome.error_code, result.outcome.is_our_fault) == (True, "unexpected", True)
+    assert (result.started, result.outcome.error_code, result.outcome.is_sending_side_error) == (
+        True,
+        "unexpected",
+        True,
+    )
 
 
 # Name lookups.

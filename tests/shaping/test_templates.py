@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from webhooks_admin.shaping.templates import Rendering, TemplateFailed, check_syntax, promises_json, render
+from webhooks_admin.shaping.templates import Rendering, TemplateFailed, check_syntax, render, sends_json
 
 
 def text(template, payload="{}", must_be_json=False, max_bytes=1 << 20):
@@ -143,6 +143,6 @@ def test_a_syntax_error_names_its_line():
 
 
 def test_only_another_content_type_frees_the_body_from_being_json():
-    assert promises_json({"X-Team": "a"})
-    assert promises_json({"content-type": "Application/JSON; charset=utf-8"})
-    assert not promises_json({"CONTENT-TYPE": "text/plain"})
+    assert sends_json({"X-Team": "a"})
+    assert sends_json({"content-type": "Application/JSON; charset=utf-8"})
+    assert not sends_json({"CONTENT-TYPE": "text/plain"})

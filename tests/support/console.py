@@ -12,12 +12,12 @@ from sqlalchemy import select
 from webtest import TestApp
 
 from tests.support.engine import Engine, reply
+from tests.support.event_types import save_event_type
 from tests.support.publishing import publish_message
 from webhooks_admin.access import api_keys, operators, portal_links
 from webhooks_admin.access.audit import OperatorActor
 from webhooks_admin.db.jobs import Kind
 from webhooks_admin.db.models import Endpoint
-from webhooks_admin.event_types import catalogue
 from webhooks_admin.publishing import publisher
 from webhooks_admin.recovery import bulk_redelivery, recoveries
 from webhooks_admin.recovery.scope import Scope
@@ -174,7 +174,7 @@ class Site:
         message = self.publish(tenant, key=f"{tenant}-key")
         self.engine.run(reply(503))
         run = self.engine.do(bulk_redelivery.start, endpoint_id, bulk_redelivery.Selection(message.created_at))
-        self.do(catalogue.save_event_type, "invoice.paid", "An invoice was paid.", b'{"id": 1}', None)
+        self.do(save_event_type, "invoice.paid", "An invoice was paid.", b'{"id": 1}', None)
         return SimpleNamespace(
             endpoints=endpoint_id,
             messages=message.id,

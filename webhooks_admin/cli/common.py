@@ -18,6 +18,7 @@ from ..settings import Settings, load_settings, log_warnings, read_section
 from ..settings.profiles import log_kept_settings
 
 _CONFIG = "webhooks_admin.config"
+RECEIVER_PORT = 6544  # `listen` uses it by default, and `run` names it in its first steps.
 
 
 def _remember_config(context: click.Context, _: click.Parameter, file: str | None) -> None:

@@ -11,7 +11,7 @@ from ..db.database import open_database
 from ..db.upkeep.backup import back_up
 from ..db.upkeep.key_file import KEY_FILE, new_secret_key
 from ..db.upkeep.migrating import migrate as migrate_database
-from ..db.upkeep.schema import NEWER, is_newer
+from ..db.upkeep.schema import NEWER_SCHEMA, is_newer
 from ..engine.sweep import sweep
 from ..errors import Misconfigured
 from ..installation import moving, rekeying
@@ -35,7 +35,7 @@ def bring_up_to_date(settings: Settings) -> str:
         bar = functools.cache(lambda total: bars.enter_context(showing_progress(total)))
         if migrate_database(database, settings, lambda done, total, doing: bar(total)(done, doing)):
             return f"Migrated the database {database}."
-        return f"The database {database} {NEWER if is_newer(database) else 'is up to date'}."
+        return f"The database {database} {NEWER_SCHEMA if is_newer(database) else 'is up to date'}."
 
 
 @click.command(cls=Command)

@@ -19,8 +19,6 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from ..errors import Misconfigured
 from ..protocol.certificates import Tls
 from ..protocol.oauth import OAuth
-from .upkeep.key_file import KEY_FILE as KEY_FILE
-from .upkeep.key_file import new_secret_key as new_secret_key
 
 _NONCE_BYTES = 12
 _WRAPPED_BYTES = _NONCE_BYTES + 32 + 16  # the nonce, the data key and the tag

@@ -24,7 +24,7 @@ def update_endpoint(tx: Transaction, tenant: str | None, endpoint_id: str, **fie
     old_filter, old_outline = endpoint.filter, revisions.outline_of(endpoint, tx.settings)
     for column, value in draft.column_values(endpoint.id, tx.vault).items():
         setattr(endpoint, column, value)
-    revisions.keep_if_changed(tx, endpoint, old_outline)
+    revisions.save_revision_if_changed(tx, endpoint, old_outline)
     with tenant_limits.refusing_duplicate_uid():
         tx.flush()
     tenant_limits.check_condition_limit(tx, endpoint.tenant, old_filter, endpoint.filter)

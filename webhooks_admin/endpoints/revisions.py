@@ -42,7 +42,7 @@ def outline_of(endpoint: Endpoint, settings: Settings, *, has_credentials: bool 
     return Outline(endpoint.url, overridden(headers, signature))
 
 
-def keep_if_changed(tx: Transaction, endpoint: Endpoint, before: Outline) -> None:
+def save_revision_if_changed(tx: Transaction, endpoint: Endpoint, before: Outline) -> None:
     """If an edit has made the endpoint's URL or headers differ from `before`, save `before` as a revision."""
     if outline_of(endpoint, tx.settings) != before:
         tx.session.add(
@@ -68,7 +68,9 @@ def outlines(tx: Transaction, attempts: Collection[Attempt]) -> dict[str, Outlin
     return {attempt.id: known.get((attempt.endpoint_id, attempt.revision), Outline("", {})) for attempt in attempts}
 
 
-def requests_of(tx: Transaction, attempts: Collection[Attempt], message_id: str) -> dict[str, Outline]:
+def outlines_with_message_headers(
+    tx: Transaction, attempts: Collection[Attempt], message_id: str
+) -> dict[str, Outline]:
     """Return `outlines` for attempts of one message, adding the headers for its id, timestamp and event type."""
     found = outlines(tx, attempts)
     for attempt in attempts:

@@ -14,7 +14,7 @@ from .draft import Draft
 MAX_GRACE = timedelta(days=365)
 
 
-def receivers_key(tx: Transaction, endpoint: Endpoint) -> dict[str, str]:
+def verification_key(tx: Transaction, endpoint: Endpoint) -> dict[str, str]:
     """Return the key that the receiver verifies signatures with, as `secret` or as `public_key`.
 
     This function writes no audit log entry, so use it only to answer the caller who has just created or rotated the
@@ -27,7 +27,7 @@ def reveal_secret(tx: Transaction, tenant: str | None, endpoint_id: str) -> dict
     """Return the key that the receiver verifies signatures with, and record in the audit log that it was shown."""
     endpoint = find_endpoint(tx, tenant, endpoint_id)
     audit.record(tx, "secret.revealed", endpoint=endpoint)
-    return receivers_key(tx, endpoint)
+    return verification_key(tx, endpoint)
 
 
 def rotate_secret(
@@ -51,7 +51,7 @@ def rotate_secret(
         _set_grace(tx, endpoint, secrets, grace, "grace of")
     elif grace is not None and endpoint.grace_ends_at and tx.now + grace < endpoint.grace_ends_at:
         _set_grace(tx, endpoint, secrets, grace, "same secret, grace cut to")
-    return receivers_key(tx, endpoint)
+    return verification_key(tx, endpoint)
 
 
 def is_current_secret(tx: Transaction, endpoint: Endpoint, secret: str | None) -> bool:

@@ -1,6 +1,5 @@
 """The rules that span all the endpoints of one tenant: how many there may be, unique uids, and the size of filters."""
 
-import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ from ..db.models import Endpoint
 from ..db.sql import Keys
 from ..db.store import Transaction
 from ..errors import Invalid
+from ..shaping.filters import count_conditions
 
 # Every batch of messages that names a tenant is checked against the tenant's filters, so large filters also slow down
 # the other tenants' messages in that batch.
@@ -79,21 +79,3 @@ def check_condition_limit(tx: Transaction, tenant: str, old_filter: str | None, 
             "total. Remove conditions from this filter or from another endpoint's; a whole $in list counts as one.",
             hint="The limit does not apply to an operator, or to a key that is not tied to a tenant.",
         )
-
-
-def count_conditions(filter_text: str | None) -> int:
-    """Return the number of conditions in a valid filter: its keys, its operators and the entries of `$and` or `$or`."""
-    # Numbers are left as text, because Python refuses to convert a very long integer.
-    return _count_within(json.loads(filter_text, parse_int=str)) if filter_text else 0
-
-
-def _count_within(part: object) -> int:
-    if not isinstance(part, dict):
-        return 0
-    count = len(part)
-    for key, operand in part.items():
-        if key.lower() in ("$and", "$or"):
-            count += len(operand) + sum(map(_count_within, operand))
-        elif key.lower() == "$not" or not key.startswith("$"):
-            count += _count_within(operand)
-    return count

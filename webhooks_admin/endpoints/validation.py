@@ -94,7 +94,7 @@ def fields_from_json(given: Mapping[str, Any]) -> Fields:
     return cast(Fields, {name: value for name, value in sent.items() if value or name != "signing"})
 
 
-def check_ahead(tenant: str, fields: Fields) -> None:
+def run_slow_checks(tenant: str, fields: Fields) -> None:
     """Run the slow checks, of the TLS private key and of the template, before a write transaction is opened.
 
     Their results are cached, so validating the same fields inside the transaction is then fast.

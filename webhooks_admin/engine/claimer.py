@@ -7,7 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from ..db.store import Store
-from ..errors import Unavailable, isolating_failures
+from ..errors import Unavailable, run_batch_isolating_failures
 from ..queue.due import DueEndpoint, DueSince, endpoints_with_tokens
 from ..queue.gate import Gate
 from ..queue.overdue import all_overdue
@@ -99,7 +99,9 @@ class Claimer:
         Return the results whose endpoints another transaction has locked. Pass those again in a moment. If a result
         cannot be stored at all, its claim is left to expire.
         """
-        parts = isolating_failures(self._commit, results, lambda one: f"record an attempt of {one.claim.delivery_id}")
+        parts = run_batch_isolating_failures(
+            self._commit, results, lambda one: f"record an attempt of {one.claim.delivery_id}"
+        )
         locked = [result for part in parts for result in part]
         locked_ids = {result.claim.target.id for result in locked}
         ended, due_again, slow_successes = dict[str, DueEndpoint](), [], 0

@@ -15,8 +15,9 @@ from ..queue import backlog_changes, ordering, transitions, withholding
 from ..queue.bypass import BypassReason, Candidate, find_bypasses
 from ..queue.due import DueEndpoint, DueRow, DueSince, by_endpoint, first_due
 from ..queue.gate import Gate, cancel_reason
-from ..queue.rows import EndpointRow, lock_endpoints, read_queued, still_there
+from ..queue.rows import EndpointRow, existing_endpoints, lock_endpoints, read_queued
 from ..sending.claim import Claim, Payload, Slot, Target
+from ..shaping.simple_templates import max_output
 from ..values.ids import new_token
 from ..values.statuses import Priority
 from ..values.times import to_micros
@@ -79,7 +80,7 @@ def claim(tx: Transaction, wanted: Mapping[DueEndpoint, int], capacity: Capacity
     chosen = _take_slots(plans.values(), capacity, tx.now, tx.settings.max_payload_bytes)
     _save_starts(tx, plans.values())
 
-    locked = still_there(tx, most.keys() - rows.keys())
+    locked = existing_endpoints(tx, most.keys() - rows.keys())
     next_claims = {each.id: NextClaim(each, tx.now + _RETRY_LOCK_AFTER) for each in wanted if each.id in locked}
     next_claims |= {key: later for key, plan in plans.items() if (later := _next_claim(plan, tx.now))}
     claims = _make_claims(tx, plans, chosen)
@@ -159,8 +160,9 @@ def _take_slots(
         for plan in plans:
             row = (candidate := plan.candidates[plan.started]).row
             payload = Payload(row.message_id, row.payload_size)
-            if plan.gate.endpoint.template:
-                payload = Payload(row.message_id, row.payload_size + largest_output, row.id)
+            if template := plan.gate.endpoint.template:
+                reserved = row.payload_size + max_output(template, row.payload_size, largest_output)
+                payload = Payload(row.message_id, reserved, row.id)
             if slot := capacity.take(plan.endpoint, payload, now):
                 chosen.append((candidate, slot))
                 plan.started += 1

@@ -62,9 +62,9 @@ class _Change:
             endpoint.consecutive_failures = 0
             endpoint.failing_since = endpoint.error_code = endpoint.status_code = None
             self._succeeded, self._opens_breaker = True, False
-        if outcome.accepted or outcome.is_our_fault:
+        if outcome.accepted or outcome.is_sending_side_error:
             return
-        if outcome.asks_for_quiet and result.claim.target.url == endpoint.url:
+        if outcome.requests_backoff and result.claim.target.url == endpoint.url:
             asked = result.ended_at + min(timedelta(seconds=outcome.retry_after or 0), settings.max_delay)
             endpoint.held_until = max(asked, endpoint.held_until or asked)
         if result.found_gone(endpoint.url, settings):

@@ -47,7 +47,7 @@ class Heartbeat:
     def step(self) -> None:
         """Look for erasures, and write the worker's row if a new erasure has begun or the row is getting old."""
         with self._store.read() as tx:
-            running = workers.to_forget(tx)
+            running = workers.tenants_to_drop_from_caches(tx)
             incidents = withholding.recent_incidents(tx)
         if set(incidents.rows) - self._incidents:
             self._on_incident()

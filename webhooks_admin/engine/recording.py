@@ -14,7 +14,7 @@ from ..publishing.alerts import Alert, raise_alerts
 from ..queue import ordering, transitions, withholding
 from ..queue.bypass import BypassReason
 from ..queue.gate import cancel_reason
-from ..queue.rows import EndpointRow, FinishedRow, QueuedRow, lock_endpoints, read_queued, still_there
+from ..queue.rows import EndpointRow, FinishedRow, QueuedRow, existing_endpoints, lock_endpoints, read_queued
 from ..queue.wakeups import RetryJobs
 from ..sending.results import Result
 from ..values.ids import NewIds
@@ -37,7 +37,7 @@ def record(tx: Transaction, results: Sequence[Result], *, wait: bool = False) ->
     locking = lock_endpoints(tx, endpoint_ids, wait=wait)
     rows = {row.id: row for row in read_queued(tx, (result.claim.delivery_id for result in results)).rows}
     endpoints = {endpoint.id: endpoint for endpoint in locking.rows}
-    locked = still_there(tx, endpoint_ids - endpoints.keys())
+    locked = existing_endpoints(tx, endpoint_ids - endpoints.keys())
 
     retractions = _retractions_of_unsuccessful(tx, results, endpoints)
 
@@ -95,7 +95,7 @@ def _next_state(
     if row.payload_erased:  # The reply may quote the payload, so it is not stored either.
         result.outcome = replace(outcome, excerpt=None)
     last = claim.priority == Priority.TEST or result.found_gone(endpoint.url, tx.settings)
-    last |= claim.bypass is BypassReason.FINAL_ATTEMPT and not outcome.is_our_fault
+    last |= claim.bypass is BypassReason.FINAL_ATTEMPT and not outcome.is_sending_side_error
     reason = None
     match next_step(outcome, claim.number, tx.settings.retry_policy, last=last):
         case Succeed():

@@ -17,7 +17,7 @@ from .. import chunked
 from ..db.lookup import find
 from ..db.models import Message, QueuedDelivery
 from ..db.store import Store, Transaction
-from ..errors import isolating_failures
+from ..errors import run_batch_isolating_failures
 from ..protocol.retry import requeue_delay
 from ..queue import wakeups
 from ..queue.due import first_due
@@ -38,7 +38,7 @@ class Swept:
     """What one sweep did."""
 
     dispatched: int = 0  # The endpoints that got a job because their due deliveries had none.
-    copied: int = 0  # The late jobs that were queued again.
+    requeued: int = 0  # The late jobs that were queued again.
     lost: int = 0  # The claims that had expired.
     resumed: int = 0  # The chunked jobs that had stalled.
 
@@ -56,9 +56,9 @@ def sweep(store: Store) -> Swept:
     endpoint_ids, dispatch = list(lacks_job), partial(_dispatch_or_requeue, store, swept, requeued, lacks_job)
     # To stay within `sweep_batch`, jobs grow. Leaving endpoints out would pass over the same ones in every sweep.
     for one_job in _groups(endpoint_ids, max(ENDPOINTS_PER_JOB, ceil(len(endpoint_ids) / store.settings.sweep_batch))):
-        pages = (isolating_failures(dispatch, page, "sweep {}".format) for page in _groups(one_job, _PAGE))
+        pages = (run_batch_isolating_failures(dispatch, page, "sweep {}".format) for page in _groups(one_job, _PAGE))
         wakeups.queue_tokens(store, chain.from_iterable(chain.from_iterable(pages)))
-    swept.copied = len(requeued)
+    swept.requeued = len(requeued)
     with store.write() as tx:
         swept.resumed = chunked.requeue_late(tx)
     return swept
@@ -106,7 +106,11 @@ def _expire_claims(store: Store) -> int:
             rows = tx.read(page, QueuedRow)
         if not rows:
             return lost
-        lost += sum(isolating_failures(partial(_record_as_lost, store), rows, lambda row: f"end the claim of {row.id}"))
+        lost += sum(
+            run_batch_isolating_failures(
+                partial(_record_as_lost, store), rows, lambda row: f"end the claim of {row.id}"
+            )
+        )
         page = expired.where(tuple_(*order) > (from_micros(rows[-1].claim_expires_at or 0), rows[-1].id))
 
 

@@ -117,13 +117,6 @@ def put_event_type(tx: Transaction, checked: CheckedEventType) -> EventType:
     return find_event_type(tx, checked.name)
 
 
-def save_event_type(
-    tx: Transaction, name: str, description: str = "", example: bytes | None = None, schema: bytes | None = None
-) -> EventType:
-    """Validate and save an entry in one call. Validation can be slow, and the transaction stays open meanwhile."""
-    return put_event_type(tx, check_event_type(tx.settings, name, description, example, schema))
-
-
 def delete_event_type(tx: Transaction, name: str) -> None:
     """Remove an event type. Publishing it adds it again without a schema, or is refused under `strict_event_types`."""
     name = find_event_type(tx, name).name

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import unquote
 
-MOST_FIELDS = 200
+MAX_FIELDS = 200
 _MAX_STEPS = 5000  # This limits the work, because references can expand a small schema into a huge one.
 _MAX_SHOWN = 30  # A field shows at most this many types, values or rules.
 _LONGEST_TEXT = 500
@@ -96,7 +96,7 @@ class _Walk:
                 children.setdefault(f".{name}", [])
                 needed.update([f".{name}"] if part.certain else [])
         for step, inner in children.items():
-            if len(self.fields) > MOST_FIELDS:
+            if len(self.fields) > MAX_FIELDS:
                 self.whole = False
                 return
             self.visit(_truncated(path + step if path else step.removeprefix(".")), inner, required=step in needed)

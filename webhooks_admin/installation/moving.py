@@ -16,12 +16,12 @@ from ..db.store import Actor, Store, Transaction
 from ..db.upkeep.files import rename
 from ..db.upkeep.key_file import KEY_FILE
 from ..db.upkeep.schema import is_newer, open_vault
-from ..db.upkeep.transfer import Transfer, open_exclusively
 from ..db.vault import Vault
 from ..errors import Misconfigured, Refused
 from ..queue import wakeups
 from ..settings import Settings
 from ..settings.sharing import QUEUE_FILE
+from .transfer import Transfer, open_exclusively
 from .workers import live_workers
 
 # These tables are not copied, because the target database keeps its own data key and its own processes' heartbeats.

@@ -42,7 +42,7 @@ def sign_on(tx: Transaction, own: Identity) -> None:
     beat(tx, own)
 
 
-def is_beat_due(tx: Transaction, own: Identity) -> bool:
+def is_heartbeat_due(tx: Transaction, own: Identity) -> bool:
     seen_at = _seen_at(tx, own)
     return seen_at is None or abs(tx.now - seen_at) >= HEARTBEAT
 

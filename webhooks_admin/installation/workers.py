@@ -86,7 +86,7 @@ def beat(
     tx.execute(first.on_conflict_do_update(index_elements=["id"], set_=state))
 
 
-def to_forget(tx: Transaction) -> Reply[Forgettable]:
+def tenants_to_drop_from_caches(tx: Transaction) -> Reply[Forgettable]:
     """Query the tenants being erased whose cached data a worker should drop.
 
     A tenant is included only once its attempts have ended, so that no attempt can fill the caches again.

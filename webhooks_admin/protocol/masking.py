@@ -135,7 +135,7 @@ def with_origins_only(text: str) -> str:
     return _URL_IN_TEXT.sub(r"\g<scheme>\g<host>", text)
 
 
-def runs_of(text: str) -> set[str]:
+def substrings_of(text: str) -> set[str]:
     """Return every substring of `SHORTEST_SECRET` characters. Two texts that share one may be quoting each other."""
     readings = [reading.text.lower() for reading in _readings(text)]
     return {one[at : at + SHORTEST_SECRET] for one in readings for at in range(len(one) - SHORTEST_SECRET + 1)}

@@ -31,7 +31,7 @@ class ErrorCode(StrEnum):
 
 NOT_RETRIED = frozenset({ErrorCode.BLOCKED, ErrorCode.CANNOT_PIN, ErrorCode.SIGNING, ErrorCode.TEMPLATE})
 # These are errors on the sending side, which do not count against the endpoint.
-OUR_FAULT = frozenset({ErrorCode.PROXY, ErrorCode.WORKER_LOST, ErrorCode.UNEXPECTED})
+SENDING_SIDE_ERRORS = frozenset({ErrorCode.PROXY, ErrorCode.WORKER_LOST, ErrorCode.UNEXPECTED})
 # An error message that starts with these words reveals nothing about this service's network, so a customer may see it.
 TOKEN_SERVER_ANSWERED = "The token server answered"
 
@@ -66,15 +66,15 @@ class Outcome:
     scheme_missing: bool = False
 
     @property
-    def is_our_fault(self) -> bool:
-        return self.scheme_missing or self.error_code in OUR_FAULT
+    def is_sending_side_error(self) -> bool:
+        return self.scheme_missing or self.error_code in SENDING_SIDE_ERRORS
 
     @property
     def accepted(self) -> bool:
         return self.error_code is None
 
     @property
-    def asks_for_quiet(self) -> bool:
+    def requests_backoff(self) -> bool:
         """Whether the receiver asked, with Retry-After, for a pause in all requests to the endpoint."""
         return self.status_code in (429, 503) and bool(self.retry_after)
 

@@ -17,7 +17,7 @@ from ..errors import Conflict, Invalid, Unavailable, quoted
 from ..event_types import catalogue
 from ..event_types.schema_check import check_against_schema
 from ..queue.transitions import Recipient
-from ..tenants.registry import ensure_tenants, refuse_early, refuse_if_being_erased
+from ..tenants.registry import ensure_tenants, refuse_if_being_erased, refuse_if_recently_seen_being_erased
 from ..values.ids import NewIds
 from ..values.names import SYSTEM_TENANT, clean_name, clean_text
 from ..values.payloads import check_payload
@@ -57,7 +57,7 @@ class CheckedMessage(NewMessage):
 
 
 def check_message(store: Store, message: NewMessage) -> CheckedMessage:
-    refuse_early(store, message.tenant)
+    refuse_if_recently_seen_being_erased(store, message.tenant)
     return _check(store, [_clean(store, message, None)])[0]
 
 

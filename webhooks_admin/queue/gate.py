@@ -21,7 +21,7 @@ class HoldReason(StrEnum):
     PAUSED = "paused"
     FROZEN = "frozen"  # This holds single deliveries and not their whole endpoint. See `withholding.py`.
     CANCELLING = "cancelling"
-    LINING_UP = "lining_up"
+    ORDERING = "ordering"
     BREAKER = "breaker"
     RETRY_AFTER = "retry_after"
     RATE_LIMIT = "rate_limit"
@@ -35,7 +35,7 @@ class Hold(NamedTuple):
 
 
 # Test messages bypass all of these holds, and a few other deliveries bypass the breaker. See `bypass.py`.
-_ONLY_TESTS = {HoldReason.CANCELLING, HoldReason.LINING_UP}
+_ONLY_TESTS = {HoldReason.CANCELLING, HoldReason.ORDERING}
 _SELECTIVE = {*_ONLY_TESTS, HoldReason.BREAKER}
 
 
@@ -97,7 +97,7 @@ class Gate(Generic[AnyEndpoint]):
             yield Hold(HoldReason.CANCELLING, None)
         # After `ordered` is turned on, no delivery is known to be first until the whole backlog is in ordering groups.
         if endpoint.ordered and endpoint.order_cursor:
-            yield Hold(HoldReason.LINING_UP, None)
+            yield Hold(HoldReason.ORDERING, None)
         if self.breaker_open:
             yield Hold(HoldReason.BREAKER, self.probe_at)
         if endpoint.held_until:

@@ -18,7 +18,7 @@ from typing import Any
 
 from sqlalchemy import BigInteger, Select, bindparam, case, literal, literal_column, null, select, tuple_, update
 
-from ..db.models import RANK_IN_LINE, Delivery, Endpoint, Message, QueuedDelivery
+from ..db.models import RANK_IN_GROUP, Delivery, Endpoint, Message, QueuedDelivery
 from ..db.pipeline import Statement
 from ..db.sql import Keys, first_rows, id_text, one_of
 from ..db.store import Transaction
@@ -26,9 +26,9 @@ from ..values.statuses import Priority, Status
 from ..values.times import to_micros
 from .rows import IDS, QUEUED_ROWS, QueuedRow, replace_queued
 
-_LINES = Keys("lines")
+_GROUPS = Keys("groups")
 _member = QueuedDelivery.__table__.alias("member").c
-_RANK = literal_column(RANK_IN_LINE.format("member."), BigInteger)
+_RANK = literal_column(RANK_IN_GROUP.format("member."), BigInteger)
 
 
 def name_of(endpoint_id: str, ordering_key: str | None) -> str:
@@ -37,32 +37,34 @@ def name_of(endpoint_id: str, ordering_key: str | None) -> str:
 
 
 def key_of(delivery: Delivery) -> str:
-    return (delivery.line or "").partition(" ")[2]
+    return (delivery.ordering_group or "").partition(" ")[2]
 
 
-def members_of(line: Any) -> Select[Any]:
+def members_of(group: Any) -> Select[Any]:
     """Return a query for the ids of an ordering group's deliveries, in the order in which they will be sent."""
-    return select(_member.id).where(_member.line == line).order_by(_RANK, _member.id)
+    return select(_member.id).where(_member.ordering_group == group).order_by(_RANK, _member.id)
 
 
 def members_before(delivery: Delivery) -> Select[Any]:
     """Return a query for the ids of the deliveries that must end before this one can be sent."""
     rank = select(_RANK).where(_member.id == delivery.id).correlate(None).scalar_subquery()
     own = tuple_(rank, literal(delivery.id, _member.id.type))
-    return members_of(delivery.line).where(tuple_(_RANK, _member.id) < own)
+    return members_of(delivery.ordering_group).where(tuple_(_RANK, _member.id) < own)
 
 
-def head_of(line: Any) -> Any:
+def first_of(group: Any) -> Any:
     """Return a subquery for the id of an ordering group's first delivery."""
-    return members_of(line).limit(literal_column("1")).correlate_except(_member.id.table).scalar_subquery()
+    return members_of(group).limit(literal_column("1")).correlate_except(_member.id.table).scalar_subquery()
 
 
-IS_FIRST = case((QueuedDelivery.line.is_not(None), QueuedDelivery.id == head_of(QueuedDelivery.line)))
+IS_FIRST = case(
+    (QueuedDelivery.ordering_group.is_not(None), QueuedDelivery.id == first_of(QueuedDelivery.ordering_group))
+)
 
-_last = members_of(_LINES["key"]).with_only_columns(_RANK).order_by(None).order_by(_RANK.desc())
+_last = members_of(_GROUPS["key"]).with_only_columns(_RANK).order_by(None).order_by(_RANK.desc())
 _LAST_PLACES = Statement(
-    _LINES.select(_LINES["key"], _last.limit(literal_column("1")).correlate(_LINES.table).scalar_subquery()),
-    lambda line, position: (line, position or 0),
+    _GROUPS.select(_GROUPS["key"], _last.limit(literal_column("1")).correlate(_GROUPS.table).scalar_subquery()),
+    lambda group, position: (group, position or 0),
 )
 
 
@@ -74,28 +76,30 @@ def place_at_the_end(tx: Transaction, rows: Sequence[QueuedRow]) -> None:
     """
     if not rows:
         return
-    last = dict(tx.send(_LAST_PLACES, _LINES.of({str(row.line) for row in rows})).rows)
+    last = dict(tx.send(_LAST_PLACES, _GROUPS.of({str(row.ordering_group) for row in rows})).rows)
     now, joined = to_micros(tx.now), set()
     for row in rows:
-        row.group_position = last[row.line] = max(last[row.line] + 1, now)
-        if row.line in joined:  # It cannot be first, since an earlier one is committed together with it.
+        row.group_position = last[row.ordering_group] = max(last[row.ordering_group] + 1, now)
+        if row.ordering_group in joined:  # It cannot be first, since an earlier one is committed together with it.
             row.due_at = row.dispatch_token = None
-        joined.add(row.line)
+        joined.add(row.ordering_group)
 
 
-def name_lines(tx: Transaction, rows: Iterable[QueuedRow]) -> list[QueuedRow]:
+def assign_groups(tx: Transaction, rows: Iterable[QueuedRow]) -> list[QueuedRow]:
     """Set the ordering group of each delivery that needs one and has none. Return those, oldest message first."""
-    rows = sorted((row for row in rows if not row.line and row.priority != Priority.TEST), key=lambda row: row.id)
+    rows = sorted(
+        (row for row in rows if not row.ordering_group and row.priority != Priority.TEST), key=lambda row: row.id
+    )
     keys = select(Message.id, Message.ordering_key).where(IDS.contains(Message.id))
     key_by_message = dict(tx.execute(keys, IDS.of(row.message_id for row in rows)).all())
     for row in rows:
-        row.line = name_of(row.endpoint_id, key_by_message.get(row.message_id))
+        row.ordering_group = name_of(row.endpoint_id, key_by_message.get(row.message_id))
     return rows
 
 
 def join_as_queued(tx: Transaction, rows: Iterable[QueuedRow]) -> None:
     """Put deliveries that were queued before their endpoint became ordered into groups, by when they were queued."""
-    joining = name_lines(tx, rows)
+    joining = assign_groups(tx, rows)
     for row in joining:
         row.group_position = row.redelivered_at or row.created_at
     replace_queued(tx, joining)
@@ -116,7 +120,7 @@ _BREAKER_IS_OPEN = select(Endpoint.breaker_opened_at.is_not(None)).where(
 )
 _ADVANCE: Statement[None] = Statement(
     update(QueuedDelivery)
-    .where(one_of(QueuedDelivery.id, _LINES.select(head_of(_LINES["key"]))), QueuedDelivery.status != Status.SENDING)
+    .where(one_of(QueuedDelivery.id, _GROUPS.select(first_of(_GROUPS["key"]))), QueuedDelivery.status != Status.SENDING)
     .where(QueuedDelivery.frozen_by.is_(None))
     # A first delivery that was never set back is due already, but an open breaker must count its wait only from now.
     .where(
@@ -132,8 +136,8 @@ _ADVANCE: Statement[None] = Statement(
 
 def advance(tx: Transaction, changed: Iterable[QueuedRow]) -> None:
     """Make the first delivery of each of these deliveries' ordering groups due. No job is queued for it."""
-    if names := {row.line for row in changed if row.line}:
-        tx.send(_ADVANCE, {**_LINES.of(names), "now": tx.now})
+    if names := {row.ordering_group for row in changed if row.ordering_group}:
+        tx.send(_ADVANCE, {**_GROUPS.of(names), "now": tx.now})
 
 
 def dissolve_some(tx: Transaction, endpoint_id: str, most: int) -> int:
@@ -142,14 +146,16 @@ def dissolve_some(tx: Transaction, endpoint_id: str, most: int) -> int:
     The deliveries that were set back become due.
     """
     # The names of all its groups begin with its id and a space, and "!" is the character after a space.
-    own = QUEUED_ROWS.where(QueuedDelivery.line >= name_of(endpoint_id, None), QueuedDelivery.line < f"{endpoint_id}!")
-    order = QueuedDelivery.line, literal_column(RANK_IN_LINE.format("queue."), BigInteger), QueuedDelivery.id
+    own = QUEUED_ROWS.where(
+        QueuedDelivery.ordering_group >= name_of(endpoint_id, None), QueuedDelivery.ordering_group < f"{endpoint_id}!"
+    )
+    order = QueuedDelivery.ordering_group, literal_column(RANK_IN_GROUP.format("queue."), BigInteger), QueuedDelivery.id
     rows, now = tx.read(first_rows(own.order_by(*order), most), QueuedRow), to_micros(tx.now)
-    names = {str(row.line) for row in rows}
+    names = {str(row.ordering_group) for row in rows}
     for row in rows:
-        row.line = row.group_position = None
+        row.ordering_group = row.group_position = None
         if row.due_at is None and row.status != Status.SENDING and not row.frozen_by:
             row.due_at, row.scheduled_at = now, row.scheduled_at and max(row.scheduled_at, now)
     replace_queued(tx, rows)
-    tx.send(_ADVANCE, {**_LINES.of(names), "now": tx.now})
+    tx.send(_ADVANCE, {**_GROUPS.of(names), "now": tx.now})
     return len(rows)

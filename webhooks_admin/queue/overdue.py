@@ -18,7 +18,7 @@ from ..db.models import QueuedDelivery
 from ..db.pipeline import Statement
 from ..db.sql import Record, distinct_values, first_rows
 from ..db.store import Store, Transaction
-from ..errors import isolating_failures
+from ..errors import run_batch_isolating_failures
 from ..values.statuses import Priority
 from ..values.times import from_micros, to_micros
 from .due import by_endpoint, first_due
@@ -123,7 +123,9 @@ def _visit_endpoints(
 def _with_endpoints(tx: Transaction, oldest: list[_Oldest]) -> list[Overdue]:
     """Read each endpoint's row. Leave out an endpoint whose row cannot be read, or whose tenant is being erased."""
     ids = [row.endpoint_id for row in oldest]
-    parts = isolating_failures(partial(read_gates, tx), ids, "read {}".format, fatal=DBAPIError) if ids else []
+    parts = (
+        run_batch_isolating_failures(partial(read_gates, tx), ids, "read {}".format, fatal=DBAPIError) if ids else []
+    )
     endpoints = {endpoint.id: endpoint for endpoint in chain.from_iterable(parts) if not endpoint.being_erased}
     return [
         Overdue(endpoints[row.endpoint_id], row.due_at, row.priority == Priority.TEST, row.without_job > 0)

@@ -81,7 +81,7 @@ def lock_endpoints(tx: Transaction, endpoint_ids: Iterable[str], *, wait: bool) 
     return tx.send(_LOCK_WAITING if wait else _LOCK_SKIPPING, IDS.of(endpoint_ids))
 
 
-def still_there(tx: Transaction, endpoint_ids: Collection[str]) -> set[str]:
+def existing_endpoints(tx: Transaction, endpoint_ids: Collection[str]) -> set[str]:
     """Return which of these endpoints exist.
 
     Use it on the endpoints that `lock_endpoints` left out: one that exists is locked by another transaction, and one
@@ -125,7 +125,7 @@ class QueuedRow(DeliveryRow):
     frozen_by: str | None = None
     claim_id: str | None = None
     claim_expires_at: int | None = None
-    line: str | None = None
+    ordering_group: str | None = None
     group_position: int | None = None
 
 
@@ -142,7 +142,7 @@ _DEQUEUE: Statement[None] = Statement(delete(QueuedDelivery).where(IDS.contains(
 _ENQUEUE: Statement[None] = Statement(_QUEUED.insert(QueuedDelivery))
 # A new delivery has the default in every other column, so the database need not parse those values.
 _NEW = "id message_id endpoint_id tenant event_type created_at priority status payload_size due_at"
-_NEW += " dispatch_token line group_position"
+_NEW += " dispatch_token ordering_group group_position"
 _ENQUEUE_NEW: Statement[None] = Statement(_QUEUED.insert(QueuedDelivery, *_NEW.split()))
 _ARCHIVE: Statement[None] = Statement(_FINISHED.insert(FinishedDelivery))
 

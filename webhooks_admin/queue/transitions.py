@@ -76,9 +76,9 @@ def add(tx: Transaction, fanouts: Collection[Fanout], priority: Priority) -> lis
         if not recipient.paused:
             row.dispatch_token = token = token or wakeups.new_job(tx)
         if recipient.ordered and priority != Priority.TEST:
-            row.line = ordering.name_of(recipient.id, fanout.ordering_key)
+            row.ordering_group = ordering.name_of(recipient.id, fanout.ordering_key)
         rows.append(row)
-    ordering.place_at_the_end(tx, [row for row in rows if isinstance(row, QueuedRow) and row.line])
+    ordering.place_at_the_end(tx, [row for row in rows if isinstance(row, QueuedRow) and row.ordering_group])
     insert_rows(tx, rows, new=True)
     return rows
 
@@ -221,7 +221,7 @@ def start_series(
         if not is_paused(endpoints[row.endpoint_id]):
             row.dispatch_token = token = token or wakeups.new_job(tx)
     if ordered := [row for row in rows if endpoints[row.endpoint_id].ordered]:
-        ordering.place_at_the_end(tx, ordering.name_lines(tx, ordered))
+        ordering.place_at_the_end(tx, ordering.assign_groups(tx, ordered))
     insert_rows(tx, rows)
     return len(rows)
 

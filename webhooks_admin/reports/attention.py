@@ -10,9 +10,9 @@ from urllib.parse import urlsplit
 from sqlalchemy import distinct, func, select
 
 from ..db.models import (
+    HEALTHY_WITH_OTHER_SIGNING,
     IN_TROUBLE,
     NOT_RESENT,
-    OTHERWISE_WELL,
     TROUBLE_SINCE,
     URGENCY,
     Attempt,
@@ -54,9 +54,9 @@ def troubled(tx: Transaction, shown: int) -> Troubled:
     """Return up to `shown` endpoints that are disabled, paused, failing or unable to sign, and their total number."""
     worst = select(Endpoint).where(IN_TROUBLE).order_by(URGENCY.desc(), TROUBLE_SINCE.desc()).limit(shown)
     first, total = list(tx.session.scalars(worst)), count(tx, Endpoint.id.is_not(None), IN_TROUBLE, cap=MOST_TROUBLED)
-    for name in tx.execute(distinct_values(Endpoint.signing, OTHERWISE_WELL)).scalars().all():
+    for name in tx.execute(distinct_values(Endpoint.signing, HEALTHY_WITH_OTHER_SIGNING)).scalars().all():
         if signing_problem(name, None):
-            which: list[Any] = [OTHERWISE_WELL, Endpoint.signing == name]
+            which: list[Any] = [HEALTHY_WITH_OTHER_SIGNING, Endpoint.signing == name]
             which += [Endpoint.key_id.is_(None)] if name in schemes() else []
             first += tx.session.scalars(select(Endpoint).where(*which).limit(shown))
             total += count(tx, *which, cap=MOST_TROUBLED)

@@ -32,9 +32,9 @@ class StuckGroups(NamedTuple):
 
 
 def position_of(tx: Transaction, delivery: Delivery) -> GroupPosition | None:
-    if not delivery.line:
+    if not delivery.ordering_group:
         return None
-    first_id = tx.execute(ordering.members_of(delivery.line).limit(1)).scalar()
+    first_id = tx.execute(ordering.members_of(delivery.ordering_group).limit(1)).scalar()
     first = tx.session.get(Delivery, first_id) if first_id else None
     if first is None or first.id == delivery.id:
         return _position_of_first(tx, delivery)
@@ -48,10 +48,16 @@ def stuck_groups(tx: Transaction, endpoint: Endpoint) -> StuckGroups:
     """
     if not endpoint.ordered:
         return StuckGroups([], more=False)
-    retries = select(QueuedDelivery.id, QueuedDelivery.line).where(RETRYING, QueuedDelivery.endpoint_id == endpoint.id)
+    retries = select(QueuedDelivery.id, QueuedDelivery.ordering_group).where(
+        RETRYING, QueuedDelivery.endpoint_id == endpoint.id
+    )
     oldest = retries.order_by(QueuedDelivery.attempts.desc()).limit(_RETRIES_READ).subquery().c
-    second = ordering.members_of(oldest.line).offset(1).limit(1).correlate(oldest.id.table).scalar_subquery()
-    firsts = select(oldest.id).where(oldest.id == ordering.head_of(oldest.line)).order_by(second.is_(None), oldest.id)
+    second = ordering.members_of(oldest.ordering_group).offset(1).limit(1).correlate(oldest.id.table).scalar_subquery()
+    firsts = (
+        select(oldest.id)
+        .where(oldest.id == ordering.first_of(oldest.ordering_group))
+        .order_by(second.is_(None), oldest.id)
+    )
     ids = tx.execute(firsts.limit(MOST_LISTED + 1)).scalars().all()
     found = {first.id: first for first in tx.session.scalars(select(Delivery).where(Delivery.id.in_(ids)))}
     return StuckGroups([_position_of_first(tx, found[each]) for each in ids[:MOST_LISTED]], more=len(ids) > MOST_LISTED)
@@ -59,7 +65,7 @@ def stuck_groups(tx: Transaction, endpoint: Endpoint) -> StuckGroups:
 
 def _position_of_first(tx: Transaction, first: Delivery) -> GroupPosition:
     return GroupPosition(
-        ordering.key_of(first), first, 0, max(_count(tx, ordering.members_of(first.line), CAP + 1) - 1, 0)
+        ordering.key_of(first), first, 0, max(_count(tx, ordering.members_of(first.ordering_group), CAP + 1) - 1, 0)
     )
 
 

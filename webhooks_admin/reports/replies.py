@@ -96,11 +96,11 @@ class _Secrets:
             # The attempt may have used an earlier template, which is not stored, so hide any reply that could hold a
             # secret.
             return len(reply) >= masking.SHORTEST_SECRET
-        return bool(self._template_runs) and not self._template_runs.isdisjoint(masking.runs_of(reply))
+        return bool(self._template_runs) and not self._template_runs.isdisjoint(masking.substrings_of(reply))
 
     @cached_property
     def _template_runs(self) -> set[str]:
-        return masking.runs_of(self._endpoint.template or "")
+        return masking.substrings_of(self._endpoint.template or "")
 
     @cached_property
     def _mask_for_every_attempt(self) -> Mask:

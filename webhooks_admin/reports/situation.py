@@ -12,7 +12,7 @@ from ..db.store import Transaction
 from ..endpoints.listing import endpoints_by_id, find_endpoints
 from ..endpoints.states import State, state_of
 from ..installation.workers import Fleet, read_fleet
-from ..protocol.outcomes import OUR_FAULT
+from ..protocol.outcomes import SENDING_SIDE_ERRORS
 from ..queue.backlog import backlog
 from ..queue.gate import Hold
 from ..queue.overdue import most_overdue
@@ -88,7 +88,7 @@ def read_situation(tx: Transaction, span: charts.Span) -> Situation:
         backlog=backlog(tx, CAP),
         oldest_due=min(due.values(), default=None),
         activity=activity,
-        sending_side_errors=sorted(OUR_FAULT.intersection(recent)),
+        sending_side_errors=sorted(SENDING_SIDE_ERRORS.intersection(recent)),
         failure_group=failure_group,
         succeeding=attention.count_succeeding(tx, failure_group.since) if failure_group else 0,
         late=_late(tx, {key: since for key, since in due.items() if since <= tx.now - _LATE}),

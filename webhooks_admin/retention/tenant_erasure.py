@@ -140,7 +140,9 @@ def _next_step(tx: Transaction, erasure: Erasure) -> _Step | None:
             ids = tenant_rows.next_keys(tx, Base.metadata.tables["endpoints"], tenant, erasure.cursor)
             return partial(_stop_endpoints, ids) if ids else _stop_recoveries
         case Stage.DRAINING:
-            if _has_claims(tx, tenant) or tx.store.database.is_busy_since(tx.connection, erasure.stage_since):
+            if _has_claims(tx, tenant) or tx.store.database.has_transaction_older_than(
+                tx.connection, erasure.stage_since
+            ):
                 return None
             return partial(_begin_removing, tenant_rows.estimate(tx, tenant))
         case Stage.REMOVING:
@@ -148,7 +150,7 @@ def _next_step(tx: Transaction, erasure: Erasure) -> _Step | None:
             return partial(_remove, chunk) if chunk else partial(_enter, Stage.CONFIRMING)
         case Stage.CONFIRMING:
             stale_at = erasure.stage_since + TtlCache.LIFETIME  # when the web processes' caches have expired
-            if tx.now <= stale_at or tx.store.database.is_busy_since(tx.connection, stale_at):
+            if tx.now <= stale_at or tx.store.database.has_transaction_older_than(tx.connection, stale_at):
                 return None
             if not workers.have_all_forgotten(tx, erasure.id):
                 return None

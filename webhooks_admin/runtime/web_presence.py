@@ -11,7 +11,7 @@ from pathlib import Path
 from ..errors import Unavailable
 from ..installation import web_processes
 from ..settings.profiles import log_kept_settings
-from ..settings.sharing import act_alike, offer_of
+from ..settings.sharing import have_same_effect, offer_of
 from ..settings.worker_command import worker_command
 from ..tasks.settings_watch import FRESH_FOR
 from ..values.ids import new_id
@@ -63,7 +63,7 @@ class WebPresence:
 
     def step(self) -> None:
         with self._store.read() as tx:
-            is_due = web_processes.is_beat_due(tx, self._identity)
+            is_due = web_processes.is_heartbeat_due(tx, self._identity)
         if is_due:
             with self._store.write() as tx:
                 web_processes.beat(tx, self._identity)
@@ -72,7 +72,7 @@ class WebPresence:
     def _follow_the_installation(self) -> None:
         """Adopt changed shared settings. Requests read them from the store, so only the queue has to be switched."""
         before, after = self._store.settings, self._store.settings_in_force()
-        if not act_alike(before, after):
+        if not have_same_effect(before, after):
             if after.queue != before.queue:
                 self._queue.switch_to(after.queue)
             self._store.settings = after

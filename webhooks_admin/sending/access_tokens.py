@@ -10,7 +10,14 @@ import httpx
 import msgspec
 
 from ..protocol.oauth import OAuth
-from ..protocol.outcomes import NOT_RETRIED, OUR_FAULT, TOKEN_SERVER_ANSWERED, AttemptFailed, ErrorCode, status_phrase
+from ..protocol.outcomes import (
+    NOT_RETRIED,
+    SENDING_SIDE_ERRORS,
+    TOKEN_SERVER_ANSWERED,
+    AttemptFailed,
+    ErrorCode,
+    status_phrase,
+)
 from ..protocol.urls import parse_url
 from .destination import Destination
 from .excerpt import Excerpt
@@ -136,7 +143,7 @@ class TokenSource:
 
     def _no_token(self, failure: AttemptFailed) -> AttemptFailed:
         # The guard's refusals and errors on the sending side keep their codes, which decide retrying and disabling.
-        code = failure.code if failure.code in NOT_RETRIED | OUR_FAULT else ErrorCode.OAUTH
+        code = failure.code if failure.code in NOT_RETRIED | SENDING_SIDE_ERRORS else ErrorCode.OAUTH
         message = f"No token came from the token server {self._url.origin.host}, so the receiver was not called."
         return AttemptFailed(code, f"{message} {failure.message}")
 

@@ -132,7 +132,7 @@ class AttemptRunner:
         if claim.payload is None:
             raise RuntimeError(f"{claim.message_id} has no payload")
         message = claim.target.tenant, claim.message_id, claim.event_type, claim.payload
-        rendering = rendering_of(template, *message, self._settings, as_json=destination.promises_json)
+        rendering = rendering_of(template, *message, self._settings, as_json=destination.sends_json)
         try:
             if destination.has_simple_template and is_cheap(rendering):
                 claim.payload = render(rendering)

@@ -13,7 +13,7 @@ from ..protocol.outcomes import AttemptFailed, ErrorCode, SchemeMissing
 from ..protocol.urls import Origin, Url, basic_authorization, parse_url
 from ..settings import Settings
 from ..shaping.simple_templates import is_simple
-from ..shaping.templates import promises_json
+from ..shaping.templates import sends_json
 from ..signing.schemes import RESERVED_SCHEMES, CannotSign, SignedRequest, TextSecretScheme, schemes, signing_problem
 from .claim import Claim, Target
 from .transport import Progress
@@ -46,7 +46,7 @@ class Destination:
         if secrets.headers:
             self._headers = overridden(self._headers, secrets.headers)
         self._content_type = next(value for name, value in self._headers.items() if name.lower() == "content-type")
-        self.promises_json = promises_json(secrets.headers)
+        self.sends_json = sends_json(secrets.headers)
         self.has_simple_template = bool(target.template and is_simple(target.template))
         self.user_agent = self._default_headers["User-Agent"]
 

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from .loading import parse_settings
 from .schema import DECLARATIONS, Settings, Sharing
-from .sharing import SHARED, SIGNING_SCHEMES, Texts, adopt, installed_schemes, kept_although_left_out
+from .sharing import SHARED, SIGNING_SCHEMES, Texts, adopt, inherited_sticky_settings, installed_schemes
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ def log_kept_settings(settings: Settings) -> None:
 
 
 def notes_on_kept_settings(settings: Settings) -> Iterator[str]:
-    for name in kept_although_left_out(settings):
+    for name in inherited_sticky_settings(settings):
         yield (
             f"This process was given no {name}, so the installation's applies: {in_words(settings, name)}. "
             "To change that, start the web process with another value"

@@ -82,12 +82,12 @@ def _lacks_the_queue_file(own: Settings, installation: Texts) -> bool:
     return told_only_of_the_database and QUEUE_FILE in installation and Path(installation[QUEUE_FILE]).parent.is_dir()
 
 
-def act_alike(one: Settings, other: Settings) -> bool:
+def have_same_effect(one: Settings, other: Settings) -> bool:
     """Return whether two `Settings` have the same effect, including any adopted CA certificates."""
     return one == other and one.adopted_authorities == other.adopted_authorities
 
 
-def kept_although_left_out(settings: Settings) -> Iterator[str]:
+def inherited_sticky_settings(settings: Settings) -> Iterator[str]:
     """Yield the names of the sticky settings that this process was not given and that differ from their defaults."""
     for name in STICKY:
         if name not in settings.given and getattr(settings, name) != DECLARATIONS[name].value_of("", name):

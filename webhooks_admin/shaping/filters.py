@@ -66,8 +66,19 @@ def clean_filter(given: bytes | str | None) -> str | None:
 
 def compile_filter(text: str) -> Test:
     """Return a function that says whether a payload, as `parse_payload` returns it, matches the filter."""
-    document = json.loads(text, parse_float=_number, parse_int=_number, object_pairs_hook=_without_repeats)
-    return _Compiler().test_for(document, "")
+    return _Compiler().test_for(_parse_filter(text), "")
+
+
+def count_conditions(text: str | None) -> int:
+    """Return the number of conditions in a valid filter: its keys, its operators and the entries of `$and` or `$or`."""
+    compiler = _Compiler()
+    if text:
+        compiler.test_for(_parse_filter(text), "")
+    return compiler.conditions
+
+
+def _parse_filter(text: str) -> Any:
+    return json.loads(text, parse_float=_number, parse_int=_number, object_pairs_hook=_without_repeats)
 
 
 def parse_payload(payload: bytes) -> Any:
@@ -107,7 +118,7 @@ class _Compiler:
     """Turns one filter into a test. If the filter is invalid, it raises `Invalid` with the path of the faulty part."""
 
     def __init__(self) -> None:
-        self._conditions = 0
+        self.conditions = 0
 
     def test_for(self, wanted: Any, path: str) -> Test:
         if isinstance(wanted, list):
@@ -156,8 +167,8 @@ class _Compiler:
         return _all(tests) if name == "$and" else lambda value: any(test(value) for test in tests)
 
     def _count(self, conditions: int) -> None:
-        self._conditions += conditions
-        if self._conditions > MAX_CONDITIONS:
+        self.conditions += conditions
+        if self.conditions > MAX_CONDITIONS:
             raise Invalid("filter", f"has more than {MAX_CONDITIONS} conditions; a whole $in list counts as one.")
 
 

@@ -9,7 +9,8 @@ from itertools import accumulate
 from weakref import WeakValueDictionary
 
 from ..errors import Unavailable
-from ..helper_processes import Helpers, serve, stepping_aside
+from ..helper_processes import Helpers, serve
+from ..request_slots import release_request_slot
 from . import filters
 
 _MAX_STEPS_HERE = 20_000  # a few milliseconds
@@ -30,7 +31,7 @@ def matching(checks: Checks, tenant: str | None = None) -> list[set[str]]:
         return filters.matching(checks)
     if tenant is None:
         return _in_a_helper(checks)
-    with stepping_aside.get()(), _by_tenant.setdefault(tenant, threading.Semaphore()):
+    with release_request_slot(), _by_tenant.setdefault(tenant, threading.Semaphore()):
         return _in_a_helper(checks)
 
 

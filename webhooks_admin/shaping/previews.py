@@ -7,10 +7,10 @@ from sqlalchemy import select
 
 from ..db.models import Endpoint, Message
 from ..db.store import Store, Transaction
-from ..helper_processes import stepping_aside
+from ..request_slots import release_request_slot
 from ..settings import Settings
 from .rendering import renderer, rendering_of
-from .templates import TemplateFailed, promises_json
+from .templates import TemplateFailed, sends_json
 
 RECENT_MESSAGES = 20
 
@@ -39,9 +39,9 @@ def preview(settings: Settings, sample: Sample, template: str | None, own_header
     """Render the sample with the template. This may wait for a helper process, so call it outside any transaction."""
     if not template:
         return Preview(sample.payload, is_json=True)
-    as_json = promises_json(own_headers)
+    as_json = sends_json(own_headers)
     try:
-        with stepping_aside.get()():
+        with release_request_slot():
             body = renderer.wait_for(sample.tenant, rendering_of(template, *sample, settings, as_json=as_json))
     except TemplateFailed as failure:
         return Preview(failure.output, f"The template {failure.problem} {failure.detail}".strip())

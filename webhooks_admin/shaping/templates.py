@@ -67,7 +67,7 @@ def clean_template(given: str | None) -> str | None:
     return clean_text((given or "").removeprefix("\ufeff"), "template", MAX_TEMPLATE_LENGTH) or None
 
 
-def promises_json(own_headers: Mapping[str, str]) -> bool:
+def sends_json(own_headers: Mapping[str, str]) -> bool:
     """Return whether an endpoint with these headers sends its bodies as `application/json`."""
     own = (value for name, value in own_headers.items() if name.strip().lower() == "content-type")
     return all(value.partition(";")[0].strip().lower() == "application/json" for value in own)

@@ -11,7 +11,7 @@ import time
 from ..db.shared_settings import AWAITS_WEB_PROCESS
 from ..db.store import Store
 from ..errors import Unavailable
-from ..settings.sharing import act_alike
+from ..settings.sharing import have_same_effect
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ class SettingsWatch:
         """Return whether the worker must restart. Raise `Unavailable` while the database cannot be asked."""
         if (now := time.monotonic()) < self._fresh_until:
             return False
-        if not act_alike(self._store.settings, self._store.settings_in_force()):
+        if not have_same_effect(self._store.settings, self._store.settings_in_force()):
             return True
         self._fresh_until = now + FRESH_FOR
         return False

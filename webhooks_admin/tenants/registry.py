@@ -32,7 +32,7 @@ def refuse_if_being_erased(tx: Transaction, names: Iterable[str]) -> None:
         raise _refusal(min(erased))
 
 
-def refuse_early(store: Store, name: str) -> None:
+def refuse_if_recently_seen_being_erased(store: Store, name: str) -> None:
     """Raise `Conflict` if this process refused the tenant within the last second and it is still being erased.
 
     Call this before a message joins a transaction that other publishes share, because a refusal inside that transaction

@@ -38,10 +38,10 @@ def check_payload(payload: bytes, max_bytes: int, field: str = "payload") -> Non
     except UnicodeDecodeError as error:
         raise Invalid(field, f"is not UTF-8 (byte {error.start}).") from None
     except msgspec.DecodeError as error:
-        raise Invalid(field, f"is not valid JSON: {syntax_fault(error, payload)}.") from None
+        raise Invalid(field, f"is not valid JSON: {describe_syntax_error(error, payload)}.") from None
 
 
-def syntax_fault(error: msgspec.DecodeError, document: bytes) -> str:
+def describe_syntax_error(error: msgspec.DecodeError, document: bytes) -> str:
     """Describe a JSON syntax error, and quote the text around it. msgspec gives the position only in its message."""
     fault = str(error).removeprefix("JSON is malformed: ").lower()
     if not (place := re.search(r"\(byte (\d+)\)", fault)):

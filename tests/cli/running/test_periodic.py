@@ -6,7 +6,7 @@ def test_retry_queues_a_copy_of_a_job_that_was_lost(cli, store, make_runtime):
     engine.clock.advance(minutes=-10)
     engine.add_endpoint()
     engine.publish()
-    assert "copied 1 late job," in cli("retry").stdout
+    assert "requeued 1 late job," in cli("retry").stdout
     assert make_runtime().queue.depth() == 1
 
 

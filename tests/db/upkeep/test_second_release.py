@@ -68,7 +68,12 @@ def engine(runtime):
     return UpgradedEngine(store)
 
 
-RENAMED = {"place": "group_position", "prompt": "last_attempt_was_fast", "paid_until": "rate_limit_due_at"}
+RENAMED = {
+    "line": "ordering_group",
+    "place": "group_position",
+    "prompt": "last_attempt_was_fast",
+    "paid_until": "rate_limit_due_at",
+}
 
 
 def run(settings, *statements):

@@ -11,7 +11,7 @@ from tests.support.api import Api
 from tests.support.network.receiver import after
 from tests.support.processes import free_port
 from tests.support.waiting import wait_for
-from webhooks_admin.cli.trying.listen import DEFAULT_PORT
+from webhooks_admin.cli.common import RECEIVER_PORT
 
 
 def start(installation, *arguments, **options):
@@ -36,7 +36,7 @@ def test_the_printed_lines_deliver_a_verified_webhook_and_are_printed_only_once(
     run, port = start(installation, "--config", ini, env={"PATH": ""}), free_port()
     assert printed(run, "Console") == f"{installation.url}/"
 
-    lines = run.log.replace(f":{DEFAULT_PORT}/", f":{port}/").splitlines()
+    lines = run.log.replace(f":{RECEIVER_PORT}/", f":{port}/").splitlines()
     listen, *curls = (shlex.split(line) for line in lines if " listen --secret " in line or line.startswith("  curl "))
     listener = installation.spawn(*listen, "--port", port)
     listener.wait_for_log("Listening on")

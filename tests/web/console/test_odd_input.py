@@ -8,9 +8,9 @@ import pytest
 from webob import Request
 
 from tests.support.console import fill, on_both_databases, words
+from tests.support.event_types import save_event_type
 from webhooks_admin.access import api_keys
 from webhooks_admin.endpoints import editing
-from webhooks_admin.event_types import catalogue
 from webhooks_admin.protocol.outcomes import ErrorCode, Outcome
 from webhooks_admin.web.console.layout.formatting import SHOWN_BYTES
 
@@ -156,7 +156,7 @@ def test_stored_and_typed_text_stays_text_on_every_page(site, engine, admin):
     engine.run(Outcome(ErrorCode.HTTP_STATUS, MARKUP, 500, excerpt=MARKUP))
     things.messages, things.deliveries = message.id, message.deliveries[0].id
     things.keys = site.do(api_keys.create_key, MARKUP)[0].id
-    site.do(catalogue.save_event_type, "invoice.paid", MARKUP, document, None)
+    site.do(save_event_type, "invoice.paid", MARKUP, document, None)
     typed = dict.fromkeys(("q", "tenant", "since", "event_type", "status", "name", "cursor", MARKUP), MARKUP)
 
     shown = set()

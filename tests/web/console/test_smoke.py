@@ -3,10 +3,10 @@
 import pytest
 from webtest import TestApp as Browser
 
+from tests.support.event_types import save_event_type
 from tests.support.publishing import publish_message
 from webhooks_admin.access import api_keys, operators, portal_links
 from webhooks_admin.endpoints import creating, lifecycle
-from webhooks_admin.event_types import catalogue
 from webhooks_admin.publishing import publisher
 from webhooks_admin.recovery import bulk_redelivery
 from webhooks_admin.web import make_app
@@ -22,7 +22,7 @@ def runtime(make_runtime):
         operators.create_operator(tx, "admin", hashed)
         operators.create_operator(tx, "viewer", hashed, read_only=True)
         api_keys.create_key(tx, "billing")
-        catalogue.save_event_type(tx, "invoice.paid", "An invoice was paid.", b'{"id": 1}', b'{"type": "object"}')
+        save_event_type(tx, "invoice.paid", "An invoice was paid.", b'{"id": 1}', b'{"type": "object"}')
         made = [creating.create_endpoint(tx, "acme", url=f"http://127.0.0.1:9/{n}") for n in range(3)]
         lifecycle.disable(tx, None, made[0].id)
         lifecycle.pause(tx, None, made[1].id)

@@ -13,7 +13,7 @@ from ...access import api_keys, operators
 from ...db.database import Sqlite, driver_of
 from ...db.shared_settings import AWAITS_WEB_PROCESS
 from ...db.store import Store, Transaction
-from ...db.upkeep.schema import NEWER, is_newer
+from ...db.upkeep.schema import NEWER_SCHEMA, is_newer
 from ...errors import Misconfigured, Refused, Unavailable, quoted
 from ...installation import workers
 from ...protocol.outcomes import AttemptFailed
@@ -138,7 +138,7 @@ def _database(runtime: Runtime) -> Iterator[Finding]:
         database.check_writable(tx.connection)
         pooled = not isinstance(database, Sqlite) and driver_of(tx.connection).pooled
     if is_newer(database):
-        yield Finding("warning", "database", f"{database} {NEWER}. Upgrade this machine too.")
+        yield Finding("warning", "database", f"{database} {NEWER_SCHEMA}. Upgrade this machine too.")
     else:
         yield Finding("ok", "database", f"{database} is up to date, and secret_key opens it.")
     if pooled:

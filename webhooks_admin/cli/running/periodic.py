@@ -18,7 +18,7 @@ def retry() -> None:
         swept = sweep(runtime.store)
     click.echo(
         f"Dispatched the due deliveries of {counted(swept.dispatched, 'endpoint')}, "
-        f"copied {counted(swept.copied, 'late job')}, "
+        f"requeued {counted(swept.requeued, 'late job')}, "
         f"took back {counted(swept.lost, 'expired claim')} "
         f"and resumed {counted(swept.resumed, 'bulk redelivery', 'bulk redeliveries')}."
     )

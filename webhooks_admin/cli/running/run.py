@@ -19,13 +19,12 @@ from ...protocol.urls import check_destination, parse_url
 from ...runtime.listening import origin_of
 from ...settings import Settings
 from ...signing.schemes import Standard
-from ..common import Command, actor, config_file, current_settings, note, opened_runtime
+from ..common import RECEIVER_PORT, Command, actor, config_file, current_settings, note, opened_runtime
 from ..database import bring_up_to_date
-from ..trying.listen import DEFAULT_PORT
 from .serve import listen_option, open_web_listener
 from .supervisor import supervise
 
-_LOCAL_RECEIVER = f"http://127.0.0.1:{DEFAULT_PORT}/"
+_LOCAL_RECEIVER = f"http://127.0.0.1:{RECEIVER_PORT}/"
 
 
 @dataclass(frozen=True)

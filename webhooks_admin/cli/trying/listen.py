@@ -7,16 +7,14 @@ from http import HTTPStatus
 import click
 
 from ...runtime.listening import open_listener, origin_of
-from ..common import Command, in_utc, note, printable
+from ..common import RECEIVER_PORT, Command, in_utc, note, printable
 from ..running.supervisor import stop_requests
 from .local_receiver import Incoming, Reply, receiving
 from .signature_check import Verifier
 
-DEFAULT_PORT = 6544
-
 
 @click.command(cls=Command)
-@click.option("--port", metavar="PORT", type=click.IntRange(0, 65535), default=DEFAULT_PORT, show_default=True)
+@click.option("--port", metavar="PORT", type=click.IntRange(0, 65535), default=RECEIVER_PORT, show_default=True)
 @click.option("--secret", metavar="SECRET", help="The endpoint's secret, or its whpk_ public key.")
 @click.option("--endpoint", "endpoint_id", metavar="ENDPOINT", help="The endpoint's id; needed with a whpk_ key.")
 @click.option("--status", metavar="CODE", type=click.IntRange(200, 599), default=200, show_default=True)

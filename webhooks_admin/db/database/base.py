@@ -78,7 +78,7 @@ class Database:
         if time.monotonic() < self._full_until:
             raise self._unavailable("a write has just failed because its disk is full", hint=FULL_DISK_HINT)
 
-    def is_busy_since(self, connection: Connection, instant: datetime) -> bool:
+    def has_transaction_older_than(self, connection: Connection, instant: datetime) -> bool:
         """Return whether another transaction that began before `instant` is still open and might still write."""
         return False  # SQLite has one writer at a time, and that writer sees every earlier commit
 

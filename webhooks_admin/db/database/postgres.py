@@ -100,7 +100,7 @@ class Postgres(Database):
         super().check_writable(connection)
         connection.exec_driver_sql("UPDATE installation SET console_url = NULL WHERE false")
 
-    def is_busy_since(self, connection: Connection, instant: datetime) -> bool:
+    def has_transaction_older_than(self, connection: Connection, instant: datetime) -> bool:
         # Another program's transaction counts only if it has written, so that a running backup does not make the caller
         # wait.
         older = text(

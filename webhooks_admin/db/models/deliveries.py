@@ -40,7 +40,7 @@ NOT_RESENT = text("deliveries.needs_resend")
 STATUS_CLASS = literal_column("(status_code / 100)", Integer)
 NOT_2XX = text("status_code >= 300")
 # The order within an ordering group, where a delivery that has had an attempt is first. `{0}` is the table's prefix.
-RANK_IN_LINE = "(CASE {0}status WHEN 'sending' THEN 0 WHEN 'retrying' THEN 1 ELSE {0}group_position END)"
+RANK_IN_GROUP = "(CASE {0}status WHEN 'sending' THEN 0 WHEN 'retrying' THEN 1 ELSE {0}group_position END)"
 
 # By default PostgreSQL would vacuum the queue only after a fifth of its rows had changed, and might then leave the dead
 # entries in the indexes. Half of each page is kept free for the new row versions that claiming writes, because an
@@ -103,7 +103,7 @@ class QueuedDelivery(_DeliveryColumns, Base):
     claim_expires_at: Mapped[datetime | None]
 
     # These two are set if its endpoint is ordered.
-    line: Mapped[Key | None]  # The endpoint's id and the message's ordering key.
+    ordering_group: Mapped[Key | None]  # The endpoint's id and the message's ordering key.
     group_position: Mapped[Count | None]
 
     __table_args__ = (
@@ -114,7 +114,9 @@ class QueuedDelivery(_DeliveryColumns, Base):
         partial_index("ix_queue_claims", "claim_expires_at", where="claim_expires_at IS NOT NULL"),
         partial_index("ix_queue_token", "dispatch_token", where="dispatch_token IS NOT NULL"),
         partial_index("ix_queue_retries", "endpoint_id", "attempts", "scheduled_at", "id", where="status = 'retrying'"),
-        partial_index("ix_queue_line", "line", text(RANK_IN_LINE.format("")), "id", where="line IS NOT NULL"),
+        partial_index(
+            "ix_queue_group", "ordering_group", text(RANK_IN_GROUP.format("")), "id", where="ordering_group IS NOT NULL"
+        ),
         partial_index("ix_queue_run", "redelivery_id", where="redelivery_id IS NOT NULL"),
         {**ORDERED_BY_KEY, "postgresql_with": QUEUE_OPTIONS},
     )
@@ -181,7 +183,7 @@ class Delivery(Base):
     redelivered_at: Mapped[datetime | None]
     previous_series: Mapped[str | None]
     due_at: Mapped[datetime | None]
-    line: Mapped[str | None]
+    ordering_group: Mapped[str | None]
     cancel_reason: Mapped[str | None]
     cancelled_at: Mapped[datetime | None]
 

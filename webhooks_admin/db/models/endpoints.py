@@ -18,7 +18,9 @@ URGENCY = literal_column(
     "(CASE WHEN disabled_reason = 'manual' THEN 0 WHEN disabled_at IS NULL THEN 1 ELSE 2 END)", Integer
 )
 IN_TROUBLE = text(f"coalesce(deleted_at, 0) = 0 AND {TROUBLE_SINCE} IS NOT NULL")
-OTHERWISE_WELL = text("signing <> 'standard' AND coalesce(deleted_at, disabled_at, failing_since, paused_at) IS NULL")
+HEALTHY_WITH_OTHER_SIGNING = text(
+    "signing <> 'standard' AND coalesce(deleted_at, disabled_at, failing_since, paused_at) IS NULL"
+)
 
 
 class Tenant(Base):
@@ -102,7 +104,7 @@ class Endpoint(Base):
         partial_index("ix_endpoints_uid", "uid", "tenant", where="uid IS NOT NULL AND deleted_at IS NULL", unique=True),
         partial_index("ix_endpoints_failing", "failing_since", where="failing_since IS NOT NULL"),
         partial_index("ix_endpoints_urgency", text(str(URGENCY)), text(str(TROUBLE_SINCE)), where=IN_TROUBLE.text),
-        partial_index("ix_endpoints_signing", "signing", "key_id", where=OTHERWISE_WELL.text),
+        partial_index("ix_endpoints_signing", "signing", "key_id", where=HEALTHY_WITH_OTHER_SIGNING.text),
         partial_index("ix_endpoints_troubled", "id", where=_MAYBE_TROUBLED),
         partial_index("ix_endpoints_deleted", "id", where="deleted_at IS NOT NULL"),
     )

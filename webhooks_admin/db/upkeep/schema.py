@@ -22,7 +22,7 @@ from .key_file import read_secret_key
 COMPATIBILITY = Table(
     "schema_compatibility", MetaData(), Column("revision", Text, primary_key=True), Column("oldest_code", Text)
 )
-NEWER = "has the schema of a newer release, which this one can run on"
+NEWER_SCHEMA = "has the schema of a newer release, which this one can run on"
 _ALEMBIC = "alembic_version"
 _IN_EVERY_REVISION = {_ALEMBIC, "installation", "rollups"}
 

@@ -16,7 +16,7 @@ from ...protocol.certificates import Tls
 from ...protocol.oauth import OAuth
 from ...settings import values
 from ...values.names import clean_name
-from ...values.payloads import TOO_DEEP, decode_json, syntax_fault
+from ...values.payloads import TOO_DEEP, decode_json, describe_syntax_error
 from ...values.times import parse_duration
 from .. import validation
 from . import csv_cells
@@ -189,7 +189,7 @@ def _decode(decoder: msgspec.json.Decoder[Any], document: bytes, field: str) -> 
     except msgspec.ValidationError as error:
         raise Invalid(field, f"{str(error).lower().replace('`', '')}.") from None
     except msgspec.DecodeError as error:
-        raise Invalid(field, f"is not valid JSON: {syntax_fault(error, document)}.") from None
+        raise Invalid(field, f"is not valid JSON: {describe_syntax_error(error, document)}.") from None
     except RecursionError:
         raise Invalid(field, TOO_DEEP) from None
 

@@ -30,7 +30,7 @@ Progress = Callable[[int], None]  # called with the number of rows done since th
 # These sizes keep a transaction to some tens of milliseconds. New endpoints are inserted together, but each changed
 # endpoint needs its own statements, so a chunk of changes is smaller.
 CHUNK = 500
-_CHANGES_PER_CHUNK = 16  # the number of results that `check_ahead` caches
+_CHANGES_PER_CHUNK = 16  # the number of results that `run_slow_checks` caches
 
 
 class _TenantUid(Record):
@@ -114,7 +114,7 @@ def apply(store: Store, actor: Actor, planned: Plan, progress: Progress = lambda
     # Endpoints must always be locked in the order of their ids, to avoid deadlocks.
     for part in _chunks(sorted(changes, key=lambda change: change[1]), _CHANGES_PER_CHUNK):
         for row, _ in part:
-            validation.check_ahead(row.tenant, row.fields)
+            validation.run_slow_checks(row.tenant, row.fields)
         with store.write(actor) as tx:
             for row, endpoint_id in part:
                 upserting.change_endpoint(tx, find_endpoint(tx, row.tenant, endpoint_id, lock=True), row.fields)

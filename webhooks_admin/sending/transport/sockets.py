@@ -5,7 +5,7 @@ import socket
 from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
-from ...protocol.outcomes import OUR_FAULT, AttemptFailed
+from ...protocol.outcomes import SENDING_SIDE_ERRORS, AttemptFailed
 from ...protocol.urls import Origin
 from . import failures
 from .guard import Guard
@@ -94,7 +94,7 @@ async def connect_to_any(
 
 def _most_informative_first(failure: AttemptFailed) -> tuple[bool, bool]:
     # "No route" and a proxy's refusal often mean only that IPv6 is unavailable, so any other failure is reported first.
-    return isinstance(failure, failures.Unreachable), failure.code in OUR_FAULT
+    return isinstance(failure, failures.Unreachable), failure.code in SENDING_SIDE_ERRORS
 
 
 def _close_if_open(task: asyncio.Future[ConnectedSocket]) -> None:

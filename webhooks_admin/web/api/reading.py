@@ -10,7 +10,7 @@ import msgspec
 from pyramid.request import Request
 
 from ...errors import Invalid, TooLarge, quoted
-from ...values.payloads import MAX_DEPTH, TOO_DEEP, decode_json, depths, syntax_fault
+from ...values.payloads import MAX_DEPTH, TOO_DEEP, decode_json, depths, describe_syntax_error
 from .problems import InvalidJson
 
 # The bytes that a body may have in addition to one payload.
@@ -33,7 +33,7 @@ def read_body(request: Request, decoder: msgspec.json.Decoder[Any], limit: int) 
     except msgspec.ValidationError as error:
         raise _located(error, "body") from None
     except msgspec.DecodeError as error:
-        raise InvalidJson(f"body: is not JSON in UTF-8: {syntax_fault(error, body)}.") from None
+        raise InvalidJson(f"body: is not JSON in UTF-8: {describe_syntax_error(error, body)}.") from None
     except RecursionError:
         raise Invalid(_too_deep(body, decoder.type.__struct_fields__), TOO_DEEP) from None
 

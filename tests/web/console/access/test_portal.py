@@ -9,9 +9,9 @@ import pytest
 
 from tests.support.console import fill, listed, marked, on_both_databases, press, words
 from tests.support.engine import OK
+from tests.support.event_types import save_event_type
 from webhooks_admin.access import portal_links
 from webhooks_admin.db.models import Endpoint, EventType, Message
-from webhooks_admin.event_types import catalogue
 from webhooks_admin.protocol.addresses import Refusal
 from webhooks_admin.protocol.outcomes import ErrorCode, Outcome
 from webhooks_admin.sending.transport import failures
@@ -160,7 +160,7 @@ def test_refusals_name_no_setting_of_the_installation(make_site):
 def test_an_event_type_without_a_description_stays_hidden(site, engine):
     things, customer = site.furnish(), site.customer()
     site.publish("globex", "globex.merged")
-    site.do(catalogue.save_event_type, "draft.feature", "", b'{"plan": "unannounced"}', None)
+    site.do(save_event_type, "draft.feature", "", b'{"plan": "unannounced"}', None)
 
     shown = all_that_is_shown(site, customer, things)
     assert "An invoice was paid." in shown

@@ -2,9 +2,9 @@ import pytest
 
 from tests.support.console import fill, listed, marked, on_both_databases, press, stats, words
 from tests.support.engine import OK, fault, reply
+from tests.support.event_types import save_event_type
 from webhooks_admin.db.models import AuditEntry, Endpoint
 from webhooks_admin.endpoints import editing, lifecycle, validation
-from webhooks_admin.event_types import catalogue
 from webhooks_admin.installation import workers
 
 SECRET = "whsec_" + "A" * 32
@@ -15,7 +15,7 @@ def secrets_of(site, endpoint_id):
 
 
 def test_an_endpoint_is_added_as_people_type_it(site, engine, admin):
-    site.do(catalogue.save_event_type, "invoice.paid", "An invoice was paid.", None, None)
+    site.do(save_event_type, "invoice.paid", "An invoice was paid.", None, None)
 
     page = fill(
         admin.get("/endpoints/new?tenant=acme"),
@@ -38,7 +38,7 @@ def test_an_endpoint_is_added_as_people_type_it(site, engine, admin):
 
 
 def test_a_refused_form_keeps_what_was_typed_and_marks_the_field(site, engine, admin):
-    site.do(catalogue.save_event_type, "invoice.paid", "", None, None)
+    site.do(save_event_type, "invoice.paid", "", None, None)
     good = {"tenant": "acme", "url": "http://127.0.0.1/", "description": "Billing", "headers": "X-A: 1", "key_id": "k"}
     mistakes = [
         ("tenant", "a b", "letters, digits"),
@@ -92,7 +92,7 @@ def test_a_field_that_was_not_sent_keeps_its_value(site, engine, admin):
 
 
 def test_saving_the_form_untouched_changes_nothing(site, engine, admin):
-    site.do(catalogue.save_event_type, "invoice.paid", "", None, None)
+    site.do(save_event_type, "invoice.paid", "", None, None)
     endpoint_id = engine.add_endpoint(
         url="http://user:url-password@127.0.0.1/?a=%2F",
         description="Two\nlines",

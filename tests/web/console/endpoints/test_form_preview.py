@@ -5,8 +5,8 @@ import json
 import pytest
 
 from tests.support.console import fill, marked, on_both_databases, words
+from tests.support.event_types import save_event_type
 from webhooks_admin.endpoints import editing
-from webhooks_admin.event_types import catalogue
 from webhooks_admin.protocol.outcomes import ErrorCode, Outcome
 from webhooks_admin.shaping.template_presets import STARTING_POINTS
 
@@ -97,8 +97,8 @@ def test_a_save_after_trying_still_notices_somebody_elses_change(admin, engine):
 
 def test_a_customer_can_try_neither_another_tenants_message_nor_a_hidden_example(site):
     theirs = site.publish("globex", payload=b'"private"')
-    site.do(catalogue.save_event_type, "hidden", "", b'"private"')
-    site.do(catalogue.save_event_type, "shown", "Described.", b'"public"')
+    site.do(save_event_type, "hidden", "", b'"private"')
+    site.do(save_event_type, "shown", "Described.", b'"public"')
     page = site.customer().get("/portal/endpoints/new?tenant=globex").maybe_follow()
     assert samples(page) == ["example:shown"]
     assert '"public"' in words(preview(page), "#trial")

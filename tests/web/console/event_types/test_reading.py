@@ -1,7 +1,7 @@
 """Tests the event type catalogue as customers and anonymous visitors see it."""
 
 from tests.support.console import press, words
-from webhooks_admin.event_types import catalogue
+from tests.support.event_types import save_event_type
 
 DESCRIPTION = """An **invoice** was `paid`.
 
@@ -16,8 +16,8 @@ SCHEMA = b'{"required": ["id"], "properties": {"id": {"type": "integer", "descri
 
 
 def describe(site):
-    site.do(catalogue.save_event_type, "invoice.paid", DESCRIPTION, b'{"id": 42}', SCHEMA)
-    site.do(catalogue.save_event_type, "draft.feature", "", b'{"plan": "unannounced"}', None)
+    site.do(save_event_type, "invoice.paid", DESCRIPTION, b'{"id": 42}', SCHEMA)
+    site.do(save_event_type, "draft.feature", "", b'{"plan": "unannounced"}', None)
 
 
 def test_a_customer_reads_the_description_the_fields_and_the_example_and_html_stays_text(site):

@@ -5,11 +5,11 @@ from datetime import timedelta
 import pytest
 
 from tests.support.console import PASSWORD, fill, on_both_databases, press, words
+from tests.support.event_types import save_event_type
 from tests.support.forms import filled_in, walk
 from webhooks_admin.access import portal_links, sessions
 from webhooks_admin.db.models import Endpoint
 from webhooks_admin.endpoints import editing
-from webhooks_admin.event_types import catalogue
 
 TYPED = {"url": "http://127.0.0.1/typed", "description": "Größe\n" * 300 + ".", "headers": "X-Token: typed-secret"}
 
@@ -48,7 +48,7 @@ def test_every_form_that_is_sent_after_its_session_changes_nothing_and_comes_bac
 
 @on_both_databases
 def test_a_draft_is_kept_encrypted_and_handed_once_to_its_owner_alone(site, engine, admin):
-    site.do(catalogue.save_event_type, "invoice.paid")
+    site.do(save_event_type, "invoice.paid")
     site.operator("colleague")
     form = admin.get("/endpoints/new?tenant=acme")
     end_session(site, admin)

@@ -6,11 +6,11 @@ import trustme
 from webtest.forms import Select, Text, Textarea
 
 from tests.support.console import fill, marked, on_both_databases, words
+from tests.support.event_types import save_event_type
 from tests.support.forms import filled_in, walk
 from tests.support.network.certificates import identity
 from webhooks_admin.db.models import EventType
 from webhooks_admin.endpoints import editing, signing_keys, validation
-from webhooks_admin.event_types import catalogue
 
 
 def other_values(form):
@@ -72,9 +72,9 @@ def test_two_peoples_changes_to_different_fields_are_both_saved_once_the_second_
 
 @on_both_databases
 def test_a_field_that_both_changed_keeps_what_was_typed_and_quotes_the_other(site, admin):
-    site.do(catalogue.save_event_type, "a", "Old", b'{\r\n"id": 1}')
+    site.do(save_event_type, "a", "Old", b'{\r\n"id": 1}')
     first = admin.get("/event-types/edit?name=a")
-    site.do(catalogue.save_event_type, "a", "Theirs", b'{"id": 2}', b'{"type": "object"}')
+    site.do(save_event_type, "a", "Theirs", b'{"id": 2}', b'{"type": "object"}')
 
     warned = fill(first, status=409, description="Mine")
 

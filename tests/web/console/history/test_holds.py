@@ -23,7 +23,7 @@ def cancelling(engine, endpoint_id):
         engine.do(lifecycle.enable, endpoint_id)
 
 
-def lining_up(engine, endpoint_id):
+def ordering(engine, endpoint_id):
     engine.publish_keyed("abc")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(backlog_changes, "CHUNK", 1)
@@ -52,8 +52,8 @@ def rate_limit(engine, endpoint_id):
 HOLDS = {
     HoldReason.PAUSED: (paused, "because the endpoint is paused", "go out when it is resumed"),
     HoldReason.CANCELLING: (cancelling, "while the endpoint's old backlog is cancelled", "go out when that is done"),
-    HoldReason.LINING_UP: (
-        lining_up,
+    HoldReason.ORDERING: (
+        ordering,
         "while the endpoint's backlog is put in order",
         "are sorted into ordering groups",
     ),

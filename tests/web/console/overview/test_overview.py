@@ -11,7 +11,7 @@ from tests.support.servers import Redis
 from tests.support.waiting import wait_for
 from webhooks_admin.endpoints import editing, lifecycle
 from webhooks_admin.installation import workers
-from webhooks_admin.protocol.outcomes import OUR_FAULT
+from webhooks_admin.protocol.outcomes import SENDING_SIDE_ERRORS
 from webhooks_admin.publishing import publisher
 from webhooks_admin.reports import attention
 from webhooks_admin.signing.schemes import schemes
@@ -62,7 +62,7 @@ def test_a_backlog_behind_a_rate_limit_is_not_blamed_on_us(engine, overview):
     assert "Its rate limit holds back a backlog" in words(overview(), "tbody")
 
 
-@pytest.mark.parametrize("code", sorted(OUR_FAULT))
+@pytest.mark.parametrize("code", sorted(SENDING_SIDE_ERRORS))
 def test_our_own_faults_are_owned_up_to(engine, overview, code):
     engine.add_endpoint()
     engine.publish()

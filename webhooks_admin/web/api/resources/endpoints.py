@@ -217,12 +217,12 @@ def _fields(call: Call, body: EndpointOptions) -> validation.Fields:
     given = msgspec.to_builtins(body, enc_hook=bytes, builtin_types=[bytes])  # This turns each `Raw` into bytes.
     given.pop("enabled", None)
     fields = validation.fields_from_json(given)
-    validation.check_ahead(call.tenant, fields)
+    validation.run_slow_checks(call.tenant, fields)
     return fields
 
 
 def _created(call: Call, tx: Transaction, endpoint: models.Endpoint) -> CreatedEndpoint:
-    key: dict[str, Any] = signing_keys.receivers_key(tx, endpoint)
+    key: dict[str, Any] = signing_keys.verification_key(tx, endpoint)
     return CreatedEndpoint(**_attributes(call, endpoint), **key)
 
 

@@ -54,7 +54,7 @@ def show_delivery(request: Request) -> Context:
         values = {
             "payload": message.payload,
             "attempts": attempts[:_MOST_ATTEMPTS],
-            "requests": revisions.requests_of(tx, attempts, message.id),
+            "requests": revisions.outlines_with_message_headers(tx, attempts, message.id),
             "more_attempts": len(attempts) > _MOST_ATTEMPTS,
             "ahead": diagnosis.ahead_of(tx, delivery),
             "position": ordering_groups.position_of(tx, delivery),

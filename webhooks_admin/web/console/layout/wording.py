@@ -8,7 +8,7 @@ from ....db.models import Attempt, Endpoint
 from ....endpoints import states
 from ....endpoints.states import State
 from ....protocol.addresses import AddressPolicy
-from ....protocol.outcomes import NOT_RETRIED, OUR_FAULT, TOKEN_SERVER_ANSWERED, ErrorCode, describe_status
+from ....protocol.outcomes import NOT_RETRIED, SENDING_SIDE_ERRORS, TOKEN_SERVER_ANSWERED, ErrorCode, describe_status
 from ....protocol.status_phrases import PHRASES
 from ....publishing.alerts import Alert
 from ....signing.schemes import signing_problem
@@ -131,7 +131,7 @@ def error_meaning(error_code: str | None, status_code: int | None) -> str:
 
 
 def is_sending_side_error(error_code: str | None) -> bool:
-    return error_code in OUR_FAULT
+    return error_code in SENDING_SIDE_ERRORS
 
 
 def attempt_details(attempt: Attempt, for_customer: bool) -> dict[str, str | None]:

@@ -14,10 +14,10 @@ import psycopg
 from cryptography.exceptions import InvalidTag
 from sqlalchemy import JSON, Column, LargeBinary, Table, TypeDecorator
 
-from ...errors import Refused
-from ..column_types import Id
-from ..store import Transaction
-from ..vault import Vault
+from ..db.column_types import Id
+from ..db.store import Transaction
+from ..db.vault import Vault
+from ..errors import Refused
 
 # Each batch is a separate COPY. libpq buffers everything that the server has not read yet, so ending the COPY is the
 # only way to limit that buffer.

@@ -7,8 +7,8 @@ from argparse import ArgumentParser
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from . import command
-from .table import TABLE_NAME
+from .outbox import command
+from .outbox.table import TABLE_NAME
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -29,7 +29,7 @@ def _run(options: Mapping[str, Any]) -> None:
     # SQLAlchemy is optional, so it is imported here, where `main` can report that it is missing.
     from sqlalchemy import Engine, MetaData, create_engine, exc, make_url
 
-    from ..sqlalchemy import Outbox
+    from .sqlalchemy import Outbox
 
     schema, _, name = options["table"].rpartition(".")
     outbox = Outbox(MetaData(schema=schema or None), name)

@@ -15,8 +15,8 @@ class Outpost(Peer):
     """The concurrency is `DELIVERY_MAX_CONCURRENCY`, then `LOG_MAX_CONCURRENCY`."""
 
     NAME = "outpost"
-    CONCURRENCY: ClassVar = {"instant": (200, 10), "slow": (1000, 10), "hanging": (10_000, 10)}
-    CANDIDATES = ((50, 10), (200, 10), (400, 200), (1000, 10), (4000, 10))
+    CONCURRENCY: ClassVar = {"instant": (200, 10), "slow": (1000, 1000), "hanging": (10_000, 10)}
+    CANDIDATES = ((50, 10), (200, 10), (400, 200), (1000, 1000), (4000, 10))
     SUCCESSES = "SELECT FROM attempts WHERE status = 'success'"
 
     def start(self) -> None:

@@ -14,7 +14,7 @@ class Svix(Peer):
     """The concurrency is `worker_max_tasks`, where 0 is no limit, then `db_pool_max_size`."""
 
     NAME = "svix"
-    CONCURRENCY: ClassVar = {"instant": (500, 20), "slow": (500, 20), "hanging": (0, 20)}
+    CONCURRENCY: ClassVar = {"instant": (500, 100), "slow": (500, 20), "hanging": (0, 20)}
     CANDIDATES = ((500, 10), (500, 20), (500, 100), (100, 20), (0, 20))
     SUCCESSES = "SELECT FROM messageattempt WHERE status = 0"
 

@@ -21,7 +21,8 @@ class Outpost(Peer):
 
     def start(self) -> None:
         deliveries, log_writes = self.concurrency
-        rabbitmq = self.enter_context(RabbitMQ())
+        # By default RabbitMQ hands Outpost 2,000 messages at a time, which would cap a higher concurrency.
+        rabbitmq = self.enter_context(RabbitMQ(prefetch=max(2000, deliveries)))
         self.processes["RabbitMQ"] = rabbitmq.processes
         self.database_url, redis_url = self.enter_context(self.lab.database_and_queue())
         # The persistence that Outpost's own Compose file gives Redis.

@@ -11,9 +11,13 @@ _ERLANG_FLAGS = "+sbwt none +sbwtdcpu none +sbwtdio none -start_epmd false -kern
 
 
 class RabbitMQ(Server):
-    """It has its own port mapper (epmd), and reads and writes nothing of a RabbitMQ that the system runs."""
+    """It has its own port mapper (epmd), and reads and writes nothing of a RabbitMQ that the system runs.
 
-    def __init__(self) -> None:
+    A consumer that asks for no limit of its own may hold `prefetch` messages that it has not acknowledged.
+    """
+
+    def __init__(self, prefetch: int) -> None:
+        self._prefetch = prefetch
         # Debian's command on the PATH is a wrapper that changes to the system's own user and folders.
         unwrapped = Path("/usr/lib/rabbitmq/bin/rabbitmq-server")
         self._program = unwrapped if unwrapped.exists() else find_program("rabbitmq-server", "rabbitmq-server")
@@ -25,6 +29,8 @@ class RabbitMQ(Server):
     def start(self) -> None:
         folder = self.directory
         (folder / "rabbitmq.conf").write_text(f"listeners.tcp.1 = 127.0.0.1:{self.port}\n")
+        prefetch = f"{{default_consumer_prefetch, {{false, {self._prefetch}}}}}"
+        (folder / "advanced.config").write_text(f"[{{rabbit, [{prefetch}]}}].\n")
         (folder / "plugins").write_text("[].\n")
         settings = {
             "PATH": os.environ["PATH"],

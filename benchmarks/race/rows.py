@@ -57,14 +57,15 @@ def saturation(running: Running, audience: Audience, batch: int, seconds: float)
 def highest_rate(running: Running, audience: Audience, batch: int, earlier: Figures | None) -> Figures:
     """Find a rate that is sustained with a p99 under a second, stepping down from an estimate.
 
-    The estimate is one step under the saturation rate. A later round starts from the figures of the `earlier` round.
+    The estimate is one step under the saturation rate. A later round starts from the rate of the `earlier` round,
+    or one step higher if that rate was sustained easily.
     """
     lab = running.lab
     seconds, limit = lab.size(lab.race.seconds, 1), lab.size(1, 60)
     warm_up_fully(running, audience, batch)
     if not earlier:
-        rate = (1 - _STEP / 2) * saturation(running, audience, batch, seconds=4)
-    elif earlier["tries"] == 1 and earlier["p99_ms"] < 500:
+        rate = (1 - _STEP) * saturation(running, audience, batch, seconds=4)
+    elif earlier["tries"] == 1 and earlier["p99_ms"] < 500 and earlier["machine_busy_percent"] < 90:
         rate = earlier["rate"] / (1 - _STEP)
     else:
         rate = earlier["rate"]

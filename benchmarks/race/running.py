@@ -76,7 +76,8 @@ class Running:
         self.lab.postgres.query("ANALYZE", database_name(self.product.database_url))
 
     def disk_bytes(self) -> int:
-        return self._database.disk_bytes()
+        """Return the database's size without this product's queue table, since the peers' queues are not counted."""
+        return self._database.lasting_bytes()
 
     def memory_mb(self) -> dict[str, float]:
         """Return the memory by the kind of process. A page that processes share is counted once (PSS)."""

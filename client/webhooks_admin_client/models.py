@@ -29,6 +29,7 @@ class Message:
     traceparent: str | None = None
     created_at: datetime
     payload_pruned: bool
+    retracted: bool = False
     deliveries: list[MessageDelivery]
 
 
@@ -181,6 +182,59 @@ class Recovery(_Progress, _EndpointCounts):
 @_model
 class RecoveryPreview(RedeliveryPreview, _EndpointCounts):
     pass
+
+
+@_model
+class _Incident:
+    id: str
+    tenant: str | None
+    event_type: str | None
+    tag: str | None
+    created_at: datetime
+    created_by: str
+
+
+@_model
+class Freeze(_Incident):
+    reason: str
+
+
+@_model
+class _RetractionCounts:
+    messages: int
+    cancelled: int
+    already_sent: int
+
+
+@_model
+class Retraction(_Incident, _RetractionCounts):
+    since: datetime
+    until: datetime
+    status: str
+    ended_at: datetime | None
+    redelivered: int
+    skipped: int
+
+
+@_model
+class RetractionPreview(_RetractionCounts):
+    capped: bool = False
+
+
+@_model
+class AffectedTenant:
+    tenant: str
+    already_sent: int
+
+
+@_model
+class SentDelivery:
+    id: str
+    message_id: str
+    endpoint_id: str
+    status: str
+    status_code: int | None
+    error_code: str | None
 
 
 @_model

@@ -350,6 +350,82 @@ class Operations:
     def cancel_recovery(self, recovery_id: str) -> Call[models.Recovery]:
         return Call(models.Recovery, "POST", path("recoveries", recovery_id, "cancel"))
 
+    # Freezes and retractions
+
+    @operation
+    def freeze(
+        self,
+        *,
+        tenant: str | None = None,
+        event_type: str | None = None,
+        tag: str | None = None,
+        reason: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> Call[models.Freeze]:
+        """Hold the selected messages until `lift_freeze`. Without `tenant`, `event_type` and `tag`, hold them all."""
+        body = body_fields(tenant=tenant, event_type=event_type, tag=tag, reason=reason)
+        return Call(models.Freeze, "POST", "freezes", body).idempotent(idempotency_key)
+
+    @listing
+    def list_freezes(self) -> Listing[models.Freeze]:
+        return Listing(models.Freeze, "freezes")
+
+    @operation
+    def lift_freeze(self, freeze_id: str) -> Call[None]:
+        return Call(NoneType, "DELETE", path("freezes", freeze_id))
+
+    @operation
+    def retract(
+        self,
+        since: When,
+        *,
+        until: When | None = None,
+        tenant: str | None = None,
+        event_type: str | None = None,
+        tag: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> Call[models.Retraction]:
+        """Cancel the selected messages of a time range. Without `tenant`, `event_type` and `tag`, cancel them all."""
+        body = body_fields(since=since, until=until, tenant=tenant, event_type=event_type, tag=tag)
+        return Call(models.Retraction, "POST", "retractions", body).idempotent(idempotency_key)
+
+    @operation
+    def preview_retraction(
+        self,
+        since: When,
+        *,
+        until: When | None = None,
+        tenant: str | None = None,
+        event_type: str | None = None,
+        tag: str | None = None,
+    ) -> Call[models.RetractionPreview]:
+        """Count the messages and deliveries that `retract` would affect, without changing anything."""
+        body = body_fields(since=since, until=until, tenant=tenant, event_type=event_type, tag=tag, dry_run=True)
+        return Call(models.RetractionPreview, "POST", "retractions", body)
+
+    @listing
+    def list_retractions(self) -> Listing[models.Retraction]:
+        return Listing(models.Retraction, "retractions")
+
+    @operation
+    def get_retraction(self, retraction_id: str) -> Call[models.Retraction]:
+        return Call(models.Retraction, "GET", path("retractions", retraction_id))
+
+    @listing
+    def list_affected_tenants(self, retraction_id: str) -> Listing[models.AffectedTenant]:
+        """List the tenants that had already been sent some of the retracted messages."""
+        return Listing(models.AffectedTenant, path("retractions", retraction_id, "already-sent"))
+
+    @listing
+    def list_already_sent(self, retraction_id: str, tenant: str) -> Listing[models.SentDelivery]:
+        """List one tenant's retracted deliveries that had already had an attempt, oldest first."""
+        return Listing(models.SentDelivery, path("retractions", retraction_id, "already-sent", tenant))
+
+    @operation
+    def undo_retraction(self, retraction_id: str) -> Call[models.Retraction]:
+        """Make the retracted messages ordinary again, and redeliver the deliveries that the retraction cancelled."""
+        return Call(models.Retraction, "POST", path("retractions", retraction_id, "undo"))
+
     # Event types
 
     @listing

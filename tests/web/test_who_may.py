@@ -12,7 +12,10 @@ from webob import Request
 from tests.support.console import Site, cheap_hash
 from webhooks_admin.access import api_keys, operators, portal_links, provider_logins, sessions
 from webhooks_admin.access.api_keys import KeyScope
+from webhooks_admin.incidents import freezes, retractions
+from webhooks_admin.incidents.selector import Selector
 from webhooks_admin.settings.admission import Person
+from webhooks_admin.values.times import EPOCH
 from webhooks_admin.web.console.safeguards import _token_for
 from webhooks_admin.web.security import PORTAL_COOKIE, SESSION_COOKIE
 
@@ -63,8 +66,17 @@ WHO_MAY = [
         """,
     ),
     (
+        {"key", "read key"},
+        """
+        GET /freezes /retractions /retractions/{id}
+        GET /retractions/{id}/already-sent /retractions/{id}/already-sent/{tenant}
+        """,
+    ),
+    (
         {"key"},
         """
+        POST /freezes /retractions /retractions/{id}/undo
+        DELETE /freezes/{id}
         DELETE T
         PUT,DELETE /event-types/{name}
         """,
@@ -241,6 +253,8 @@ def test_each_route_lets_in_those_of_the_table_and_nobody_else(site, clock, samp
     assert routes.keys() == TABLE.keys()
     assert tokens.keys() == ANYONE
     ids = vars(site.furnish()) | {"portal-links": site.do(portal_links.create_link, "acme")[0].id}
+    ids["freezes"] = site.do(freezes.freeze, Selector(tag="unused")).id
+    ids["retractions"] = site.do(retractions.retract, Selector(tag="unused"), EPOCH).id
     before, wrong, turns = site.everything_stored("audit_entries"), [], count()
 
     for (method, name), who in TABLE.items():

@@ -4,6 +4,7 @@ A retraction is in force from the commit that stores it. Its chunked job, in `re
 unfinished deliveries and does the counting.
 """
 
+import re
 import time
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -16,7 +17,7 @@ from ..db.models import Retraction, RetractionTenant
 from ..db.paging import PAGE_SIZE, Alphabetical, NewestId, Page, fetch_page
 from ..db.store import Transaction
 from ..errors import Invalid, NotFound, quoted
-from ..values.ids import clean_id, new_id
+from ..values.ids import clean_id, id_floor, new_id
 from ..values.statuses import RetractionStatus, Status
 from ..values.times import check_past, check_range, rfc3339
 from .scanning import Scope, SelectedDelivery, stretches
@@ -25,6 +26,7 @@ from .selector import Selector
 READ_FOR_SECONDS = 3.0  # A preview or a page of a list stops reading after this long.
 SAMPLE = 5
 _STRETCH = 5000
+_CURSOR = re.compile(r"msg_[0-9a-f]{13,32}( dlv_[0-9a-f]{32})?")
 
 
 @dataclass
@@ -102,6 +104,9 @@ def sent_to(
 
     A page ends after the stretch that brings it to `size`, or when its time is up, so it may be longer or shorter.
     """
+    # A cursor from before the range would list messages that are not retracted.
+    if cursor and not (_CURSOR.fullmatch(cursor) and cursor >= id_floor("msg", retraction.since)):
+        raise Invalid("cursor", "is not from this list. Start again without it.")
     if retraction.tenant not in (None, tenant):
         return Page([], None)
     scope = Scope.of(retraction)._replace(selector=Selector(tenant, retraction.event_type, retraction.tag))

@@ -1,6 +1,8 @@
 """Stores messages and their payloads, with at most one message for each idempotency key, and reads them back."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from hashlib import sha256
 from typing import Any, NamedTuple
 
@@ -173,8 +175,29 @@ def summarise(tx: Transaction, messages: Sequence[Message]) -> list[MessageSumma
     return [summaries[message.id] for message in messages]
 
 
+_reader_is_customer: ContextVar[Callable[[], bool]] = ContextVar("reader_is_customer", default=lambda: False)
+
+
+def retracted_is_hidden() -> bool:
+    """Return whether the current reader is a customer, who may not see a retracted message's payload or replies."""
+    return _reader_is_customer.get()()
+
+
+@contextmanager
+def retracted_hidden_if(is_customer: Callable[[], bool]) -> Iterator[None]:
+    """Within the block, hide the payloads and replies of retracted messages if `is_customer()` is true."""
+    previous = _reader_is_customer.set(is_customer)
+    try:
+        yield
+    finally:
+        _reader_is_customer.reset(previous)
+
+
 def payload_of(tx: Transaction, tenant: str | None, message_id: str) -> bytes:
+    """Return the payload, or raise `Conflict` if it is gone, or if it is retracted and the reader is a customer."""
     message = find(tx, Message, tenant, message_id)
+    if message.retracted and retracted_is_hidden():
+        raise message_retracted(message.id)
     payload = tx.execute(select(Payload.content).where(Payload.message_id == message.id)).scalar()
     if payload is None:
         raise payload_pruned(message.id)

@@ -2,6 +2,8 @@
 
 A receiver's reply can echo the request. Credentials are masked before a reply is stored. An echoed URL path or template
 output is stored, because admins may see it, so this module removes it when anybody else reads the attempt.
+
+A reply can also echo the payload, so customers see no reply to a retracted message.
 """
 
 from collections.abc import Collection
@@ -9,17 +11,19 @@ from datetime import timedelta
 from functools import cached_property
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import select, union_all
 from sqlalchemy.orm.attributes import set_committed_value
 
 from ..db.disclosure import secrets_are_visible, secrets_visible_if
-from ..db.models import Attempt, Endpoint, EndpointRevision
+from ..db.models import Attempt, Endpoint, EndpointRevision, FinishedDelivery, QueuedDelivery
 from ..db.sql import Keys
 from ..db.store import Transaction
 from ..protocol import masking
 from ..protocol.masking import Mask
 from ..protocol.outcomes import TOKEN_SERVER_ANSWERED, ErrorCode
 from ..protocol.urls import target_of
+from ..publishing.messages import retracted_is_hidden
+from ..queue.withholding import is_retracted
 
 REPLY_WITHHELD = "(This reply is hidden from you, because it may repeat the endpoint's template.)"
 
@@ -37,16 +41,36 @@ _ENDPOINTS = select(
 _EARLIER_URLS = select(EndpointRevision.endpoint_id, EndpointRevision.revision, EndpointRevision.url).where(
     _IDS.contains(EndpointRevision.endpoint_id)
 )
+_RETRACTED = union_all(
+    *(
+        select(table.id).where(_IDS.contains(table.id), is_retracted(table))
+        for table in (QueuedDelivery, FinishedDelivery)
+    )
+)
 
 
 def prepare_for_reader(tx: Transaction, attempts: Collection[Attempt]) -> None:
-    """Mask `response_excerpt` and `error_message` on these attempts, unless the current reader may see secrets.
+    """Remove what the current reader may not see from the `response_excerpt` and `error_message` of these attempts.
 
     Only the objects in memory change. The database rows do not.
     """
     attempts = [attempt for attempt in attempts if attempt.response_excerpt or attempt.error_message]
-    if not attempts or secrets_are_visible():
-        return
+    if attempts and not secrets_are_visible():
+        _mask_secrets(tx, attempts)
+    if attempts and retracted_is_hidden():
+        _hide_retracted(tx, attempts)
+
+
+def _hide_retracted(tx: Transaction, attempts: Collection[Attempt]) -> None:
+    retracted = set(tx.execute(_RETRACTED, _IDS.of({attempt.delivery_id for attempt in attempts})).scalars())
+    for attempt in attempts:
+        if attempt.delivery_id in retracted:
+            set_committed_value(attempt, "response_excerpt", None)
+            if attempt.error_code == ErrorCode.TEMPLATE:  # A template's error can quote values of the payload.
+                set_committed_value(attempt, "error_message", _TEMPLATE_FAILED)
+
+
+def _mask_secrets(tx: Transaction, attempts: Collection[Attempt]) -> None:
     endpoints = _secrets_by_endpoint(tx, {attempt.endpoint_id for attempt in attempts})
     with secrets_visible_if(lambda: True):
         stored = {row.id: row for row in tx.execute(_TEXTS, _IDS.of([attempt.id for attempt in attempts]))}

@@ -11,7 +11,7 @@ from pyramid.response import Response
 
 from ...access.api_keys import Caller
 from ...db.store import Transaction
-from ...errors import NotFound, quoted
+from ...errors import Forbidden, NotFound, quoted
 from ...values.names import clean_name
 from ...values.times import parse_instant
 from ..request import Request
@@ -74,6 +74,7 @@ class Operation:
     slots: str = "shared"  # the pool of request slots; see `web/scheduling.py`
     body_limit: int = 0
     once: bool = False  # whether it takes an `Idempotency-Key`; if so, it must write only through `Call.write`
+    all_tenants: bool = False  # whether it refuses a key that is tied to a tenant, whatever the key's scope
 
     def __post_init__(self) -> None:
         self.permission = self.permission or ("api_read" if self.method == "GET" else "api")
@@ -92,6 +93,8 @@ class Operation:
 
     def _answer(self, request: Request) -> Response:
         call = Call(request, request.identity)
+        if self.all_tenants and call.caller.tenant is not None:
+            raise Forbidden("This call needs an API key that is not tied to a tenant.")
         if (tenant := request.matchdict.get("tenant")) is not None:
             call.require_sight_of(tenant)
             call.tenant = clean_name(tenant, "tenant")
@@ -125,10 +128,11 @@ class Resource:
     name: str
     description: str
     operations: list[Operation] = field(default_factory=list)
+    all_tenants: bool = False  # whether all its operations refuse a key that is tied to a tenant
 
     def operation(self, method: str, path: str, status: int = 200, **options: Any) -> Callable[[Handler], Handler]:
         def declare(handler: Handler) -> Handler:
-            self.operations.append(Operation(method, path, handler, status, **options))
+            self.operations.append(Operation(method, path, handler, status, all_tenants=self.all_tenants, **options))
             return handler
 
         return declare

@@ -30,6 +30,7 @@ def test_a_message_names_a_delivery_for_each_endpoint_that_wants_it(api):
         "traceparent": None,
         "created_at": api.store.clock.now.isoformat().replace("+00:00", "Z"),
         "payload_pruned": False,
+        "retracted": False,
         "deliveries": [{"id": api.ids("deliveries")[0], "endpoint_id": wanting["id"], "status": "pending"}],
     }
     assert api.get(f"messages/{message['id']}") == message

@@ -70,7 +70,10 @@ class Attempt(Struct):
     started_at: Moment
     duration_ms: int
     status_code: Annotated[int | None, Meta(description="The HTTP status of the reply, or null if no reply came.")]
-    response_excerpt: Annotated[str | None, Meta(description="The start of the reply's body.")]
+    response_excerpt: Annotated[
+        str | None,
+        Meta(description="The start of the reply's body. A tenant's key gets null if the message is retracted."),
+    ]
     response_truncated: bool
     retry_after: Annotated[int | None, Meta(description="The reply's Retry-After, in seconds.")]
     url: Annotated[str, Meta(description="The URL that was called, with its credentials masked.")]

@@ -83,6 +83,7 @@ class Message(Struct):
     traceparent: Traceparent
     created_at: Moment
     payload_pruned: Annotated[bool, Meta(description="The payload was removed after `payload_retention`, or erased.")]
+    retracted: Annotated[bool, Meta(description="The message was retracted, so it is never sent again.")]
     deliveries: Annotated[list[MessageDelivery], Meta(description="One for each endpoint that wanted the event.")]
 
 
@@ -106,6 +107,7 @@ def show_message(summary: MessageSummary) -> Message:
         traceparent=summary.traceparent,
         created_at=summary.created_at,
         payload_pruned=summary.payload_pruned,
+        retracted=summary.retracted,
         deliveries=deliveries,
     )
 
@@ -198,11 +200,12 @@ def get_message(call: Call) -> Message:
         return show_message(summarise(tx, [find(tx, models.Message, call.tenant, call.id)])[0])
 
 
-@resource.operation("GET", TENANT + "/messages/{id}/payload", conflicts=["payload_pruned"])
+@resource.operation("GET", TENANT + "/messages/{id}/payload", conflicts=["payload_pruned", "message_retracted"])
 def get_payload(call: Call) -> Raw:
     """Get a message's payload
 
-    The answer has exactly the bytes that were published.
+    The answer has exactly the bytes that were published. A key that is tied to a tenant cannot read the payload of a
+    retracted message.
     """
     with call.read() as tx:
         return Raw(payload_of(tx, call.tenant, call.id))

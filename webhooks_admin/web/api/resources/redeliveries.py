@@ -18,7 +18,7 @@ from .endpoints import ENDPOINT
 
 resource = Resource("Redelivery", "A finished delivery can be sent again, with the same `webhook-id`.")
 
-_REFUSALS = ["endpoint_not_accepting", "delivery_in_progress", "payload_pruned"]
+_REFUSALS = ["message_retracted", "endpoint_not_accepting", "delivery_in_progress", "payload_pruned"]
 
 Queued = Annotated[int, Meta(description="The number of deliveries that are queued to be sent again.")]
 SkippedPruned = Annotated[int, Meta(description="The number of deliveries skipped because their payload was removed.")]

@@ -181,12 +181,10 @@ def test_a_large_payload_does_not_wait_in_the_queue(store):
 def test_after_a_busy_commit_the_leader_waits_for_as_many_publishes_but_a_lone_one_never_waits(store, monkeypatch):
     with store.write() as tx:
         creating.create_endpoint(tx, "acme", url="http://127.0.0.1:1/")
-    # By this clock every commit takes a minute, and then no time passes until the next one begins.
-    now = [0.0]
-    monkeypatch.setattr("webhooks_admin.publishing.group_commit.monotonic", lambda: now[0])
-    monkeypatch.setattr("webhooks_admin.publishing.group_commit._LONGEST_GATHERING", 60)
+    for name in ("_GATHERING_PER_PUBLISH", "_LONGEST_GATHERING"):
+        monkeypatch.setattr(f"webhooks_admin.publishing.group_commit.{name}", 60)
     group_commit, go_on = GroupCommit(store), threading.Event()
-    store.enqueue = lambda jobs: (store.jobs.extend(jobs), go_on.wait(60), now.__setitem__(0, now[0] + 60))
+    store.enqueue = lambda jobs: (store.jobs.extend(jobs), go_on.wait(60))
     with ThreadPoolExecutor(3) as pool:
 
         def publish():

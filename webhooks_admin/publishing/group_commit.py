@@ -16,7 +16,7 @@ from .publisher import CheckedMessage, NewMessage, add_messages, check_message, 
 
 # In seconds.
 _LONGEST_WAIT = 90  # longer than the leader can wait for a lock and one statement
-_LONGEST_GATHERING = 0.005
+_GATHERING_PER_PUBLISH, _LONGEST_GATHERING = 0.0005, 0.005
 
 _SMALLEST_GROUP_TO_WAIT_FOR = 3
 _LARGEST_QUEUED_PAYLOAD = 64 << 10  # every open connection may have a payload in the queue
@@ -40,7 +40,7 @@ class GroupCommit:
     The first publish in the queue is the leader, and its thread commits for the whole group. A commit costs about as
     much CPU as four requests do, so large groups matter. Busy producers send their next message as soon as they have
     an answer, and so the leader waits for as many publishes as were under way when the previous commit ended. It waits
-    no longer than that commit took, and 5 ms at most. With fewer than three publishes under way, nobody waits.
+    up to 0.5 ms for each of them, and 5 ms at most. With fewer than three publishes under way, nobody waits.
     """
 
     def __init__(self, store: Store) -> None:
@@ -98,14 +98,14 @@ class GroupCommit:
         if len(self._queue) < self._expected_size and (seconds := self._gather_until - monotonic()) > 0:
             with suppress(Empty):
                 own.woken.get(timeout=seconds)
-        group, began = self._queue[:], monotonic()
+        group = self._queue[:]
         try:
             self._commit(group)
         finally:
             with self._lock:
-                under_way, ended = len(self._queue), monotonic()
+                under_way = len(self._queue)
                 self._expected_size = under_way if under_way >= _SMALLEST_GROUP_TO_WAIT_FOR else 0
-                self._gather_until = ended + min(ended - began, _LONGEST_GATHERING)
+                self._gather_until = monotonic() + min(under_way * _GATHERING_PER_PUBLISH, _LONGEST_GATHERING)
                 done = set(group)
                 self._queue = [waiting for waiting in self._queue if waiting not in done]
                 if self._queue:

@@ -13,11 +13,13 @@ from tests.support.publishing import publish_message
 from tests.support.releases import first_release
 from tests.support.store import migrated, settings_with
 from webhooks_admin.db.jobs import Kind
-from webhooks_admin.db.models import Base, Installation, Payload
+from webhooks_admin.db.models import Base, Installation, Payload, RetractionTenant
 from webhooks_admin.db.store import SYSTEM, Store
 from webhooks_admin.endpoints import creating, editing
 from webhooks_admin.engine.sweep import sweep
 from webhooks_admin.errors import Misconfigured, Refused
+from webhooks_admin.incidents import freezes, retractions
+from webhooks_admin.incidents.selector import Selector
 from webhooks_admin.installation import web_processes, workers
 from webhooks_admin.installation.moving import TABLES, move
 from webhooks_admin.publishing import publisher
@@ -42,6 +44,10 @@ def file(tmp_path):
         editing.update_endpoint(tx, None, first_release.DISABLED, template='{"a": {{ payload.a }}}', **options)
         publish_message(tx, publisher.NewMessage("nobody", "a", b"1", tags=["Größe", "1"]))
         recoveries.start(tx, Scope(since=tx.now - timedelta(days=1))).status = "finished"
+        freezes.freeze(tx, Selector(tag="Größe"), "A bad deploy")
+        retraction = retractions.retract(tx, Selector(event_type="a.*"), tx.now - timedelta(days=1))
+        tx.session.flush()
+        tx.session.add(RetractionTenant(retraction_id=retraction.id, tenant="acme", already_sent=3))
         tenant_erasure.start(tx, "nobody")
     return tmp_path / "webhooks.db"
 
@@ -70,7 +76,7 @@ def contents(store):
             row["sealed"] = tx.vault.unseal(row["id"], row["sealed"])
         # The jobs of the old queue are replaced.
         for row in found["queue"]:
-            del row["token"]
+            del row["dispatch_token"]
         for row in found["chunked_jobs"]:
             del row["requeue_count"], row["dispatched_at"]
         found["audit_entries"] = [row for row in found["audit_entries"] if row["action"] != "installation.moved"]
@@ -133,7 +139,7 @@ def test_the_backlog_needs_no_job_of_the_old_queue(file, make_store):
     move(target, file, SYSTEM)
     sweep(target)
     *continued, wake_up = target.jobs
-    assert sorted(job.kind for job in continued) == [Kind.ERASE, Kind.RECOVER, Kind.REDELIVER]
+    assert sorted(job.kind for job in continued) == [Kind.ERASE, Kind.RECOVER, Kind.REDELIVER, Kind.RETRACT]
     assert wake_up.tokens
 
 

@@ -126,12 +126,14 @@ def _withhold(tx: Transaction, plans: Mapping[str, _Plan], due: Mapping[str, lis
         for row in (*due.get(key, ()), *(candidate.row for candidate in plan.candidates))
         if row.id not in not_due and (endpoint.may_be_frozen or withholding.may_be_retracted(endpoint, row.id))
     }
-    if not (withheld := withholding.withhold(tx, suspects)):
+    if not (withheld := {row.id: row for row in withholding.find_withheld(tx, suspects)}):
         return
     affected = {suspects[delivery_id] for delivery_id in withheld}
     # More such rows probably follow. Dealing with many at once brings the deliveries behind them forward sooner.
     if (further := (_WITHHELD_PER_ROUND - len(withheld)) // len(affected)) > 0:
-        withheld |= withholding.withhold(tx, [row.id for row in first_due(tx, affected, further).rows])
+        unseen = {row.id for row in first_due(tx, affected, further).rows} - suspects.keys()
+        withheld |= {row.id: row for row in withholding.find_withheld(tx, unseen)}
+    withholding.withhold(tx, withheld.values())
     for plan in (plans[key] for key in affected):
         plan.candidates, plan.read_again = [each for each in plan.candidates if each.row.id not in withheld], True
 

@@ -1,12 +1,13 @@
 """The chunked job of a retraction. It cancels the unfinished deliveries or, after an undo, queues them again."""
 
 from collections import Counter
+from datetime import timedelta
 from functools import partial
 
 from sqlalchemy import select
 
 from .. import chunked
-from ..db.models import FinishedDelivery, Retraction, RetractionTenant
+from ..db.models import Erasure, FinishedDelivery, Retraction, RetractionTenant, Tenant
 from ..db.sql import upsert
 from ..db.store import Store, Transaction
 from ..queue import transitions
@@ -15,11 +16,13 @@ from ..queue.rows import IDS, lock_endpoints, read_queued
 from ..queue.withholding import is_retracted
 from ..recovery.redelivery import with_payload
 from ..values.statuses import FINAL, CancelReason, Priority, RetractionStatus, Status
-from .retractions import find_retraction
 from .scanning import Scope, SelectedDelivery, Stretch, read_stretch
 
 CHUNK = 500
 _MAY_BE_MISSED = (Status.FAILED, Status.CANCELLED)
+# Within this time after a retraction, workers have given back the claims whose requests had not begun.
+_CLAIMS_SETTLE = timedelta(seconds=1)
+_WHILE_SETTLING = 0.1
 
 
 def find_chunk(store: Store, retraction_id: str, cursor: str, size: int = CHUNK) -> chunked.Chunk | None:
@@ -28,17 +31,27 @@ def find_chunk(store: Store, retraction_id: str, cursor: str, size: int = CHUNK)
         if (retraction := tx.session.get(Retraction, retraction_id)) is None:  # Its tenant has been erased.
             return None
         stretch = read_stretch(tx, Scope.of(retraction), cursor, size)
-    write = _resend if retraction.status == RetractionStatus.UNDONE else _cancel
-    return chunked.Chunk(partial(write, retraction_id, stretch), stretch.cursor or "", rest=1)
+    if retraction.status == RetractionStatus.UNDONE:
+        return chunked.Chunk(partial(_resend, retraction_id, stretch), stretch.cursor or "", rest=1)
+    # A claimed delivery counts as already sent, which would be wrong if its claim were then given back.
+    if tx.now < retraction.created_at + _CLAIMS_SETTLE and any(d.status == Status.SENDING for d in stretch.deliveries):
+        return chunked.Chunk(lambda tx: True, cursor, wait=_WHILE_SETTLING)
+    return chunked.Chunk(partial(_cancel, retraction_id, stretch), stretch.cursor or "", rest=1)
+
+
+def _lock(tx: Transaction, retraction_id: str) -> Retraction | None:
+    """Lock and return the retraction, or None if it has been erased with its tenant. Lock any endpoints first."""
+    return tx.session.get(Retraction, retraction_id, with_for_update={"key_share": True})
 
 
 def _cancel(retraction_id: str, stretch: Stretch, tx: Transaction) -> bool:
     unfinished = {each.id: each.endpoint_id for each in stretch.deliveries if each.status not in FINAL}
-    lock_endpoints(tx, set(unfinished.values()), wait=True)
+    # Missed deliveries need the lock too, or the undo of another retraction could list them as missed again.
+    lock_endpoints(tx, {each.endpoint_id for each in stretch.deliveries if each.status != Status.SUCCEEDED}, wait=True)
     # The stretch was read without a lock, so its unfinished deliveries are read again.
     queued = read_queued(tx, unfinished).rows
-    retraction = find_retraction(tx, retraction_id, lock=True)
-    if retraction.status != RetractionStatus.RUNNING:
+    retraction = _lock(tx, retraction_id)
+    if retraction is None or retraction.status != RetractionStatus.RUNNING:
         return False
     columns = (FinishedDelivery.__table__.c[name] for name in SelectedDelivery._fields)
     ended = tx.read(select(*columns).where(IDS.contains(FinishedDelivery.id)), SelectedDelivery, IDS.of(unfinished))
@@ -57,10 +70,13 @@ def _cancel(retraction_id: str, stretch: Stretch, tx: Transaction) -> bool:
 
 
 def _count_by_tenant(tx: Transaction, retraction_id: str, sent: Counter[str]) -> None:
-    if sent:
+    """Add to each tenant's count. An erased tenant is left out, since the stretch may be older than its erasure."""
+    being_erased = select(Erasure.id).where(Erasure.tenant == Tenant.id).exists()
+    remaining = select(Tenant.id).where(IDS.contains(Tenant.id), ~being_erased)
+    if sent and (tenants := tx.execute(remaining, IDS.of(sent)).scalars().all()):
         insert = upsert(tx.dialect, RetractionTenant)
         total = {"already_sent": RetractionTenant.already_sent + insert.excluded.already_sent}
-        rows = [{"retraction_id": retraction_id, "tenant": tenant, "already_sent": n} for tenant, n in sent.items()]
+        rows = [{"retraction_id": retraction_id, "tenant": tenant, "already_sent": sent[tenant]} for tenant in tenants]
         tx.execute(insert.on_conflict_do_update(index_elements=["retraction_id", "tenant"], set_=total), rows)
 
 
@@ -83,7 +99,8 @@ def _resend(retraction_id: str, stretch: Stretch, tx: Transaction) -> bool:
     existing = {each.id for each in endpoints if not each.deleted_at}
     transitions.list_as_missed(tx, [row.id for row in sendable if ended[row.id] in existing])
 
-    retraction = find_retraction(tx, retraction_id, lock=True)
+    if (retraction := _lock(tx, retraction_id)) is None:
+        return False
     retraction.redelivered += len(again)
     retraction.skipped += sum(row.cancel_reason == CancelReason.RETRACTED for row in rows) - len(again)
     if stretch.cursor is None:

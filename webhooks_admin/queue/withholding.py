@@ -32,7 +32,7 @@ def may_be_retracted(endpoint: EndpointRow, delivery_id: str) -> bool:
     return endpoint.retracted_until is not None and delivery_id < id_floor("dlv", endpoint.retracted_until)
 
 
-class _Selected(Record):
+class Withheld(Record):
     """A delivery, with a freeze and a retraction that select it, if there are any."""
 
     id: str
@@ -42,12 +42,12 @@ class _Selected(Record):
 
 
 _SELECTED = Statement(
-    _Selected.select(
+    Withheld.select(
         QueuedDelivery,
         freeze_id=freezes_of(QueuedDelivery, QueuedDelivery.message_id).limit(1).scalar_subquery(),
         retraction_id=retractions_of(QueuedDelivery, QueuedDelivery.message_id).limit(1).scalar_subquery(),
     ).where(IDS.contains(QueuedDelivery.id)),
-    _Selected,
+    Withheld,
 )
 
 
@@ -58,12 +58,18 @@ _PARK: Statement[None] = Statement(
 )
 
 
-def withhold(tx: Transaction, delivery_ids: Collection[str]) -> set[str]:
-    """Cancel the retracted and park the frozen among these waiting deliveries. Return the ids that must not be sent.
+def find_withheld(tx: Transaction, delivery_ids: Collection[str]) -> list[Withheld]:
+    """Return those of the unfinished deliveries that are frozen or retracted."""
+    rows = tx.send(_SELECTED, IDS.of(delivery_ids)).rows if delivery_ids else ()
+    return [row for row in rows if row.priority != Priority.TEST and (row.freeze_id or row.retraction_id)]
 
-    The caller has locked the deliveries' endpoints.
+
+def withhold(tx: Transaction, selected: Collection[Withheld]) -> None:
+    """Cancel the retracted and park the frozen among these waiting deliveries.
+
+    The caller has locked the deliveries' endpoints. Call this only once in a transaction: it locks retractions in id
+    order, and a second call could break that order and deadlock with another worker.
     """
-    selected = _selected(tx, delivery_ids)
     if retracted := _still_retracted(tx, selected):
         transitions.cancel(tx, read_queued(tx, retracted).rows, CancelReason.RETRACTED)
         count_cancelled(tx, retracted.values())
@@ -72,12 +78,11 @@ def withhold(tx: Transaction, delivery_ids: Collection[str]) -> set[str]:
         those = select(Freeze.id).where(Freeze.id.in_(set(frozen.values())))
         for freeze_id in tx.execute(those.with_for_update(read=True, key_share=True)).scalars().all():
             tx.send(_PARK, {"freeze": freeze_id, **IDS.of(key for key, own in frozen.items() if own == freeze_id)})
-    return {row.id for row in selected}
 
 
 def retractions_by_delivery(tx: Transaction, delivery_ids: Collection[str]) -> dict[str, str]:
     """Return the id of a retraction for each of these unfinished deliveries that is retracted."""
-    return _still_retracted(tx, _selected(tx, delivery_ids))
+    return _still_retracted(tx, find_withheld(tx, delivery_ids))
 
 
 def count_cancelled(tx: Transaction, retraction_ids: Iterable[str]) -> None:
@@ -109,12 +114,7 @@ def thaw(tx: Transaction, freeze_id: str, delivery_ids: Collection[str]) -> None
     wakeups.dispatch(tx, *{row.endpoint_id for row in rows})
 
 
-def _selected(tx: Transaction, delivery_ids: Collection[str]) -> list[_Selected]:
-    rows = tx.send(_SELECTED, IDS.of(delivery_ids)).rows if delivery_ids else ()
-    return [row for row in rows if row.priority != Priority.TEST and (row.freeze_id or row.retraction_id)]
-
-
-def _still_retracted(tx: Transaction, selected: Iterable[_Selected]) -> dict[str, str]:
+def _still_retracted(tx: Transaction, selected: Iterable[Withheld]) -> dict[str, str]:
     """Lock the deliveries' retractions, and return them by delivery id, without those that have just been undone.
 
     An undo waits for this lock, so its job, which resends the cancelled deliveries, cannot miss these.

@@ -160,7 +160,8 @@ def _expiries(settings: Settings, now: datetime) -> list[tuple[Any, Any]]:
         (AuditEntry, AuditEntry.id < id_floor("aud", horizon)),
         (Redelivery, (Redelivery.status != RedeliveryStatus.RUNNING) & (Redelivery.ended_at < horizon)),
         (Recovery, (Recovery.status != RedeliveryStatus.RUNNING) & (Recovery.ended_at < horizon)),
-        (Retraction, Retraction.ended_at < horizon),
+        # A retraction must outlast its messages, which were pruned up to an earlier horizon than this one.
+        (Retraction, Retraction.ended_at < horizon - timedelta(days=1)),
         (Rollup, (Rollup.hour > EPOCH) & (Rollup.hour < horizon - timedelta(hours=1))),
         (EndpointRevision, (EndpointRevision.replaced_at < min(horizon, yesterday)) & unused),
         (OperatorSession, OperatorSession.expires_at < now),

@@ -1,286 +1,37 @@
-"""Whatever happens to an ordered endpoint: never two of a line in flight, none out of order, and no line stuck."""
+"""Whatever happens to an ordered endpoint, each ordering group is sent one at a time, in order and to its end."""
 
-from collections import Counter, defaultdict
-from contextlib import ExitStack
-from itertools import count
-from typing import NamedTuple
+from collections import Counter
 
 import pytest
-from hypothesis import HealthCheck, Phase, settings
-from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
-from sqlalchemy import delete, select
 
-from tests.support.engine import HISTORY, OK, Engine, fault, reply
-from webhooks_admin.db.models import ChunkedJob, Delivery, Endpoint, Message, Redelivery
-from webhooks_admin.endpoints import editing, lifecycle
-from webhooks_admin.publishing import publisher
-from webhooks_admin.queue import backlog_changes
+from tests.engine.ordering_machine import OrderingMachine, make_walking_store, walk_at_random
+from tests.support.engine import OK, reply
 from webhooks_admin.queue.bypass import BypassReason
-from webhooks_admin.recovery import bulk_redelivery, redelivery
-from webhooks_admin.recovery.selection import Selection
-from webhooks_admin.values.statuses import FINAL
-from webhooks_admin.values.times import EPOCH
-
-workers = st.integers(0, 1)
-keys = st.sampled_from(["a", "a", "b", None])
-batches = st.lists(keys, min_size=1, max_size=3)
-picks = st.integers(0, 20)  # taken modulo what there is, so that what is drawn never depends on the state
-answers = st.sampled_from([OK, OK, reply(500), fault("timeout"), reply(429, 40), fault("blocked")])
-
-UNFINISHED = (
-    select(Delivery.id, Delivery.series, Delivery.status, Delivery.due_at, Message.ordering_key)
-    .join(Message, Message.id == Delivery.message_id)
-    .where(Delivery.status.not_in(FINAL))
-    .order_by(Delivery.id)
-)
 
 
-class Joined(NamedTuple):
-    """When the call that queued a delivery began and was answered, and where in that call the delivery stood."""
-
-    began: int
-    answered: int
-    index: int
-
-    def is_before(self, other):
-        return self.answered < other.began or (self.began == other.began and self.index < other.index)
-
-
-class Lines(RuleBasedStateMachine):
-    """The expected order comes from the calls alone, and never from a delivery's `line` or `place`."""
-
-    def __init__(self, store, seen):
-        super().__init__()
-        with store.write() as tx:
-            for model in (*HISTORY, ChunkedJob, Redelivery, Endpoint):
-                tx.execute(delete(model))
-        store.jobs.clear()
-        self.engine, self.seen = Engine(store, workers=2), seen
-        self.engine.chunk = 2
-        self.endpoint_id = self.engine.add_endpoint(ordered=True)
-        self.ticks = count()
-        self.joined = {}  # by delivery and series, while it is unfinished
-        self.uncommitted = []
-        self.in_flight = {0: [], 1: []}
-        self.ordered = True
-        self.loose = set()  # started while it was not ordered, and so beside or before others
-        self.publish(["a"])
-
-    @rule(batch=batches)
-    def publish(self, batch):
-        self.begin_a_publish(batch)
-        self.commit_a_publish(-1)
-
-    @rule(batch=batches)
-    def begin_a_publish(self, batch):
-        if len(self.uncommitted) == 3:
-            self.commit_a_publish(0)
-        transaction = ExitStack()
-        tx = transaction.enter_context(self.engine.store.write())
-        self.engine.store.database.lift_deadlines(tx.connection)
-        messages = publisher.publish_batch(tx, [publisher.NewMessage("acme", "a", b"1", None, key) for key in batch])
-        self.uncommitted.append((transaction, next(self.ticks), messages))
-        if tx.dialect == "sqlite":  # its one writer lets nothing else happen meanwhile
-            self.commit_a_publish(0)
-
-    @rule(pick=picks)
-    def commit_a_publish(self, pick):
-        if self.uncommitted:
-            transaction, began, messages = self.uncommitted.pop(pick % len(self.uncommitted))
-            transaction.close()
-            answered = next(self.ticks)
-            for index, message in enumerate(messages):
-                self.joined[message.deliveries[0].id, 1] = Joined(began, answered, index)
-
-    @rule(worker=workers)
-    def poll(self, worker):
-        self.engine.poll(worker)
-
-    @rule(worker=workers)
-    def claim(self, worker):
-        engine = self.engine
-        for job in list(engine.queue):
-            if (getattr(job, "at", None) or engine.clock.now) <= engine.clock.now:
-                engine.queue.remove(job)
-                engine.take(job, worker)
-                if not hasattr(job, "tokens"):
-                    self.look()
-        claims = engine.claim_accepted(worker)
-        self.in_flight[worker] += claims
-        lines = self.look()
-        for claim in claims:
-            if not self.ordered:
-                self.loose.add((claim.delivery_id, claim.series))
-                self.seen["loose"] += 1
-            if (claim.delivery_id, claim.series) in self.loose:
-                continue
-            [line] = [line for line in lines.values() if claim.delivery_id in line]
-            own = self.joined[claim.delivery_id, claim.series]
-            others = [row for row in line.values() if row.id != claim.delivery_id]
-            assert not [row for row in others if self.joined[row.id, row.series].is_before(own)]
-            self.seen.update([claim.bypass, "others waited" if others else "alone", f"series {claim.series}"])
-
-    @rule(worker=workers, most=st.integers(1, 3), answer=answers)
-    def finish(self, worker, most, answer):
-        self.engine.finish(self.in_flight[worker][:most], answer)
-        del self.in_flight[worker][:most]
-
-    @rule(worker=workers)
-    def kill_a_worker(self, worker):
-        self.engine.kill(worker)
-        self.in_flight[worker] = []
-
-    @rule()
-    def lose_the_jobs(self):
-        self.engine.queue.clear()
-
-    @rule(seconds=st.sampled_from([1, 11, 130, 1000]))
-    def let_time_pass(self, seconds):
-        self.engine.clock.advance(seconds)
-        self.seen["lost"] += self.engine.sweep().lost
-
-    @rule(switch=st.sampled_from([lifecycle.pause, lifecycle.resume, lifecycle.resume, lifecycle.retry_now]))
-    def switch(self, switch):
-        self.engine.do(switch, self.endpoint_id)
-
-    @rule()
-    def disable_and_enable_midway(self):
-        self.engine.do(lifecycle.disable, self.endpoint_id, lifecycle.DisabledReason.FAILURES)
-        self.engine.do(lifecycle.enable, self.endpoint_id)
-
-    @rule()
-    def turn_order_off_and_on_again(self):
-        self.set_order(False)
-        self.set_order(True)
-
-    @rule(batch=batches, worker=workers, answer=answers)
-    def go_without_order_for_a_while(self, batch, worker, answer):
-        self.set_order(False)
-        self.publish(batch)
-        self.claim(worker)
-        self.finish(worker, 1, answer)
-        self.set_order(True)
-
-    def set_order(self, ordered):
-        self.engine.do(editing.update_endpoint, self.endpoint_id, ordered=ordered)
-        self.ordered = ordered
-        self.engine.clock.advance(0.01)  # what has no line yet is lined up by its time
-
-    @rule(pick=picks)
-    def redeliver_or_cancel(self, pick):
-        deliveries = self.engine.rows(Delivery)
-        if (delivery := deliveries[pick % len(deliveries)]).status != "sending":
-            self.engine.do(redelivery.redeliver if delivery.status in FINAL else redelivery.cancel, delivery.id)
-
-    @rule(worker=workers, then_cancel=st.booleans())
-    def replay(self, worker, then_cancel):
-        run = self.engine.do(bulk_redelivery.start, self.endpoint_id, Selection.for_replay(EPOCH, None, True))
-        self.claim(worker)
-        if then_cancel:
-            self.seen["taken back"] += self.engine.do(bulk_redelivery.cancel, run.id).taken_back
-
-    # Sequences of the above that chance alone would seldom put together.
-
-    @rule(key=keys, worker=workers, answer=answers)
-    def publish_while_the_head_ends(self, key, worker, answer):
-        self.publish([key])
-        self.claim(worker)
-        self.begin_a_publish([key, key])
-        self.finish(worker, 3, answer)
-        self.commit_a_publish(-1)
-
-    @rule(key=keys, worker=workers)
-    def commit_after_a_later_publish_has_started(self, key, worker):
-        self.begin_a_publish([key])
-        self.publish([key])
-        self.claim(worker)
-        self.commit_a_publish(-1)
-        self.claim(1 - worker)
-
-    @rule(batch=batches, worker=workers, answer=answers)
-    def publish_into_an_outage(self, batch, worker, answer):
-        for outcome in (reply(500), reply(500), answer):
-            self.publish(batch)
-            self.claim(worker)
-            self.finish(worker, 3, outcome)
-            self.let_time_pass(101)
-
-    @invariant()
-    def every_line_has_one_head(self):
-        for line in self.look().values():
-            assert sum(row.status != "pending" and row[:2] not in self.loose for row in line.values()) <= 1
-            assert any(row.due_at or row.status == "sending" for row in line.values())
-
-    def look(self):
-        """The lines by key. What has joined since the last look was redelivered, in the order of its messages."""
-        with self.engine.store.read() as tx:
-            rows = tx.execute(UNFINISHED).all()
-        now, lines = next(self.ticks), defaultdict(dict)
-        self.joined = {row[:2]: self.joined.get(row[:2], Joined(now, now, index)) for index, row in enumerate(rows)}
-        for row in rows:
-            lines[row.ordering_key][row.id] = row
-        return lines
-
-    def teardown(self):
-        """With a receiver that is well again, every line comes to its end."""
-        while self.uncommitted:
-            self.commit_a_publish(0)
-        self.switch(lifecycle.resume)
-        for _ in range(6):
-            self.let_time_pass(3601)
-            while self.has_work():
-                for worker in (0, 1):
-                    self.finish(worker, 9, OK)
-                    self.claim(worker)
-                self.every_line_has_one_head()
-            if not self.look():
-                return
-        raise AssertionError(f"Stuck: {self.look()}")
-
-    def has_work(self):
-        jobs = [job for job in self.engine.queue if not getattr(job, "at", None) or job.at <= self.engine.clock.now]
-        return jobs or any(self.in_flight.values()) or any(worker.has_work() for worker in self.engine.workers)
-
-
-def take_a_tour(lines):
-    """What a few random walks may miss."""
-    lines.publish_into_an_outage(["a"], 0, reply(500))
-    lines.publish(["b", "b"])
-    lines.claim(0)
-    lines.finish(0, 3, OK)
-    lines.publish_while_the_head_ends("a", 0, OK)
-    lines.claim(1)
-    lines.kill_a_worker(1)
-    lines.let_time_pass(130)
-    lines.go_without_order_for_a_while(["a", "a"], 0, reply(500))
-    lines.replay(0, then_cancel=True)
-    lines.every_line_has_one_head()
-    lines.replay(0, then_cancel=False)
-    lines.teardown()
+def take_a_tour(machine):
+    """Go through the cases that a few random walks may miss."""
+    machine.publish_into_an_outage(["a"], 0, reply(500))
+    machine.publish(["b", "b"])
+    machine.claim(0)
+    machine.finish(0, 3, OK)
+    machine.publish_while_the_first_ends("a", 0, OK)
+    machine.claim(1)
+    machine.kill_a_worker(1)
+    machine.let_time_pass(130)
+    machine.go_without_order_for_a_while(["a", "a"], 0, reply(500))
+    machine.replay(0, then_cancel=True)
+    machine.every_group_has_one_first()
+    machine.replay(0, then_cancel=False)
+    machine.teardown()
 
 
 @pytest.mark.parametrize("examples", [4, pytest.param(150, marks=pytest.mark.chaos)])
-def test_a_line_is_never_sent_two_at_once_or_out_of_order_and_never_left_stuck(
+def test_an_ordering_group_is_never_sent_two_at_once_or_out_of_order_and_never_left_stuck(
     make_store, monkeypatch, caplog, examples
 ):
-    monkeypatch.setattr(backlog_changes, "CHUNK", 2)
-    store = make_store(
-        max_attempts=3,
-        retry_schedule="10, 120",
-        retry_jitter=0,
-        max_delay=60,
-        disable_after=0,
-        breaker_after=30,
-        probe_interval=100,
-        max_in_flight_per_endpoint=2,
-    )
-    seen = Counter()
-    # Without shrinking, which takes many minutes on a real database.
-    quick = settings(
-        phases=[Phase.generate], max_examples=examples, stateful_step_count=30, suppress_health_check=list(HealthCheck)
-    )
-    take_a_tour(Lines(store, seen))
-    run_state_machine_as_test(lambda: Lines(store, seen), settings=quick)
+    store, seen = make_walking_store(make_store, monkeypatch), Counter()
+    take_a_tour(OrderingMachine(store, seen))
+    walk_at_random(lambda: OrderingMachine(store, seen), examples)
     assert {"others waited", "lost", "series 2", "taken back", "loose", BypassReason.PROBE} <= (+seen).keys()
     assert [record.getMessage() for record in caplog.records if record.levelname == "ERROR"] == []

@@ -33,6 +33,7 @@ SCENARIOS = {
     "neighbours": BOTH,
     "costly_routes": BOTH,
     "erasure": BOTH,
+    "freezing": BOTH,
     "sharing": BOTH,
     "distance": POSTGRESQL,
     "idle": BOTH,

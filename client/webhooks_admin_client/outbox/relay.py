@@ -201,7 +201,11 @@ class Relay:
                 batches.split(table, batch, 2)
 
     def _take_tenant_out(self, table: Rows, batch: Batch, tenant: str, culprit: Any, refusal: Refusal) -> None:
-        """Isolate the tenant that caused a refusal, and remove its rows from the refused batch."""
+        """Move a refused tenant's rows out of the shared batch, and send that tenant in separate batches for a while.
+
+        After a rate limit, the tenant's rows wait for `Retry-After`. After any other refusal its batches are halved,
+        and the faulty row is set aside once it is known.
+        """
         rows = batches.by_tenant(batch.rows)[tenant]
         if refusal.code == RATE_LIMITED:
             seconds = max(refusal.retry_after or DEFAULT_RETRY_AFTER, 1)

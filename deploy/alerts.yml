@@ -27,6 +27,13 @@ groups:
           summary: A delivery has been due for {{ $value | humanizeDuration }}.
           description: A rate limit holds an endpoint's backlog, or the workers cannot keep up.
 
+      - alert: WebhooksFreezeForgotten
+        expr: max(webhooks_oldest_freeze_age_seconds) > 3600
+        labels: {severity: warning}
+        annotations:
+          summary: A freeze has been in force for {{ $value | humanizeDuration }}.
+          description: Its deliveries wait until somebody lifts it. `webhooks-admin freezes` says who set it, and why.
+
       - alert: WebhooksOwnFaults
         expr: max by (outcome) (increase(webhooks_attempts_total{outcome=~"proxy|unexpected|worker_lost"}[15m])) > 0
         labels: {severity: warning}

@@ -120,10 +120,15 @@ def test_every_command_acts_on_the_values_of_the_web_process(web, given, store, 
         **dict.fromkeys(("api-key", "operator"), ("list",)),
         "recover": since,
         "import": (rows,),
+        "freeze": ("--tag", "unused"),
+        "retract": since,
+        "unfreeze": ("frz_unknown",),
+        "unretract": ("rtr_unknown",),
         "erase": ("nobody",),
         "rekey": ("--key-stdin",),
     }
-    refused = {"doctor", "erase", "rekey"}  # no worker runs, the tenant is unknown, and the key is the same
+    # No worker runs, the key is the same, and the tenant and the ids are unknown.
+    refused = {"doctor", "rekey", "erase", "unfreeze", "unretract"}
     opened, open_store = [], Store.__init__
     monkeypatch.setattr(Store, "__init__", lambda store, *rest: opened.append(store) or open_store(store, *rest))
 

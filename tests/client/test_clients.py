@@ -205,3 +205,23 @@ def test_a_method_shows_its_own_parameters_and_help(wire):
     method = Client("http://127.0.0.1", "whk_", transport=wire).publish
     assert list(inspect.signature(method).parameters)[:3] == ["tenant", "event_type", "payload"]
     assert inspect.getdoc(method).startswith("Publish an event.")
+
+
+def test_messages_are_frozen_retracted_and_released(client, tenant):
+    client.create_endpoint(tenant, HOOK)
+    message = client.publish(tenant, "invoice.paid", 1, tags=["deploy-7"])
+    freeze = client.freeze(tenant=tenant, reason="Deploy 7")
+    assert freeze in list(client.list_freezes())
+    assert refusal(client.freeze, tenant="").field == "tenant"
+
+    preview = client.preview_retraction("1h", tenant=tenant, tag="deploy-7")
+    assert (preview.messages, preview.cancelled, preview.capped) == (1, 1, False)
+    retraction = client.retract("1h", tenant=tenant, tag="deploy-7")
+    assert client.get_retraction(retraction.id) in list(client.list_retractions())
+    assert client.get_message(tenant, message.id).retracted
+    assert (
+        list(client.list_affected_tenants(retraction.id)) == list(client.list_already_sent(retraction.id, tenant)) == []
+    )
+    assert client.undo_retraction(retraction.id).status == "undone"
+    client.lift_freeze(freeze.id)
+    assert freeze not in list(client.list_freezes())

@@ -35,6 +35,8 @@ def real_ids(installation, receiver):
                 "deliveries": delivery,
                 "redeliveries": redelivery,
                 "recoveries": api.call("POST", "/recoveries", {"since": "1d"}),
+                "freezes": api.call("POST", "/freezes", {"tag": "unused"}),
+                "retractions": api.call("POST", "/retractions", {"since": "1d", "tag": "unused"}),
             }.items()
         ),
     ]

@@ -7,6 +7,8 @@ from tests.support.waiting import wait_for
 from webhooks_admin.access import api_keys
 from webhooks_admin.endpoints import lifecycle
 from webhooks_admin.errors import Unavailable
+from webhooks_admin.incidents import freezes
+from webhooks_admin.incidents.selector import Selector
 from webhooks_admin.installation import workers
 from webhooks_admin.queue import overdue
 from webhooks_admin.retention import pruning
@@ -40,6 +42,25 @@ def scrape(app, store):
         return {" ".join([s.name.removeprefix("webhooks_"), *s.labels.values()]): s.value for s in samples}
 
     return read
+
+
+def test_freezes_are_counted_with_their_age_and_what_they_hold_is_not_late(scrape, engine):
+    def figures():
+        now, names = scrape(), "freezes oldest_freeze_age_seconds frozen_deliveries oldest_due_age_seconds"
+        return [round(now[name]) for name in names.split()]
+
+    engine.add_endpoints(["acme", "globex"])
+    assert figures() == [0, 0, 0, 0]
+    with engine.store.write() as tx:
+        freeze = freezes.freeze(tx, Selector("acme"))
+    engine.publish_many(3)
+    engine.publish("globex")
+    engine.run()
+    engine.clock.advance(4000)
+    assert figures() == [1, 4000, 3, 0]
+    with engine.store.write() as tx:
+        freezes.lift(tx, freeze.id)
+    assert figures()[:3] == [0, 0, 0]
 
 
 def test_metrics_need_a_key_that_is_tied_to_no_tenant(app, store):

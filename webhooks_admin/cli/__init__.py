@@ -7,6 +7,7 @@ import click
 
 from . import api_keys, database, endpoints, erase, importing, operators
 from .common import Group
+from .incidents import freeze, retract
 from .recovery import recover, redeliver
 from .running import doctor, periodic, run, serve
 from .trying import demo, listen
@@ -28,6 +29,12 @@ for command in (
     redeliver.redeliver,
     redeliver.replay,
     recover.recover,
+    freeze.freeze,
+    freeze.list_freezes,
+    freeze.unfreeze,
+    retract.retract,
+    retract.list_retractions,
+    retract.unretract,
     importing.import_endpoints,
     serve.serve,
     api_keys.api_key,

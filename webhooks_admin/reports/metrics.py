@@ -11,6 +11,7 @@ from ..db.store import Transaction
 from ..db.tally import PUBLISHED, REFUSED
 from ..endpoints.listing import count_endpoints
 from ..endpoints.states import State
+from ..incidents import freezes
 from ..installation.workers import live_workers
 from ..protocol.outcomes import ErrorCode
 from ..queue.backlog import backlog, count, oldest_due
@@ -32,6 +33,9 @@ class Metrics:
     in_flight: int
     endpoints_by_state: Counter[str]
     breakers_open: int
+    freezes: int
+    oldest_freeze_age: timedelta
+    frozen_deliveries: int
 
 
 def read_metrics(tx: Transaction) -> Metrics:
@@ -46,6 +50,7 @@ def read_metrics(tx: Transaction) -> Metrics:
         total_ms += row.total_ms
     workers = live_workers(tx)
     counted = tx.session.scalars(select(Total)).all()
+    frozen_since = [freeze.created_at for freeze in freezes.in_force(tx)]
     return Metrics(
         published=sum(total.count for total in counted if total.name == PUBLISHED),
         refusals_by_code={total.label: total.count for total in counted if total.name == REFUSED},
@@ -58,6 +63,9 @@ def read_metrics(tx: Transaction) -> Metrics:
         in_flight=sum(worker.in_flight for worker in workers),
         endpoints_by_state=_endpoints_by_state(tx),
         breakers_open=_breakers_open(tx),
+        freezes=len(frozen_since),
+        oldest_freeze_age=tx.now - min([tx.now, *frozen_since]),
+        frozen_deliveries=freezes.count_waiting(tx).deliveries if frozen_since else 0,
     )
 
 

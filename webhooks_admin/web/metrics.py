@@ -78,3 +78,11 @@ class _Collector:
         yield GaugeMetricFamily(
             "webhooks_breakers_open", "Enabled endpoints whose circuit breaker is open.", now.breakers_open
         )
+
+        yield GaugeMetricFamily("webhooks_freezes", "Freezes that are in force.", now.freezes)
+        yield GaugeMetricFamily(
+            "webhooks_oldest_freeze_age_seconds",
+            "How long the oldest freeze has been in force.",
+            now.oldest_freeze_age.total_seconds(),
+        )
+        yield GaugeMetricFamily("webhooks_frozen_deliveries", "Deliveries that a freeze holds.", now.frozen_deliveries)

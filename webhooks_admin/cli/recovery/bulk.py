@@ -1,4 +1,4 @@
-"""Code that `redeliver`, `replay` and `recover` share: the time range, dry runs, and waiting for the job to end."""
+"""Code that `redeliver`, `replay`, `recover` and `retract` share: the time range, dry runs, and waiting for the job."""
 
 import json
 import time
@@ -16,7 +16,6 @@ from ...recovery.recoveries import Progress
 from ...recovery.scope import Preview
 from ...recovery.selection import Counts
 from ...runtime import Runtime
-from ...values.statuses import RedeliveryStatus
 from ...values.times import check_range, parse_instant
 from ..common import actor, counted, in_utc, note
 from ..progress import showing_progress
@@ -33,22 +32,26 @@ Function = Callable[..., None]
 
 
 class JobStatus(NamedTuple):
-    """The state of a redelivery or a recovery at one moment."""
+    """The state of a redelivery, a recovery or a retraction at one moment."""
 
     fields: Mapping[str, Any]  # These are the job's fields as the API returns them.
     summary: str
     obstacle: str | None  # This says why the job's deliveries cannot be sent, such as that no worker is running.
     why_stopped: str | None
+    done: int  # This is the number of items that the job has handled, which the progress bar shows.
+    running: bool
 
 
-def options(*, required: bool = True) -> Callable[[Function], Function]:
+def options(
+    *, required: bool = True, dry_run_help: str = "Count what would be sent, without sending it."
+) -> Callable[[Function], Function]:
     """Return a decorator that adds `--since`, `--until`, `--dry-run` and `--json` to a command."""
     declared = (
         click.option(
             "--since", metavar="WHEN", required=required, help="Include only what was created at or after this time."
         ),
         click.option("--until", metavar="WHEN", help="Include only what was created before this time. [default: now]"),
-        click.option("--dry-run", is_flag=True, help="Count what would be sent, without sending it."),
+        click.option("--dry-run", is_flag=True, help=dry_run_help),
         click.option("--json", "as_json", is_flag=True, help="Print the result as JSON."),
     )
 
@@ -97,24 +100,26 @@ def print_dry_run(counts: Mapping[str, int], summary: str, capped: bool, as_json
 def follow(
     runtime: Runtime,
     greeting: str,
-    expected: Counts | Preview,
+    total: int,
+    capped: bool,
     read_status: Callable[[Transaction], JobStatus],
     interrupt: Callable[[Transaction], object],
     as_json: bool,
 ) -> None:
     """Show a background job's progress until it ends, and then print its result.
 
+    `total` is the number of items that a preview counted, and `capped` says that the preview stopped early.
     Ctrl-C calls `interrupt`. Workers run the job, so it continues if this process is killed.
     """
     try:
         note(greeting)
-        if expected.capped:
+        if capped:
             note(_CAPPED)
         try:
             runtime.queue.depth()
         except Unavailable as outage:
             note(f"{outage} That may delay the start.")
-        ended = _wait(runtime.store, read_status, expected.queued + expected.skipped_pruned)
+        ended = _wait(runtime.store, read_status, total)
     except KeyboardInterrupt:
         with runtime.store.write(actor()) as tx:
             interrupt(tx)
@@ -136,8 +141,8 @@ def _wait(store: Store, read_status: Callable[[Transaction], JobStatus], total: 
                 said = _say_once(f"{outage} Waiting for it to come back.", said)
                 continue
             said = _say_once(status.obstacle, said)
-            report(status.fields["queued"] + status.fields["skipped_pruned"], status.summary)
-            if status.fields["status"] != RedeliveryStatus.RUNNING:
+            report(status.done, status.summary)
+            if not status.running:
                 return status
 
 

@@ -58,13 +58,20 @@ def recover(
         def read_status(tx: Transaction) -> bulk.JobStatus:
             progress = recoveries.progress(tx, find(tx, Recovery, None, started.id))
             why = _CANCELLED if progress.status == RedeliveryStatus.STOPPED else None
-            return bulk.JobStatus(
-                asdict(progress), _describe(progress), None if live_workers(tx) else no_worker_message(tx), why
-            )
+            obstacle = None if live_workers(tx) else no_worker_message(tx)
+            done, running = progress.queued + progress.skipped_pruned, progress.status == RedeliveryStatus.RUNNING
+            return bulk.JobStatus(asdict(progress), _describe(progress), obstacle, why, done, running)
 
         greeting = f"Started {started.id}. Ctrl-C cancels it, and takes back the deliveries that had no attempt yet."
+        total = expected.queued + expected.skipped_pruned
         bulk.follow(
-            runtime, greeting, expected, read_status, lambda tx: recoveries.cancel(tx, None, started.id), as_json
+            runtime,
+            greeting,
+            total,
+            expected.capped,
+            read_status,
+            lambda tx: recoveries.cancel(tx, None, started.id),
+            as_json,
         )
 
 

@@ -13,7 +13,7 @@ from ...recovery import bulk_redelivery, redelivery
 from ...recovery.left_out import left_out
 from ...recovery.selection import Counts, Selection
 from ...runtime import Runtime
-from ...values.statuses import CancelReason
+from ...values.statuses import CancelReason, RedeliveryStatus
 from ..common import Command, actor, in_utc, note, opened_runtime, writing
 from ..obstacles import why_nothing_is_sent
 from . import bulk
@@ -117,11 +117,20 @@ def _run(runtime: Runtime, endpoint_id: str, selection: Selection, dry_run: bool
         run = find(tx, Redelivery, None, started.id)
         fields = {name: getattr(run, name) for name in _AS_JSON}
         why = run.stop_reason and f"The redelivery was stopped {_WHY_STOPPED[CancelReason(run.stop_reason)]}."
-        return bulk.JobStatus(fields, bulk.describe_queued(run), why_nothing_is_sent(tx, run.endpoint_id), why)
+        obstacle = why_nothing_is_sent(tx, run.endpoint_id)
+        done, running = run.queued + run.skipped_pruned, run.status == RedeliveryStatus.RUNNING
+        return bulk.JobStatus(fields, bulk.describe_queued(run), obstacle, why, done, running)
 
     greeting = f"Started {started.id}. Ctrl-C stops it; deliveries that are already queued will still be sent."
+    total = expected.queued + expected.skipped_pruned
     bulk.follow(
-        runtime, greeting, expected, read_status, lambda tx: bulk_redelivery.stop(tx, None, started.id), as_json
+        runtime,
+        greeting,
+        total,
+        expected.capped,
+        read_status,
+        lambda tx: bulk_redelivery.stop(tx, None, started.id),
+        as_json,
     )
 
 

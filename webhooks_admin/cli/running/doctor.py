@@ -15,13 +15,15 @@ from ...db.shared_settings import AWAITS_WEB_PROCESS
 from ...db.store import Store, Transaction
 from ...db.upkeep.schema import NEWER_SCHEMA, is_newer
 from ...errors import Misconfigured, Refused, Unavailable, quoted
+from ...incidents import freezes
+from ...incidents.selector import Selector
 from ...installation import workers
 from ...protocol.outcomes import AttemptFailed
 from ...reports import metrics
 from ...runtime import Runtime, open_runtime, subscribers
 from ...settings import Settings, warnings_about
 from ...settings.profiles import differences, in_words, profile_of, profile_of_texts
-from ..common import Command, config_file, counted, current_settings, printable
+from ..common import Command, config_file, counted, current_settings, in_utc, printable
 from ..obstacles import no_worker_message
 
 _LATE = timedelta(minutes=5)
@@ -64,7 +66,7 @@ def _examine() -> Iterator[Finding]:
             yield from _database(runtime)
             yield from _queue(runtime)
             with runtime.store.read() as tx:
-                findings = [*_work(tx), *_access(tx)]
+                findings = [*_work(tx), *_freezes(tx), *_access(tx)]
             yield from findings
     except Unavailable as outage:
         advice = outage.hint or "Check that it is running, and database_url or data_dir."
@@ -181,6 +183,18 @@ def _work(tx: Transaction) -> Iterator[Finding]:
     for state in ("disabled", "paused"):
         if count := figures.endpoints_by_state[state]:
             yield Finding("warning", "endpoints", f"{count:,} {state}. The console lists them.")
+
+
+def _freezes(tx: Transaction) -> Iterator[Finding]:
+    for freeze in freezes.in_force(tx):
+        held = freezes.count_waiting(tx, freeze.id)
+        advice = (
+            f"{freeze.created_by} froze {Selector.of(freeze)} at {in_utc(freeze.created_at)}"
+            f"{f' ({freeze.reason})' if freeze.reason else ''}. {'At least ' if held.capped else ''}"
+            f"{counted(held.deliveries, 'delivery waits', 'deliveries wait')} "
+            f"for `webhooks-admin unfreeze {freeze.id}`."
+        )
+        yield Finding("warning", "freezes", advice)
 
 
 def _differing_processes(tx: Transaction) -> Iterator[Finding]:

@@ -1,0 +1,1 @@
+"""The commands that stop events which should never have been published."""

@@ -7,6 +7,7 @@ from sqlalchemy import select
 from tests.support.engine import fault
 from webhooks_admin.access import form_records
 from webhooks_admin.db.models import AuditEntry, FormRecord
+from webhooks_admin.request_slots import release_request_slot
 from webhooks_admin.retention.pruning import prune
 from webhooks_admin.web.api import RESOURCES
 
@@ -35,6 +36,8 @@ def test_every_call_that_makes_something_acts_once_and_answers_alike(api, engine
         "redeliver_failed": (f"{endpoint}/redeliver-failed", {"since": "1d"}),
         "replay": (f"{endpoint}/replay", {"since": "1d"}),
         "start_recovery": ("/recoveries", {"since": "1d"}),
+        "freeze": ("/freezes", {}),
+        "retract": ("/retractions", {"since": "1d"}),
     }
     operations = [operation for resource in RESOURCES for operation in resource.operations]
     assert {operation.handler.__name__ for operation in operations if operation.once} == set(calls)
@@ -80,7 +83,8 @@ def test_calls_that_race_have_one_effect(api, monkeypatch):
     def find_nothing_together(*arguments, **options):
         found = read(*arguments, **options)
         if not vars(seen):
-            seen.once = together.wait(60)
+            with release_request_slot():  # A tenant has fewer request slots than there are calls.
+                seen.once = together.wait(60)
         return found
 
     monkeypatch.setattr(form_records, "read", find_nothing_together)

@@ -38,6 +38,7 @@ setup(
         # The consumer is subclassed, so each minor release is tried before it is allowed.
         "huey>=3.5.5,<3.6",
         "idna>=3.20,<4",
+        "isal>=1.8,<2",
         "jinja2>=3.1.6,<4",
         "jsonschema-rs>=0.60.1,<1",
         "markdown-it-py>=4,<5",

@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Mapping
 
 from ...errors import Refused
-from ...process import stop_requests as stop_requests
 from ...settings import Settings
 from ..common import note
 

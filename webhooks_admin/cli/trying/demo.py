@@ -7,12 +7,13 @@ import tempfile
 import click
 
 from ...logs import configure_logging
+from ...process import stop_requests
 from ...runtime.listening import DEFAULT_LISTEN, open_listener, origin_of
 from ...settings import parse_settings
 from ..common import Command, actor, opened_runtime
 from ..database import bring_up_to_date
 from ..running.run import first_credentials
-from ..running.supervisor import stop_requests, supervise
+from ..running.supervisor import supervise
 from .demo_customers import OUTAGE_MINUTES, RESTART_SECONDS, DemoCustomers
 from .local_receiver import receiving
 

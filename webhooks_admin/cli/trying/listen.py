@@ -6,9 +6,9 @@ from http import HTTPStatus
 
 import click
 
+from ...process import stop_requests
 from ...runtime.listening import open_listener, origin_of
 from ..common import RECEIVER_PORT, Command, in_utc, note, printable
-from ..running.supervisor import stop_requests
 from .local_receiver import Incoming, Reply, receiving
 from .signature_check import Verifier
 

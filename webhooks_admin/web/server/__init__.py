@@ -3,6 +3,10 @@
 `processes` forks the web processes. In each of them an event loop (`event_loop`) does all the reading from clients and
 writing to them (`connection`), so a slow client costs no thread. The WSGI application runs on a thread for each
 request (`wsgi`, `threads`).
+
+Parsing HTTP is left to httptools, and the sockets to uvloop. The connection handling is written here because the manual
+promises deadlines for slow clients and dropping the slowest at the connection limit. A view must also learn when its
+client has gone. gunicorn and uvicorn can do all that only through subclasses of their private classes.
 """
 
 import logging

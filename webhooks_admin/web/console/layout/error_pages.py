@@ -10,6 +10,7 @@ from pyramid.view import exception_view_config
 from ....db.models import PortalLink
 from ....errors import Conflict, Forbidden, NotFound, Refused, TooLarge, Unavailable
 from ...request import Request
+from ...scheduling import Busy
 from ...security import presented_link, presented_token
 from ..forms.drafts import keep_draft
 from ..forms.form_ids import owner, posted_owner
@@ -102,6 +103,9 @@ def refused(refusal: Refused, request: Request) -> Context:
             return _page(
                 request, 413, "This form is too large", f"Nothing was changed. The {refusal.field} {refusal.problem}"
             )
+        case Busy():
+            request.response.retry_after = 5
+            return _page(request, 503, "This service is busy", refusal.cause)
         case Unavailable():
             log.warning("%s", refusal.detail)
             request.response.retry_after = 5

@@ -12,6 +12,7 @@ from authlib.integrations.base_client import BaseApp, FrameworkIntegration, OAut
 from authlib.integrations.httpx_client import OAuth2Client
 
 from ....errors import Refused, quoted
+from ....request_slots import release_request_slot
 from ....settings import Settings
 from ....settings.admission import GROUP, Person
 
@@ -19,7 +20,7 @@ log = logging.getLogger(__name__)
 
 TIMEOUT_SECONDS = 5.0
 # At most this many logins contact the provider at once. Anybody can start a login, so a provider that hangs could
-# otherwise occupy all of the web process's request slots.
+# otherwise occupy all of the web process's connections.
 _MAX_CONCURRENT_LOGINS = 3
 
 
@@ -96,7 +97,8 @@ class Provider:
         if not self._login_slots.acquire(blocking=False):
             raise ProviderDown("Other logins are still waiting for it.")
         try:
-            yield self._discover()
+            with release_request_slot():
+                yield self._discover()
         except OAuthError as error:
             log.warning("A login through %s was refused: %s", self._settings.oidc_issuer, quoted(str(error), 300))
             raise ProviderRefused(refusal_in_words(error.error)) from None

@@ -25,7 +25,7 @@ _WRAPPED_BYTES = _NONCE_BYTES + 32 + 16  # the nonce, the data key and the tag
 _DATA_KEY = "data key"
 _SETTINGS = "settings"
 _HEADER_BYTES = 1 + _NONCE_BYTES
-_FASTEST, _NO_ZLIB_HEADER = 1, -zlib.MAX_WBITS
+_FASTEST, _NO_ZLIB_HEADER = 1, -isal_zlib.MAX_WBITS
 
 
 class EndpointSecrets(msgspec.Struct, omit_defaults=True):

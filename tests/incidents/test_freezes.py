@@ -1,6 +1,9 @@
 import pytest
 
 from tests.support.engine import database_work, ids, reply
+from webhooks_admin.db.jobs import Deliver
+from webhooks_admin.db.models import QueuedDelivery
+from webhooks_admin.engine import active_endpoints, claims
 from webhooks_admin.engine.heartbeat import Heartbeat
 from webhooks_admin.errors import Invalid, NotFound
 from webhooks_admin.incidents import freezes
@@ -116,3 +119,25 @@ def test_a_worker_gives_back_its_unsent_claims_once_for_each_new_incident(engine
     getattr(engine, incident)()
     heartbeat.step(), heartbeat.step()
     assert given_back == [True]
+
+
+def test_an_endpoint_with_something_to_send_does_not_queue_behind_frozen_backlogs(engine, monkeypatch):
+    monkeypatch.setattr(active_endpoints, "_FAST_PER_ROUND", 2)
+    monkeypatch.setattr(active_endpoints, "_DELIVERIES_PER_ROUND", 2)
+    monkeypatch.setattr(claims, "_WITHHELD_PER_ROUND", 1)
+    frozen = [f"tenant-{number}" for number in range(6)]
+    engine.add_endpoints(["acme", *frozen])
+    for tenant in ("acme", *frozen):
+        engine.emit(tenant=tenant)
+    engine.run()
+    engine.freeze(event_type="wrong")
+    for tenant in frozen:
+        engine.emit("wrong", tenant, count=20)
+    [worker] = engine.workers
+    engine.take(Deliver(tuple(token for job in engine.queue for token in job.tokens)))
+    assert [worker.claim() for _ in range(3)] == [[]] * 3
+    good = engine.emit()
+    engine.take(engine.queue.pop())
+    assert ids(worker.claim()) == good
+    engine.claim_accepted()
+    assert len(engine.rows(QueuedDelivery, QueuedDelivery.frozen_by.is_not(None))) == 120

@@ -12,6 +12,7 @@ from .round_robin import RoundRobin
 
 # A round of claiming is one transaction, and every other endpoint waits for it to end, so its size is limited.
 _FAST_PER_ROUND, _SLOW_PER_ROUND, _DELIVERIES_PER_ROUND = 500, 100, 2000
+_WITHHELD_ENDPOINTS_PER_ROUND = 20
 # Requests that start together time out together, and recording and replacing thousands of them at once would delay
 # fast endpoints. So once `_SLOW_AT_ONCE` slow requests are open, only `_SLOW_PER_STEP` more start in each `_STEP`,
 # plus one for each slow request that succeeds.
@@ -30,6 +31,9 @@ class ActiveEndpoints:
         self._capacity = capacity
         self._active: dict[str, NextClaim] = {}
         self._fast, self._slow = RoundRobin(), RoundRobin()
+        # These endpoints have a backlog of frozen or retracted deliveries to clear away. They wait apart, so that
+        # endpoints with something to send do not queue behind them.
+        self._withheld = RoundRobin()
         self._timers: list[tuple[datetime, str]] = []  # A heap of the held endpoints. It may have outdated entries.
         self._next_slow_step: datetime | None = None
         self._slow_successes = 0  # The slow requests that have succeeded and have not been replaced yet.
@@ -48,6 +52,7 @@ class ActiveEndpoints:
             active.endpoint, active.not_before = endpoint, None
             own, other = (self._slow, self._fast) if self._capacity.is_slow(endpoint) else (self._fast, self._slow)
             other.discard(endpoint)
+            self._withheld.discard(endpoint)
             if self._capacity.endpoint_slots(endpoint.id) > 0:
                 own.add(endpoint, urgent=self._capacity.is_untried(endpoint))
             else:
@@ -58,6 +63,7 @@ class ActiveEndpoints:
             del self._active[endpoint.id]
             self._fast.discard(endpoint)
             self._slow.discard(endpoint)
+            self._withheld.discard(endpoint)
 
     def any_ready(self, now: datetime) -> bool:
         """Return whether a round of claiming would have an endpoint to claim for."""
@@ -65,7 +71,7 @@ class ActiveEndpoints:
             at, endpoint_id = heapq.heappop(self._timers)
             if (active := self._active.get(endpoint_id)) and active.not_before == at:
                 self.add([active.endpoint])
-        return self._fast.is_ready or (self._slow.is_ready and self._slow_starts(now) > 0)
+        return self._fast.is_ready or self._withheld.is_ready or (self._slow.is_ready and self._slow_starts(now) > 0)
 
     def next_timer(self) -> datetime | None:
         """Return the next time at which an endpoint may become ready without a job or a result arriving."""
@@ -91,6 +97,7 @@ class ActiveEndpoints:
             self._slow_successes = max(0, self._slow_successes - starts)
             if self._is_time_for_a_step(now):
                 self._next_slow_step = now + _STEP
+        wanted |= dict.fromkeys(self._withheld.take(_WITHHELD_ENDPOINTS_PER_ROUND, lambda endpoint: 1), 1)
         return {endpoint: min(most, self._active[endpoint.id].most or most) for endpoint, most in wanted.items()}
 
     def finish_round(self, endpoints: Iterable[DueEndpoint], next_claims: Mapping[str, NextClaim]) -> None:
@@ -101,6 +108,8 @@ class ActiveEndpoints:
         for endpoint_id, active in next_claims.items():
             if active.not_before:
                 heapq.heappush(self._timers, (active.not_before, endpoint_id))
+            elif active.only_withheld:
+                self._withheld.add(active.endpoint, urgent=False)
             else:
                 self.add([active.endpoint])
 

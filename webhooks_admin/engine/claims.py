@@ -38,6 +38,7 @@ class NextClaim:
     not_before: datetime | None = None  # None means as soon as a slot is free.
     most: int | None = None  # What the rate limit will allow, so that no more rows than that are read.
     payload: Payload | None = None  # The payload that did not fit, so that the claim waits until it does.
+    only_withheld: bool = False  # Whether the last claim found nothing but frozen or retracted deliveries.
 
 
 class Claimed(NamedTuple):
@@ -59,6 +60,7 @@ class _Plan:
     refused_payload: Payload | None = None
     next_bypass_at: datetime | None = None
     read_again: bool = False  # Whether this round changed which of its rows are due, so that they must be read again.
+    only_withheld: bool = False
 
 
 def claim(tx: Transaction, wanted: Mapping[DueEndpoint, int], capacity: Capacity, since: DueSince) -> Claimed:
@@ -136,6 +138,7 @@ def _withhold(tx: Transaction, plans: Mapping[str, _Plan], due: Mapping[str, lis
     withholding.withhold(tx, withheld.values())
     for plan in (plans[key] for key in affected):
         plan.candidates, plan.read_again = [each for each in plan.candidates if each.row.id not in withheld], True
+        plan.only_withheld = all(row.id in withheld for row in due.get(plan.endpoint.id, ()))
 
 
 def _keep_order(tx: Transaction, plan: _Plan, seen: Sequence[DueRow]) -> set[str]:
@@ -207,7 +210,7 @@ def _next_claim(plan: _Plan, now: datetime) -> NextClaim | None:
     gate, has_more = plan.gate, len(plan.candidates) > plan.started
     hold = gate.hold(now, bypassing=True) if has_more else None
     if plan.read_again or (has_more and not hold):
-        return NextClaim(plan.endpoint, payload=plan.refused_payload)
+        return NextClaim(plan.endpoint, payload=plan.refused_payload, only_withheld=plan.only_withheld)
     if hold and hold.until:
         until = max(hold.until, now + _SHORTEST_HOLD)
         return NextClaim(plan.endpoint, until, gate.throttle.allowance(until, gate.throttle.limit))

@@ -8,10 +8,10 @@ from math import inf
 from typing import NamedTuple
 
 import uvloop
-from sqlalchemy import select
+from sqlalchemy import select, update
 
 from tests.support.waiting import wait_for
-from webhooks_admin.db.models import ChunkedJob, QueuedDelivery
+from webhooks_admin.db.models import ChunkedJob, Endpoint, QueuedDelivery
 from webhooks_admin.incidents import freezes, retractions
 from webhooks_admin.incidents.selector import Selector
 from webhooks_admin.publishing import publisher
@@ -69,6 +69,8 @@ def _incident(lab: Lab, count: int, endpoints: int) -> Incident:
         seed_endpoints(site, [(tenant(n), lab.receiver.url(n)) for n in range(1, endpoints + 1)])
         calm_ms = _healthy_p99(site)
         with site.store.write() as tx:
+            # Workers take more fast endpoints at once than untried ones, which is harder on the healthy tenant.
+            tx.execute(update(Endpoint).values(last_attempt_was_fast=True))
             freeze_id = freezes.freeze(tx, WRONG).id
         wrong = {(number, 1 + number % endpoints) for number in range(count)}
         site.publish_held(

@@ -270,10 +270,17 @@ def take_a_tour(machine):
     machine.lose_the_jobs()
     machine.retract({}, 5)
     machine.erase_a_tenant(0)
+    machine.finish(0, 9, OK)
+    machine.let_time_pass(1000)
+    machine.freeze({})
+    machine.publish(["b", "b", None])
+    machine.poll(0)
+    machine.claim(0)
+    assert any(row.frozen_by for row in machine.engine.rows(Delivery))
     machine.teardown()
 
 
-@pytest.mark.parametrize("examples", [3, pytest.param(150, marks=pytest.mark.chaos)])
+@pytest.mark.parametrize("examples", [6, pytest.param(100, marks=pytest.mark.chaos)])
 def test_nothing_frozen_or_retracted_starts_and_nothing_else_is_lost(make_store, monkeypatch, caplog, examples):
     store, seen = make_walking_store(make_store, monkeypatch), Counter()
     take_a_tour(IncidentMachine(store, seen))

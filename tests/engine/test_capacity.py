@@ -44,7 +44,7 @@ def test_each_worker_has_at_most_so_many_requests_open_to_one_endpoint(make_stor
     assert ids(engine.claim(worker=0)) == published[6:7]
 
 
-def test_endpoints_that_hang_leave_room_for_a_healthy_one(make_store):
+def test_endpoints_that_hang_leave_slots_for_a_healthy_one(make_store):
     engine = Engine(make_store(max_in_flight=40, max_in_flight_per_endpoint=10))
     for _ in range(8):
         engine.add_endpoint("hanging")
@@ -63,7 +63,7 @@ def test_endpoints_that_hang_leave_room_for_a_healthy_one(make_store):
     assert engine.statuses()["sending"] == len(hanging)
 
 
-def test_endpoints_take_turns_when_there_are_more_of_them_than_room(make_store):
+def test_endpoints_are_served_round_robin_when_there_are_more_endpoints_than_slots(make_store):
     engine = Engine(make_store(max_in_flight=4, retry_base="1h"))
     for _ in range(12):
         engine.add_endpoint()
@@ -79,7 +79,7 @@ def test_endpoints_take_turns_when_there_are_more_of_them_than_room(make_store):
 
 
 @pytest.mark.parametrize("tenants", [["noisy"] * 60, [f"noisy-{n}" for n in range(60)]], ids=["one", "many"])
-def test_however_many_endpoints_hang_a_prompt_one_has_all_its_room(make_store, tenants):
+def test_however_many_endpoints_hang_a_fast_endpoint_has_all_its_slots(make_store, tenants):
     engine = Engine(make_store(max_in_flight=40, max_in_flight_per_endpoint=20))
     add_prompt_endpoints(engine, "quiet")
     engine.add_endpoints(tenants)
@@ -90,7 +90,7 @@ def test_however_many_endpoints_hang_a_prompt_one_has_all_its_room(make_store, t
     assert ids(engine.claim()) == published
 
 
-def test_one_tenants_hanging_endpoints_leave_room_for_anothers_first_request(make_store):
+def test_one_tenants_hanging_endpoints_leave_slots_for_anothers_first_request(make_store):
     engine = Engine(make_store(max_in_flight=40))
     engine.add_endpoints(["noisy"] * 60 + ["new"])
     engine.publish_many(1, "noisy")
@@ -99,7 +99,7 @@ def test_one_tenants_hanging_endpoints_leave_room_for_anothers_first_request(mak
     assert ids(engine.claim()) == [first]
 
 
-def test_slow_endpoints_go_in_turn_by_tenant_and_the_untried_first(make_store):
+def test_slow_endpoints_are_served_round_robin_by_tenant_with_untried_endpoints_first(make_store):
     engine = Engine(make_store(max_in_flight=2, retry_base="1h"))
     engine.add_endpoints(["many"] * 4 + ["few"])
     for tenant in ("many", "few"):
@@ -123,18 +123,18 @@ def test_slow_endpoints_go_in_turn_by_tenant_and_the_untried_first(make_store):
 
 
 @pytest.mark.parametrize(
-    ("answer", "duration_ms", "room"), [(OK, 2000, 30), (OK, 2001, 15), (fault("connection"), 1, 15)]
+    ("answer", "duration_ms", "slots"), [(OK, 2000, 30), (OK, 2001, 15), (fault("connection"), 1, 15)]
 )
-def test_the_last_attempt_on_any_worker_decides_whether_an_endpoint_is_prompt(make_store, answer, duration_ms, room):
+def test_the_last_attempt_on_any_worker_decides_whether_an_endpoint_is_fast(make_store, answer, duration_ms, slots):
     engine = Engine(make_store(max_in_flight=40, max_in_flight_per_endpoint=40), workers=2)
     add_prompt_endpoints(engine, "acme")
     engine.publish()
     engine.finish(engine.claim(worker=0), answer, duration_ms)
     engine.publish_many(50)
-    assert len(engine.claim(worker=1)) == room
+    assert len(engine.claim(worker=1)) == slots
 
 
-def test_prompt_endpoints_that_begin_to_hang_get_no_more_than_the_slow(make_store):
+def test_fast_endpoints_that_begin_to_hang_get_no_more_slots_than_slow_endpoints(make_store):
     engine = Engine(make_store(max_in_flight=40, max_in_flight_per_endpoint=40))
     add_prompt_endpoints(engine, "acme")
     engine.publish_many(16)
@@ -173,18 +173,18 @@ def test_a_payload_counts_once_and_is_in_memory_once_however_many_requests_carry
 def test_large_payloads_are_bounded_by_their_bytes_and_small_ones_still_go():
     capacity = Capacity(per_endpoint=32, requests=4096)
 
-    def take(name, size, prompt):
-        return capacity.take(DueEndpoint(name, name, prompt), Payload(name, size), NOW)
+    def take(name, size, fast):
+        return capacity.take(DueEndpoint(name, name, fast), Payload(name, size), NOW)
 
     slow = list(filter(None, (take(f"slow{n}", MIB, False) for n in range(1000))))
-    prompt = list(filter(None, (take(f"prompt{n}", MIB, True) for n in range(1000))))
-    assert (len(slow), len(prompt)) == (128, 128)
+    fast = list(filter(None, (take(f"fast{n}", MIB, True) for n in range(1000))))
+    assert (len(slow), len(fast)) == (128, 128)
     assert take("small", 1000, False)
-    capacity.release(prompt[0])
+    capacity.release(fast[0])
     assert take("large", MIB, True)
 
 
-def test_room_that_a_failed_claim_took_is_given_back():
+def test_slots_that_a_failed_claim_took_are_given_back():
     capacity, endpoint = Capacity(per_endpoint=2, requests=100), DueEndpoint("ep", "acme", True)
 
     def claim_and_fail():
@@ -201,7 +201,7 @@ takes = st.tuples(st.integers(0, 11), st.sampled_from([10, 20 * MIB, 64 * MIB]),
 
 
 @given(st.lists(takes | st.integers(0, 30) | st.none(), min_size=40, max_size=120))
-def test_no_order_of_starts_and_ends_breaks_a_limit_or_leaks_room(steps):
+def test_no_order_of_starts_and_ends_breaks_a_limit_or_leaks_a_slot(steps):
     capacity, now, slots = Capacity(per_endpoint=3, requests=16), NOW, []
     capacity.contended = True
     for step in steps:
@@ -235,7 +235,7 @@ def test_no_order_of_starts_and_ends_breaks_a_limit_or_leaks_room(steps):
     )
 
 
-def test_endpoints_that_wait_for_room_cost_the_database_nothing(make_store):
+def test_endpoints_that_wait_for_a_slot_cost_the_database_nothing(make_store):
     def statements_for_a_live_message(hanging):
         engine.add_endpoints([f"noisy{hanging}"] * hanging)
         engine.publish_many(1, f"noisy{hanging}")
@@ -267,7 +267,7 @@ def test_once_many_slow_requests_are_open_more_start_a_few_at_a_time_or_in_place
     assert 40 <= len(engine.claim()) <= 50
 
 
-def test_an_endpoint_that_begins_to_hang_does_not_hold_up_its_tenants_prompt_ones(make_store):
+def test_an_endpoint_that_begins_to_hang_does_not_hold_up_its_tenants_fast_endpoints(make_store):
     engine = Engine(make_store(max_in_flight=16))
     engine.add_endpoint(event_types=["hangs"])
     healthy = engine.add_endpoint(event_types=["answers"])

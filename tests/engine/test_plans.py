@@ -67,13 +67,13 @@ def test_a_backlog_that_the_statistics_know_nothing_of_is_not_read_whole(store, 
 
 
 def work_beside_a_stuck_line(engine):
-    """Another key goes all its way, and the stuck line gets one more."""
+    """Send a delivery with another key, and add a delivery to the stuck ordering group."""
     engine.publish_keyed(["free", "free", "stuck"])
     assert len(engine.run()) == 2
 
 
 @pytest.mark.parametrize("backend", ["postgresql"])
-def test_a_stuck_line_that_the_statistics_know_nothing_of_is_not_read_whole(store):
+def test_a_stuck_group_that_the_statistics_know_nothing_of_is_not_read_whole(store):
     engine = Engine(store)
     engine.add_endpoint(ordered=True)
     with store.write() as tx:
@@ -101,7 +101,7 @@ def sqlite_steps():
 
 
 @pytest.mark.parametrize("backend", ["sqlite"])
-def test_other_keys_take_no_more_steps_beside_a_long_stuck_line(store):
+def test_other_keys_take_no_more_steps_beside_a_long_stuck_group(store):
     def steps_beside(more):
         engine.publish_keyed(["stuck"] * more)
         engine.run(reply(500))

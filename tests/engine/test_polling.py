@@ -94,7 +94,7 @@ def test_a_delivery_that_committed_late_and_raced_with_ordering_still_goes_first
     engine.clock.advance(60)
     engine.poll()
     engine.clock.advance(-60)
-    late = engine.publish()  # in no line, as its publish read the endpoint before it became ordered
+    late = engine.publish()  # in no group, as its publish read the endpoint before it became ordered
     engine.queue.clear()  # its job has gone to another worker
     with store.write() as tx:
         tx.execute(update(Endpoint).where(Endpoint.id == endpoint_id).values(ordered=True))

@@ -82,7 +82,7 @@ def test_a_message_is_sent_by_its_job_alone_and_by_the_poll_alone(make_store, re
 
 
 @pytest.mark.parametrize("backend", ["sqlite"])
-def test_a_result_whose_room_is_awaited_does_not_linger_with_the_others(make_store, receiver, monkeypatch):
+def test_a_result_whose_slot_is_needed_is_recorded_without_waiting_for_other_results(make_store, receiver, monkeypatch):
     monkeypatch.setattr(result_buffer, "_TICK", 3600)
     monkeypatch.setattr(Sender, "_poll", lambda self: None)
     monkeypatch.setattr(heartbeat, "_LOOK_EVERY", 3600)

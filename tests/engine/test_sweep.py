@@ -17,12 +17,12 @@ def engine(make_store):
 
 def minutes_of_copies(engine, minutes):
     """Sweep a little after each full minute, with no worker taking jobs."""
-    start, copies = engine.clock.now, []
+    start, requeues = engine.clock.now, []
     for minute in minutes:
         engine.clock.now = start + timedelta(minutes=minute, seconds=minute / 10)
         if engine.sweep().requeued:
-            copies.append(minute)
-    return copies
+            requeues.append(minute)
+    return requeues
 
 
 def test_a_sweep_leaves_alone_what_is_on_its_way(engine):
@@ -142,7 +142,7 @@ def test_an_expired_claim_of_an_endpoint_that_was_deleted_is_cancelled(engine):
     assert engine.state(delivery_id) == ("cancelled", 1, "endpoint_deleted")
 
 
-def test_sweeps_that_run_at_once_record_each_lost_claim_once_and_copy_a_job_once(make_store):
+def test_sweeps_that_run_at_once_record_each_lost_claim_once_and_requeue_a_job_once(make_store):
     engine = Engine(make_store(max_in_flight_per_endpoint=500, max_in_flight=4096, retry_base="1h"))
     engine.add_endpoint()
     engine.publish_many(500)

@@ -51,7 +51,7 @@ def switch(engine, endpoint_id, ordered):
 
 
 @pytest.mark.parametrize("publish", [one_by_one, Engine.publish_keyed])
-def test_each_key_goes_one_at_a_time_and_messages_without_a_key_are_a_line_too(engine, endpoint_id, publish):
+def test_each_key_goes_one_at_a_time_and_messages_without_a_key_are_a_group_too(engine, endpoint_id, publish):
     a1, a2, none1, b1, a3, none2 = publish(engine, ["a", "a", None, "b", "a", None])
     assert [set(each) for each in rounds(engine)] == [{a1, none1, b1}, {a2, none2}, {a3}]
 
@@ -73,22 +73,22 @@ def test_a_clock_that_goes_back_does_not_change_the_order(engine, endpoint_id):
     assert rounds(engine) == alone([first, second])
 
 
-def test_a_retry_holds_back_its_line_and_what_waits_uses_no_attempts_and_is_not_late(engine, endpoint_id):
-    head, *behind, other = one_by_one(engine, "a" * 12 + "b")
-    assert ids(engine.run_for(lambda claim: FOR_AN_HOUR if claim.delivery_id == head else OK, minutes=59)) == [
-        head,
+def test_a_retry_holds_back_its_group_and_what_waits_uses_no_attempts_and_is_not_late(engine, endpoint_id):
+    leading, *behind, other = one_by_one(engine, "a" * 12 + "b")
+    assert ids(engine.run_for(lambda claim: FOR_AN_HOUR if claim.delivery_id == leading else OK, minutes=59)) == [
+        leading,
         other,
     ]
     with engine.store.read() as tx:
         assert oldest_due(tx) is None
     assert {engine.delivery(each).next_attempt_at for each in behind} == {None}
     assert [(claim.delivery_id, claim.number) for claim in engine.run_for(minutes=3)] == [
-        (head, 2),
+        (leading, 2),
         *((each, 1) for each in behind),
     ]
 
 
-def test_what_waits_for_its_line_is_not_late_under_a_hold_either(engine, endpoint_id):
+def test_what_waits_for_its_group_is_not_late_under_a_hold_either(engine, endpoint_id):
     engine.publish_keyed("a")
     engine.run(reply(429, retry_after=600))
     one_by_one(engine, "a" * 10)
@@ -97,7 +97,7 @@ def test_what_waits_for_its_line_is_not_late_under_a_hold_either(engine, endpoin
         assert oldest_due(tx) is None
 
 
-def test_a_head_that_fails_or_is_cancelled_frees_its_line_without_a_sweep(engine, endpoint_id):
+def test_a_first_delivery_that_fails_or_is_cancelled_frees_its_group_without_a_sweep(engine, endpoint_id):
     failing, cancelled, skipped, last = engine.publish_keyed("aaaa")
     engine.finish(engine.claim(), fault("blocked"))
     assert ids(engine.run(FOR_AN_HOUR)) == [cancelled]
@@ -108,19 +108,19 @@ def test_a_head_that_fails_or_is_cancelled_frees_its_line_without_a_sweep(engine
     assert engine.state(failing) == ("failed", 1)
 
 
-def test_a_lost_claim_keeps_its_line_until_its_attempts_are_used_up(engine, endpoint_id):
-    head, behind = engine.publish_keyed("aa")
+def test_a_lost_claim_keeps_its_group_until_its_attempts_are_used_up(engine, endpoint_id):
+    leading, behind = engine.publish_keyed("aa")
     for _ in range(4):
-        assert ids(engine.claim()) == [head]
+        assert ids(engine.claim()) == [leading]
         engine.kill()
         for _ in range(2):
             engine.clock.advance(hours=1)
             engine.sweep()
-    assert (engine.state(head), ids(engine.run())) == (("failed", 4), [behind])
+    assert (engine.state(leading), ids(engine.run())) == (("failed", 4), [behind])
 
 
 @pytest.mark.parametrize("swept", [True, False])
-def test_a_line_goes_on_when_the_worker_that_advanced_it_is_gone(engine, endpoint_id, swept):
+def test_a_group_goes_on_when_the_worker_that_advanced_it_is_gone(engine, endpoint_id, swept):
     _, second = engine.publish_keyed("aa")
     engine.finish(engine.claim())
     engine.kill()
@@ -128,7 +128,7 @@ def test_a_line_goes_on_when_the_worker_that_advanced_it_is_gone(engine, endpoin
     assert ids(engine.claim(1)) == [second]
 
 
-def test_a_test_stands_in_no_line_even_when_it_is_redelivered(engine, endpoint_id):
+def test_a_test_message_is_in_no_ordering_group_even_when_it_is_redelivered(engine, endpoint_id):
     engine.publish_keyed([None])
     engine.run(FOR_AN_HOUR)
     test = engine.send_test(endpoint_id)
@@ -137,7 +137,7 @@ def test_a_test_stands_in_no_line_even_when_it_is_redelivered(engine, endpoint_i
     assert ids(engine.run()) == [test]
 
 
-def test_pausing_and_pruning_leave_a_line_as_it_is(engine, endpoint_id):
+def test_pausing_and_pruning_leave_a_group_as_it_is(engine, endpoint_id):
     engine.do(lifecycle.pause, endpoint_id)
     waiting = engine.publish_keyed("aaa") + one_by_one(engine, "aa")
     engine.clock.advance(days=400)
@@ -146,7 +146,7 @@ def test_pausing_and_pruning_leave_a_line_as_it_is(engine, endpoint_id):
     assert rounds(engine) == alone(waiting)
 
 
-def test_disabling_cancels_whole_lines_and_enabling_midway_sends_only_what_is_new(engine, endpoint_id):
+def test_disabling_cancels_whole_groups_and_enabling_midway_sends_only_what_is_new(engine, endpoint_id):
     engine.publish_keyed("ab" * 7)
     engine.do(lifecycle.disable, endpoint_id, lifecycle.DisabledReason.FAILURES)
     engine.do(lifecycle.enable, endpoint_id)
@@ -155,7 +155,7 @@ def test_disabling_cancels_whole_lines_and_enabling_midway_sends_only_what_is_ne
     assert engine.statuses() == {"cancelled": 14, "succeeded": 2}
 
 
-def test_a_redelivery_joins_the_end_of_its_line(engine, endpoint_id):
+def test_a_redelivery_joins_the_end_of_its_group(engine, endpoint_id):
     first, *others = engine.publish_keyed("aaa")
     engine.finish(engine.claim())
     engine.do(redelivery.redeliver, first)
@@ -163,7 +163,7 @@ def test_a_redelivery_joins_the_end_of_its_line(engine, endpoint_id):
     assert rounds(engine) == alone([*others, first, *later])
 
 
-def test_a_replay_keeps_its_messages_order_and_goes_before_later_live_ones_of_its_line(engine, endpoint_id):
+def test_a_replay_keeps_its_messages_order_and_goes_before_later_live_ones_of_its_group(engine, endpoint_id):
     engine.chunk = 3
     for event_types in (["other"], [], ["other"], [], ["other"]):
         engine.do(editing.update_endpoint, endpoint_id, event_types=event_types)
@@ -180,7 +180,7 @@ def test_a_replay_keeps_its_messages_order_and_goes_before_later_live_ones_of_it
     assert rounds(engine) == alone(replayed + live)
 
 
-def test_a_bulk_run_yields_to_other_lines_even_behind_many_that_only_wait(engine, endpoint_id):
+def test_a_redelivery_run_yields_to_other_groups_even_behind_many_that_only_wait(engine, endpoint_id):
     engine.publish_keyed("xyz")
     engine.run(fault("blocked"))
     engine.publish_keyed("a")
@@ -192,7 +192,7 @@ def test_a_bulk_run_yields_to_other_lines_even_behind_many_that_only_wait(engine
     assert ids(engine.claim()) == live
 
 
-def test_cancelling_a_run_frees_the_lines_that_it_headed(engine, endpoint_id):
+def test_cancelling_a_redelivery_run_frees_the_groups_in_which_its_deliveries_were_first(engine, endpoint_id):
     engine.publish_keyed("aa")
     engine.run(fault("blocked"))
     run = engine.do(bulk_redelivery.start, endpoint_id, Selection(EPOCH))
@@ -212,25 +212,25 @@ def open_the_breaker(engine, endpoint_id):
     assert engine.endpoint(endpoint_id).breaker_opened_at
 
 
-def test_the_breaker_probes_with_the_newest_untried_head(engine, endpoint_id):
+def test_the_breaker_probes_with_the_newest_untried_delivery_that_is_first_in_its_group(engine, endpoint_id):
     open_the_breaker(engine, endpoint_id)
-    _, head, *_ = one_by_one(engine, "ab" + "zab" * 5)
+    _, leading, *_ = one_by_one(engine, "ab" + "zab" * 5)
     [probe] = engine.run_for(reply(500), seconds=61)
-    assert (probe.delivery_id, probe.bypass) == (head, BypassReason.PROBE)
+    assert (probe.delivery_id, probe.bypass) == (leading, BypassReason.PROBE)
 
 
-def test_under_an_open_breaker_only_the_head_of_a_line_is_timed(make_store):
+def test_under_an_open_breaker_only_the_first_delivery_of_a_group_is_timed(make_store):
     settings = {"max_attempts": 4, "retry_jitter": 0, "disable_after": 0, "probe_interval": "1d"}
     engine = Engine(make_store(**settings))
     open_the_breaker(engine, engine.add_endpoint(ordered=True))
-    line = one_by_one(engine, "babac")[1::2]
+    group = one_by_one(engine, "babac")[1::2]
     engine.run_for(reply(500), hours=1)
-    first, second = (at for at, claim in engine.sent if claim.delivery_id in line)
+    first, second = (at for at, claim in engine.sent if claim.delivery_id in group)
     assert second - first >= engine.store.settings.retry_policy.waits_ahead(0)
-    assert [engine.state(each) for each in line] == [("failed", 1)] * 2
+    assert [engine.state(each) for each in group] == [("failed", 1)] * 2
 
 
-def test_turning_order_on_lines_up_what_waits_in_chunks_and_after_a_crash_too(engine):
+def test_turning_order_on_groups_the_waiting_deliveries_in_chunks_and_after_a_crash_too(engine):
     endpoint_id = engine.add_endpoint()
     retrying, sending = engine.publish_keyed("aa")
     claims = engine.claim()
@@ -261,17 +261,17 @@ def test_a_publish_that_missed_the_turning_on_is_sent_in_order_all_the_same(engi
 def test_turning_order_off_lets_go_what_waited_in_chunks(engine, endpoint_id):
     other = engine.add_endpoint("other", ordered=True)
     engine.publish_keyed("aa", "other")
-    head, *behind = engine.publish_keyed("a" * 15)
+    leading, *behind = engine.publish_keyed("a" * 15)
     engine.run(FOR_AN_HOUR)
     with database_work() as written:
         switch(engine, endpoint_id, False)
         assert sorted(ids(engine.run())) == behind
     assert max(written) <= CHUNK
-    assert engine.state(head) == ("retrying", 1)
+    assert engine.state(leading) == ("retrying", 1)
     assert [each.status for each in engine.rows(Delivery, Delivery.endpoint_id == other)] == ["retrying", "pending"]
 
 
-def test_turning_order_on_again_midway_leaves_no_line_without_a_head(engine, endpoint_id):
+def test_turning_order_on_again_midway_leaves_no_group_without_a_due_delivery(engine, endpoint_id):
     waiting = engine.publish_keyed("a" * 15)
     switch(engine, endpoint_id, False)
     switch(engine, endpoint_id, True)

@@ -1,4 +1,4 @@
-"""Lines on PostgreSQL, where a publish and the end of its line's head really overlap."""
+"""Ordering groups on PostgreSQL, where a publish can overlap with the end of its group's first delivery."""
 
 import threading
 import time
@@ -24,7 +24,7 @@ def engine(store):
     return Engine(store)
 
 
-def test_a_publish_that_saw_a_head_which_ended_before_its_commit_is_not_left_behind(engine):
+def test_a_publish_that_saw_a_first_delivery_which_ended_before_its_commit_is_not_left_behind(engine):
     engine.add_endpoint(ordered=True)
     engine.publish_keyed("a")
     claims = engine.claim()
@@ -47,7 +47,7 @@ def test_a_publish_that_commits_after_a_later_one_has_started_waits_for_it(engin
     assert ids(engine.run()) == [slow.deliveries[0].id]
 
 
-def test_a_publish_waits_for_neither_the_endpoints_lock_nor_another_publish_to_its_line(engine):
+def test_a_publish_waits_for_neither_the_endpoints_lock_nor_another_publish_to_its_group(engine):
     endpoint_id = engine.add_endpoint(ordered=True)
     engine.publish_keyed("a")
     with engine.store.write() as tx:
@@ -57,7 +57,7 @@ def test_a_publish_waits_for_neither_the_endpoints_lock_nor_another_publish_to_i
     assert len(engine.run()) == 3
 
 
-def test_racing_publishers_and_workers_keep_every_line_in_order_and_need_no_sweep(make_store):
+def test_racing_publishers_and_workers_keep_every_group_in_order_and_need_no_sweep(make_store):
     store, jobs, each = make_store(clock=None), SimpleQueue(), 30
     engine = Engine(store)
     store.enqueue = lambda queued: [jobs.put(job) for job in queued]
@@ -75,16 +75,16 @@ def test_racing_publishers_and_workers_keep_every_line_in_order_and_need_no_swee
             with suppress(Empty):
                 claimer.accept(jobs.get(timeout=0.002).tokens)
             claims = claimer.claim() if claimer.has_work() else []
-            lines = [engine.delivery(claim.delivery_id).ordering_group for claim in claims]
+            groups = [engine.delivery(claim.delivery_id).ordering_group for claim in claims]
             with lock:
-                for line, claim in zip(lines, claims, strict=True):
-                    overlaps.extend(in_flight[line])
-                    in_flight[line].add(claim.delivery_id)
+                for group, claim in zip(groups, claims, strict=True):
+                    overlaps.extend(in_flight[group])
+                    in_flight[group].add(claim.delivery_id)
                     sent.append(claim.delivery_id)
             time.sleep(0.002)
             with lock:
-                for line in lines:
-                    in_flight[line].clear()
+                for group in groups:
+                    in_flight[group].clear()
             results = [Result(claim, OK, store.clock(), 1) for claim in claims]
             while results:
                 results = claimer.record(results)

@@ -47,7 +47,7 @@ async function refresh(region) {
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   const fresh = page.getElementById(region.id);
   if (!fresh) return location.reload(); // the session or portal link has ended, and the reloaded page says so
-  enhance(fresh);
+  enhance(page);
   // Keep the original form id, so that the server recognises a second click after a refresh as a repeated submission.
   const formId = document.querySelector("[name=form_id]");
   for (const input of fresh.querySelectorAll("[name=form_id]")) input.value = formId?.value ?? input.value;
@@ -56,6 +56,8 @@ async function refresh(region) {
   }
   const focused = document.activeElement;
   morphChildren(region, fresh);
+  const [freezes, freshFreezes] = [document, page].map((root) => root.getElementById("freezes"));
+  if (freezes && freshFreezes) morphChildren(freezes, freshFreezes);
   if (!focused.isConnected) {
     const twin = [...region.querySelectorAll(focused.tagName)].find((element) => element.isEqualNode(focused));
     twin?.focus({ preventScroll: true });

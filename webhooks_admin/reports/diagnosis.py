@@ -18,7 +18,7 @@ from ..queue.missed import count_missed
 from ..queue.throttle import Throttle
 from ..values.statuses import EndedSeries, Priority
 from ..values.times import from_micros
-from . import replies
+from . import replies, withheld
 
 # Counts stop at this limit, so that a page loads as quickly during a large outage as during a small one.
 CAP = 10_000
@@ -48,8 +48,16 @@ def why_waiting(tx: Transaction, endpoint: Endpoint, *, test: bool = False) -> H
     """Return the hold that delays the endpoint's due deliveries, assuming that it has some, or None.
 
     A hold is a reason not to send to an endpoint yet, such as a pause or a rate limit. A rate limit lifts briefly
-    before each attempt, so a hold that ended in the last few seconds is still reported.
+    before each attempt, so a hold that ended in the last few seconds is still reported. A freeze counts only if it
+    selects all of the tenant's messages.
     """
+    if not (test or endpoint.paused) and withheld.is_wholly_frozen(tx, endpoint):
+        return Hold(HoldReason.FROZEN, None)
+    return hold_at_gate(tx, endpoint, test=test)
+
+
+def hold_at_gate(tx: Transaction, endpoint: Endpoint, *, test: bool = False) -> Hold | None:
+    """Return the hold that delays those of the endpoint's due deliveries that are not frozen, or None."""
     gate = Gate(endpoint, tx.settings)
     # When a probe is due, the open circuit breaker lets one trial delivery through but still holds the others.
     probing = Hold(HoldReason.BREAKER, gate.probe_at) if gate.breaker_open and not test else None
@@ -60,12 +68,14 @@ def outstanding(tx: Transaction, endpoint: Endpoint) -> Outstanding:
     own, gate = QueuedDelivery.endpoint_id == endpoint.id, Gate(endpoint, tx.settings)
     due = count(tx, own, QueuedDelivery.priority.in_(Priority), QueuedDelivery.due_at <= tx.now, cap=CAP)
     held = max((endpoint.held_until or tx.now) - tx.now, timedelta(0))
+    hold = why_waiting(tx, endpoint)
+    is_frozen = hold is not None and hold.reason is HoldReason.FROZEN
     return Outstanding(
         waiting=backlog(tx, CAP, endpoint.id),
         due=due,
         missed=count_missed(tx, endpoint.id),
         throttle=gate.throttle,
-        hold=why_waiting(tx, endpoint) if due or held or endpoint.paused or gate.is_selective else None,
+        hold=hold if due or held or is_frozen or endpoint.paused or gate.is_selective else None,
         test_hold=gate.hold(tx.now, bypassing=True),
         time_to_send=held + gate.throttle.interval * due if gate.throttle.limit and due else None,
     )

@@ -224,6 +224,11 @@ def scan(
     return _page(tx, model, sorted(set(ids), reverse=True), limit, floor, status)
 
 
+def rows_by_id(tx: Transaction, model: type[Listed], ids: Sequence[str]) -> list[Listed]:
+    """Return the messages or deliveries with these ids that still exist, oldest first."""
+    return sorted(tx.session.scalars(select(model).where(model.id.in_(ids))), key=lambda row: row.id)
+
+
 def _page(
     tx: Transaction, model: type[Listed], ids: list[str], limit: int, floor: str | None, status: str | None
 ) -> Page[Listed]:

@@ -12,7 +12,7 @@ from sqlalchemy import select
 
 from ..db.by_message import BOTH_TABLES
 from ..db.lookup import find
-from ..db.models import Attempt, Delivery, Endpoint, Message, Recovery, Redelivery
+from ..db.models import Attempt, Delivery, Endpoint, Message, Recovery, Redelivery, Retraction
 from ..db.paging import Page
 from ..db.sql import id_text
 from ..db.store import Transaction
@@ -23,7 +23,7 @@ from . import history
 from .history import Filters
 from .tenants import TenantSummary, find_tenants
 
-Record = Attempt | Delivery | Message | Redelivery | Recovery | Endpoint
+Record = Attempt | Delivery | Message | Redelivery | Recovery | Retraction | Endpoint
 
 # The most specific kind of id comes first. A pasted log line that names an endpoint, a message and a delivery should
 # lead to the delivery.
@@ -33,6 +33,7 @@ _MODELS: dict[str, Any] = {
     "msg": Message,
     "rdl": Redelivery,
     "rcv": Recovery,
+    "rtr": Retraction,
     "ep": Endpoint,
 }
 # This matches a whole or shortened id anywhere in the text, because people paste ids with quotes, a header name or a
@@ -60,8 +61,8 @@ def search(tx: Transaction, tenant: str | None, text: str) -> Results:
     messages = history.scan(tx, Message, Filters(tenant=tenant, idempotency_key=text), limit=_SHOWN).items
     tagged = history.scan(tx, Message, Filters(tenant=tenant, tag=text), limit=_SHOWN)
     ids = sorted(_ID.finditer(text.lower()), key=lambda match: list(_MODELS).index(match["prefix"]))
-    if tenant is not None:  # a customer may not open a recovery's page
-        ids = [match for match in ids if match["prefix"] != "rcv"]
+    if tenant is not None:  # a customer may not open the page of a recovery or a retraction
+        ids = [match for match in ids if match["prefix"] not in ("rcv", "rtr")]
     by_id = [_by_id(tx, tenant, match) for match in ids[:_SHOWN]]
     if by_id and len(by_id[0]) == 1 and not (messages or tagged.items):
         return Results(by_id[0][0], by_id[0], [], nothing, nothing, nothing)

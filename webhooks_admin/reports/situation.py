@@ -17,9 +17,9 @@ from ..queue.backlog import backlog
 from ..queue.gate import Hold
 from ..queue.overdue import most_overdue
 from ..values.statuses import Priority
-from . import attention, charts
+from . import attention, charts, withheld
 from .correlated_failures import FailureGroup
-from .diagnosis import CAP, why_waiting
+from .diagnosis import CAP, hold_at_gate
 from .verdict import Facts, QueueState
 
 SHOWN = 8  # the number of rows shown in each list
@@ -49,6 +49,7 @@ class Unrouted(NamedTuple):
 @dataclass(frozen=True)
 class Situation:
     fleet: Fleet
+    frozen: bool  # whether any freeze is in force
     backlog: int
     oldest_due: datetime | None
     activity: charts.Activity
@@ -65,6 +66,7 @@ class Situation:
         return Facts(
             workers=len(self.fleet.alive),
             queue=queue,
+            frozen=self.frozen,
             differing_workers=len(self.fleet.differing),
             sending_side_errors=bool(self.sending_side_errors),
             failure_group=self.failure_group,
@@ -79,12 +81,15 @@ class Situation:
 
 def read_situation(tx: Transaction, span: charts.Span) -> Situation:
     due = most_overdue(tx, tx.now, _MOST_LATE, thorough=False)
+    if frozen := withheld.any_freeze(tx):
+        due = withheld.without_frozen(tx, due)
     activity, failure_group = charts.activity(tx, EVERY_ENDPOINT, span), attention.latest_failure_group(tx)
     recent = (failure.error_code for failure in activity.failures if tx.now - failure.last_at < _JUST_NOW)
     real = (select(table.id).where(table.priority != Priority.TEST).order_by(table.id.desc()) for table in BOTH_TABLES)
     routed = any(tx.execute(query.limit(1)).first() for query in real)
     return Situation(
         fleet=read_fleet(tx),
+        frozen=frozen,
         backlog=backlog(tx, CAP),
         oldest_due=min(due.values(), default=None),
         activity=activity,
@@ -102,7 +107,7 @@ def read_situation(tx: Transaction, span: charts.Span) -> Situation:
 def _late(tx: Transaction, overdue: dict[str, datetime]) -> list[Late]:
     endpoints = endpoints_by_id(tx, overdue)
     healthy = (endpoints[key] for key in overdue if state_of(endpoints[key]) is State.HEALTHY)
-    return [Late(endpoint, overdue[endpoint.id], why_waiting(tx, endpoint)) for endpoint in healthy]
+    return [Late(endpoint, overdue[endpoint.id], hold_at_gate(tx, endpoint)) for endpoint in healthy]
 
 
 def _latest_unrouted(tx: Transaction) -> Unrouted | None:

@@ -25,6 +25,7 @@ class Finding(Enum):
     SENDING_SIDE_ERRORS = auto()
     CORRELATED_FAILURES = auto()
     LATE = auto()
+    FROZEN = auto()
     WENT_NOWHERE = auto()
     ENDPOINTS_IN_TROUBLE = auto()
     NOT_RESENT = auto()
@@ -35,6 +36,7 @@ class Finding(Enum):
 class Facts:
     workers: int  # the number of running workers
     queue: QueueState
+    frozen: bool = False  # whether any freeze is in force
     differing_workers: int  # workers and web processes whose settings or signing schemes differ from the installation's
     sending_side_errors: bool  # whether recent attempts failed with an error on the sending side
     failure_group: FailureGroup | None
@@ -63,12 +65,13 @@ def verdict(facts: Facts) -> list[Finding]:
         ),
         Finding.LATE: facts.late and facts.workers > 0,  # with no worker, NO_WORKER explains the delay
     }
-    service_is_suspect = any(service_problems.values())
+    sending_works = not (any(service_problems.values()) or facts.frozen)
     others = {
+        Finding.FROZEN: facts.frozen,
         Finding.WENT_NOWHERE: facts.published and not facts.routed,
-        Finding.ENDPOINTS_IN_TROUBLE: facts.troubled > 0 and not service_is_suspect,
+        Finding.ENDPOINTS_IN_TROUBLE: facts.troubled > 0 and sending_works,
         # This banner is left out when there is another problem, since the overview lists the missed deliveries anyway.
-        Finding.NOT_RESENT: facts.not_resent > 0 and not (service_is_suspect or facts.troubled),
+        Finding.NOT_RESENT: facts.not_resent > 0 and sending_works and not facts.troubled,
     }
     found = [finding for finding, holds in (service_problems | others).items() if holds]
     return found or ([Finding.ALL_IS_WELL] if facts.published else [])

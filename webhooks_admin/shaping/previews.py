@@ -32,7 +32,7 @@ class Preview(NamedTuple):
 
 def recent_messages(tx: Transaction, tenant: str) -> list[Message]:
     latest = select(Message).where(Message.tenant == tenant).order_by(Message.id.desc()).limit(RECENT_MESSAGES)
-    return [message for message in tx.session.scalars(latest) if not message.payload_pruned]
+    return [message for message in tx.session.scalars(latest) if not (message.payload_pruned or message.retracted)]
 
 
 def preview(settings: Settings, sample: Sample, template: str | None, own_headers: Mapping[str, str]) -> Preview:

@@ -8,10 +8,11 @@ from ....db.lookup import find
 from ....db.models import Delivery, Endpoint, Message
 from ....db.store import Transaction
 from ....endpoints import listing, revisions
+from ....incidents import freezes
 from ....installation import workers
 from ....queue.gate import Gate
 from ....recovery import redelivery
-from ....reports import diagnosis, history, ordering_groups
+from ....reports import diagnosis, history, ordering_groups, withheld
 from ....reports.history import Filters
 from ....shaping import previews
 from ....values.statuses import Priority, Status
@@ -51,8 +52,10 @@ def show_delivery(request: Request) -> Context:
         endpoint = find(tx, Endpoint, request.tenant, delivery.endpoint_id)
         message = find(tx, Message, request.tenant, delivery.message_id)
         attempts = diagnosis.latest_attempts(tx, delivery.id, _MOST_ATTEMPTS + 1)
+        payload = visible_payload(request, message)
         values = {
-            "payload": message.payload,
+            "payload": payload,
+            "freeze": freezes.holding(tx, delivery),
             "attempts": attempts[:_MOST_ATTEMPTS],
             "requests": revisions.outlines_with_message_headers(tx, attempts, message.id),
             "more_attempts": len(attempts) > _MOST_ATTEMPTS,
@@ -64,7 +67,8 @@ def show_delivery(request: Request) -> Context:
             "not_retried": diagnosis.is_never_retried(tx, delivery),
             "cancels": diagnosis.cancels_of(delivery),
         }
-    templated = previews.preview_of_delivery(request.store, endpoint, message) if secrets_are_visible() else None
+    may_see_body = payload is not None and secrets_are_visible()
+    templated = previews.preview_of_delivery(request.store, endpoint, message) if may_see_body else None
     return {"delivery": delivery, "endpoint": endpoint, "message": message, "templated": templated, **values}
 
 
@@ -80,8 +84,11 @@ def retry_now(request: Request) -> Response:
     with request.write() as tx:
         delivery = redelivery.retry_now(tx, request.tenant, request.matchdict["id"])
         paused = find(tx, Endpoint, request.tenant, delivery.endpoint_id).paused
+        frozen = freezes.holding(tx, delivery)
     if delivery.status != Status.RETRYING:
         notice = f"The delivery awaits no retry: its status is {delivery.status}."
+    elif frozen:
+        notice = "The delivery goes when the freeze is lifted."
     else:
         notice = "The delivery goes when the endpoint is resumed." if paused else "The delivery is due now."
     return redirect(request, next_page(request, "delivery", delivery.id), notice)
@@ -108,21 +115,28 @@ def cancel(request: Request) -> Response:
     return redirect(request, next_page(request, "delivery", delivery.id), notice)
 
 
+def visible_payload(request: Request, message: Message) -> bytes | None:
+    """Return the message's payload, or None if it is gone or if a customer asks for a retracted message's."""
+    return None if request.in_portal and message.retracted else message.payload
+
+
 def related_rows(tx: Transaction, deliveries: list[Delivery]) -> Values:
-    """Load the endpoints and latest attempts that a table of these deliveries displays, as template variables."""
+    """Load what a table of these deliveries displays besides the deliveries themselves, as template variables."""
     return {
         "endpoints": listing.endpoints_by_id(tx, [delivery.endpoint_id for delivery in deliveries]),
         "last_attempts": diagnosis.last_attempts(tx, deliveries),
+        "frozen_deliveries": withheld.frozen_among(tx, deliveries),
+        "retracted_messages": withheld.retracted_among(tx, deliveries),
     }
 
 
 def _rows(tx: Transaction, deliveries: list[Delivery]) -> list[Values]:
-    related = related_rows(tx, deliveries)
-    excerpts = {delivery_id: attempt.response_excerpt for delivery_id, attempt in related["last_attempts"].items()}
+    endpoints = listing.endpoints_by_id(tx, [delivery.endpoint_id for delivery in deliveries])
+    excerpts = {key: attempt.response_excerpt for key, attempt in diagnosis.last_attempts(tx, deliveries).items()}
     return [
         {
             **vars(delivery),
-            "url": related["endpoints"][delivery.endpoint_id].url,
+            "url": endpoints[delivery.endpoint_id].url,
             "next_attempt_at": delivery.next_attempt_at,
             "response_excerpt": excerpts.get(delivery.id),
         }

@@ -1,4 +1,4 @@
-"""Streams a filtered list of deliveries or attempts as a CSV file."""
+"""Streams a list, such as filtered deliveries or attempts, as a CSV file."""
 
 import codecs
 import csv
@@ -11,35 +11,46 @@ from typing import Any
 from pyramid.response import Response
 
 from ....db.models import Attempt, Delivery
+from ....db.paging import Page
 from ....db.store import Transaction
 from ....reports import history
 from ....reports.history import Filters
 from ....values.times import rfc3339
 from ...request import Request
 
-_CHUNK = 1000
+CHUNK = 1000
 _FILE_NAMES: dict[Any, str] = {Delivery: "deliveries.csv", Attempt: "attempts.csv"}
 # This matches the places where a spreadsheet could read text as a formula, so that `_cell` can insert an apostrophe. It
 # also looks after a semicolon, a tab or a line break, where a spreadsheet with another separator starts a new cell.
 _FORMULA = re.compile(r"(^|[;\t\r\n])(?=[ \"]*+[=+\-@＝＋－＠]|(?<![\s\S])\s)")
 
 Rows = Callable[[Transaction, list[Any]], list[dict[str, Any]]]
+ReadPage = Callable[[Transaction, str | None], Page[dict[str, Any]]]
 
 
 def export(request: Request, model: Any, filters: Filters, columns: Sequence[str], rows: Rows) -> Response:
+    def read_page(tx: Transaction, cursor: str | None) -> Page[dict[str, Any]]:
+        page = history.scan(tx, model, filters, cursor, CHUNK)
+        return Page(rows(tx, page.items), page.next_cursor)
+
+    return csv_response(request, _FILE_NAMES[model], columns, read_page)
+
+
+def csv_response(request: Request, file_name: str, columns: Sequence[str], read_page: ReadPage) -> Response:
+    """Stream the rows of every page that `read_page(tx, cursor)` returns. The first cursor is None."""
+
     def chunks() -> Iterator[bytes]:
         yield codecs.BOM_UTF8 + _encode([columns])  # without a BOM, Excel does not read the file as UTF-8
         cursor = None
         while True:
             # Each chunk gets its own transaction, so that a slow download does not keep a transaction open.
             with request.store.read() as tx:
-                page = history.scan(tx, model, filters, cursor, _CHUNK)
-                found = rows(tx, page.items)
-            yield _encode([[row.get(column) for column in columns] for row in found])
+                page = read_page(tx, cursor)
+            yield _encode([[row.get(column) for column in columns] for row in page.items])
             if (cursor := page.next_cursor) is None:
                 return
 
-    disposition = f'attachment; filename="{_FILE_NAMES[model]}"'
+    disposition = f'attachment; filename="{file_name}"'
     return Response(app_iter=chunks(), content_type="text/csv", charset="utf-8", content_disposition=disposition)
 
 

@@ -5,7 +5,7 @@ from pyramid.view import view_config
 
 from ....db.lookup import find
 from ....db.models import Delivery, Message
-from ....publishing.messages import payload_of
+from ....publishing.messages import message_retracted, payload_of
 from ....recovery import redelivery
 from ....reports import diagnosis, history
 from ....reports.history import Filters
@@ -14,7 +14,7 @@ from ...request import Request
 from ..forms import Form
 from ..layout.answers import Context, question, redirect
 from ..layout.formatting import counted
-from .deliveries import related_rows
+from .deliveries import related_rows, visible_payload
 from .filters import filtered
 
 _SHOWN = 100
@@ -37,7 +37,11 @@ def show_message(request: Request) -> Context:
         message = find(tx, Message, request.tenant, request.matchdict["id"])
         page = history.scan(tx, Delivery, Filters(message_id=message.id), limit=_SHOWN)
         others = diagnosis.endpoints_without_delivery(tx, message, _SHOWN + 1)
-        values = {"payload": message.payload, "others": others[:_SHOWN], **related_rows(tx, page.items)}
+        values = {
+            "payload": visible_payload(request, message),
+            "others": others[:_SHOWN],
+            **related_rows(tx, page.items),
+        }
     return {"message": message, "page": page, "more_others": len(others) > _SHOWN, **values}
 
 
@@ -54,6 +58,8 @@ def download_payload(request: Request) -> Response:
 def ask_to_redeliver(request: Request) -> Context:
     with request.store.read() as tx:
         message = find(tx, Message, request.tenant, request.matchdict["id"])
+    if message.retracted:
+        raise message_retracted(message.id)
     consequence = "Every finished delivery is sent again, also to the endpoints that got it already."
     back = request.path_to("message", message.id)
     return question("Redeliver this message?", consequence, "Redeliver to all", back, message.id)

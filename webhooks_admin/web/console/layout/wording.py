@@ -36,6 +36,7 @@ CANCEL_REASONS = {
     "endpoint_disabled": "the endpoint was disabled",
     "endpoint_deleted": "the endpoint was deleted",
     "manual": "someone asked for that",
+    "retracted": "its message was retracted",
 }
 ALERTS = {
     Alert.ENDPOINT_DISABLED: "An endpoint was disabled, after repeated failures, a 410 or by hand.",

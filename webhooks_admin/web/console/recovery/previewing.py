@@ -1,4 +1,4 @@
-"""The page flow that redelivery runs and recoveries share: a GET previews a selection, and a POST starts the work."""
+"""The page flow of redelivery runs, recoveries and retractions: a GET previews a selection, and a POST starts it."""
 
 from collections.abc import Callable, Mapping
 from datetime import datetime
@@ -28,15 +28,16 @@ def preview_or_start(
     request: Request,
     schema: Range,
     preview: Callable[[Values], Context],
-    start: Callable[[Values], Response],
+    start: Callable[[Values], Response | None],
     starts: Mapping[str, datetime | None],
     **defaults: str,
 ) -> Answer:
     """Call `start` for a POST. Otherwise call `preview`, and return the variables for `previewing.jinja2`.
 
     `starts` maps labels to start times, which the page offers next to "Last hour" and the other standard ranges. If the
-    query has no `since`, the first of those times that is not None is used. The result of `preview` must include
-    `left_out`, the missed deliveries that lie outside the chosen range.
+    query has no `since`, the first of those times that is not None is used. The result of `preview` may include
+    `left_out`, the missed deliveries that lie outside the chosen range. If `start` returns None, the posted selection
+    is previewed again.
     """
     form = Form(schema, request)
     if started := form.submit(start):
@@ -45,7 +46,7 @@ def preview_or_start(
     asked = list(request.GET.items())
     if "since" not in request.GET:
         asked = [("since", next(iter(known.values()), "24h")), *defaults.items(), *asked]
-    shown = None if request.method == "POST" else form.read(asked, preview)
+    shown = None if form.error else form.read(request.POST.items() if request.method == "POST" else asked, preview)
     others = [(name, value) for name, value in asked if name not in ("since", "until")]
     path = request.path_to(request.matched_route.name, request.matchdict.get("id"))
 

@@ -18,6 +18,8 @@ from webhooks_admin.access import api_keys, operators, portal_links
 from webhooks_admin.access.audit import OperatorActor
 from webhooks_admin.db.jobs import Kind
 from webhooks_admin.db.models import Endpoint
+from webhooks_admin.incidents import freezes, retractions
+from webhooks_admin.incidents.selector import Selector
 from webhooks_admin.publishing import publisher
 from webhooks_admin.recovery import bulk_redelivery, recoveries
 from webhooks_admin.recovery.scope import Scope
@@ -182,6 +184,8 @@ class Site:
             attempts=self.engine.attempts(message.deliveries[0].id)[0].id,
             redeliveries=run.id,
             recoveries=self.finished_recovery(tenant).id,
+            freezes=self.do(freezes.freeze, Selector(tenant, tag="unused")).id,
+            retractions=self.finished_retraction(tenant).id,
             keys=self.restricted_key(f"{tenant}-service")[0].id,
             operators=self.do(operators.create_operator, f"{tenant}-colleague", cheap_hash()).id,
         )
@@ -194,10 +198,19 @@ class Site:
     def finished_recovery(self, tenant):
         """Run a recovery over a time range with no messages, so that no other record changes, and return it."""
         recovery = self.do(recoveries.start, Scope(EPOCH, EPOCH + MILLISECOND, tenant))
-        while jobs := self.engine.jobs_of(Kind.RECOVER):
+        self.run_jobs(Kind.RECOVER)
+        return recovery
+
+    def finished_retraction(self, tenant):
+        """Run a retraction over a time range with no messages, and return it."""
+        retraction = self.do(retractions.retract, Selector(tenant), EPOCH, EPOCH + MILLISECOND)
+        self.run_jobs(Kind.RETRACT)
+        return retraction
+
+    def run_jobs(self, kind):
+        while jobs := self.engine.jobs_of(kind):
             self.engine.queue.remove(jobs[0])
             self.engine.take(jobs[0])
-        return recovery
 
     def paths(self, area, things, link=None):
         """Return a path for every non-public route of the console or the portal, keyed by `area.route`."""

@@ -1,6 +1,7 @@
 """Finds every form by walking the routes, and fills it in, so that a new form is tested without being listed."""
 
 from tests.support.console import PASSWORD, twice
+from webhooks_admin.incidents import freezes
 
 # Values for the required fields that start empty. A new form with another such field needs an entry here.
 TYPED = {
@@ -51,4 +52,9 @@ def walk(site, area):
         path = site.paths(area, things, getattr(visitor, "link", None))[name]
         if name.endswith(("portal_link_end", "portal_links_end")):  # these two routes take their target from the query
             path += f"?tenant={tenant}&link={site.customer(tenant).link.id}"
+        if name.endswith("retraction_new"):
+            path += f"?tenant={tenant}"
         yield name, visitor, path, things
+        if name.endswith("freeze_new"):  # this form stops all sending, which `furnish` needs
+            for freeze in site.do(freezes.in_force):
+                site.do(freezes.lift, freeze.id)

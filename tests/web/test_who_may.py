@@ -12,10 +12,7 @@ from webob import Request
 from tests.support.console import Site, cheap_hash
 from webhooks_admin.access import api_keys, operators, portal_links, provider_logins, sessions
 from webhooks_admin.access.api_keys import KeyScope
-from webhooks_admin.incidents import freezes, retractions
-from webhooks_admin.incidents.selector import Selector
 from webhooks_admin.settings.admission import Person
-from webhooks_admin.values.times import EPOCH
 from webhooks_admin.web.console.safeguards import _token_for
 from webhooks_admin.web.security import PORTAL_COOKIE, SESSION_COOKIE
 
@@ -85,6 +82,7 @@ WHO_MAY = [
         OPERATORS,
         """
         GET overview operators api_keys audit tenants portal_links alerts recoveries recovery
+        GET retractions retraction retraction_sent retraction_sent_csv
         GET,POST password
         POST logout
         """,
@@ -95,6 +93,7 @@ WHO_MAY = [
         GET,POST dismiss operator_new operator_password operator_role operator_remove api_key_new api_key_revoke
         GET,POST api_key_keep portal_link portal_links_end tenant_erase message_erase
         GET,POST alert_new event_type_edit event_type_delete recovery_new
+        GET,POST freeze_new freeze_lift retraction_new retraction_undo
         POST portal_link_end recovery_cancel
         """,
     ),
@@ -253,8 +252,6 @@ def test_each_route_lets_in_those_of_the_table_and_nobody_else(site, clock, samp
     assert routes.keys() == TABLE.keys()
     assert tokens.keys() == ANYONE
     ids = vars(site.furnish()) | {"portal-links": site.do(portal_links.create_link, "acme")[0].id}
-    ids["freezes"] = site.do(freezes.freeze, Selector(tag="unused")).id
-    ids["retractions"] = site.do(retractions.retract, Selector(tag="unused"), EPOCH).id
     before, wrong, turns = site.everything_stored("audit_entries"), [], count()
 
     for (method, name), who in TABLE.items():

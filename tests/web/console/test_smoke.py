@@ -1,5 +1,7 @@
 """Every page that a link leads to renders, in the console and in the portal."""
 
+import re
+
 import pytest
 from webtest import TestApp as Browser
 
@@ -36,7 +38,9 @@ def routes_reached(browser, start):
     routes = browser.app.routes_mapper
     reached, seen, ahead = set(), {start}, [start]
     while ahead:
-        page = browser.get(ahead.pop(), status=(200, 303))
+        path = ahead.pop()
+        is_refused = path.startswith("/retractions/new") and re.search("(endpoint_id|message_id|status)=", path)
+        page = browser.get(path, status=422 if is_refused else (200, 303))
         area = "portal" if page.request.path.startswith("/portal") else "console"
         reached.add(f"{area}.{routes(page.request)['route'].name}")
         if page.content_type == "text/html":

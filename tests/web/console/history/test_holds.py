@@ -5,6 +5,8 @@ import pytest
 from tests.support.console import press, words
 from tests.support.engine import OK, reply
 from webhooks_admin.endpoints import editing, lifecycle
+from webhooks_admin.incidents import freezes
+from webhooks_admin.incidents.selector import Selector
 from webhooks_admin.installation import workers
 from webhooks_admin.queue import backlog_changes
 from webhooks_admin.queue.gate import HoldReason
@@ -13,6 +15,11 @@ from webhooks_admin.reports import diagnosis
 
 def paused(engine, endpoint_id):
     engine.do(lifecycle.pause, endpoint_id)
+
+
+def frozen(engine, endpoint_id):
+    with engine.store.write() as tx:
+        freezes.freeze(tx, Selector("acme"))
 
 
 def cancelling(engine, endpoint_id):
@@ -51,6 +58,7 @@ def rate_limit(engine, endpoint_id):
 # For each hold: a function that causes it, and the words expected on the delivery's and the endpoint's pages.
 HOLDS = {
     HoldReason.PAUSED: (paused, "because the endpoint is paused", "go out when it is resumed"),
+    HoldReason.FROZEN: (frozen, "because sending is frozen", "go out when the freeze is lifted"),
     HoldReason.CANCELLING: (cancelling, "while the endpoint's old backlog is cancelled", "go out when that is done"),
     HoldReason.ORDERING: (
         ordering,

@@ -89,7 +89,7 @@ def test_paging_keeps_the_filter_and_neither_skips_nor_repeats_while_more_arrive
 @on_both_databases
 def test_a_rare_match_deep_in_the_history_is_reached_by_looking_further_back(site, engine, admin, monkeypatch):
     monkeypatch.setattr(history, "WINDOW", 4)
-    monkeypatch.setattr(exports, "_CHUNK", 3)
+    monkeypatch.setattr(exports, "CHUNK", 3)
     engine.add_endpoint()
     rare = site.publish(event_type="rare").deliveries[0].id
     engine.run(OK)

@@ -18,6 +18,7 @@ from ....reports.history import Filters
 from ....values.names import clean_name, clean_text
 from ...request import Request
 from ..forms import Form, Schema, Values, nodes
+from ..history.deliveries import related_rows
 from ..layout.answers import Answer, Context
 from ..overview.pages import chosen_span
 from .tenant_erasure import erasure_page
@@ -70,7 +71,7 @@ def show_endpoint(request: Request) -> Context:
             "outstanding": diagnosis.outstanding(tx, endpoint),
             "stuck_groups": ordering_groups.stuck_groups(tx, endpoint),
             "no_worker": not workers.live_workers(tx),
-            "last_attempts": diagnosis.last_attempts(tx, [*recent, test] if test else recent),
+            **related_rows(tx, [*recent, test] if test else recent),
             "changes": audit.list_entries(tx, None, endpoint.id, limit=6).items,
             "runs": bulk_redelivery.list_redeliveries(tx, None, endpoint.id, limit=3).items,
         }

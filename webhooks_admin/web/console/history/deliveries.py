@@ -117,7 +117,7 @@ def cancel(request: Request) -> Response:
 
 def visible_payload(request: Request, message: Message) -> bytes | None:
     """Return the message's payload, or None if it is gone or if a customer asks for a retracted message's."""
-    return None if request.in_portal and message.retracted else message.payload
+    return None if message.retracted and request.in_portal else message.payload
 
 
 def related_rows(tx: Transaction, deliveries: list[Delivery]) -> Values:

@@ -8,11 +8,10 @@ from ....db.models import Delivery, Retraction
 from ....db.paging import Page
 from ....db.store import Transaction
 from ....endpoints import listing
-from ....errors import Conflict, Invalid
+from ....errors import Conflict
 from ....incidents import retractions
 from ....incidents.scanning import Scope, read_stretch
 from ....reports import history
-from ....values.ids import clean_id
 from ....values.names import clean_name
 from ....values.statuses import RetractionStatus
 from ...request import Request
@@ -32,10 +31,6 @@ def list_already_sent(request: Request) -> Answer:
     retraction, tenant, cursor = _retraction_in_force(request), _tenant(request), request.query("cursor")
     if tenant is None:
         return HTTPSeeOther(request.path_to("retraction", retraction.id))
-    if cursor and not (
-        cursor.startswith("msg_") and all(part and clean_id(part) == part for part in cursor.split(" "))
-    ):
-        raise Invalid("cursor", "is not one that this list gave. Start from the first page.")
     with request.store.read() as tx:
         sent = retractions.sent_to(tx, retraction, tenant, cursor)
         page = Page(history.rows_by_id(tx, Delivery, [each.id for each in sent.items]), sent.next_cursor)

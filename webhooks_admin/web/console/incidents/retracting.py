@@ -30,7 +30,7 @@ _BEFORE_THE_FREEZE = {"1 hour before the freeze": timedelta(hours=1), "10 minute
 class RetractionRange(SelectorFields, Range):
     since = Start(
         title="Published since (UTC)",
-        description="When the first wrong message was published: a time such as 2026-11-07 14:30, or an age such as 2h.",
+        description="When the wrong messages began: a time such as 2026-11-07 14:30, or an age such as 2h.",
         missing=nodes.REQUIRED,
     )
     until = nodes.Instant(title="Published before (UTC)", description="Leave blank for now.")

@@ -9,6 +9,7 @@ from webhooks_admin.reports.correlated_failures import FailureGroup
 from webhooks_admin.reports.verdict import Facts, Finding, QueueState, verdict
 
 WELL = Facts(
+    frozen=False,
     workers=1,
     queue=QueueState.USABLE,
     differing_workers=0,
@@ -40,6 +41,8 @@ OUR_SIDE = {
     "as many do while others succeed": (failure_group(400, 400, 400) | {"succeeding": 200}, "CORRELATED_FAILURES"),
     "all five hosts of the only tenant do": (failure_group(5, 1, 5), "CORRELATED_FAILURES"),
     "deliveries are late": ({"late": True}, "LATE"),
+    "an operator has set a freeze": ({"frozen": True}, "FROZEN"),
+    "a freeze and no worker": ({"frozen": True, "workers": 0}, "NO_WORKER FROZEN"),
     "several at once": ({"queue": QueueState.UNUSABLE, "late": True}, "QUEUE_UNUSABLE LATE"),
 }
 OTHERS = {

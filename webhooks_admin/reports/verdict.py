@@ -36,7 +36,7 @@ class Finding(Enum):
 class Facts:
     workers: int  # the number of running workers
     queue: QueueState
-    frozen: bool = False  # whether any freeze is in force
+    frozen: bool  # whether any freeze is in force
     differing_workers: int  # workers and web processes whose settings or signing schemes differ from the installation's
     sending_side_errors: bool  # whether recent attempts failed with an error on the sending side
     failure_group: FailureGroup | None

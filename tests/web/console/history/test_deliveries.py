@@ -85,7 +85,7 @@ def test_a_button_pressed_in_two_tabs_explains_itself_and_leads_back(engine, adm
 
     refusal = press(stale, "Redeliver", status=409)
 
-    assert "still under way" in words(refusal)
+    assert "is still pending" in words(refusal)
     assert delivery_id in words(press(refusal, "Back to the delivery"))
     assert engine.delivery(delivery_id).series == 2
 

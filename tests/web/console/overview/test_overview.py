@@ -10,6 +10,7 @@ from tests.support.fixtures import or_skip
 from tests.support.servers import Redis
 from tests.support.waiting import wait_for
 from webhooks_admin.endpoints import editing, lifecycle
+from webhooks_admin.incidents import freezes
 from webhooks_admin.installation import workers
 from webhooks_admin.protocol.outcomes import SENDING_SIDE_ERRORS
 from webhooks_admin.publishing import publisher
@@ -110,7 +111,7 @@ def test_it_is_us_while_redis_is_read_only_or_down(make_site):
     with or_skip(Redis) as redis:
         site = make_site(queue_url=redis.new_database())
         admin = site.operator()
-        site.furnish()
+        site.do(freezes.lift, site.furnish().freezes)
         assert verdict_of(site, admin).startswith("Sending works")
 
         redis.command("CONFIG", "SET", "min-replicas-to-write", 1)

@@ -11,10 +11,7 @@ from ..forms import Form, Values, nodes
 from ..layout.answers import Answer, redirect
 from .selector_fields import SelectorFields, selector_of
 
-_LEAD = (
-    "The selected messages wait until the freeze is lifted, including those published later. Nothing is lost. "
-    "Leave the fields blank to stop everything but tests and alerts."
-)
+_LEAD = "Messages wait until you lift the freeze. Leave the fields blank to stop everything but tests and alerts."
 _NOT_IN_FORCE = "That freeze is not in force any more, so nothing was changed."
 
 

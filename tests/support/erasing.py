@@ -1,11 +1,11 @@
 """Plays the worker for erasures, and searches a whole database for what they may have left."""
 
 import contextlib
-import zlib
 from uuid import UUID
 
 import sqlalchemy as sa
 from cryptography.exceptions import InvalidTag
+from isal import isal_zlib
 
 from webhooks_admin import chunked
 from webhooks_admin.db.jobs import Continue, Kind
@@ -77,6 +77,6 @@ def _as_text(vault, value):
     if not isinstance(value, bytes):
         return str(value)
     for decrypt in (vault.decrypt_payload, vault.decrypt):
-        with contextlib.suppress(InvalidTag, ValueError, zlib.error):
+        with contextlib.suppress(InvalidTag, ValueError, isal_zlib.error):
             return decrypt(value).decode("latin-1")
     return value.decode("latin-1")

@@ -10,32 +10,43 @@ form". A page, an export or an API route therefore cannot leak them by forgettin
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import Dialect, TypeDecorator
 
 from ..protocol.urls import MASK, origin_of
 from .column_types import EncryptedJson, EncryptedText
 
-_may_see_secrets: ContextVar[Callable[[], bool]] = ContextVar("may_see_secrets", default=lambda: True)
+
+class Reader(NamedTuple):
+    """What the user for whom data is being read may see. Each function is called only when its answer is needed."""
+
+    may_see_secrets: Callable[[], bool]
+    may_see_retracted: Callable[[], bool]  # The payloads and replies of retracted messages, which customers may not.
+
+
+UNRESTRICTED = Reader(lambda: True, lambda: True)
+_reader = ContextVar("reader", default=UNRESTRICTED)
 
 
 def secrets_are_visible() -> bool:
     """Return whether the current request or thread may read the full values of secret columns."""
-    return _may_see_secrets.get()()
+    return _reader.get().may_see_secrets()
+
+
+def retracted_is_hidden() -> bool:
+    """Return whether the current request may not read the payloads and replies of retracted messages."""
+    return not _reader.get().may_see_retracted()
 
 
 @contextmanager
-def secrets_visible_if(may_see: Callable[[], bool]) -> Iterator[None]:
-    """Within the block, return the full values of secret columns only if `may_see()` is true.
-
-    `may_see` is called only when a secret column is read or written, so other requests do not pay for the check.
-    """
-    previous = _may_see_secrets.set(may_see)
+def reading_as(reader: Reader) -> Iterator[None]:
+    """Within the block, hide whatever `reader` may not see."""
+    previous = _reader.set(reader)
     try:
         yield
     finally:
-        _may_see_secrets.reset(previous)
+        _reader.reset(previous)
 
 
 class _SecretColumn(TypeDecorator[Any]):

@@ -1,8 +1,6 @@
 """Stores messages and their payloads, with at most one message for each idempotency key, and reads them back."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Iterable, Sequence
 from hashlib import sha256
 from typing import Any, NamedTuple
 
@@ -10,6 +8,7 @@ import msgspec
 from sqlalchemy import JSON, cast, select
 
 from ..db.by_message import deliveries_of
+from ..db.disclosure import retracted_is_hidden
 from ..db.lookup import find
 from ..db.models import Message, Payload
 from ..db.pipeline import Statement
@@ -173,24 +172,6 @@ def summarise(tx: Transaction, messages: Sequence[Message]) -> list[MessageSumma
         for message_id, *delivery in sorted(found, key=lambda row: row.endpoint_id):
             summaries[message_id].deliveries.append(DeliverySummary(*delivery))
     return [summaries[message.id] for message in messages]
-
-
-_reader_is_customer: ContextVar[Callable[[], bool]] = ContextVar("reader_is_customer", default=lambda: False)
-
-
-def retracted_is_hidden() -> bool:
-    """Return whether the current reader is a customer, who may not see a retracted message's payload or replies."""
-    return _reader_is_customer.get()()
-
-
-@contextmanager
-def retracted_hidden_if(is_customer: Callable[[], bool]) -> Iterator[None]:
-    """Within the block, hide the payloads and replies of retracted messages if `is_customer()` is true."""
-    previous = _reader_is_customer.set(is_customer)
-    try:
-        yield
-    finally:
-        _reader_is_customer.reset(previous)
 
 
 def payload_of(tx: Transaction, tenant: str | None, message_id: str) -> bytes:

@@ -14,7 +14,7 @@ from typing import Any
 from sqlalchemy import select, union_all
 from sqlalchemy.orm.attributes import set_committed_value
 
-from ..db.disclosure import secrets_are_visible, secrets_visible_if
+from ..db.disclosure import UNRESTRICTED, reading_as, retracted_is_hidden, secrets_are_visible
 from ..db.models import Attempt, Endpoint, EndpointRevision, FinishedDelivery, QueuedDelivery
 from ..db.sql import Keys
 from ..db.store import Transaction
@@ -22,7 +22,6 @@ from ..protocol import masking
 from ..protocol.masking import Mask
 from ..protocol.outcomes import TOKEN_SERVER_ANSWERED, ErrorCode
 from ..protocol.urls import target_of
-from ..publishing.messages import retracted_is_hidden
 from ..queue.withholding import is_retracted
 
 REPLY_WITHHELD = "(This reply is hidden from you, because it may repeat the endpoint's template.)"
@@ -72,7 +71,7 @@ def _hide_retracted(tx: Transaction, attempts: Collection[Attempt]) -> None:
 
 def _mask_secrets(tx: Transaction, attempts: Collection[Attempt]) -> None:
     endpoints = _secrets_by_endpoint(tx, {attempt.endpoint_id for attempt in attempts})
-    with secrets_visible_if(lambda: True):
+    with reading_as(UNRESTRICTED):
         stored = {row.id: row for row in tx.execute(_TEXTS, _IDS.of([attempt.id for attempt in attempts]))}
         for earlier in tx.execute(_EARLIER_URLS, _IDS.of(endpoints)):
             endpoints[earlier.endpoint_id].urls[earlier.revision] = earlier.url
@@ -86,7 +85,7 @@ def _mask_secrets(tx: Transaction, attempts: Collection[Attempt]) -> None:
 
 
 def _secrets_by_endpoint(tx: Transaction, endpoint_ids: Collection[str]) -> dict[str, "_Secrets"]:
-    with secrets_visible_if(lambda: True):
+    with reading_as(UNRESTRICTED):
         return {row.id: _Secrets(tx, row) for row in tx.execute(_ENDPOINTS, _IDS.of(endpoint_ids))}
 
 

@@ -1,4 +1,4 @@
-"""Decides, for every view, whether it reads whole URLs and templates or only their forms without secrets."""
+"""Decides, for every view, whether it may read secrets and the content of retracted messages."""
 
 from functools import partial
 from typing import Any
@@ -7,7 +7,7 @@ from pyramid.config import Configurator
 from pyramid.response import Response
 from pyramid.viewderivers import INGRESS
 
-from ..db.disclosure import secrets_visible_if
+from ..db.disclosure import Reader, reading_as
 from .request import Request
 from .view_wrapping import View, wrap_streamed_body
 
@@ -21,11 +21,16 @@ def may_see_secrets(context: object, request: Request) -> bool:
     return bool(request.has_permission("change", context) or request.has_permission("api", context))
 
 
+def _acts_for_all_tenants(request: Request) -> bool:
+    return request.identity is not None and request.identity.tenant is None
+
+
 def hiding_secrets(view: View, info: Any) -> View:
-    """A view deriver that hides secret columns from the view and its template, unless the caller may see secrets."""
+    """A view deriver that hides from the view, and from its template, whatever the caller may not see."""
 
     def hiding(context: object, request: Request) -> Response:
-        visibility = partial(secrets_visible_if, partial(may_see_secrets, context, request))
+        reader = Reader(partial(may_see_secrets, context, request), partial(_acts_for_all_tenants, request))
+        visibility = partial(reading_as, reader)
         with visibility():
             response = view(context, request)
         wrap_streamed_body(response, visibility)

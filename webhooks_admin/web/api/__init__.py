@@ -3,13 +3,11 @@
 from pyramid.config import Configurator
 from pyramid.security import NO_PERMISSION_REQUIRED
 from pyramid.tweens import EXCVIEW
-from pyramid.viewderivers import INGRESS
 
 from ...publishing.group_commit import GroupCommit
 from .operations import BASE
 from .reference import Reference
 from .resources import deliveries, endpoints, event_types, incidents, messages, recoveries, redeliveries, tenants
-from .retracted_content import hiding_retracted
 
 # Routes are tried in order, so the publishing routes come first for speed.
 RESOURCES = [
@@ -20,7 +18,6 @@ RESOURCES = [
 
 def includeme(config: Configurator) -> None:
     config.add_tween(f"{__name__}.problems.problem_tween", under=EXCVIEW)
-    config.add_view_deriver(hiding_retracted, under=INGRESS, over="secured_view")
     config.registry.group_commit = GroupCommit(config.registry.runtime.store)
     operations = [operation for resource in RESOURCES for operation in resource.operations]
     for path in (*dict.fromkeys(operation.path for operation in operations), "/openapi.json", "/docs"):

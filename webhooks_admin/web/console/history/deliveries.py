@@ -3,7 +3,7 @@
 from pyramid.response import Response
 from pyramid.view import view_config
 
-from ....db.disclosure import secrets_are_visible
+from ....db.disclosure import retracted_is_hidden, secrets_are_visible
 from ....db.lookup import find
 from ....db.models import Delivery, Endpoint, Message
 from ....db.store import Transaction
@@ -52,7 +52,7 @@ def show_delivery(request: Request) -> Context:
         endpoint = find(tx, Endpoint, request.tenant, delivery.endpoint_id)
         message = find(tx, Message, request.tenant, delivery.message_id)
         attempts = diagnosis.latest_attempts(tx, delivery.id, _MOST_ATTEMPTS + 1)
-        payload = visible_payload(request, message)
+        payload = visible_payload(message)
         values = {
             "payload": payload,
             "freeze": freezes.holding(tx, delivery),
@@ -115,9 +115,9 @@ def cancel(request: Request) -> Response:
     return redirect(request, next_page(request, "delivery", delivery.id), notice)
 
 
-def visible_payload(request: Request, message: Message) -> bytes | None:
+def visible_payload(message: Message) -> bytes | None:
     """Return the message's payload, or None if it is gone or if a customer asks for a retracted message's."""
-    return None if message.retracted and request.in_portal else message.payload
+    return None if message.retracted and retracted_is_hidden() else message.payload
 
 
 def related_rows(tx: Transaction, deliveries: list[Delivery]) -> Values:

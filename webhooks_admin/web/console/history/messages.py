@@ -38,7 +38,7 @@ def show_message(request: Request) -> Context:
         page = history.scan(tx, Delivery, Filters(message_id=message.id), limit=_SHOWN)
         others = diagnosis.endpoints_without_delivery(tx, message, _SHOWN + 1)
         values = {
-            "payload": visible_payload(request, message),
+            "payload": visible_payload(message),
             "others": others[:_SHOWN],
             **related_rows(tx, page.items),
         }

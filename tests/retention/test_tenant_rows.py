@@ -54,10 +54,14 @@ def use_everything(site, admin, key, tenant):
     call("patch", endpoint, {"url": f"{url}/moved"})
     call("post", f"{endpoint}/rotate-secret")
     message = {"event_type": "invoice.paid", "payload": {"of": tenant}, "ordering_key": tenant, "tags": [tenant]}
+    call("post", "messages", {**message, "tags": [f"{tenant}-first"]})
+    engine.run(replace(reply(200), excerpt=tenant))
     for answer in (fault("blocked"), reply(200), reply(500)):
         call("post", "messages", message)
         engine.run(replace(answer, excerpt=tenant))
-    call("post", "messages", message)  # it waits in its line
+    call("post", "/freezes", {"tenant": tenant, "tag": f"{tenant}-wrong", "reason": tenant})
+    call("post", "/retractions", {"since": "1d", "tenant": tenant, "tag": f"{tenant}-first"})
+    call("post", "messages", message)  # It waits behind the retry.
     call("post", f"{endpoint}/test")
     call("post", f"{endpoint}/replay", {"since": "1d"})
     call("post", "/recoveries", {"since": "1d", "tenant": tenant})

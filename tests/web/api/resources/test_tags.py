@@ -59,8 +59,12 @@ def test_a_message_without_tags_touches_no_table_of_tags(api, monkeypatch):
     monkeypatch.setattr(
         Reply, "receive", lambda own, cursor: (statements.append(own.prepared.text), receive(own, cursor))
     )
-    api.get(f"messages/{publish(api)['id']}")
+    message_id = publish(api)["id"]
     assert not any("message_tags" in statement for statement in statements)
+    api.get(f"messages/{message_id}")
+    # Reading a message looks its tags up only for a retraction that selects by tag.
+    assert all(each.count("FROM message_tags") == each.count("retractions.tag IS NULL OR") for each in statements)
+    statements.clear()
     publish(api, "a")
     assert any("message_tags" in statement for statement in statements)
 

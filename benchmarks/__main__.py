@@ -98,7 +98,7 @@ PROGRAM = click.Path(exists=True, dir_okay=False, executable=True, resolve_path=
     type=click.Path(dir_okay=False, path_type=Path),
     help="For race: append each measurement to this JSON Lines file, and skip those that the file already has.",
 )
-@click.option("--tune", is_flag=True, help="For race: only compare the peers' concurrency settings.")
+@click.option("--tune", is_flag=True, help="For race: only compare each product's concurrency settings.")
 @click.option(
     "--concurrency",
     multiple=True,

@@ -18,6 +18,7 @@ class Ours(Product):
 
     NAME = OURS
     CONCURRENCY = dict.fromkeys(REPLIES, (min(_CORES, 4), _CORES))
+    CANDIDATES = ((1, 1), (1, 2), (2, 2))
     BATCH = BATCH
     SUCCESSES = "SELECT FROM attempts WHERE error_code IS NULL"
 

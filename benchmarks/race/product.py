@@ -32,7 +32,7 @@ class Product(contextlib.ExitStack, ABC):
     NAME: ClassVar[str]
     # The best concurrency for each of `REPLIES`, and the settings from which `--tune` chooses.
     CONCURRENCY: ClassVar[Mapping[str, Concurrency]]
-    CANDIDATES: ClassVar[Sequence[Concurrency]] = ()
+    CANDIDATES: ClassVar[Sequence[Concurrency]]
     # The messages in one request when the product is published to in its best way.
     BATCH: ClassVar[int] = 1
     # A query with a row for each successful attempt that the product has recorded.

@@ -19,10 +19,10 @@ from ..report import Findings, number, table
 
 def run(lab: Lab) -> Findings:
     peers = [peer for peer in (Svix, Outpost) if peer.NAME in lab.race.programs]
-    if lab.race.tune:
-        return Findings(other_tables=[_tune(lab, peer) for peer in peers])
-
     products: list[type[Product]] = [Ours, *peers]
+    if lab.race.tune:
+        return Findings(other_tables=[_tune(lab, product) for product in products])
+
     results, failed = Results(lab.race.figures), []
     for round_ in range(1, lab.repeat + 1):
         # Backwards in every other round, so that a drift in the machine's speed favours no product.
@@ -65,19 +65,19 @@ def _measure(running: Running, row: str, round_: int, results: Results) -> rows.
     return {"idle": rows.idle, "latency": rows.latency, "backlog": rows.backlog, "hanging": rows.hanging}[row](running)
 
 
-def _tune(lab: Lab, peer: type[Product]) -> str:
-    """Return a table of the peer's saturation rates with each of its settings, and the options that choose the best."""
+def _tune(lab: Lab, product: type[Product]) -> str:
+    """Return a table of the product's saturation rate with each of its settings, and the options for the best."""
     audiences = {"instant": rows.PLAIN, "slow": rows.TLS}
     rates: dict[str, dict[Concurrency, float]] = {replies: {} for replies in audiences}
     lines = []
-    for concurrency in peer.CANDIDATES:
-        with start(lab, peer, concurrency) as running:
+    for concurrency in product.CANDIDATES:
+        with start(lab, product, concurrency) as running:
             for replies, audience in audiences.items():
-                rows.warm_up_fully(running, audience, peer.BATCH)
-                rates[replies][concurrency] = rows.saturation(running, audience, peer.BATCH, seconds=3)
+                rows.warm_up_fully(running, audience, product.BATCH)
+                rates[replies][concurrency] = rows.saturation(running, audience, product.BATCH, seconds=3)
         lines.append([str(concurrency), *(number(measured[concurrency]) for measured in rates.values())])
-        say(f"  {peer.NAME} {'; '.join(lines[-1])}")
+        say(f"  {product.NAME} {'; '.join(lines[-1])}")
     best = {replies: max(measured, key=measured.__getitem__) for replies, measured in rates.items()}
-    options = (f"--concurrency {peer.NAME} {replies} {first} {second}" for replies, (first, second) in best.items())
-    head = [f"Concurrency of {peer.NAME}", "Deliveries a second", "Over TLS, with replies after 100 ms"]
+    options = (f"--concurrency {product.NAME} {replies} {first} {second}" for replies, (first, second) in best.items())
+    head = [f"Concurrency of {product.NAME}", "Deliveries a second", "Over TLS, with replies after 100 ms"]
     return f"{table(head, lines)}\n\nThe best: `{' '.join(options)}`"

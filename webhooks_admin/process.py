@@ -1,8 +1,9 @@
-"""Sets up signals, the file limit and memory handling for a long-running process."""
+"""Sets up signals, the file limit, scheduling and memory handling for a long-running process."""
 
 import contextlib
 import ctypes
 import gc
+import os
 import resource
 import signal
 from collections.abc import Callable, Iterator
@@ -28,6 +29,18 @@ def allow_every_file() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 1 << 18) if hard > 0 else 10_240), hard))
+
+
+def wake_without_preempting() -> None:
+    """Ask Linux not to interrupt a running thread when this thread, or one that it starts later, wakes up.
+
+    A Python thread is usually woken by the thread that holds the GIL. Interrupting that thread only makes the woken one
+    find the GIL taken and sleep again, and on a busy machine such switches cost a fifth of all CPU. The thread's share
+    of the CPU stays the same. A scheduling policy that the operator has chosen is left alone.
+    """
+    with contextlib.suppress(AttributeError, OSError):  # Only Linux has this policy, and a sandbox may refuse the call.
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def give_back_memory() -> None:

@@ -18,6 +18,7 @@ import httpx
 
 from ..db.store import Store
 from ..errors import Unavailable
+from ..process import wake_without_preempting
 from ..sending.results import Result
 from ..sending.transport import PinnedTransport
 from .claimer import Claimer, poll
@@ -76,6 +77,7 @@ class Sender:
 
     def _guarded(self, work: Callable[[], None]) -> None:
         try:
+            wake_without_preempting()
             work()
         except BaseException:
             log.critical("The sender failed, so this worker stops.", exc_info=True)

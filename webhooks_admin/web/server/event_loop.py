@@ -14,6 +14,7 @@ from wsgiref.types import WSGIApplication
 
 import uvloop
 
+from ...process import wake_without_preempting
 from ...runtime.listening import BACKLOG
 from .connection import Connection, Exchange
 from .threads import Threads
@@ -40,6 +41,7 @@ def serve_connections(
 ) -> None:
     """Serve `app` until `stop_pipe` becomes readable or `should_stop` returns True."""
     sys.setswitchinterval(_GIL_SWITCH_INTERVAL)
+    wake_without_preempting()
     loop = uvloop.new_event_loop()
 
     def postpone_exit() -> None:

@@ -23,7 +23,7 @@ def test_it_records_nothing_while_it_is_down_and_says_what_it_cannot_do(fake_web
     fake_webhooks.down = True
     with pytest.raises(ApiError, match="503 unavailable"):
         fake_webhooks.client.publish("acme", "invoice.paid", 1)
-    with pytest.raises(NotImplementedError, match="only publishes"):
+    with pytest.raises(NotImplementedError, match="only publishes and pulls"):
         fake_webhooks.client.get_secret("acme", "billing")
     assert fake_webhooks.published == []
 

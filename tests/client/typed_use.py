@@ -6,7 +6,7 @@ mypy reports an unneeded ignore comment, so each such comment proves that the cl
 from collections.abc import AsyncIterator, Iterator
 from typing import assert_type
 
-from webhooks_admin_client import AsyncClient, Client, NewMessage, models
+from webhooks_admin_client import AsyncClient, AsyncConsumer, Client, Consumer, NewMessage, PulledDelivery, models
 
 
 def blocking(client: Client) -> None:
@@ -23,3 +23,9 @@ async def awaiting(client: AsyncClient) -> None:
     assert_type(await client.publish("acme", "invoice.paid", {}), models.Message)
     assert_type(client.list_deliveries("acme"), AsyncIterator[models.Delivery])
     client.publish("acme", "invoice.paid", {})  # type: ignore[unused-coroutine]
+
+
+async def pulling(consumer: Consumer, async_consumer: AsyncConsumer) -> None:
+    assert_type(consumer.listen(), Iterator[PulledDelivery])
+    assert_type(async_consumer.listen(), AsyncIterator[PulledDelivery])
+    assert_type(await async_consumer.pull(limit=5), list[PulledDelivery])

@@ -84,3 +84,12 @@ class EndpointFields(TypedDict, total=False):
 class EndpointChanges(EndpointFields, total=False):
     url: str
     uid: str | None
+
+
+class TenantChanges(TypedDict, total=False):
+    name: str | None
+    contact_emails: Sequence[str] | None
+    publish_limit_per_minute: int | None
+    rate_limit_per_minute: int | None
+    max_endpoints: int | None
+    payload_retention: int | None  # In seconds.

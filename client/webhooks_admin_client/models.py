@@ -251,6 +251,12 @@ class Tenant:
     id: str
     created_at: datetime
     being_erased: bool
+    name: str | None
+    contact_emails: list[str]
+    publish_limit_per_minute: int | None
+    rate_limit_per_minute: int | None
+    max_endpoints: int | None
+    payload_retention: int | None
 
 
 @_model

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 from . import models
 from .calls import Call, Listing, body_fields, key_or_new, path
 from .encoding import encode, join_object
-from .inputs import EndpointChanges, EndpointFields, MessageOptions, NewMessage, When
+from .inputs import EndpointChanges, EndpointFields, MessageOptions, NewMessage, TenantChanges, When
 from .methods import listing, operation
 
 
@@ -457,6 +457,11 @@ class Operations:
     @operation
     def get_tenant(self, tenant: str) -> Call[models.Tenant]:
         return Call(models.Tenant, "GET", _tenant_path(tenant))
+
+    @operation
+    def update_tenant(self, tenant: str, **fields: Unpack[TenantChanges]) -> Call[models.Tenant]:
+        """Set the tenant's name, contacts or limits. An omitted field keeps its value, and None clears a field."""
+        return Call(models.Tenant, "PUT", _tenant_path(tenant), _with_nulls(fields))
 
     @operation
     def erase_tenant(self, tenant: str) -> Call[None]:

@@ -74,7 +74,7 @@ WHO_MAY = [
         """
         POST /freezes /retractions /retractions/{id}/undo
         DELETE /freezes/{id}
-        DELETE T
+        PUT,DELETE T
         PUT,DELETE /event-types/{name}
         """,
     ),
@@ -94,6 +94,7 @@ WHO_MAY = [
         GET,POST api_key_keep portal_link portal_links_end tenant_erase message_erase
         GET,POST alert_new event_type_edit event_type_delete recovery_new
         GET,POST freeze_new freeze_lift retraction_new retraction_undo
+        GET,POST tenant_edit
         POST portal_link_end recovery_cancel
         """,
     ),
@@ -102,7 +103,7 @@ WHO_MAY = [
         OPERATORS | LINKS,
         """
         GET endpoints endpoint event_types event_type verifying search messages message message_payload
-        GET deliveries deliveries_csv delivery attempts attempts_csv redeliveries redelivery
+        GET deliveries deliveries_csv delivery attempts attempts_csv redeliveries redelivery tenant
         """,
     ),
     (

@@ -6,6 +6,7 @@ from sqlalchemy import func, select
 
 from ..db.models import Endpoint, Tenant
 from ..db.paging import PAGE_SIZE, Alphabetical, Page, fetch_page
+from ..db.sql import has_text
 from ..db.store import Transaction
 from ..endpoints.states import NEEDING_ATTENTION, in_state
 from ..tenants.registry import NAMES, being_erased
@@ -19,8 +20,8 @@ class TenantSummary(NamedTuple):
 
 
 def find_tenants(tx: Transaction, text: str = "", after: str = "", limit: int = PAGE_SIZE) -> Page[TenantSummary]:
-    """Return a page of the tenants whose id contains `text`, in alphabetical order."""
-    query = select(Tenant).where(Tenant.id.icontains(text, autoescape=True))
+    """Return a page of the tenants whose id or name contains `text`, in the alphabetical order of their ids."""
+    query = select(Tenant).where(has_text(Tenant.id, text) | has_text(Tenant.name, text))
     page = fetch_page(tx, query, Alphabetical(Tenant.id), after, limit)
     counts = (
         select(Endpoint.tenant, func.count(), func.count().filter(in_state(*NEEDING_ATTENTION)))

@@ -16,6 +16,7 @@ from . import urls, values
 from .admission import parse_entries
 
 MAX_RATE_LIMIT = 10_000_000
+MAX_ENDPOINTS = 1_000_000
 # After an attempt's deadline, its worker has this much longer to record the result before its claim expires.
 _CLAIM_MARGIN = timedelta(seconds=20)
 
@@ -127,7 +128,8 @@ class Settings:
     payload_retention: timedelta = _setting(Sharing.STICKY, values.retention, "30d")
     history_retention: timedelta = _setting(Sharing.STICKY, values.retention, "90d")
     max_payload_bytes: int = _setting(Sharing.SHARED, values.whole(1, 64 << 20), "1048576")
-    max_endpoints_per_tenant: int = _setting(Sharing.SHARED, values.whole(1, 1_000_000), "10000")
+    max_endpoints_per_tenant: int = _setting(Sharing.SHARED, values.whole(1, MAX_ENDPOINTS), "10000")
+    publish_limit_per_minute: int = _setting(Sharing.SHARED, values.whole(0, MAX_RATE_LIMIT), "0")
     strict_event_types: bool = _setting(Sharing.SHARED, values.flag, "false")
 
     @cached_property

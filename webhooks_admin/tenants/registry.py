@@ -61,8 +61,8 @@ def ensure_tenants(tx: Transaction, names: Iterable[str], places: Mapping[str, s
         tx.execute(upsert(tx.dialect, Tenant).on_conflict_do_nothing(), rows)
 
 
-def find_tenant(tx: Transaction, name: str) -> Tenant:
-    if (tenant := tx.session.get(Tenant, name)) is None:
+def find_tenant(tx: Transaction, name: str, *, lock: bool = False) -> Tenant:
+    if (tenant := tx.session.get(Tenant, name, with_for_update={"key_share": True} if lock else None)) is None:
         raise NotFound(f"There is no tenant {quoted(name)}.", hint="Tenant ids are case-sensitive.")
     return tenant
 

@@ -110,6 +110,13 @@ def parse_duration(text: str, field: str) -> timedelta:
     return timedelta(seconds=seconds)
 
 
+def format_duration(duration: timedelta) -> str:
+    """Write a duration of whole seconds in the largest unit that divides it, so that `parse_duration` reads it back."""
+    seconds = round(duration.total_seconds())
+    unit = next(unit for unit in ("d", "h", "min", "s") if seconds % _UNITS[unit] == 0)
+    return f"{seconds // _UNITS[unit]}{unit}"
+
+
 def parse_instant(text: str, field: str, now: datetime) -> datetime:
     """Parse a date with an optional time and UTC offset, or an age such as `24h`. A time without an offset is UTC."""
     plain = _normalized(text)

@@ -37,7 +37,7 @@ def test_the_page_shows_every_operation_and_no_link_on_it_is_dead(api, descripti
 def test_every_example_on_the_page_is_accepted(api):
     page = html.unescape(api.app.get("/api/v1/docs").text)
     examples = re.findall(r"curl -X (\w+) http://localhost/api/v1(\S+) \\\n.*\\\n  -H .*json. -d '(.*)'", page)
-    assert len(examples) == 14
+    assert len(examples) == 15
     endpoint_id = api.add_endpoint()["id"]
     for method, path, body in examples:
         response = api.send(method, path.replace("$ID", endpoint_id), body.encode())

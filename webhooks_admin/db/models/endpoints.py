@@ -29,6 +29,14 @@ class Tenant(Base):
     id: Mapped[Key] = mapped_column(primary_key=True)
     created_at: Mapped[datetime]
 
+    name: Mapped[str | None]
+    contact_emails: Mapped[list[str]] = mapped_column(default=list, server_default="[]")
+    # These four are the tenant's plan. None means that the setting applies.
+    publish_limit_per_minute: Mapped[int | None]
+    rate_limit_per_minute: Mapped[int | None]
+    max_endpoints: Mapped[int | None]
+    payload_retention: Mapped[Count | None]  # In seconds.
+
     __table_args__ = (Index("ix_tenants_created", "created_at", "id"),)
 
 

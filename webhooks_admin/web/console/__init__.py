@@ -10,7 +10,7 @@ from pyramid.config import Configurator
 def includeme(config: Configurator) -> None:
     config.include(".safeguards")
     config.include(".layout")
-    for package in ("overview", "access", "endpoints", "event_types", "history", "recovery", "incidents"):
+    for package in ("overview", "access", "tenants", "endpoints", "event_types", "history", "recovery", "incidents"):
         config.include(f".{package}")
     settings = config.registry.runtime.store.settings
     optional = {

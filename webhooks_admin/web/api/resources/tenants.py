@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType, to_builtins
 
 from ....access import portal_links
 from ....db import models
 from ....db.store import Transaction
+from ....plans import editing
+from ....plans.validation import MAX_CONTACTS, MAX_NAME_LENGTH
 from ....retention import tenant_erasure
 from ....tenants import registry
 from ..operations import TENANT, Call, Resource
@@ -20,6 +22,44 @@ resource = Resource("Tenants", "A tenant is one of your customers. It is created
 Lifetime = Annotated[
     int, Meta(ge=1, le=int(portal_links.MAX_LIFETIME.total_seconds()), description="The link's lifetime, in seconds.")
 ]
+Name = Annotated[
+    str | None, Meta(description=f"One line of up to {MAX_NAME_LENGTH} characters.", examples=["Acme Corporation"])
+]
+Contacts = Annotated[
+    list[str], Meta(description=f"Up to {MAX_CONTACTS} mail addresses.", examples=[["ops@acme.example"]])
+]
+PublishLimit = Annotated[
+    int | None,
+    Meta(description="How many messages may be published a minute. 0 is no limit, and null means the setting."),
+]
+RateLimit = Annotated[
+    int | None,
+    Meta(
+        description="The attempts a minute for each endpoint without a limit of its own, and the most that the "
+        "customer can set. 0 is no limit, and null means the setting."
+    ),
+]
+MaxEndpoints = Annotated[
+    int | None,
+    Meta(description="How many endpoints the customer can have. Null means the setting `max_endpoints_per_tenant`."),
+]
+Retention = Annotated[
+    int | None,
+    Meta(
+        description="For how many seconds payloads are kept, from an hour to `history_retention`. Null means the "
+        "setting.",
+        examples=[604800],
+    ),
+]
+
+
+class TenantChanges(Input):
+    name: Name | UnsetType = UNSET
+    contact_emails: Contacts | UnsetType | None = UNSET
+    publish_limit_per_minute: PublishLimit | UnsetType = UNSET
+    rate_limit_per_minute: RateLimit | UnsetType = UNSET
+    max_endpoints: MaxEndpoints | UnsetType = UNSET
+    payload_retention: Retention | UnsetType = UNSET
 
 
 class NewPortalLink(Input):
@@ -45,6 +85,12 @@ class Tenant(Struct):
     id: str
     created_at: Moment
     being_erased: Annotated[bool, Meta(description="True while the tenant's data is being removed. Nothing is sent.")]
+    name: Name
+    contact_emails: Contacts
+    publish_limit_per_minute: PublishLimit
+    rate_limit_per_minute: RateLimit
+    max_endpoints: MaxEndpoints
+    payload_retention: Retention
 
 
 class TenantPage(Struct):
@@ -73,6 +119,17 @@ def get_tenant(call: Call) -> Tenant:
         return _show(tx, [registry.find_tenant(tx, call.tenant)])[0]
 
 
+@resource.operation("PUT", TENANT, permission="api_all_tenants", conflicts=["tenant_being_erased"])
+def update_tenant(call: Call, body: TenantChanges) -> Tenant:
+    """Set a tenant's name, contacts and limits
+
+    The tenant is created if it is new. A field that is left out keeps its value, and null clears a field. After
+    `payload_retention` is shortened, the next pruning permanently removes the payloads that are older.
+    """
+    with call.write() as tx:
+        return _show(tx, [editing.update_tenant(tx, call.tenant, **to_builtins(body))])[0]
+
+
 @resource.operation("DELETE", TENANT, 202, permission="api_all_tenants")
 def erase_tenant(call: Call) -> Tenant:
     """Erase a tenant
@@ -87,7 +144,10 @@ def erase_tenant(call: Call) -> Tenant:
 
 def _show(tx: Transaction, rows: Sequence[models.Tenant]) -> list[Tenant]:
     erased = registry.being_erased(tx, (row.id for row in rows))
-    return [Tenant(row.id, row.created_at, row.id in erased) for row in rows]
+    own = TenantChanges.__struct_fields__
+    return [
+        Tenant(row.id, row.created_at, row.id in erased, **{name: getattr(row, name) for name in own}) for row in rows
+    ]
 
 
 @resource.operation("POST", TENANT + "/portal-links", 201, once=True, conflicts=["tenant_being_erased"])

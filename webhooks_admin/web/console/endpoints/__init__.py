@@ -1,4 +1,4 @@
-"""The pages for endpoints, tenants and alert endpoints (the endpoints of the tenant `_system`)."""
+"""The pages for endpoints, for alert endpoints (the endpoints of the tenant `_system`), and for erasing a tenant."""
 
 from pyramid.config import Configurator
 
@@ -6,7 +6,6 @@ from ..routing import add_shared_route
 
 
 def includeme(config: Configurator) -> None:
-    config.add_route("tenants", "/tenants")
     config.add_route("tenant_erase", "/tenants/erase")
     config.add_route("alerts", "/alerts")
     config.add_route("alert_new", "/alerts/new")

@@ -14,16 +14,6 @@ from ..forms import nodes
 _LONGEST_INDENTED = 500  # a longer filter is shown without indentation, which would overflow the text area
 
 
-class Patterns(nodes.Text):
-    missing = ()
-
-    def parse(self, text: str) -> list[str]:
-        return re.findall(r"[^\s,;]+", text)
-
-    def format(self, value: Sequence[str]) -> str:
-        return ", ".join(value)
-
-
 class Headers(nodes.TextArea):
     missing: Mapping[str, str] = {}
 

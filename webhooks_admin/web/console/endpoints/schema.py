@@ -18,7 +18,7 @@ from ....protocol.urls import MASK
 from ....signing.schemes import schemes
 from ....values.names import clean_name
 from ..forms import Group, Schema, Values, nodes
-from .field_types import Filter, Headers, Patterns, Seconds, Statuses, Template
+from .field_types import Filter, Headers, Seconds, Statuses, Template
 
 SENDING = Group("Sending")
 SHAPING = Group("Filter and template", on_demand=True)
@@ -96,7 +96,7 @@ class EndpointSchema(Schema):
     description = nodes.TextArea(attributes={"rows": "2"})
     uid = nodes.Text(description="Optional. Your own name for it, which the API takes in place of its id.")
     listed_types = nodes.Checkboxes(title="Event types", options=colander.deferred(lambda _, bound: bound["offered"]))
-    event_types = Patterns(
+    event_types = nodes.Words(
         title="Other event types",
         description=(
             "Names or patterns such as invoice.*, separated by commas. With none chosen, the endpoint gets every type."

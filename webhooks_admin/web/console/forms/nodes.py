@@ -4,7 +4,7 @@ Each type accepts `title`, `description`, `group` and HTML `attributes`. Any of 
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -89,6 +89,18 @@ class WholeNumber(Text):
         if not re.fullmatch(r"[0-9]{1,9}|[0-9]{1,3}(?:[,_'\s][0-9]{3}){1,2}", text):
             raise Invalid(self.name, f"{quoted(text)} is not a whole number of up to nine digits.")
         return int(re.sub(r"\D", "", text))
+
+
+class Words(Text):
+    """A field for a list whose entries are separated by commas, semicolons or spaces."""
+
+    missing = ()
+
+    def parse(self, text: str) -> list[str]:
+        return re.findall(r"[^\s,;]+", text)
+
+    def format(self, value: Sequence[str]) -> str:
+        return ", ".join(value)
 
 
 class Instant(Text):

@@ -30,7 +30,7 @@ class Tenant(Base):
     created_at: Mapped[datetime]
 
     name: Mapped[str | None]
-    contact_emails: Mapped[list[str]] = mapped_column(default=list, server_default="[]")
+    contact_emails: Mapped[list[str]] = mapped_column(server_default="[]")
     # These four are the tenant's plan. None means that the setting applies.
     publish_limit_per_minute: Mapped[int | None]
     rate_limit_per_minute: Mapped[int | None]

@@ -57,8 +57,8 @@ def decode(shape: Any, value: Any) -> Any:
         return None if value is None else decode(get_args(shape)[0], value)
     if get_origin(shape) is list:
         return [decode(get_args(shape)[0], item) for item in value]
-    if shape is datetime:
-        return datetime.fromisoformat(value)
+    if shape in (datetime, date):
+        return shape.fromisoformat(value)
     if isinstance(shape, type) and dataclasses.is_dataclass(shape):
         return shape(**{name: decode(hint, value[name]) for name, hint in _hints(shape).items() if name in value})
     return value

@@ -1,7 +1,7 @@
 """The objects that the client's methods return. The service describes each field at /api/v1/docs."""
 
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any, TypeVar, dataclass_transform
 
 T = TypeVar("T")
@@ -264,3 +264,30 @@ class PortalLink:
     id: str
     url: str = field(repr=False)
     expires_at: datetime
+
+
+@_model
+class UsageDay:
+    tenant: str
+    day: date
+    messages: int
+    payload_bytes: int
+    attempts: int
+
+
+@_model
+class Percentiles:
+    p50: int | None
+    p95: int | None
+    p99: int | None
+
+
+@_model
+class EndpointStats:
+    since: datetime
+    succeeded: int
+    failed: int
+    waiting: int
+    capped: bool
+    delay_ms: Percentiles
+    response_ms: Percentiles

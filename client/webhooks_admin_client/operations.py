@@ -426,6 +426,24 @@ class Operations:
         """Make the retracted messages ordinary again, and redeliver the deliveries that the retraction cancelled."""
         return Call(models.Retraction, "POST", path("retractions", retraction_id, "undo"))
 
+    # Usage and statistics
+
+    @listing
+    def list_usage(
+        self, *, since: When | None = None, until: When | None = None, tenant: str | None = None
+    ) -> Listing[models.UsageDay]:
+        """List what each tenant used on each UTC day that the range touches, the newest day first."""
+        return Listing(models.UsageDay, "usage", {"since": since, "until": until, "tenant": tenant})
+
+    @operation
+    def get_endpoint_stats(
+        self, tenant: str, endpoint: str, *, since: When | None = None
+    ) -> Call[models.EndpointStats]:
+        """Get an endpoint's counts of deliveries, its delays and its response times, by default for 24 hours."""
+        return Call(
+            models.EndpointStats, "GET", _tenant_path(tenant, "endpoints", endpoint, "stats"), query={"since": since}
+        )
+
     # Event types
 
     @listing

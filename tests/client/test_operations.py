@@ -9,7 +9,7 @@ import inspect
 import json
 import re
 from collections import defaultdict
-from datetime import datetime
+from datetime import date, datetime
 from types import NoneType, UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 from urllib.parse import unquote
@@ -25,7 +25,15 @@ from webhooks_admin_client.outbox.relay import MAX_BATCH
 
 # The client has another way to say each of these.
 NOT_SENT = {("PUT /tenants/{}/endpoints/{}", "body uid"), ("POST /messages/batch", "header traceparent")}
-JSON_TYPES = {str: "string", datetime: "date-time", int: "integer", float: "number", bool: "boolean", dict: "object"}
+JSON_TYPES = {
+    str: "string",
+    datetime: "date-time",
+    date: "date",
+    int: "integer",
+    float: "number",
+    bool: "boolean",
+    dict: "object",
+}
 
 
 def with_every_argument(method):

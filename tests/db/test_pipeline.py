@@ -13,6 +13,7 @@ from webhooks_admin.db.pipeline import Statement
 from webhooks_admin.engine.claimer import Claimer
 from webhooks_admin.engine.heartbeat import Heartbeat
 from webhooks_admin.publishing import publisher
+from webhooks_admin.recovery import redelivery
 from webhooks_admin.tasks.settings_watch import SettingsWatch
 
 ADD = Statement(insert(Tenant).values(id=bindparam("name"), created_at=bindparam("now")))
@@ -98,4 +99,7 @@ def test_publishing_claiming_and_recording_take_two_three_and_two_round_trips(st
     assert round_trips(lambda: publisher.commit_messages(store.write, messages)) == 2
     assert round_trips(lambda: claims.extend(engine.claim())) == 3
     assert round_trips(lambda: engine.finish(claims)) == 2
+    engine.do(redelivery.redeliver, claims[0].delivery_id)
+    again = engine.claim()
+    assert round_trips(lambda: engine.finish(again)) == 2
     assert engine.statuses() == {"retrying": 1, "succeeded": 3}

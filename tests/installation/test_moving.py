@@ -38,6 +38,10 @@ def file(tmp_path):
     migrated(settings_with(data_dir=tmp_path, secret_key=None))
     change(tmp_path / "webhooks.db", "INSERT INTO form_records VALUES ('key', 'acme', x'00ff', 1)")
     change(tmp_path / "webhooks.db", "INSERT INTO totals VALUES ('published', '', 7)")
+    change(
+        tmp_path / "webhooks.db", "INSERT INTO delivery_rollups VALUES ('*', 0, 'first_success', 1 << 62, 1, 1 << 40)"
+    )
+    change(tmp_path / "webhooks.db", "INSERT INTO behind_endpoints SELECT id FROM endpoints")
     with open_source(tmp_path / "webhooks.db") as source, source.write() as tx:
         oauth = {"token_url": "https://login.example/", "client_id": "a", "client_secret": "b"}
         options = {"timeout": 0.3, "accepted_statuses": [302, 409], "tls": identity(trustme.CA()), "oauth": oauth}

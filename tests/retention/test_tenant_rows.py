@@ -10,6 +10,7 @@ from tests.support.engine import fault, reply
 from tests.support.erasing import erase, every_row, traces
 from tests.support.network.certificates import identity
 from webhooks_admin.access import api_keys
+from webhooks_admin.db.models import BehindEndpoint, DailyUsage
 from webhooks_admin.installation import workers
 
 # They hold no row that is a tenant's, and are searched all the same.
@@ -80,6 +81,8 @@ def use_everything(site, admin, key, tenant):
     engine.queue.clear()  # so that it is still under way
     with site.store.write() as tx:
         workers.beat(tx, "killed", 0)
+        tx.session.add(BehindEndpoint(endpoint_id=endpoint.removeprefix("endpoints/")))
+        tx.session.add(DailyUsage(tenant=tenant, day=tx.now, messages=1, payload_bytes=1, attempts=1))
 
 
 def test_no_table_holds_anything_of_an_erased_tenant_and_every_other_row_is_as_it_was(make_web_app, clock):

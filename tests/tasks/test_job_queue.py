@@ -123,7 +123,10 @@ def test_waking_a_queue_that_is_down_never_fails_and_the_jobs_follow_in_order_wh
 
 
 def test_the_sweep_runs_every_minute_and_pruning_every_ten(engine, queue):
-    assert [sorted(periodic(queue, minute)) for minute in (10, 11)] == [["prune", "sweep"], ["sweep"]]
+    assert [sorted(periodic(queue, minute)) for minute in (10, 11)] == [
+        ["fold_usage", "prune", "sweep"],
+        ["fold_usage", "sweep"],
+    ]
     engine.add_endpoint()
     delivery_id = engine.publish()
     engine.queue.clear()

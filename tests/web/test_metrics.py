@@ -89,6 +89,19 @@ def test_attempts_are_counted_by_outcome_and_pruning_takes_none_back(scrape, eng
     assert figures["attempt_duration_seconds_count"] == figures["attempt_duration_seconds_bucket 30.0"] == 6
 
 
+def test_delays_are_counted_in_a_histogram_that_pruning_leaves_alone(scrape, engine):
+    engine.add_endpoint()
+    for wait, answer in [(3, OK), (4000, OK), (1, reply(500))]:
+        engine.publish()
+        engine.clock.advance(wait)
+        engine.run(answer)
+    engine.clock.advance(days=100)
+    pruning.prune(engine.store)
+    figures = scrape()
+    counts = [figures[f"delivery_delay_seconds_bucket {bound}"] for bound in ("2.5", "5.0", "3600.0", "7200.0", "+Inf")]
+    assert (counts, round(figures["delivery_delay_seconds_sum"])) == ([0, 1, 1, 2, 2], 4003)
+
+
 def test_a_paused_endpoint_adds_to_the_backlog_but_not_to_its_age(scrape, engine):
     engine.do(lifecycle.pause, engine.add_endpoint("resting"))
     engine.do(lifecycle.disable, engine.add_endpoint("broken"))

@@ -46,6 +46,7 @@ WHO_MAY = [
         """
         GET /tenants T /endpoints T/endpoints T/endpoints/{id} /event-types /event-types/{name}
         GET T/messages T/messages/{id} T/messages/{id}/payload
+        GET /usage T/endpoints/{id}/stats
         GET T/deliveries T/deliveries/{id} T/deliveries/{id}/attempts T/redeliveries/{id} /recoveries/{id}
         """,
     ),
@@ -104,6 +105,7 @@ WHO_MAY = [
         """
         GET endpoints endpoint event_types event_type verifying search messages message message_payload
         GET deliveries deliveries_csv delivery attempts attempts_csv redeliveries redelivery tenant
+        GET usage_csv
         """,
     ),
     (

@@ -32,6 +32,7 @@ class Kind(StrEnum):
     THAW = "thaw"  # the subject is the id of a freeze that has been lifted
     RETRACT = "retract"  # the subject is a retraction's id
     PRUNE = "prune_more"  # the subject is empty
+    FOLD_USAGE = "fold_more_usage"  # the subject is empty
 
 
 @dataclass(frozen=True, slots=True)

@@ -63,13 +63,10 @@ class NewestName(Order):
         return self.key.class_.created_at.desc(), self.key.desc()
 
     def after(self, cursor: str) -> Any:
-        micros, _, name = cursor.strip().partition(".")
-        if not (re.fullmatch("[0-9]{1,17}", micros) and is_name(name)):
-            raise _bad_cursor()
-        return tuple_(self.key.class_.created_at, self.key) < (from_micros(int(micros)), name)
+        return tuple_(self.key.class_.created_at, self.key) < read_time_and_name(cursor)
 
     def cursor(self, row: Any) -> str:
-        return f"{to_micros(row.created_at)}.{super().cursor(row)}"
+        return time_and_name(row.created_at, super().cursor(row))
 
 
 class Alphabetical(Order):
@@ -86,6 +83,18 @@ def fetch_page(tx: Transaction, query: Select[T], order: Order, cursor: str | No
         query = query.where(order.after(cursor))
     rows = list(tx.session.scalars(query.order_by(*order.sorting()).limit(limit + 1)))
     return Page(rows[:limit], order.cursor(rows[limit - 1]) if len(rows) > limit else None)
+
+
+def time_and_name(at: datetime, name: str) -> str:
+    """Return the cursor of a row in a list that is sorted by a time and then by a name."""
+    return f"{to_micros(at)}.{name}"
+
+
+def read_time_and_name(cursor: str) -> tuple[datetime, str]:
+    micros, _, name = cursor.strip().partition(".")
+    if not (re.fullmatch("[0-9]{1,17}", micros) and is_name(name)):
+        raise _bad_cursor()
+    return from_micros(int(micros)), name
 
 
 def clean_cursor(cursor: str) -> str:

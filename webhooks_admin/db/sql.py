@@ -151,12 +151,14 @@ class Rows:
     """Passes a list of records to a statement as one JSON parameter, which the statement reads like a table.
 
     The table has a column for each field of `shape`. The statement's text is the same for one record as for a thousand,
-    so it is compiled and prepared only once, and the driver does no work per row.
+    so it is compiled and prepared only once, and the driver does no work per row. With `stored_in`, the records are
+    read from that column instead of a parameter.
     """
 
-    def __init__(self, parameter: str, shape: type[Record]) -> None:
+    def __init__(self, parameter: str, shape: type[Record], stored_in: Any = None) -> None:
         self.parameter = parameter
-        self.table = JsonElements(bindparam(parameter, type_=Text)).table_valued("value", name=parameter)
+        source = bindparam(parameter, type_=Text) if stored_in is None else stored_in
+        self.table = JsonElements(source).table_valued("value", name=parameter)
         self.columns: dict[str, ColumnElement[Any]] = {
             field.name: cast(
                 JsonItem(self.table.c.value, literal_column(str(index))), _TYPES[_without_none(field.type)]
@@ -184,6 +186,12 @@ class Rows:
             name: stored_like(target[name], self[name]) for name in only or self.columns if name in target
         } | others
         return statement.from_select(list(values), self.select(*values.values()), include_defaults=False)
+
+    def add_to(self, dialect: str, model: type[Base], *counters: str) -> Any:
+        """Return an INSERT of the passed records. Where a record's primary key is taken, its `counters` are added."""
+        statement, table = self.insert(upsert(dialect, model)), model.__table__
+        sums = {name: table.c[name] + statement.excluded[name] for name in counters}
+        return statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=sums)
 
     def update(self, model: Any) -> Update:
         """Return an UPDATE that copies each passed record's fields to the row that has the record's `id`."""

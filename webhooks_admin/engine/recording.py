@@ -17,11 +17,12 @@ from ..queue.gate import cancel_reason
 from ..queue.rows import EndpointRow, FinishedRow, QueuedRow, existing_endpoints, lock_endpoints, read_queued
 from ..queue.wakeups import RetryJobs
 from ..sending.results import Result
+from ..usage import counting as usage
 from ..values.ids import NewIds
 from ..values.statuses import CancelReason, Priority, Status
 from ..values.times import from_micros, to_micros
 from .health import update_health
-from .rollups import count_attempts
+from .rollups import count_attempts, count_deliveries, earlier_successes
 
 
 class Recorded(NamedTuple):
@@ -35,6 +36,7 @@ def record(tx: Transaction, results: Sequence[Result], *, wait: bool = False) ->
     """Store the results whose deliveries still have their claim, and apply them to the deliveries and endpoints."""
     endpoint_ids = {result.claim.target.id for result in results}
     locking = lock_endpoints(tx, endpoint_ids, wait=wait)
+    successes = earlier_successes(tx, results)
     rows = {row.id: row for row in read_queued(tx, (result.claim.delivery_id for result in results)).rows}
     endpoints = {endpoint.id: endpoint for endpoint in locking.rows}
     locked = existing_endpoints(tx, endpoint_ids - endpoints.keys())
@@ -66,8 +68,13 @@ def record(tx: Transaction, results: Sequence[Result], *, wait: bool = False) ->
         failed = [r for r in staying if r.status is Status.FAILED and r.claim.priority != Priority.TEST]
         raise_alerts(tx, Alert.DELIVERY_FAILED, [result.facts() for result in failed])
         update_health(tx, endpoints, staying)
-        # This comes last, because all workers add to the same few rows, which stay locked until the commit.
+        # These come last, because all workers add to the same few rows, which stay locked until the commit.
         count_attempts(tx, counted)
+        ended = (
+            (row, r.status, to_micros(r.started_at) + r.duration_ms * 1000)
+            for row, r in zip(claimed, counted, strict=True)
+        )
+        count_deliveries(tx, ended, set(successes.rows if successes else ()))
     return Recorded(counted, [result for result in results if result.claim.target.id in locked])
 
 
@@ -194,6 +201,7 @@ def _insert_attempts(tx: Transaction, results: Sequence[Result], deliveries: Seq
         )
         attempts.append(attempt)
     tx.send(_INSERT, _ATTEMPTS.bind(attempts) | texts.bind())
+    usage.count_attempts(tx, ((attempt.id, attempt.tenant, attempt.started_at) for attempt in attempts))
 
 
 def _event(result: Result) -> Event:

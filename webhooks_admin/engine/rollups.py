@@ -1,19 +1,32 @@
-"""Adds attempts to the hourly totals in the table `rollups`, from which the charts and /metrics are read."""
+"""Adds attempts and finished deliveries to hourly totals, from which the charts, statistics and /metrics are read."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 
-from sqlalchemy import Executable, case
+from sqlalchemy import Executable, case, select
 
-from ..db.models import DURATION_BUCKETS_MS, EVERY_ENDPOINT, Rollup
-from ..db.pipeline import Statement
+from ..db.models import (
+    DELAY_BUCKETS_MS,
+    DURATION_BUCKETS_MS,
+    EVERY_ENDPOINT,
+    Attempt,
+    DeliveryOutcome,
+    DeliveryRollup,
+    Rollup,
+)
+from ..db.pipeline import Reply, Statement
 from ..db.sql import Record, Rows, upsert
 from ..db.store import Transaction
+from ..queue.rows import IDS, DeliveryRow
 from ..sending.results import Result
+from ..values.statuses import Priority, Status
 from ..values.times import to_micros
 
 _HOUR = 3_600_000_000
-_BOUNDS = DURATION_BUCKETS_MS[:-1]
+
+
+def _bucket_of(milliseconds: int, buckets: Sequence[int]) -> int:
+    return buckets[bisect_left(buckets, milliseconds, hi=len(buckets) - 1)]
 
 
 _Key = tuple[str, int, str, int, int]  # The first fields of `_Count`, which are the primary key.
@@ -38,7 +51,7 @@ def count_attempts(tx: Transaction, results: Sequence[Result]) -> None:
     counts: dict[_Key, _Count] = {}
     for result in results:
         at, outcome = to_micros(result.started_at), result.outcome
-        bucket_ms = DURATION_BUCKETS_MS[bisect_left(_BOUNDS, result.duration_ms)]
+        bucket_ms = _bucket_of(result.duration_ms, DURATION_BUCKETS_MS)
         key = (result.claim.target.id, at - at % _HOUR, outcome.error_code or "", outcome.status_code or 0, bucket_ms)
         _add(counts, key, 1, result.duration_ms, at)
     for count in list(counts.values()):
@@ -71,3 +84,68 @@ def _statement(dialect: str) -> Executable:
 
 
 _ADD: Statement[None] = Statement(_statement)
+
+
+_SUCCESSES = Statement(
+    select(Attempt.delivery_id).where(IDS.contains(Attempt.delivery_id), Attempt.error_code.is_(None)), str
+)
+
+
+def earlier_successes(tx: Transaction, results: Iterable[Result]) -> Reply[str] | None:
+    """Ask which of the redelivered deliveries that have now succeeded had succeeded before. None if there are none.
+
+    Call this before the transaction reads its first result, so that it needs no round trip of its own.
+    """
+    resent = [result.claim.delivery_id for result in results if result.claim.series > 1 and result.outcome.accepted]
+    return tx.send(_SUCCESSES, IDS.of(resent)) if resent else None
+
+
+class _Ended(Record):
+    endpoint_id: str
+    hour: int
+    outcome: str
+    bucket_ms: int
+    deliveries: int = 0
+    total_ms: int = 0
+
+
+_ENDED = Rows("ended", _Ended)
+
+
+def count_deliveries(
+    tx: Transaction, ended: Iterable[tuple[DeliveryRow, Status, int]], succeeded_before: Container[str] = ()
+) -> None:
+    """Add the deliveries that have succeeded or failed, tests aside, to their endpoints' hours.
+
+    Each is given with its new status and the time of the change. The delay of a first success is also added to the
+    all-time total in hour 0.
+    """
+    counts: dict[tuple[str, int, str, int], _Ended] = {}
+
+    def add(key: tuple[str, int, str, int], deliveries: int, total_ms: int) -> None:
+        if (count := counts.get(key)) is None:
+            count = counts[key] = _Ended(*key)
+        count.deliveries += deliveries
+        count.total_ms += total_ms
+
+    for row, status, at in ended:
+        if row.priority == Priority.TEST or status not in (Status.SUCCEEDED, Status.FAILED):
+            continue
+        made_by_replay = row.series == 1 and row.redelivered_at is not None
+        if status is Status.FAILED:
+            add((row.endpoint_id, at - at % _HOUR, DeliveryOutcome.FAILED, 0), 1, 0)
+        elif made_by_replay or row.id in succeeded_before:
+            add((row.endpoint_id, at - at % _HOUR, DeliveryOutcome.OTHER_SUCCESS, 0), 1, 0)
+        else:
+            delay_ms = max(at - row.created_at, 0) // 1000
+            bucket_ms = _bucket_of(delay_ms, DELAY_BUCKETS_MS)
+            add((row.endpoint_id, at - at % _HOUR, DeliveryOutcome.FIRST_SUCCESS, bucket_ms), 1, delay_ms)
+    for count in [count for count in counts.values() if count.outcome == DeliveryOutcome.FIRST_SUCCESS]:
+        add((EVERY_ENDPOINT, 0, count.outcome, count.bucket_ms), count.deliveries, count.total_ms)
+    if counts:
+        tx.send(_ADD_ENDED, _ENDED.bind([counts[key] for key in sorted(counts)]))
+
+
+_ADD_ENDED: Statement[None] = Statement(
+    lambda dialect: _ENDED.add_to(dialect, DeliveryRollup, "deliveries", "total_ms")
+)

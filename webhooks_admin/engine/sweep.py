@@ -1,7 +1,7 @@
 """The sweep is a periodic task that repairs what a lost job or a dead worker has left behind.
 
 It records expired claims as failed attempts, queues a job for due deliveries that have none, queues a late job a second
-time, and resumes chunked jobs that have stalled. Any number of sweeps may run at once.
+time, resumes chunked jobs that have stalled, and alerts about endpoints that are behind. Any number may run at once.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,6 +27,7 @@ from ..queue.rows import QUEUED_ROWS, QueuedRow, lock_endpoints
 from ..sending.claim import Claim, Target
 from ..sending.results import Result, log_attempts, worker_lost
 from ..values.times import from_micros, to_micros
+from .behind import alert_about_endpoints_behind
 from .recording import record
 
 ENDPOINTS_PER_JOB = 50
@@ -61,6 +62,7 @@ def sweep(store: Store) -> Swept:
     swept.requeued = len(requeued)
     with store.write() as tx:
         swept.resumed = chunked.requeue_late(tx)
+    alert_about_endpoints_behind(store)
     return swept
 
 

@@ -20,6 +20,7 @@ from .publisher import CheckedMessage, publish_to
 
 class Alert(StrEnum):
     DELIVERY_FAILED = "delivery.failed"
+    ENDPOINT_BEHIND = "endpoint.behind"
     ENDPOINT_DISABLED = "endpoint.disabled"
     ENDPOINT_FAILING = "endpoint.failing"
     ENDPOINT_RECOVERED = "endpoint.recovered"
@@ -29,6 +30,7 @@ class Alert(StrEnum):
 
 _PAGES = {
     Alert.DELIVERY_FAILED: "/deliveries/{delivery_id}",
+    Alert.ENDPOINT_BEHIND: "/endpoints/{endpoint_id}",
     Alert.ENDPOINT_DISABLED: "/endpoints/{endpoint_id}",
     Alert.ENDPOINT_FAILING: "/endpoints/{endpoint_id}",
     Alert.ENDPOINT_RECOVERED: "/endpoints/{endpoint_id}",

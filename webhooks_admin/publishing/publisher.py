@@ -18,6 +18,7 @@ from ..event_types import catalogue
 from ..event_types.schema_check import check_against_schema
 from ..queue.transitions import Recipient
 from ..tenants.registry import ensure_tenants, refuse_if_being_erased, refuse_if_recently_seen_being_erased
+from ..usage.counting import count_messages
 from ..values.ids import NewIds
 from ..values.names import SYSTEM_TENANT, clean_name, clean_text
 from ..values.payloads import check_payload
@@ -108,6 +109,7 @@ def add_messages(
             raise Conflict("idempotency_conflict", cause, field=field)
     index_tags(tx, (entry[0] for entry in new))
     add_deliveries(tx, new)
+    count_messages(tx, ((summary.id, summary.tenant, summary.created_at, size) for summary, size, _ in new))
     if repeats:
         firsts = tx.session.scalars(select(Message).where(Message.id.in_(repeats.values()))).all()
         by_id = {summary.id: summary for summary in summarise(tx, firsts)}

@@ -1,15 +1,15 @@
-"""Reads the data for charts, success rates and latencies from the roll-ups, which are hourly totals of attempts."""
+"""Reads charts, success rates, response times and delays from the roll-ups, which are hourly totals."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from itertools import accumulate
-from typing import NamedTuple
+from math import ceil
+from typing import Any, NamedTuple
 
 from sqlalchemy import case, func, select
 
-from ..db.models import Rollup
-from ..db.sql import Keys
+from ..db.models import DELAY_BUCKETS_MS, DURATION_BUCKETS_MS, DeliveryOutcome, DeliveryRollup, Rollup
+from ..db.sql import Keys, Query
 from ..db.store import Transaction
 from ..values.times import EPOCH
 
@@ -54,8 +54,6 @@ class Activity:
     bars: dict[datetime, Tally]
     total: Tally
     failures: list[Failure]  # the most frequent first
-    mean_ms: int | None
-    p95_ms: int | None  # the upper bound of the histogram bucket that contains the 95th percentile
 
 
 def activity(tx: Transaction, endpoint_id: str, span: Span) -> Activity:
@@ -78,14 +76,78 @@ def activity(tx: Transaction, endpoint_id: str, span: Span) -> Activity:
         Failure(error_code, status_code or None, int(attempts), last_at)
         for error_code, status_code, attempts, last_at in tx.execute(causes.group_by(*cause).order_by(_ATTEMPTS.desc()))
     ]
+    return Activity(span, bars, total, failures)
 
-    durations = rows.add_columns(Rollup.bucket_ms, _ATTEMPTS, func.sum(Rollup.total_ms))
-    buckets = tx.execute(durations.group_by(Rollup.bucket_ms).order_by(Rollup.bucket_ms)).all()
-    if not buckets:
-        return Activity(span, bars, total, failures, None, None)
-    running = list(accumulate(int(attempts) for _, attempts, _ in buckets))
-    p95_ms = next(bucket[0] for bucket, seen in zip(buckets, running, strict=True) if seen >= running[-1] * 0.95)
-    return Activity(span, bars, total, failures, sum(int(ms) for *_, ms in buckets) // running[-1], p95_ms)
+
+class Percentiles(NamedTuple):
+    """Times in milliseconds, estimated from a histogram. They are None if nothing was measured."""
+
+    p50: int | None = None
+    p95: int | None = None
+    p99: int | None = None
+
+
+@dataclass(frozen=True)
+class Stats:
+    """How an endpoint's deliveries have ended, and how long they took."""
+
+    since: datetime
+    succeeded: int
+    failed: int
+    delay_ms: Percentiles  # from a message's publishing to its delivery's first success
+    response_ms: Percentiles  # from an attempt's start to its end
+
+
+def stats(tx: Transaction, endpoint_id: str, since: datetime) -> Stats:
+    """Summarise the endpoint's deliveries and attempts from the start of the hour that `since` lies in."""
+    start, table = since - (since - EPOCH) % DAY.step, DeliveryRollup
+    ended = select().where(table.endpoint_id == endpoint_id, table.hour >= start)
+    by_outcome = ended.add_columns(table.outcome, func.sum(table.deliveries)).group_by(table.outcome)
+    counts = {outcome: int(deliveries) for outcome, deliveries in tx.execute(by_outcome)}
+    failed = counts.pop(DeliveryOutcome.FAILED, 0)
+    delays = _histogram(tx, ended.where(table.outcome == DeliveryOutcome.FIRST_SUCCESS), table, table.deliveries)
+    attempts = select().where(Rollup.endpoint_id == endpoint_id, Rollup.hour >= start)
+    durations = _histogram(tx, attempts, Rollup, Rollup.attempts)
+    return Stats(
+        start,
+        sum(counts.values()),
+        failed,
+        percentiles(delays, DELAY_BUCKETS_MS),
+        percentiles(durations, DURATION_BUCKETS_MS),
+    )
+
+
+class Bucket(NamedTuple):
+    bound_ms: int  # It holds the values up to this one that no lower bucket holds.
+    size: int
+    total_ms: int
+
+
+def _histogram(tx: Transaction, rows: Query, table: type[Rollup | DeliveryRollup], count: Any) -> list[Bucket]:
+    sums = rows.add_columns(table.bucket_ms, func.sum(count), func.sum(table.total_ms)).group_by(table.bucket_ms)
+    return sorted(Bucket(*map(int, row)) for row in tx.execute(sums))
+
+
+def percentiles(buckets: Sequence[Bucket], bounds: Sequence[int]) -> Percentiles:
+    """Estimate the percentiles from the buckets that are not empty, in ascending order. `bounds` are those of all."""
+    size = sum(bucket.size for bucket in buckets)
+    ranks = (ceil(size * percent / 100) for percent in (50, 95, 99))
+    return Percentiles(*(_value_at(rank, buckets, bounds) for rank in ranks))
+
+
+def _value_at(rank: int, buckets: Sequence[Bucket], bounds: Sequence[int]) -> int | None:
+    """Estimate the `rank`th smallest value. The estimate always lies in the same bucket as the true value.
+
+    A bucket's values are taken to be spread evenly around their mean, as far as the nearer of its bounds allows.
+    """
+    for bucket in buckets:
+        if rank <= bucket.size:
+            lowest = max((bound + 1 for bound in bounds if bound < bucket.bound_ms), default=0)
+            mean = bucket.total_ms / bucket.size
+            reach = min(mean - lowest, bucket.bound_ms - mean)
+            return round(mean + reach * ((2 * rank - 1) / bucket.size - 1))
+        rank -= bucket.size
+    return None
 
 
 def day_tallies(tx: Transaction, endpoint_ids: Collection[str]) -> dict[str, Tally]:

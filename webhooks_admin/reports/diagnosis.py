@@ -15,6 +15,7 @@ from ..protocol.outcomes import NOT_RETRIED
 from ..queue.backlog import backlog, count
 from ..queue.gate import Gate, Hold, HoldReason
 from ..queue.missed import count_missed
+from ..queue.rows import GateRow
 from ..queue.throttle import Throttle
 from ..values.statuses import EndedSeries, Priority
 from ..values.times import from_micros
@@ -56,7 +57,7 @@ def why_waiting(tx: Transaction, endpoint: Endpoint, *, test: bool = False) -> H
     return hold_at_gate(tx, endpoint, test=test)
 
 
-def hold_at_gate(tx: Transaction, endpoint: Endpoint, *, test: bool = False) -> Hold | None:
+def hold_at_gate(tx: Transaction, endpoint: Endpoint | GateRow, *, test: bool = False) -> Hold | None:
     """Return the hold that delays those of the endpoint's due deliveries that are not frozen, or None."""
     gate = Gate(endpoint, tx.settings)
     # When a probe is due, the open circuit breaker lets one trial delivery through but still holds the others.

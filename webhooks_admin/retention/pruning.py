@@ -16,6 +16,8 @@ from ..db.by_message import deliveries_of
 from ..db.models import (
     Attempt,
     AuditEntry,
+    DailyUsage,
+    DeliveryRollup,
     EndpointRevision,
     FinishedDelivery,
     FormRecord,
@@ -41,6 +43,7 @@ from ..values.times import EPOCH
 
 BATCH = 200
 _DELIVERIES_PER_BATCH = 2000
+USAGE_OUTLIVES_HISTORY = timedelta(days=400)
 _IDS = Keys("ids")
 
 
@@ -162,7 +165,8 @@ def _expiries(settings: Settings, now: datetime) -> list[tuple[Any, Any]]:
         (Recovery, (Recovery.status != RedeliveryStatus.RUNNING) & (Recovery.ended_at < horizon)),
         # A retraction must outlast its messages, which were pruned up to an earlier horizon than this one.
         (Retraction, Retraction.ended_at < horizon - timedelta(days=1)),
-        (Rollup, (Rollup.hour > EPOCH) & (Rollup.hour < horizon - timedelta(hours=1))),
+        *((t, (t.hour > EPOCH) & (t.hour < horizon - timedelta(hours=1))) for t in (Rollup, DeliveryRollup)),
+        (DailyUsage, DailyUsage.day < horizon - USAGE_OUTLIVES_HISTORY - timedelta(days=1)),
         (EndpointRevision, (EndpointRevision.replaced_at < min(horizon, yesterday)) & unused),
         (OperatorSession, OperatorSession.expires_at < now),
         (FormRecord, FormRecord.expires_at < now),

@@ -24,6 +24,7 @@ from ..errors import Invalid
 from ..installation import workers
 from ..queue.rows import lock_endpoints
 from ..tenants.registry import ensure_tenants, find_tenant
+from ..usage import folding
 from ..values.ids import new_id
 from ..values.names import SYSTEM_TENANT, clean_name
 from ..values.statuses import CancelReason, RedeliveryStatus
@@ -154,6 +155,8 @@ def _next_step(tx: Transaction, erasure: Erasure) -> _Step | None:
                 return None
             if not workers.have_all_forgotten(tx, erasure.id):
                 return None
+            if entry_ids := folding.next_entries_of(tx, tenant):
+                return partial(_remove_usage, entry_ids)
             return partial(_enter, Stage.REMOVING) if tenant_rows.next_chunk(tx, tenant, Place()) else _finish
 
 
@@ -163,6 +166,11 @@ def _enter(stage: Stage, tx: Transaction, erasure: Erasure) -> None:
 
 def _remove_alerts(message_ids: list[str], tx: Transaction, erasure: Erasure) -> None:
     erasure.removed += tenant_alerts.remove_alerts(tx, message_ids)
+
+
+def _remove_usage(entry_ids: list[str], tx: Transaction, erasure: Erasure) -> None:
+    """Fold usage entries, which keeps the shares of other tenants and drops those of this one."""
+    folding.fold(tx, entry_ids)
 
 
 def _stop_endpoints(ids: list[str], tx: Transaction, erasure: Erasure) -> None:

@@ -121,6 +121,7 @@ class Settings:
     max_in_flight: int = _setting(Sharing.TUNABLE, values.whole(1, 100_000), "4096")
     breaker_after: timedelta = _setting(Sharing.SHARED, parse_duration, "5m")
     probe_interval: timedelta = _setting(Sharing.SHARED, values.positive_duration, "1m")
+    behind_after: timedelta = _setting(Sharing.SHARED, parse_duration, "15m")
     disable_after: int = _setting(Sharing.SHARED, values.whole(0, 1_000_000), "5")
     disable_on_gone: bool = _setting(Sharing.SHARED, values.flag, "true")
     rotation_grace: timedelta = _setting(Sharing.SHARED, parse_duration, "1d")

@@ -20,6 +20,7 @@ from ..incidents import freezes, retraction_job
 from ..queue import backlog_changes
 from ..recovery import bulk_redelivery, recoveries
 from ..retention import pruning, tenant_erasure
+from ..usage import folding
 from .storage import PlainHuey
 
 log = logging.getLogger(__name__)
@@ -36,6 +37,7 @@ CHUNKED_WORK: dict[Kind, chunked.FindChunk] = {
     Kind.THAW: freezes.find_chunk,
     Kind.RETRACT: retraction_job.find_chunk,
     Kind.PRUNE: pruning.find_chunk,
+    Kind.FOLD_USAGE: folding.find_chunk,
 }
 
 _RETRY_EVERY = 0.5
@@ -63,6 +65,7 @@ class Queue:
         self._chunked = {kind: self._task(kind.value, partial(advance, store, kind)) for kind in Kind}
         self._task("sweep", lambda: sweep(store), every=crontab())
         self._task("prune", partial(advance, store, Kind.PRUNE), every=crontab(minute="*/10"))
+        self._task("fold_usage", partial(advance, store, Kind.FOLD_USAGE), every=crontab())
 
     @property
     def is_down(self) -> bool:

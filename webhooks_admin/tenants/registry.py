@@ -67,6 +67,11 @@ def find_tenant(tx: Transaction, name: str, *, lock: bool = False) -> Tenant:
     return tenant
 
 
+def names_of(tx: Transaction, ids: Iterable[str]) -> dict[str, str | None]:
+    """Return the `name` of each of these tenants that exists, by its id."""
+    return dict(tx.execute(select(Tenant.id, Tenant.name).where(NAMES.contains(Tenant.id)), NAMES.of(ids)).all())
+
+
 def list_tenants(
     tx: Transaction, only: str | None = None, cursor: str | None = None, limit: int = PAGE_SIZE
 ) -> Page[Tenant]:

@@ -8,6 +8,7 @@ from ..errors import Invalid, quoted
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
 MILLISECOND = timedelta(milliseconds=1)
+DAY = timedelta(days=1)
 LONGEST = timedelta(days=36500)
 
 _UNITS = {
@@ -81,6 +82,11 @@ def from_micros(micros: int) -> datetime:
     return EPOCH + timedelta(0, 0, micros)
 
 
+def start_of_day(instant: datetime) -> datetime:
+    """Return midnight UTC at the start of the instant's day."""
+    return EPOCH + DAY * (instant - EPOCH).days
+
+
 def rfc3339(instant: datetime) -> str:
     return instant.astimezone(UTC).isoformat().replace("+00:00", "Z")
 
@@ -123,8 +129,7 @@ def parse_instant(text: str, field: str, now: datetime) -> datetime:
     if plain == "now":
         return now
     if plain in ("today", "yesterday"):
-        midnight = now.astimezone(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
-        return midnight if plain == "today" else midnight - timedelta(days=1)
+        return start_of_day(now if plain == "today" else now - DAY)
     if _seconds_from_units(plain.removesuffix(" ago")) is not None:
         return now - parse_duration(re.sub(r"(?i)\sago\s*$", "", text), field)
     try:

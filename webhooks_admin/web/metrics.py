@@ -11,7 +11,7 @@ from pyramid.request import Request
 from pyramid.response import Response
 
 from ..errors import Conflict
-from ..reports.metrics import Metrics, read_metrics
+from ..reports.metrics import Histogram, Metrics, read_metrics
 from .api import RESOURCES
 from .api.problems import STATUSES
 
@@ -53,13 +53,11 @@ class _Collector:
             attempts.add_metric([outcome], count)
         yield attempts
 
-        bounds, counts = zip(*sorted(now.attempts_by_bucket_ms.items()), strict=True)
-        labels = [*(str(bound / 1000) for bound in bounds[:-1]), "+Inf"]
-        yield HistogramMetricFamily(
-            "webhooks_attempt_duration_seconds",
-            "How long attempts took.",
-            buckets=list(zip(labels, accumulate(counts), strict=True)),
-            sum_value=now.total_ms / 1000,
+        yield _histogram("webhooks_attempt_duration_seconds", "How long attempts took.", now.attempt_durations)
+        yield _histogram(
+            "webhooks_delivery_delay_seconds",
+            "The time from publishing to a delivery's first success.",
+            now.delivery_delays,
         )
 
         yield GaugeMetricFamily("webhooks_backlog", "Deliveries that are pending or retrying.", now.backlog)
@@ -86,3 +84,10 @@ class _Collector:
             now.oldest_freeze_age.total_seconds(),
         )
         yield GaugeMetricFamily("webhooks_frozen_deliveries", "Deliveries that a freeze holds.", now.frozen_deliveries)
+
+
+def _histogram(name: str, meaning: str, histogram: Histogram) -> HistogramMetricFamily:
+    bounds, counts = zip(*sorted(histogram.by_bucket_ms.items()), strict=True)
+    labels = [*(str(bound / 1000) for bound in bounds[:-1]), "+Inf"]
+    buckets = list(zip(labels, accumulate(counts), strict=True))
+    return HistogramMetricFamily(name, meaning, buckets=buckets, sum_value=histogram.total_ms / 1000)

@@ -136,6 +136,29 @@ def test_a_late_backlog_a_disabled_endpoint_and_missing_keys_are_warnings(cli, s
     assert "api-key create" in found["access"]
 
 
+def test_a_fresh_backlog_that_takes_hours_at_its_rate_limit_is_a_warning(cli, store, live_worker):
+    engine = Engine(store)
+    endpoint_id = engine.add_endpoint(rate_limit_per_minute=1)
+    engine.publish_many(5)
+    assert findings(cli("doctor"), "ok")["backlog"] == "5 deliveries waiting."
+    engine.publish_many(750)
+    assert findings(cli("doctor"), "warning")["backlog"] == (
+        f"755 deliveries waiting. The endpoint {endpoint_id} of acme has 755, "
+        "which take 13 h at its rate limit of 1 a minute."
+    )
+
+
+def test_old_work_is_a_warning_even_if_it_is_not_late(cli, store, live_worker):
+    engine = Engine(store)
+    engine.clock.advance(hours=-13)
+    for endpoint_id in engine.add_endpoints(["acme"] * 5):
+        engine.do(lifecycle.pause, endpoint_id)
+    engine.publish_many(2)
+    found = findings(cli("doctor"), "warning")["backlog"]
+    assert found.count("of acme has 2, and the first has waited for 13 h") == 3
+    assert found.endswith("2 more endpoints have a long wait.")
+
+
 @on_sqlite
 @pytest.mark.parametrize("kind", [Tinyproxy, Microsocks])
 def test_the_proxy_is_tried(cli, live_worker, kind):

@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections import Counter
 from contextlib import closing, suppress
 from datetime import datetime
 from pathlib import Path
@@ -24,6 +25,7 @@ from webhooks_admin.errors import Misconfigured
 from webhooks_admin.recovery import bulk_redelivery
 from webhooks_admin.reports.diagnosis import cancels_of
 from webhooks_admin.runtime import open_runtime
+from webhooks_admin.usage.reading import list_usage
 from webhooks_admin.values.times import from_micros, to_micros
 
 
@@ -120,6 +122,17 @@ def test_every_value_is_read_as_it_was_written(engine, rows):
         assert tx.execute(contents).all() == [(row["payload"], ["Größe"]) for row in rows["messages"]]
         found = deliveries_of(tx, [row["id"] for row in rows["messages"]], "id", "message_id")
         assert sorted(found) == [(row["id"], row["message_id"]) for row in rows["deliveries"]]
+
+
+def test_usage_is_counted_from_the_history_even_where_a_payload_was_pruned(engine, rows):
+    with engine.store.read() as tx:
+        usage = {row.tenant: row[1:] for row in list_usage(tx, None).items}
+    day, size = from_micros(old.THEN).date(), len(old.PAYLOAD)
+    attempts = Counter(row["tenant"] for row in rows["attempts"])
+    assert usage.keys() == old.ENDPOINTS.keys()
+    assert usage["missed"] == (day, 12, 12 * size, attempts["missed"])  # It also has a test.
+    assert usage["replay"] == (day, 2, 2 * size, 0)  # Its messages have no delivery.
+    assert sum(row[-1] for row in usage.values()) == attempts.total() > 0
 
 
 def test_misses_alerts_and_outages_are_told_apart(engine):

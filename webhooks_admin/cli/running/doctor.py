@@ -20,6 +20,7 @@ from ...incidents.selector import Selector
 from ...installation import workers
 from ...protocol.outcomes import AttemptFailed
 from ...reports import metrics
+from ...reports.long_waits import LongWait, long_waits
 from ...runtime import Runtime, open_runtime, subscribers
 from ...settings import Settings, warnings_about
 from ...settings.profiles import differences, in_words, profile_of, profile_of_texts
@@ -27,6 +28,8 @@ from ..common import Command, config_file, counted, current_settings, in_utc, pr
 from ..obstacles import no_worker_message
 
 _LATE = timedelta(minutes=5)
+_LONG_WAIT = timedelta(minutes=15)  # used if `behind_after` is 0
+_MOST_NAMED = 3
 _LOW_DISK = 1 << 30
 
 
@@ -170,19 +173,38 @@ def _work(tx: Transaction) -> Iterator[Finding]:
     else:
         yield Finding("problem", "workers", no_worker_message(tx))
     yield from _differing_processes(tx)
-    waiting = f"{counted(figures.backlog, 'delivery', 'deliveries')} waiting."
-    if figures.oldest_due_age < _LATE:
-        yield Finding("ok", "backlog", waiting)
-    else:
-        advice = (
-            f"{waiting} The oldest has been due for {figures.oldest_due_age // timedelta(minutes=1):,} min. "
-            "The console's overview says whether it waits for a receiver, a rate limit or the workers; "
-            "`webhooks-admin retry` replaces lost jobs."
-        )
-        yield Finding("warning", "backlog", advice)
+    yield _backlog(tx, figures)
     for state in ("disabled", "paused"):
         if count := figures.endpoints_by_state[state]:
             yield Finding("warning", "endpoints", f"{count:,} {state}. The console lists them.")
+
+
+def _backlog(tx: Transaction, figures: metrics.Metrics) -> Finding:
+    troubles = []
+    if figures.oldest_due_age >= _LATE:
+        troubles.append(
+            f"The oldest has been due for {_rounded(figures.oldest_due_age)}. "
+            "The console's overview says whether it waits for a receiver, a rate limit or the workers; "
+            "`webhooks-admin retry` replaces lost jobs."
+        )
+    waits = long_waits(tx, tx.settings.behind_after or _LONG_WAIT)
+    troubles += map(_long_wait, waits[:_MOST_NAMED])
+    if len(waits) > _MOST_NAMED:
+        troubles.append(f"{counted(len(waits) - _MOST_NAMED, 'more endpoint has', 'more endpoints have')} a long wait.")
+    waiting = f"{counted(figures.backlog, 'delivery', 'deliveries')} waiting."
+    return Finding("warning" if troubles else "ok", "backlog", " ".join([waiting, *troubles]))
+
+
+def _long_wait(wait: LongWait) -> str:
+    subject = f"The endpoint {wait.endpoint.id} of {wait.endpoint.tenant} has {wait.deliveries:,}"
+    if wait.time_to_send > wait.waited:
+        return f"{subject}, which take {_rounded(wait.time_to_send)} at its rate limit of {wait.rate_limit:,} a minute."
+    return f"{subject}, and the first has waited for {_rounded(wait.waited)}; its page says why."
+
+
+def _rounded(length: timedelta) -> str:
+    minutes = length // timedelta(minutes=1)
+    return f"{minutes} min" if minutes < 120 else f"{round(minutes / 60):,} h"
 
 
 def _freezes(tx: Transaction) -> Iterator[Finding]:

@@ -40,11 +40,25 @@ from .incidents import (
     retractions_of,
 )
 from .messages import TENANT_AND_TAG, Message, MessageTag, Payload
-from .operations import DURATION_BUCKETS_MS, EVERY_ENDPOINT, Installation, Rollup, Total, WebProcess, Worker
+from .operations import (
+    DELAY_BUCKETS_MS,
+    DURATION_BUCKETS_MS,
+    EVERY_ENDPOINT,
+    BehindEndpoint,
+    DeliveryOutcome,
+    DeliveryRollup,
+    Installation,
+    Rollup,
+    Total,
+    WebProcess,
+    Worker,
+)
 from .runs import ChunkedJob, Recovery, Redelivery
+from .usage import DailyUsage, UsageEntry
 
 __all__ = [
     "BEING_ERASED",
+    "DELAY_BUCKETS_MS",
     "DURATION_BUCKETS_MS",
     "EVERY_ENDPOINT",
     "FAILED_OR_CANCELLED",
@@ -68,8 +82,12 @@ __all__ = [
     "Attempt",
     "AuditEntry",
     "Base",
+    "BehindEndpoint",
     "ChunkedJob",
+    "DailyUsage",
     "Delivery",
+    "DeliveryOutcome",
+    "DeliveryRollup",
     "Endpoint",
     "EndpointRevision",
     "Erasure",
@@ -94,6 +112,7 @@ __all__ = [
     "SelectorColumns",
     "Tenant",
     "Total",
+    "UsageEntry",
     "WebProcess",
     "Worker",
     "freezes_of",

@@ -1,16 +1,25 @@
 """The tables for the installation itself, its running processes, and the counters behind its statistics."""
 
 from datetime import datetime
+from enum import StrEnum
 from typing import ClassVar
 
 from sqlalchemy import JSON, Index
 from sqlalchemy.orm import Mapped, mapped_column
 
 from .base import Base, Count, Key
+from .messages import ORDERED_BY_KEY
 
 EVERY_ENDPOINT = "*"
 # The upper bounds of the duration buckets. The last bucket takes every attempt that is slower than 30 seconds.
 DURATION_BUCKETS_MS = (10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000, 2**31 - 1)
+# The same for the delay from publish to first success. The last bucket takes every delay of more than three days.
+DELAY_BUCKETS_MS = (
+    *DURATION_BUCKETS_MS[:-1],
+    *(minutes * 60_000 for minutes in (1, 2, 5, 10, 15, 30)),
+    *(hours * 3_600_000 for hours in (1, 2, 4, 8, 12, 24, 72)),
+    2**62,
+)
 
 
 class Installation(Base):
@@ -91,3 +100,37 @@ class Rollup(Base):
     last_at: Mapped[datetime]
 
     __table_args__ = (Index("ix_rollups_hour", "hour"),)
+
+
+class DeliveryOutcome(StrEnum):
+    FIRST_SUCCESS = "first_success"  # Only this outcome has a delay.
+    OTHER_SUCCESS = "other_success"  # The delivery had succeeded before, or a replay made it long after the publish.
+    FAILED = "failed"
+
+
+class DeliveryRollup(Base):
+    """The number of deliveries that ended with one combination of endpoint, hour, outcome and delay bucket.
+
+    The rows for `EVERY_ENDPOINT` at the hour `EPOCH` hold the all-time totals of first successes, and are never pruned.
+    """
+
+    __tablename__ = "delivery_rollups"
+
+    endpoint_id: Mapped[Key] = mapped_column(primary_key=True)
+    hour: Mapped[datetime] = mapped_column(primary_key=True)
+    outcome: Mapped[Key] = mapped_column(primary_key=True)  # a `DeliveryOutcome`
+    bucket_ms: Mapped[Count] = mapped_column(primary_key=True)  # 0 for an outcome without a delay
+    deliveries: Mapped[Count]
+    total_ms: Mapped[Count]
+
+    __table_args__ = (Index("ix_delivery_rollups_hour", "hour"), ORDERED_BY_KEY)
+
+
+class BehindEndpoint(Base):
+    """An endpoint for which the alert `endpoint.behind` has been raised, and that has not caught up since."""
+
+    __tablename__ = "behind_endpoints"
+
+    endpoint_id: Mapped[Key] = mapped_column(primary_key=True)
+
+    __table_args__ = (ORDERED_BY_KEY,)

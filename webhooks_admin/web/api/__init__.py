@@ -7,12 +7,12 @@ from pyramid.tweens import EXCVIEW
 from ...publishing.group_commit import GroupCommit
 from .operations import BASE
 from .reference import Reference
-from .resources import deliveries, endpoints, event_types, incidents, messages, recoveries, redeliveries, tenants
+from .resources import deliveries, endpoints, event_types, incidents, messages, recoveries, redeliveries, tenants, usage
 
 # Routes are tried in order, so the publishing routes come first for speed.
 RESOURCES = [
     module.resource
-    for module in (messages, endpoints, deliveries, redeliveries, recoveries, incidents, event_types, tenants)
+    for module in (messages, endpoints, deliveries, redeliveries, recoveries, incidents, event_types, tenants, usage)
 ]
 
 

@@ -22,15 +22,15 @@ EventTypeName = Annotated[
 Payload = Annotated[Raw, Meta(description="Any JSON value. Its bytes are sent untouched.", examples=[{"id": 42}])]
 _AS_A_TIME = Meta(extra_json_schema={"format": "date-time"})
 Moment = Annotated[datetime, _AS_A_TIME]  # a bare datetime is described as any string
-_Time = Annotated[str, _AS_A_TIME]
+Time = Annotated[str, _AS_A_TIME]
 Since = Annotated[
-    _Time,
+    Time,
     Meta(
         description="Created at or after this time. A date, or an age such as `24h`, works too.",
         examples=["2026-11-06T14:30:00Z"],
     ),
 ]
-Until = Annotated[_Time, Meta(description="Created before this time.")]
+Until = Annotated[Time, Meta(description="Created before this time.")]
 Tag = Annotated[str, Meta(description="One of the message's `tags`, in full. Letter case counts.")]
 NextCursor = Annotated[str | None, Meta(description="The `cursor` of the next page; null on the last.")]
 

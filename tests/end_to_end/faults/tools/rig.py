@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from tests.end_to_end.faults.tools.audit import Findings, audit, is_settled
 from tests.end_to_end.faults.tools.incidents import Incidents
 from tests.end_to_end.faults.tools.traffic import PATIENCE, Endpoints, PatientApi, Producers
+from tests.end_to_end.faults.tools.usage import audit_usage
 from tests.support.installation import Installation
 from tests.support.network.relay import Relay
 from tests.support.processes import Process
@@ -95,7 +96,9 @@ class Rig:
 
         with contextlib.suppress(TimeoutError):  # The audit says what is wrong.
             wait_for(settled, timeout=PATIENCE if hurry else 2 * PATIENCE, every=2)
-        return audit(self.api, self.producers, self.endpoints)
+        findings = audit(self.api, self.producers, self.endpoints)
+        audit_usage(self.api, self.query)
+        return findings
 
     def sweep(self) -> None:
         wait_for(lambda: not self.installation.cli("retry", check=False).returncode, "a sweep to succeed", PATIENCE)

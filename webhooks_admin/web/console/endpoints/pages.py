@@ -67,6 +67,7 @@ def show_endpoint(request: Request) -> Context:
         test = _test_named_in_query(request, tx, endpoint)
         values = {
             "activity": charts.activity(tx, endpoint.id, chosen_span(request)),
+            "stats": charts.stats(tx, endpoint.id, chosen_span(request).start(tx.now)),
             "last_success": charts.last_success(tx, endpoint.id),
             "outstanding": diagnosis.outstanding(tx, endpoint),
             "stuck_groups": ordering_groups.stuck_groups(tx, endpoint),

@@ -23,6 +23,12 @@ _FILE_NAMES: dict[Any, str] = {Delivery: "deliveries.csv", Attempt: "attempts.cs
 # This matches the places where a spreadsheet could read text as a formula, so that `_cell` can insert an apostrophe. It
 # also looks after a semicolon, a tab or a line break, where a spreadsheet with another separator starts a new cell.
 _FORMULA = re.compile(r"(^|[;\t\r\n])(?=[ \"]*+[=+\-@＝＋－＠]|(?<![\s\S])\s)")
+# This matches a name that a spreadsheet would change by reading it as a number, a date or a truth value, such as `007`,
+# `1e5` or `mar-1`. A short whole number looks the same either way.
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_NOT_READ_AS_TEXT = re.compile(
+    rf"(?i)(?!(?:0|[1-9]\d{{0,10}})$)(?:(?=.*\d)(?:{_MONTH})?[\d .,:/%-]+(?:e[+-]?\d+|{_MONTH}|[ap]m)?|true|false)"
+)
 
 Rows = Callable[[Transaction, list[Any]], list[dict[str, Any]]]
 ReadPage = Callable[[Transaction, str | None], Page[dict[str, Any]]]
@@ -52,6 +58,11 @@ def csv_response(request: Request, file_name: str, columns: Sequence[str], read_
 
     disposition = f'attachment; filename="{file_name}"'
     return Response(app_iter=chunks(), content_type="text/csv", charset="utf-8", content_disposition=disposition)
+
+
+def as_text(name: str) -> str:
+    """Put an apostrophe before a name that a spreadsheet would otherwise change."""
+    return f"'{name}" if _NOT_READ_AS_TEXT.fullmatch(name) else name
 
 
 def _encode(rows: Sequence[Sequence[Any]]) -> bytes:

@@ -45,6 +45,8 @@ def from_now(offset: timedelta) -> str:
 
 
 def milliseconds(value: int) -> str:
+    if value >= 60_000:
+        return duration(timedelta(milliseconds=value))
     return f"{value} ms" if value < 1000 else f"{round(value / 1000, 1):g} s"
 
 

@@ -42,6 +42,7 @@ ALERTS = {
     Alert.ENDPOINT_DISABLED: "An endpoint was disabled, after repeated failures, a 410 or by hand.",
     Alert.ENDPOINT_FAILING: "An endpoint has kept failing, and its circuit breaker holds its deliveries.",
     Alert.ENDPOINT_RECOVERED: "A failing endpoint has had a success, and its backlog is being sent.",
+    Alert.ENDPOINT_BEHIND: "An endpoint's deliveries have waited long for its rate limit or its consumer.",
     Alert.DELIVERY_FAILED: "A delivery failed for good, after its last attempt.",
     Alert.REDELIVERY_FINISHED: "A bulk redelivery has queued everything.",
     Alert.RECOVERY_FINISHED: "A recovery has queued everything, for all of its endpoints.",

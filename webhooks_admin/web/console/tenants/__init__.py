@@ -10,3 +10,4 @@ def includeme(config: Configurator) -> None:
     # The tenant is named in the query, because a browser would remove the ids `.` and `..` from a path.
     add_shared_route(config, "tenant", "/tenant")
     config.add_route("tenant_edit", "/tenants/edit")
+    add_shared_route(config, "usage_csv", "/usage.csv")

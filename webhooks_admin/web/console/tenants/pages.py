@@ -7,6 +7,7 @@ from ....endpoints.tenant_limits import count_by_tenant
 from ....plans.limits import limits_of
 from ....reports.tenants import find_tenants
 from ....tenants.registry import find_tenant
+from ....usage.reading import recent_usage
 from ....values.names import SYSTEM_TENANT, clean_name
 from ...request import Request
 from ..endpoints.tenant_erasure import erasure_page
@@ -32,6 +33,7 @@ def show_tenant(request: Request) -> Answer:
         tenant = find_tenant(tx, clean_name(tenant_id, "tenant"))
         return {
             "tenant": tenant,
+            "usage": recent_usage(tx, tenant.id),
             "limits": limits_of(tenant, tx.settings),
             "endpoint_count": count_by_tenant(tx, [tenant.id])[tenant.id],
         }

@@ -6,8 +6,8 @@ from pyramid.config import Configurator
 from pyramid.response import Response
 from pyramid.security import NO_PERMISSION_REQUIRED
 
+from ..presentation.colours import DARK, LIGHT, Shades, shades
 from ..settings.values import IMAGE_TYPES
-from .colours import DARK, LIGHT, Shades, shades
 
 _HEADERS = {
     "Cache-Control": "max-age=86400",

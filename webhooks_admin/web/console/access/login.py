@@ -9,13 +9,13 @@ from pyramid.security import NO_PERMISSION_REQUIRED, forget, remember
 from pyramid.view import exception_view_config, view_config
 
 from ....access import password_logins, sessions
+from ....presentation.quantities import duration
 from ...request import Request
 from ...security import SESSION_COOKIE
 from ..forms import Form, Schema, Values, nodes
 from ..forms.form_ids import posted_owner
 from ..layout.answers import Answer, next_page, redirect
 from ..layout.error_pages import forbidden, stale_form
-from ..layout.formatting import duration
 
 
 class Credentials(Schema):

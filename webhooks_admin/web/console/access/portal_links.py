@@ -5,12 +5,12 @@ from pyramid.response import Response
 from pyramid.view import view_config
 
 from ....access import portal_links
+from ....presentation.quantities import counted
 from ....values.names import clean_name
 from ....values.times import parse_duration
 from ...request import Request
 from ..forms import Form, Values, nodes
 from ..layout.answers import Answer, next_page, question, redirect, shown_once
-from ..layout.formatting import counted
 from .tenant_choice import ForATenant
 
 

@@ -13,9 +13,9 @@ from ....db.paging import MAX_PAGE_SIZE
 from ....db.store import Transaction
 from ....endpoints import lifecycle
 from ....errors import Forbidden, Invalid, NotFound
+from ....presentation.quantities import counted
 from ...request import Request
 from ..layout.answers import Answer, next_page, redirect
-from ..layout.formatting import counted
 
 
 class Switch(NamedTuple):

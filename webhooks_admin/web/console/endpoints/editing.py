@@ -7,12 +7,12 @@ from ....db.lookup import find_endpoint
 from ....db.models import Endpoint
 from ....db.store import Transaction
 from ....endpoints import creating, editing
+from ....presentation import wording
 from ....publishing import alerts
 from ....values.names import SYSTEM_TENANT
 from ...request import Request
 from ..event_types.visibility import offered_types
 from ..forms import EditForm, Form, Stored, Values
-from ..layout import wording
 from ..layout.answers import Answer, redirect
 from ..layout.markdown import summary
 from .form_preview import FormPreview

@@ -5,10 +5,10 @@ from pyramid.view import view_config
 
 from ....db.lookup import find_endpoint
 from ....endpoints import lifecycle
+from ....presentation.quantities import counted
 from ....queue.missed import count_missed
 from ...request import Request
 from ..layout.answers import Context, next_page, question, redirect
-from ..layout.formatting import counted
 
 
 @view_config(route_name="endpoint_enable", request_method="POST", permission="change")

@@ -11,11 +11,11 @@ from ....db.models import Endpoint
 from ....db.store import Transaction
 from ....endpoints import signing_keys, validation
 from ....errors import Invalid
+from ....presentation.quantities import duration
 from ....signing.schemes import GitHub, Rfc9421, schemes
 from ...request import Request
 from ..forms import EditForm, Schema, Stored, Values, nodes
 from ..layout.answers import Answer, Context, redirect
-from ..layout.formatting import duration
 
 _BOTH = "Have the receiver accept both, or change over just when the grace ends."
 

@@ -5,11 +5,11 @@ from pyramid.view import view_config
 from ....db.models import Attempt
 from ....db.store import Transaction
 from ....endpoints import listing, revisions
+from ....presentation import wording
 from ....reports import history
 from ....reports.history import Filters
 from ...request import Request
 from ..forms import Form, Values
-from ..layout import wording
 from ..layout.answers import Answer, Context
 from .exports import export
 from .filters import filtered

@@ -5,6 +5,7 @@ from pyramid.view import view_config
 
 from ....db.lookup import find
 from ....db.models import Delivery, Message
+from ....presentation.quantities import counted
 from ....publishing.messages import message_retracted, payload_of
 from ....recovery import redelivery
 from ....reports import diagnosis, history
@@ -13,7 +14,6 @@ from ....retention.payload_erasure import erase_payload
 from ...request import Request
 from ..forms import Form
 from ..layout.answers import Context, question, redirect
-from ..layout.formatting import counted
 from .deliveries import related_rows, visible_payload
 from .filters import filtered
 

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from ....db.models import Retraction
+from ....presentation.quantities import counted
 from ....values.statuses import RetractionStatus
-from ..layout.formatting import counted
 
 
 class Words(NamedTuple):

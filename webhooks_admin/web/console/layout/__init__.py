@@ -12,6 +12,7 @@ from pyramid.interfaces import ISession
 from pyramid.session import SignedCookieSessionFactory
 from pyramid_jinja2 import EXTRAS_CONFIG_PHASE
 
+from ....presentation import wording
 from ....queue.missed import MOST_MISSED
 from ....reports.diagnosis import CAP
 from ....resources import folder
@@ -21,7 +22,7 @@ from ....values.statuses import FINAL, Priority
 from ...request import Request
 from ...security import cookie_options
 from ..forms.form_ids import new_form_id
-from . import formatting, wording
+from . import formatting
 from .markdown import markdown, summary
 
 

@@ -1,39 +1,21 @@
 """The Jinja2 filters that format numbers, times, URLs and JSON."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
 import msgspec
 from markupsafe import Markup, escape
 
+from ....presentation.quantities import counted, duration, number, utc
 from ....protocol.urls import parse_url
 from ....reports.charts import Tally
 from ....values.times import rfc3339
 
 SHOWN_BYTES = 64 * 1024
 
-_UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
 _JSON_TOKEN = re.compile(
     r'(?P<name>"(?:[^"\\]|\\.)*+"(?=:))|(?P<string>"(?:[^"\\]|\\.)*+")|(?P<literal>[-+.\w]+)|[^"\w-]+'
 )
-
-
-def number(value: int, cap: int | None = None) -> str:
-    return f"{cap:,}+" if cap and value >= cap else f"{value:,}"
-
-
-def counted(value: int, one: str, many: str = "", cap: int | None = None) -> str:
-    return f"{number(value, cap)} {one if value == 1 else many or one + 's'}"
-
-
-def duration(length: timedelta) -> str:
-    """Format a duration in its largest unit and the next smaller one, such as `3 h 20 min`."""
-    rest, parts = round(abs(length.total_seconds())), list[str]()
-    for name, seconds in _UNITS:
-        amount, rest = divmod(rest, seconds)
-        if amount or parts:
-            parts.append(f"{amount} {name}" if amount else "")
-    return " ".join(filter(None, parts[:2])) or "0 s"
 
 
 def from_now(offset: timedelta) -> str:
@@ -53,10 +35,6 @@ def milliseconds(value: int) -> str:
 def percent(tally: Tally) -> str:
     """Format a success rate as a percentage. It is rounded down, so that any failure gives less than 100%."""
     return f"{tally.succeeded * 1000 // tally.attempts / 10:g}%" if tally.attempts else "–"
-
-
-def utc(instant: datetime, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
-    return instant.astimezone(UTC).strftime(pattern)
 
 
 def chart_top(tallest: int) -> int:

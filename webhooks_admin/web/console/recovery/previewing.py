@@ -6,11 +6,11 @@ from urllib.parse import urlencode
 
 from pyramid.response import Response
 
+from ....presentation.quantities import utc
 from ...request import Request
 from ..forms import Form, Values, nodes
 from ..forms.period import Period, Start
 from ..layout.answers import Answer, Context
-from ..layout.formatting import utc
 
 _AGES = {"Last hour": "1h", "Last 24 hours": "24h", "Last 7 days": "7d", "Last 30 days": "30d"}
 

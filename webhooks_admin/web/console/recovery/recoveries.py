@@ -14,6 +14,7 @@ from ....db.models import Recovery
 from ....db.store import Transaction
 from ....endpoints import listing
 from ....installation.workers import live_workers
+from ....presentation import wording
 from ....protocol.outcomes import ErrorCode
 from ....queue.missed import first_hit
 from ....recovery import recoveries, scope
@@ -25,7 +26,6 @@ from ....values.statuses import RedeliveryStatus
 from ....values.times import parse_instant, rfc3339
 from ...request import Request
 from ..forms import Group, Values, nodes
-from ..layout import wording
 from ..layout.answers import Answer, Context, redirect
 from .previewing import Range, preview_or_start
 

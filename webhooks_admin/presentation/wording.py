@@ -1,17 +1,17 @@
-"""The labels, explanations and icons that pages show for statuses, endpoint states and error codes."""
+"""The labels, explanations and icons that pages and mails show for statuses, endpoint states and error codes."""
 
 from datetime import datetime
 from ipaddress import ip_address
 from typing import NamedTuple
 
-from ....db.models import Attempt, Endpoint
-from ....endpoints import states
-from ....endpoints.states import State
-from ....protocol.addresses import AddressPolicy
-from ....protocol.outcomes import NOT_RETRIED, SENDING_SIDE_ERRORS, TOKEN_SERVER_ANSWERED, ErrorCode, describe_status
-from ....protocol.status_phrases import PHRASES
-from ....publishing.alerts import Alert
-from ....signing.schemes import signing_problem
+from ..db.models import Attempt, Endpoint
+from ..endpoints import states
+from ..endpoints.states import State
+from ..protocol.addresses import AddressPolicy
+from ..protocol.outcomes import NOT_RETRIED, SENDING_SIDE_ERRORS, TOKEN_SERVER_ANSWERED, ErrorCode, describe_status
+from ..protocol.status_phrases import PHRASES
+from ..publishing.alerts import Alert
+from ..signing.schemes import signing_problem
 
 STATUSES = {
     "succeeded": ("good", "check-circle-fill"),

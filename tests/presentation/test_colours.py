@@ -4,8 +4,8 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from webhooks_admin.presentation.colours import DARK, LIGHT, contrast, shades
 from webhooks_admin.resources import folder
-from webhooks_admin.web.colours import DARK, LIGHT, contrast, shades
 
 SHEET = (folder("static") / "console/console.css").read_text().replace("#fff,", "#ffffff,")
 

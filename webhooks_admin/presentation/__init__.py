@@ -1,0 +1,1 @@
+"""The words, numbers and colours that both pages and mails show."""

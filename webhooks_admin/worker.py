@@ -22,7 +22,7 @@ def _make_huey() -> WorkerHuey:
     log_kept_settings(store.settings)
     instance = WorkerHuey(store)
     store.enqueue = instance.queue.enqueue
-    subscribers.connect(store)
+    instance.queue.registry = subscribers.connect(store)
     if store.announce:
         store.announce = background = subscribers.InBackground(store.announce)
         instance.on_shutdown("subscribers")(background.finish)

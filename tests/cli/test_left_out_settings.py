@@ -48,7 +48,7 @@ def proxy():
 
 
 @pytest.fixture
-def given(proxy, ca_bundle, tmp_path):
+def given(proxy, ca_bundle, tmp_path, dead_port):
     """Return the web process's settings: a value other than the default for every shared setting."""
     chosen = {
         **dict.fromkeys(("payload_retention", "history_retention"), "400d"),
@@ -59,6 +59,9 @@ def given(proxy, ca_bundle, tmp_path):
         "max_payload_bytes": 2 << 20,
         "rate_limit_per_minute": 0,
         "user_agent": "Shop/1",
+        "smtp_url": f"smtp://user:password@127.0.0.1:{dead_port}",
+        "mail_from": "Shop <hooks@shop.example>",
+        "mail_link": "https://shop.example/{tenant}",
     }
     return {name: chosen[name] if name in chosen else unusual_value(name) for name in SHARED}
 

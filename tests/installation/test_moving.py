@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 import trustme
-from sqlalchemy import func, insert, select, text
+from sqlalchemy import func, insert, select, text, update
 
 from tests.support.network.certificates import identity
 from tests.support.publishing import publish_message
@@ -22,6 +22,8 @@ from webhooks_admin.incidents import freezes, retractions
 from webhooks_admin.incidents.selector import Selector
 from webhooks_admin.installation import web_processes, workers
 from webhooks_admin.installation.moving import TABLES, move
+from webhooks_admin.mail import records
+from webhooks_admin.mail.news import Change, Mail, News
 from webhooks_admin.publishing import publisher
 from webhooks_admin.recovery import recoveries
 from webhooks_admin.recovery.scope import Scope
@@ -52,6 +54,10 @@ def file(tmp_path):
         retraction = retractions.retract(tx, Selector(event_type="a.*"), tx.now - timedelta(days=1))
         tx.session.flush()
         tx.session.add(RetractionTenant(retraction_id=retraction.id, tenant="acme", already_sent=3))
+        mail = Mail("acme", {"ops@acme.example": None}, [News(first_release.DISABLED, Change.DISABLED, tx.now)])
+        records.claim(tx, mail)
+        records.record(tx, mail, {})
+        tx.execute(update(Installation).values(common_cause_seen_at=tx.now))
         tenant_erasure.start(tx, "nobody")
     return tmp_path / "webhooks.db"
 
@@ -84,7 +90,7 @@ def contents(store):
         for row in found["chunked_jobs"]:
             del row["requeue_count"], row["dispatched_at"]
         found["audit_entries"] = [row for row in found["audit_entries"] if row["action"] != "installation.moved"]
-        return found | {"console_url": tx.execute(select(Installation.console_url)).scalar_one()}
+        return found | tx.execute(select(Installation.console_url, Installation.common_cause_seen_at)).one()._asdict()
 
 
 def assert_nothing_moved(file, target):

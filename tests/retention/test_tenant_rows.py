@@ -12,6 +12,9 @@ from tests.support.network.certificates import identity
 from webhooks_admin.access import api_keys
 from webhooks_admin.db.models import BehindEndpoint, DailyUsage
 from webhooks_admin.installation import workers
+from webhooks_admin.mail import records
+from webhooks_admin.mail.news import Change, Mail, News
+from webhooks_admin.plans.editing import update_tenant
 
 # They hold no row that is a tenant's, and are searched all the same.
 SHARED = {
@@ -68,6 +71,12 @@ def use_everything(site, admin, key, tenant):
     call("post", "/recoveries", {"since": "1d", "tenant": tenant})
     call("post", "portal-links", {"user": tenant, "return_url": url}, own_key)
     engine.run(reply(500))
+
+    site.do(update_tenant, tenant, name=tenant, contact_emails=[f"ops@{tenant}.example"])
+    with site.store.write() as tx:
+        told = News(endpoint.partition("/")[2], Change.FAILING, tx.now)
+        records.claim(tx, mail := Mail(tenant, {f"ops@{tenant}.example": None}, [told]))
+        records.record(tx, mail, {})
 
     # The console and the portal keep the answers to forms, and drafts.
     customer = site.customer(tenant)

@@ -97,6 +97,7 @@ WHO_MAY = [
         GET,POST freeze_new freeze_lift retraction_new retraction_undo
         GET,POST tenant_edit
         POST portal_link_end recovery_cancel
+        POST tenant_test_mail
         """,
     ),
     (LINKS, "GET portal_home"),
@@ -144,7 +145,8 @@ def site(make_web_app, tmp_path, receiver):
     (tmp_path / "logo.svg").write_text("<svg/>")
     branding = {"logo": tmp_path / "logo.svg", "accent_color": "#123456", "public_catalogue": True}
     provider = {"oidc_issuer": receiver.url("/"), "oidc_client_id": "console"}
-    return Site(make_web_app(**branding, **provider, oidc_admins="group:admins", oidc_viewers="group:viewers"))
+    mail = {"smtp_url": receiver.url("/").replace("http", "smtp"), "mail_from": "hooks@shop.example"}
+    return Site(make_web_app(**branding, **provider, **mail, oidc_admins="group:admins", oidc_viewers="group:viewers"))
 
 
 def credentials(site, clock):

@@ -21,6 +21,7 @@ from ..errors import Misconfigured, Refused
 from ..queue import wakeups
 from ..settings import Settings
 from ..settings.sharing import QUEUE_FILE
+from ..values.times import from_micros
 from .transfer import Transfer, open_exclusively
 from .workers import live_workers
 
@@ -51,8 +52,9 @@ def move(target: Store, file: Path, actor: Actor, progress: Progress = lambda do
         with target.write(actor) as tx:
             _lock_empty_target(tx)
             rows = _copy_and_verify(Transfer(source, vault, tx), progress)
-            (console_url,) = source.execute("SELECT console_url FROM installation").fetchone()
-            tx.execute(update(Installation).values(console_url=console_url))
+            url, seen_at = source.execute("SELECT console_url, common_cause_seen_at FROM installation").fetchone()
+            seen_at = seen_at and from_micros(seen_at)
+            tx.execute(update(Installation).values(console_url=url, common_cause_seen_at=seen_at))
             _copy_settings(tx, shared)
             wakeups.forget_jobs(tx)
             chunked.requeue_late(tx, late_or_not=True)

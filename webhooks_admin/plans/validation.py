@@ -5,10 +5,9 @@ from collections.abc import Iterable
 from datetime import timedelta
 from typing import Any, TypedDict
 
-import idna
-
-from ..errors import Invalid, quoted
+from ..errors import Invalid
 from ..settings.schema import MAX_ENDPOINTS, MAX_RATE_LIMIT
+from ..values.mail_addresses import clean_mail_address
 from ..values.names import clean_text
 from ..values.times import LONGEST
 
@@ -16,12 +15,8 @@ MAX_NAME_LENGTH = 200
 MAX_CONTACTS = 5
 SHORTEST_RETENTION = timedelta(hours=1)
 
-_MAX_ADDRESS_LENGTH = 254
 # Line breaks, other control characters, and the characters that reverse the direction of the text after them.
 _NOT_IN_A_NAME = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-_ATOM = r"[A-Za-z0-9!#$%&'*+/=?^_`{|}~-]+"
-# In a mail's header, `=?` begins an encoded word, which a parser could decode to a line break.
-_MAILBOX = re.compile(rf"(?!.*=\?){_ATOM}(?:\.{_ATOM})*")
 
 
 class Fields(TypedDict, total=False):
@@ -67,22 +62,8 @@ def _clean_contacts(entries: Iterable[str]) -> list[str]:
     """Return the addresses without blanks, and without those that repeat an earlier one in any letter case."""
     addresses: dict[str, str] = {}
     for entry in filter(None, map(str.strip, entries)):
-        address = _clean_address(entry)
+        address = clean_mail_address(entry, "contact_emails")
         addresses.setdefault(address.lower(), address)
         if len(addresses) > MAX_CONTACTS:
             raise Invalid("contact_emails", f"takes at most {MAX_CONTACTS} addresses.")
     return list(addresses.values())
-
-
-def _clean_address(text: str) -> str:
-    """Return a mail address in ASCII, with its domain in lower case."""
-    mailbox, _, domain = text.rpartition("@")
-    if len(text) <= _MAX_ADDRESS_LENGTH and _MAILBOX.fullmatch(mailbox):
-        try:
-            domain = idna.encode(domain, uts46=True).decode()
-        except UnicodeError:
-            domain = ""
-        if "." in domain and not domain.endswith("."):
-            return f"{mailbox}@{domain}"
-    problem = "is not a mail address. Write one address without a name or accents before the @, as in ops@example.com."
-    raise Invalid("contact_emails", f"{quoted(text)} {problem}")

@@ -1,4 +1,4 @@
-"""Stores trusted root certificates in a directory from which OpenSSL reads only the root that a handshake needs.
+"""Loads the trusted root certificates, or stores them in a directory from which OpenSSL reads only those it needs.
 
 Loading all the usual roots into an `SSLContext` takes about 60 ms of CPU, and each client certificate needs a context
 of its own. Pointing a context at a directory takes no time, but each file there must be named after a hash of its
@@ -9,6 +9,7 @@ import fcntl
 import os
 import re
 import shutil
+import ssl
 import tempfile
 import time
 import weakref
@@ -17,11 +18,22 @@ from contextlib import suppress
 from hashlib import sha1
 from pathlib import Path
 
+import certifi
+
 _PREFIX = "webhooks-roots-"
 _CERTIFICATE = re.compile(rb"-----BEGIN ((?:TRUSTED |X509 )?CERTIFICATE)-----([^-]+)-----END \1-----")
 _UTF8_STRING, _VERSION = 0x0C, 0xA0  # DER tags
 # The codec for each DER tag of a string type that OpenSSL normalises before it compares names.
 _CODECS = {_UTF8_STRING: "utf-8", 28: "utf-32-be", 30: "utf-16-be", **dict.fromkeys((19, 20, 22, 26), "latin-1")}
+
+
+def trusting_every_root(own_file: Path | None, own_pem: str | None) -> ssl.SSLContext:
+    """Return a client's context that trusts certifi's roots, the system's roots, and any that are given."""
+    context = ssl.create_default_context(cafile=certifi.where())
+    context.load_default_certs()
+    if own_file or own_pem:
+        context.load_verify_locations(own_file, cadata=own_pem)
+    return context
 
 
 class RootDirectory:

@@ -28,7 +28,7 @@ SHOWN = 8  # the number of rows shown in each list
 _LATE = timedelta(minutes=2)
 _MOST_LATE = 200
 _MOST_TESTS = 200  # the most test messages to skip when looking for a message that matched no endpoint
-_JUST_NOW = timedelta(minutes=15)
+JUST_NOW = timedelta(minutes=15)
 
 
 class Late(NamedTuple):
@@ -84,7 +84,7 @@ def read_situation(tx: Transaction, span: charts.Span) -> Situation:
     if frozen := withheld.any_freeze(tx):
         due = withheld.without_frozen(tx, due)
     activity, failure_group = charts.activity(tx, EVERY_ENDPOINT, span), attention.latest_failure_group(tx)
-    recent = (failure.error_code for failure in activity.failures if tx.now - failure.last_at < _JUST_NOW)
+    recent = (failure.error_code for failure in activity.failures if tx.now - failure.last_at < JUST_NOW)
     real = (select(table.id).where(table.priority != Priority.TEST).order_by(table.id.desc()) for table in BOTH_TABLES)
     routed = any(tx.execute(query.limit(1)).first() for query in real)
     return Situation(

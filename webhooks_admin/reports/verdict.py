@@ -54,7 +54,22 @@ def verdict(facts: Facts) -> list[Finding]:
     Endpoints are reported as the problem only if nothing suggests a problem in this service. The list is empty if
     nothing is wrong and no message has been published yet.
     """
-    service_problems = {
+    own = service_problems(facts)
+    sending_works = not (own or facts.frozen)
+    others = {
+        Finding.FROZEN: facts.frozen,
+        Finding.WENT_NOWHERE: facts.published and not facts.routed,
+        Finding.ENDPOINTS_IN_TROUBLE: facts.troubled > 0 and sending_works,
+        # This banner is left out when there is another problem, since the overview lists the missed deliveries anyway.
+        Finding.NOT_RESENT: facts.not_resent > 0 and sending_works and not facts.troubled,
+    }
+    found = own + [finding for finding, holds in others.items() if holds]
+    return found or ([Finding.ALL_IS_WELL] if facts.published else [])
+
+
+def service_problems(facts: Facts) -> list[Finding]:
+    """Return the findings that point at this service, and not at receivers."""
+    problems = {
         Finding.NO_WORKER: not facts.workers,
         Finding.QUEUE_UNUSABLE: facts.queue is QueueState.UNUSABLE,
         Finding.QUEUE_SLOW: facts.queue is QueueState.SLOW,
@@ -65,13 +80,4 @@ def verdict(facts: Facts) -> list[Finding]:
         ),
         Finding.LATE: facts.late and facts.workers > 0,  # with no worker, NO_WORKER explains the delay
     }
-    sending_works = not (any(service_problems.values()) or facts.frozen)
-    others = {
-        Finding.FROZEN: facts.frozen,
-        Finding.WENT_NOWHERE: facts.published and not facts.routed,
-        Finding.ENDPOINTS_IN_TROUBLE: facts.troubled > 0 and sending_works,
-        # This banner is left out when there is another problem, since the overview lists the missed deliveries anyway.
-        Finding.NOT_RESENT: facts.not_resent > 0 and sending_works and not facts.troubled,
-    }
-    found = [finding for finding, holds in (service_problems | others).items() if holds]
-    return found or ([Finding.ALL_IS_WELL] if facts.published else [])
+    return [finding for finding, holds in problems.items() if holds]

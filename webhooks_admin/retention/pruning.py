@@ -14,14 +14,18 @@ from sqlalchemy import delete, func, select, tuple_, update
 from .. import chunked
 from ..db.by_message import deliveries_of
 from ..db.models import (
+    IN_TROUBLE,
     Attempt,
     AuditEntry,
     DailyUsage,
     DeliveryRollup,
+    Endpoint,
     EndpointRevision,
     FinishedDelivery,
     FormRecord,
     LoginFailure,
+    MailNotice,
+    MailRecipient,
     Message,
     OperatorSession,
     Payload,
@@ -159,6 +163,9 @@ def _expiries(settings: Settings, now: datetime) -> list[tuple[Any, Any]]:
     its_endpoint = stored_like(Attempt.endpoint_id, EndpointRevision.endpoint_id)
     oldest_attempt = along_index(select(Attempt.revision), Attempt.endpoint_id, its_endpoint, Attempt.id).limit(1)
     unused = func.coalesce(oldest_attempt.scalar_subquery() > EndpointRevision.revision, True)
+    # These rows keep mails from being repeated, so they outlast a short retention.
+    mail_horizon = min(horizon, now - settings.mail_after) - timedelta(days=7)
+    still_in_trouble = select(Endpoint.id).where(Endpoint.id == MailNotice.endpoint_id, IN_TROUBLE).exists()
     return [
         (AuditEntry, AuditEntry.id < id_floor("aud", horizon)),
         (Redelivery, (Redelivery.status != RedeliveryStatus.RUNNING) & (Redelivery.ended_at < horizon)),
@@ -168,6 +175,8 @@ def _expiries(settings: Settings, now: datetime) -> list[tuple[Any, Any]]:
         *((t, (t.hour > EPOCH) & (t.hour < horizon - timedelta(hours=1))) for t in (Rollup, DeliveryRollup)),
         (DailyUsage, DailyUsage.day < horizon - USAGE_OUTLIVES_HISTORY - timedelta(days=1)),
         (EndpointRevision, (EndpointRevision.replaced_at < min(horizon, yesterday)) & unused),
+        (MailNotice, (MailNotice.told_at < mail_horizon) & ~still_in_trouble),
+        (MailRecipient, MailRecipient.tried_at < mail_horizon),
         (OperatorSession, OperatorSession.expires_at < now),
         (FormRecord, FormRecord.expires_at < now),
         (LoginFailure, LoginFailure.last_at < yesterday),

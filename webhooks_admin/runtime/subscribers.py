@@ -18,14 +18,14 @@ log = logging.getLogger(__name__)
 Announce = Callable[[Sequence[Event]], None]
 
 
-def connect(store: Store, config: Any = None, *, ini_file: Path | None = None) -> None:
+def connect(store: Store, config: Any = None, *, ini_file: Path | None = None) -> Any:
     """Include the users' modules in the Pyramid configurator `config`, and send the store's events to them.
 
     Without `config`, a new configurator is made with the settings from `ini_file` or WEBHOOKS_CONFIG, so that a module
-    finds its settings in every kind of process.
+    finds its settings in every kind of process. Returns the Pyramid registry, or None if no module is included.
     """
     if not store.settings.includes:
-        return
+        return None
     if config is None:
         from pyramid.config import Configurator
 
@@ -37,6 +37,7 @@ def connect(store: Store, config: Any = None, *, ini_file: Path | None = None) -
     with _reporting_failure_of(", ".join(store.settings.includes)):
         config.commit()
     store.announce = lambda events: _notify(config.registry, events)
+    return config.registry
 
 
 @contextmanager

@@ -24,6 +24,8 @@ _OTHER_NAMES = {
     **dict.fromkeys(("db_url", "db_uri", "postgres_url", "postgresql_url"), "database_url"),
     **dict.fromkeys(("redis_url", "broker_url"), "queue_url"),
     **dict.fromkeys(("proxy", "http_proxy", "https_proxy"), "proxy_url"),
+    **dict.fromkeys(("smtp_host", "smtp_server", "mail_url", "email_url"), "smtp_url"),
+    **dict.fromkeys(("smtp_from", "from_email"), "mail_from"),
     **dict.fromkeys(("retention", "retention_days"), "history_retention"),
 }
 

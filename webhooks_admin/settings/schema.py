@@ -8,11 +8,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from ..errors import Misconfigured
 from ..protocol.addresses import AddressPolicy, Network
 from ..protocol.retry import RetryPolicy
 from ..values.names import SYSTEM_TENANT
 from ..values.times import parse_duration
-from . import urls, values
+from . import mail, urls, values
 from .admission import parse_entries
 
 MAX_RATE_LIMIT = 10_000_000
@@ -87,6 +88,11 @@ class Settings:
     oidc_client_secret: str | None = _setting(Sharing.OWN, values.text, secret=True)
     oidc_admins: tuple[str, ...] = _setting(Sharing.OWN, parse_entries, blank=())
     oidc_viewers: tuple[str, ...] = _setting(Sharing.OWN, parse_entries, blank=())
+
+    smtp_url: mail.MailServer | None = _setting(Sharing.SHARED, mail.server, secret=True)
+    mail_from: mail.Mailbox | None = _setting(Sharing.SHARED, mail.mailbox)
+    mail_link: str | None = _setting(Sharing.SHARED, mail.link)
+    mail_after: timedelta = _setting(Sharing.SHARED, values.positive_duration, "30m")
 
     user_agent: str | None = _setting(Sharing.SHARED, values.header_value)
     connect_timeout: timedelta = _setting(Sharing.SHARED, values.positive_duration, "5")
@@ -167,6 +173,12 @@ class Settings:
             jitter=self.retry_jitter,
             schedule=self.retry_schedule,
         )
+
+    def mail_sender(self) -> mail.Mailbox:
+        """Return `mail_from`, or raise. Loading cannot insist on it, since it may come from the installation."""
+        if not self.mail_from:
+            raise Misconfigured("smtp_url is set, so mail also needs mail_from, the address that it is sent from.")
+        return self.mail_from
 
     def attempt_timeout(self, own_seconds: float | None) -> timedelta:
         """Return the timeout of one attempt, for an endpoint whose own `timeout` field is `own_seconds`."""

@@ -70,6 +70,7 @@ class WorkerHuey(PlainHuey):
         self._background = BackgroundTasks(self._execute_or_hand_back)
         self.queue = Queue(store, self)
         self.queue.run_here = self._execute_unless_stopping
+        self.queue.is_stopping = lambda: self._stop_flag.is_set()
         # These hooks run in each Huey worker, after any fork. The thread workers of a process share one sender.
         self.on_startup("sender")(self._join)
         self.on_shutdown("sender")(self._leave)

@@ -15,7 +15,7 @@ from ..db.jobs import Continue, Deliver, Job, Kind
 from ..db.store import Store
 from ..endpoints import dismissal
 from ..engine.sweep import sweep
-from ..errors import NotFound, Unavailable
+from ..errors import Misconfigured, NotFound, Unavailable
 from ..incidents import freezes, retraction_job
 from ..queue import backlog_changes
 from ..recovery import bulk_redelivery, recoveries
@@ -57,6 +57,9 @@ class Queue:
         # A worker sets these. The first gets each job's dispatch tokens, and the second runs tasks during an outage.
         self.on_tokens: Callable[[Sequence[str]], None] = lambda tokens: None
         self.run_here: Callable[[Task], None] | None = None
+        # It sets these for mail: whether it is stopping, and the Pyramid registry of its included modules.
+        self.is_stopping: Callable[[], bool] = lambda: False
+        self.registry: Any = None
         self._held_back: deque[Task] = deque(maxlen=_MOST_HELD_BACK)
         self._outage_lock = threading.Lock()
         self._outage: threading.Event | None = None  # Setting the event ends the thread that retries.
@@ -66,6 +69,8 @@ class Queue:
         self._task("sweep", lambda: sweep(store), every=crontab())
         self._task("prune", partial(advance, store, Kind.PRUNE), every=crontab(minute="*/10"))
         self._task("fold_usage", partial(advance, store, Kind.FOLD_USAGE), every=crontab())
+        # Without `smtp_url` this task is never scheduled, but another worker's job for it must still be readable.
+        self._task("mail", self._send_mail, every=crontab() if store.settings.smtp_url else None)
 
     @property
     def is_down(self) -> bool:
@@ -158,11 +163,17 @@ class Queue:
         log.info("The queue is back.")
         return None
 
+    def _send_mail(self) -> None:
+        if self._store.settings.smtp_url:
+            from ..mail.rounds import send_due_mails
+
+            send_due_mails(self._store, self.registry, queue_is_down=self.is_down, should_stop=self.is_stopping)
+
     def _task(self, name: str, work: Callable[..., object], every: Any = None) -> Any:
         def task(*args: str) -> None:
             try:
                 work(*args)
-            except (Unavailable, NotFound) as error:
+            except (Unavailable, NotFound, Misconfigured) as error:
                 log.warning("The %s task stopped: %s", name, error)
 
         # Huey names a task after its module, and jobs that are already queued have this name.

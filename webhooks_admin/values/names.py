@@ -11,6 +11,8 @@ MAX_EVENT_TYPES = 1000
 _NAME = re.compile(r"[A-Za-z0-9_.:-]{1,128}")
 # PostgreSQL cannot store a NUL character, and neither database can store a lone surrogate.
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+# Spaces of any kind, control characters, and the characters that reverse the direction of the text after them.
+_BREAKS_A_LINE = re.compile(r"[\s\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]+")
 
 
 def is_name(text: str) -> bool:
@@ -44,6 +46,11 @@ def clean_text(text: str, field: str, limit: int) -> str:
     if _UNSTORABLE.search(text):
         raise Invalid(field, "holds a NUL or a broken character.")
     return text
+
+
+def one_line(text: str) -> str:
+    """Return the text with single spaces in place of whatever could begin another line or disturb this one."""
+    return _BREAKS_A_LINE.sub(" ", text).strip()
 
 
 def clean_patterns(entries: Iterable[str]) -> list[str]:

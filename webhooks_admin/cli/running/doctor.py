@@ -41,7 +41,7 @@ class Finding(NamedTuple):
 
 @click.command(cls=Command)
 def doctor() -> None:
-    """Check the settings, the proxy, the database, the queue and the workers.
+    """Check the settings, the proxy, the mail server, the database, the queue and the workers.
 
     The exit status is 1 if a problem is found. Warnings do not change the exit status.
     """
@@ -65,7 +65,7 @@ def _examine() -> Iterator[Finding]:
         with contextlib.closing(open_runtime(settings)) as runtime:
             yield from _shared_settings(runtime.store)
             yield from _proxy(runtime.store.settings)
-            yield from _subscribers(runtime)
+            yield from _includes_and_mail(runtime)
             yield from _database(runtime)
             yield from _queue(runtime)
             with runtime.store.read() as tx:
@@ -130,11 +130,16 @@ def _proxy(settings: Settings) -> Iterator[Finding]:
         yield Finding("warning", "proxy", advice)
 
 
-def _subscribers(runtime: Runtime) -> Iterator[Finding]:
+def _includes_and_mail(runtime: Runtime) -> Iterator[Finding]:
     try:
-        subscribers.connect(runtime.store, ini_file=config_file())
+        registry = subscribers.connect(runtime.store, ini_file=config_file())
     except Misconfigured as refusal:
+        registry = None
         yield Finding("problem", "settings", refusal.detail)
+    if runtime.store.settings.smtp_url:
+        from .mail_check import check_mail
+
+        yield from (Finding(level, "mail", text) for level, text in check_mail(runtime.store, registry))
 
 
 def _database(runtime: Runtime) -> Iterator[Finding]:

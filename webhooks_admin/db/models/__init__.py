@@ -39,6 +39,7 @@ from .incidents import (
     freezes_of,
     retractions_of,
 )
+from .mail import MailNotice, MailRecipient
 from .messages import TENANT_AND_TAG, Message, MessageTag, Payload
 from .operations import (
     DELAY_BUCKETS_MS,
@@ -97,6 +98,8 @@ __all__ = [
     "Freeze",
     "Installation",
     "LoginFailure",
+    "MailNotice",
+    "MailRecipient",
     "Message",
     "MessageTag",
     "Operator",

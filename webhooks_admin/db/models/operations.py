@@ -30,6 +30,7 @@ class Installation(Base):
     id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False, default=1)
     wrapped_key: Mapped[bytes]  # the encrypted data key; see `Vault`
     console_url: Mapped[str | None]  # the base URL of links in alerts when `public_url` is not set
+    common_cause_seen_at: Mapped[datetime | None]  # see `mail/suspicion.py`
     sealed_settings: Mapped[bytes | None]  # see `db/shared_settings.py`
     # The shell command that starts a worker with the settings of the longest-running web process.
     worker_command: Mapped[str | None]

@@ -12,7 +12,7 @@ from pathlib import Path
 import certifi
 
 from ...protocol.certificates import Tls, load_identity
-from ...protocol.root_certificates import RootDirectory
+from ...protocol.root_certificates import RootDirectory, trusting_every_root
 from ...settings import Settings
 from . import failures
 from .progress import Progress
@@ -87,11 +87,7 @@ class Contexts:
         return context
 
     def _with_every_root(self) -> ssl.SSLContext:
-        context, settings = ssl.create_default_context(cafile=certifi.where()), self._settings
-        context.load_default_certs()
-        if settings.ca_bundle or settings.adopted_authorities:
-            context.load_verify_locations(settings.ca_bundle, cadata=settings.adopted_authorities)
-        return context
+        return trusting_every_root(self._settings.ca_bundle, self._settings.adopted_authorities)
 
     def _with_roots_on_demand(self) -> ssl.SSLContext:
         """Return a context that trusts the same roots as `_with_every_root`, but reads each root on demand."""

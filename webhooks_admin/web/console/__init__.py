@@ -16,6 +16,7 @@ def includeme(config: Configurator) -> None:
     optional = {
         ".framing": settings.portal_frame_origins,
         ".event_types.public": settings.public_catalogue,
+        ".mail": settings.smtp_url,
         ".single_sign_on": settings.oidc_issuer,
     }
     for module, wanted in optional.items():

@@ -44,6 +44,7 @@ SCENARIOS = {
     "redelivery": POSTGRESQL,
     "recovery": POSTGRESQL,
     "order": BOTH,
+    "pulling": BOTH,
     "shaping": BOTH,
     "certificates": BOTH,
     "importing": BOTH,

@@ -66,6 +66,16 @@ class Conflict(Refused):
         self.code = code
 
 
+class RateLimited(Refused):
+    """The caller has reached a limit. The same call may succeed after `retry_after` seconds."""
+
+    code = "rate_limited"
+
+    def __init__(self, cause: str, *, retry_after: int, hint: str = "", field: str = "") -> None:
+        super().__init__(cause, hint=hint, field=field)
+        self.retry_after = retry_after
+
+
 class Unavailable(Refused):
     """The database cannot be used at the moment. The same call may succeed later."""
 

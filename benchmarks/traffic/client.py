@@ -27,16 +27,20 @@ class _Connection(asyncio.Protocol):
     def __init__(self) -> None:
         self._parser = httptools.HttpResponseParser(cast(Any, self))
         self._status: asyncio.Future[int] | None = None
+        self.body: list[bytes] = []  # the parts of the latest answer
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        if self._status:
+        if self._status and not self._status.cancelled():
             self._status.set_exception(InvalidRun("The server closed a connection without answering."))
 
     def data_received(self, data: bytes) -> None:
         self._parser.feed_data(data)
+
+    def on_body(self, part: bytes) -> None:
+        self.body.append(part)
 
     def on_message_complete(self) -> None:
         if not self._parser.should_keep_alive():
@@ -46,7 +50,7 @@ class _Connection(asyncio.Protocol):
             self._status = None
 
     def send(self, prepared: bytes) -> asyncio.Future[int]:
-        self._status = asyncio.get_running_loop().create_future()
+        self._status, self.body = asyncio.get_running_loop().create_future(), []
         self.transport.write(prepared)
         return self._status
 
@@ -58,12 +62,18 @@ class Pool:
         self._port = urlsplit(url).port or 80
         self._idle: list[_Connection] = []
 
-    async def send(self, prepared: bytes) -> None:
+    async def send(self, prepared: bytes) -> bytes:
+        """Return the body of the answer."""
         connection = await self._connection()
-        status = await connection.send(prepared)
+        try:
+            status = await connection.send(prepared)
+        except asyncio.CancelledError:
+            connection.transport.close()
+            raise
         self._idle.append(connection)
         if not 200 <= status < 300:
             raise InvalidRun(f"{prepared.partition(b' HTTP/')[0].decode()} answered {status}.")
+        return b"".join(connection.body)
 
     async def _connection(self) -> _Connection:
         while self._idle:

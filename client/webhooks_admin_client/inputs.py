@@ -64,6 +64,7 @@ class OAuthFields(TypedDict, total=False):
 class EndpointFields(TypedDict, total=False):
     """An endpoint's optional fields. In an update, an omitted field keeps its value and None clears the field."""
 
+    kind: str
     description: str | None
     event_types: Sequence[str] | None
     headers: Mapping[str, str] | None

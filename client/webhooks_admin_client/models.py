@@ -53,7 +53,8 @@ class Endpoint:
     id: str
     uid: str | None = None
     tenant: str
-    url: str
+    kind: str = "push"
+    url: str | None
     description: str
     event_types: list[str]
     headers: dict[str, str]
@@ -86,7 +87,12 @@ class SigningKey:
 
 @_model
 class CreatedEndpoint(Endpoint, SigningKey):
-    pass
+    pull_token: str | None = field(default=None, repr=False)
+
+
+@_model
+class PullToken:
+    pull_token: str = field(repr=False)
 
 
 @_model
@@ -121,7 +127,7 @@ class Attempt:
     response_excerpt: str | None
     response_truncated: bool
     retry_after: int | None
-    url: str
+    url: str | None
     address: str | None
     error_code: str | None
     error_message: str | None

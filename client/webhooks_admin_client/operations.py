@@ -89,7 +89,7 @@ class Operations:
     def create_endpoint(
         self,
         tenant: str,
-        url: str,
+        url: str | None = None,
         *,
         uid: str | None = None,
         enabled: bool | None = None,
@@ -101,7 +101,13 @@ class Operations:
 
     @operation
     def put_endpoint(
-        self, tenant: str, uid: str, url: str, *, enabled: bool | None = None, **fields: Unpack[EndpointFields]
+        self,
+        tenant: str,
+        uid: str,
+        url: str | None = None,
+        *,
+        enabled: bool | None = None,
+        **fields: Unpack[EndpointFields],
     ) -> Call[models.CreatedEndpoint]:
         """Create an endpoint with this `uid`. If the tenant already has one, update the given fields instead."""
         body = body_fields(url=url, enabled=enabled) | _with_nulls(fields)
@@ -148,6 +154,14 @@ class Operations:
         return Call(models.SigningKey, "POST", where, body_fields(secret=secret, grace=grace)).idempotent(
             idempotency_key
         )
+
+    @operation
+    def rotate_pull_token(
+        self, tenant: str, endpoint: str, *, idempotency_key: str | None = None
+    ) -> Call[models.PullToken]:
+        """Give a pull endpoint a new token. The old one stops working."""
+        where = _tenant_path(tenant, "endpoints", endpoint, "rotate-pull-token")
+        return Call(models.PullToken, "POST", where).idempotent(idempotency_key)
 
     @operation
     def send_test(

@@ -11,7 +11,18 @@ revision = "0003"
 down_revision = "0002"
 
 # Those that take a lock and are quick come first, so that giving way to another user of a table wastes no long work.
-STEPS = ("processes", "access", "endpoints", "plans", "chunked_work", "incidents", "measuring", "mail", "history")
+STEPS = (
+    "processes",
+    "access",
+    "endpoints",
+    "plans",
+    "pulling",
+    "chunked_work",
+    "incidents",
+    "measuring",
+    "mail",
+    "history",
+)
 
 
 def upgrade() -> None:

@@ -39,6 +39,7 @@ def counts(cli, *arguments):
 
 def test_every_field_is_imported_and_a_second_import_changes_nothing(cli, engine, file):
     shown = {
+        "kind": "push",
         "uid": "billing",
         "url": URL,
         "description": "Größe",
@@ -103,7 +104,7 @@ def test_every_wrong_row_is_named_and_nothing_is_written(cli, engine, file):
         ({"uid": "moving", "url": f"{URL}/new"}, None),
         ({"url": f"{URL}/old"}, "url: names the same endpoint as line 5."),
         ({"uid": "new"}, "url: is required."),
-        ({"url": None}, "url: must start with https://"),
+        ({"url": None}, "url: is required."),
         ({"url": "ftp://nowhere"}, "url: must start with https://"),
         ({"tenant": None, "url": URL}, "tenant: is required."),
         ({"uid": "b", "url": URL, "secret": "hunter2"}, "secret: "),
@@ -145,3 +146,15 @@ def test_imports_that_run_at_once_add_each_endpoint_once(store, engine, file):
     done = at_once(*(partial(importer.apply, store, SYSTEM, plan) for plan in plans))
     assert sorted(each["created"] for each in done) == [0, 2]
     assert len(engine.rows(Endpoint)) == 2
+
+
+@on_sqlite
+def test_a_pull_endpoint_is_imported_by_its_uid_beside_endpoints_that_are_known_by_url(cli, engine, file):
+    rows = file({"kind": "Pull", "uid": "laptop", "url": None}, {"url": URL})
+    assert "no pull tokens yet" in cli("import", rows).stderr
+    assert counts(cli, rows) == (0, 0, 2)
+    assert [(endpoint.kind, endpoint.url) for endpoint in engine.rows(Endpoint)] == [("pull", ""), ("push", URL)]
+
+    wrong = file({"kind": "pull"}, {"kind": "push", "uid": "laptop"})
+    faults = importer.plan(engine.store, list(read_rows(wrong))).faults
+    assert [fault.detail.partition(":")[0] for fault in faults] == ["uid", "kind"]

@@ -78,6 +78,7 @@ def routes(document):
     return {
         f"{method.upper()} {re.sub(r'{[a-z_]+}', '{}', path.removeprefix('/api/v1'))}": operation
         for path, methods in document["paths"].items()
+        if path.startswith("/api/")  # A consumer calls the others, with a pull token.
         for method, operation in methods.items()
     }
 
@@ -111,8 +112,8 @@ def annotated(hint):
         return annotated(get_args(hint)[0]), None
     if dataclasses.is_dataclass(hint):
         fields = {name: annotated(each) for name, each in get_type_hints(hint).items()}
-        # The API leaves out the one of these two that does not apply.
-        return fields | {name: "string" for name in ("secret", "public_key") if name in fields}
+        # The API leaves out those of these that do not apply.
+        return fields | {name: "string" for name in ("secret", "public_key", "pull_token") if name in fields}
     if get_origin(hint) is list:
         return [annotated(get_args(hint)[0])]
     return "any" if hint in (Any, bytes) else JSON_TYPES[get_origin(hint) or hint]

@@ -3,12 +3,14 @@
 from collections import Counter
 from datetime import timedelta
 
-from hypothesis import HealthCheck, Phase, settings
+import pytest
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
+from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 from sqlalchemy import delete
 
+from tests.engine.ordering_machine import walk_at_random
 from tests.support.engine import HISTORY, OK, Engine, fault, reply
+from tests.support.pulling import PullingEngine
 from webhooks_admin.db.models import Attempt, ChunkedJob, Delivery, Endpoint, Recovery, Redelivery
 from webhooks_admin.endpoints import editing, lifecycle
 from webhooks_admin.errors import Conflict
@@ -20,6 +22,7 @@ from webhooks_admin.values.times import EPOCH
 
 MAX_ATTEMPTS = 3
 WHOLE_SCHEDULE, PROBE_INTERVAL = timedelta(seconds=10 + 120), timedelta(seconds=100)
+PULL_EXPIRY = timedelta(days=2)
 FINAL = {"succeeded", "failed", "cancelled"}
 
 workers = st.integers(0, 1)
@@ -30,13 +33,15 @@ answers = st.sampled_from([OK, reply(500), fault("timeout"), reply(429, 40), rep
 
 
 class Lifecycle(RuleBasedStateMachine):
+    engine_class = Engine
+
     def __init__(self, store, seen):
         super().__init__()
         with store.write() as tx:
             for model in (*HISTORY, ChunkedJob, Redelivery, Recovery, Endpoint):
                 tx.execute(delete(model))
         store.jobs.clear()
-        self.engine, self.seen = Engine(store, workers=2), seen
+        self.engine, self.seen = self.engine_class(store, workers=2), seen
         self.engine.chunk = 2
         self.endpoints = {
             "free": self.engine.add_endpoint("free"),
@@ -237,7 +242,7 @@ class Lifecycle(RuleBasedStateMachine):
             assert delivery.status in FINAL
             assert (delivery.id, delivery.series, delivery.attempts + 1) not in attempts
             assert [a for a in series if not a.error_code] == (series[-1:] if delivery.status == "succeeded" else [])
-            if delivery.status == "failed":
+            if delivery.status == "failed" and delivery.error_code != "not_pulled":
                 last = self.started[delivery.id, delivery.series, delivery.attempts]
                 gone, lived = (
                     series[-1].status_code == 410,
@@ -249,8 +254,47 @@ class Lifecycle(RuleBasedStateMachine):
             self.seen.update([delivery.status, *(attempt.error_code for attempt in series)])
 
 
-def test_no_delivery_is_lost_stuck_claimed_twice_or_over_its_attempts(make_store, caplog):
-    store = make_store(
+class PulledLifecycle(Lifecycle):
+    """The same, for pull endpoints. A worker that is killed takes its consumers with it."""
+
+    engine_class = PullingEngine
+
+    def __init__(self, store, seen):
+        super().__init__(store, seen)
+        self.expired = set()  # by delivery and series
+
+    @rule()
+    def nobody_pulls_for_too_long(self):
+        held = {endpoint.id for endpoint in self.engine.rows(Endpoint) if endpoint.paused}
+        due = {
+            (each.id, each.series)
+            for each in self.engine.rows(Delivery)
+            if each.due_at and each.endpoint_id not in held
+        }
+        self.advance_the_clock(PULL_EXPIRY.total_seconds() + 1000, then_sweep=True)
+        failed = {(each.id, each.series) for each in self.engine.rows(Delivery) if each.status == "failed"}
+        assert due <= failed
+        self.advance_the_clock(PULL_EXPIRY.total_seconds(), then_sweep=True)  # for the retries of leases that ran out
+        for each in self.engine.rows(Delivery):
+            if (each.status, each.error_code) == ("failed", "not_pulled") and (
+                each.id,
+                each.series,
+            ) not in self.expired:
+                assert each.endpoint_id not in held
+                self.expired.add((each.id, each.series))
+                self.seen["not_pulled"] += 1
+
+    @invariant()
+    def nothing_else_expires_and_no_worker_is_woken(self):
+        for each in self.engine.rows(Delivery):
+            assert (each.status, each.error_code) != ("failed", "not_pulled") or (each.id, each.series) in self.expired
+        assert not [job for job in self.engine.queue if hasattr(job, "tokens")]
+
+
+@pytest.fixture
+def store(make_store):
+    return make_store(
+        pull_expiry=int(PULL_EXPIRY.total_seconds()),
         max_attempts=MAX_ATTEMPTS,
         retry_schedule="10, 120",
         retry_jitter=0,
@@ -260,13 +304,27 @@ def test_no_delivery_is_lost_stuck_claimed_twice_or_over_its_attempts(make_store
         probe_interval=PROBE_INTERVAL.seconds,
         max_in_flight_per_endpoint=2,
     )
+
+
+def test_no_delivery_is_lost_stuck_claimed_twice_or_over_its_attempts(store, caplog):
     seen = Counter()
-    # Without shrinking, which takes many minutes on a real database.
-    quick = settings(
-        phases=[Phase.generate], max_examples=20, stateful_step_count=30, suppress_health_check=list(HealthCheck)
-    )
-    run_state_machine_as_test(lambda: Lifecycle(store, seen), settings=quick)
+    walk_at_random(lambda: Lifecycle(store, seen), examples=20)
     assert {"succeeded", "failed", "cancelled", "worker_lost", "used up"} <= (+seen).keys()
     assert {BypassReason.PROBE, BypassReason.FINAL_ATTEMPT, "arrived", "taken_back"} <= (+seen).keys()
     # The sender logs a result that the database's constraints refused, and goes on.
+    assert [record.getMessage() for record in caplog.records if record.levelname == "ERROR"] == []
+
+
+@pytest.mark.parametrize("examples", [4, pytest.param(150, marks=pytest.mark.chaos)])
+def test_the_same_holds_for_pull_endpoints(store, caplog, examples):
+    tour = PulledLifecycle(store, seen := Counter())  # through the cases that a few random walks may miss
+    tour.keep_failing("free", 0, 3)
+    tour.report_after_a_takeover("throttled", 0, OK)
+    tour.publish("free", 3)
+    tour.nobody_pulls_for_too_long()
+    tour.recover()
+    tour.teardown()
+    walk_at_random(lambda: PulledLifecycle(store, seen), examples)
+    assert {"succeeded", "failed", "timeout", "used up", "not_pulled", "arrived"} <= (+seen).keys()
+    assert not {"worker_lost", BypassReason.PROBE} & (+seen).keys()
     assert [record.getMessage() for record in caplog.records if record.levelname == "ERROR"] == []

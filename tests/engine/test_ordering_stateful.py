@@ -6,6 +6,7 @@ import pytest
 
 from tests.engine.ordering_machine import OrderingMachine, make_walking_store, walk_at_random
 from tests.support.engine import OK, reply
+from tests.support.pulling import PullingEngine
 from webhooks_admin.queue.bypass import BypassReason
 
 
@@ -34,4 +35,21 @@ def test_an_ordering_group_is_never_sent_two_at_once_or_out_of_order_and_never_l
     take_a_tour(OrderingMachine(store, seen))
     walk_at_random(lambda: OrderingMachine(store, seen), examples)
     assert {"others waited", "lost", "series 2", "taken back", "loose", BypassReason.PROBE} <= (+seen).keys()
+    assert [record.getMessage() for record in caplog.records if record.levelname == "ERROR"] == []
+
+
+class PulledOrderingMachine(OrderingMachine):
+    engine_class = PullingEngine
+
+    def has_work(self):
+        self.claim(0)
+        return super().has_work()
+
+
+@pytest.mark.parametrize("examples", [2, pytest.param(100, marks=pytest.mark.chaos)])
+def test_the_same_holds_for_a_pull_endpoint(make_store, monkeypatch, caplog, examples):
+    store, seen = make_walking_store(make_store, monkeypatch), Counter()
+    take_a_tour(PulledOrderingMachine(store, seen))
+    walk_at_random(lambda: PulledOrderingMachine(store, seen), examples)
+    assert {"others waited", "lost", "series 2", "taken back"} <= (+seen).keys()
     assert [record.getMessage() for record in caplog.records if record.levelname == "ERROR"] == []

@@ -12,7 +12,7 @@ POLICY = replace(parse_settings({}, {}).retry_policy, jitter=0)
 
 @pytest.mark.parametrize("error_code", ErrorCode)
 def test_a_failure_is_retried_until_the_last_attempt_unless_waiting_cannot_help(error_code):
-    hopeless = error_code in ("blocked", "cannot_pin", "signing", "template")
+    hopeless = error_code in ("blocked", "cannot_pin", "signing", "template", "not_pulled")
     assert next_step(fault(error_code), 7, POLICY) == (Fail() if hopeless else Retry(timedelta(hours=9)))
     assert next_step(fault(error_code), 8, POLICY) == Fail()
 

@@ -5,6 +5,7 @@ import contextlib
 import pytest
 
 from webhooks_admin.publishing.group_commit import GroupCommit
+from webhooks_admin.pulling.waiting import WaitingPulls
 from webhooks_admin.runtime.web_presence import WebPresence
 from webhooks_admin.tasks.probe import QueueProbe
 from webhooks_admin.web import make_app
@@ -32,5 +33,6 @@ def make_web_app(make_runtime):
 def _moved_to(runtime, app):
     app.registry.runtime = runtime
     app.registry.group_commit = GroupCommit(runtime.store)
+    app.registry.waiting_pulls = WaitingPulls(runtime.store)
     app.registry.queue_probe = QueueProbe(runtime.queue)
     return app

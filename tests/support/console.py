@@ -131,7 +131,7 @@ def areas_of(route):
         return {"console", "portal"}
     return (
         set()
-        if first in {"api", "static", "metrics", "healthz", "readyz"}
+        if first in {"api", "pull", "static", "metrics", "healthz", "readyz"}
         else {"portal" if first == "portal" else "console"}
     )
 

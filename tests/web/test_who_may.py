@@ -10,8 +10,9 @@ from pyramid.util import as_sorted_tuple
 from webob import Request
 
 from tests.support.console import Site, cheap_hash
-from webhooks_admin.access import api_keys, operators, portal_links, provider_logins, sessions
+from webhooks_admin.access import api_keys, operators, portal_links, provider_logins, pull_tokens, sessions
 from webhooks_admin.access.api_keys import KeyScope
+from webhooks_admin.endpoints import creating
 from webhooks_admin.settings.admission import Person
 from webhooks_admin.web.console.safeguards import _token_for
 from webhooks_admin.web.security import PORTAL_COOKIE, SESSION_COOKIE
@@ -27,7 +28,8 @@ OPERATORS = ADMINS | {"viewer", "viewer by single sign-on"}
 CHANGING_LINKS = {"link", "globex's link"}
 LINKS = CHANGING_LINKS | {"read-only link"}
 NOBODY = {"stranger", "revoked key", "expired session", "expired link", "ended link", "link of a revoked key"}
-ANYONE = KEYS | OPERATORS | LINKS | NOBODY
+CONSUMERS = {"pull token"}
+ANYONE = KEYS | OPERATORS | LINKS | CONSUMERS | NOBODY
 
 # A console route goes by its name, and one of the API by its path, in which T is /tenants/{tenant}.
 WHO_MAY = [
@@ -40,6 +42,7 @@ WHO_MAY = [
         """,
     ),
     ({"key", "read key", "metrics key"}, "GET metrics"),
+    (CONSUMERS, "POST /pull/messages /pull/results"),
     (PUBLISHERS, "POST T/messages /messages/batch"),
     (
         READERS,
@@ -55,6 +58,7 @@ WHO_MAY = [
         """
         GET T/endpoints/{id}/secret
         PUT,PATCH,DELETE T/endpoints/{id}
+        POST T/endpoints/{id}/rotate-pull-token
         POST T/endpoints T/endpoints/{id}/rotate-secret T/endpoints/{id}/test T/endpoints/{id}/retry-now
         POST T/endpoints/{id}/enable T/endpoints/{id}/disable T/endpoints/{id}/pause T/endpoints/{id}/resume
         POST T/endpoints/{id}/redeliver-failed T/endpoints/{id}/replay T/messages/{id}/redeliver
@@ -114,6 +118,7 @@ WHO_MAY = [
         """
         GET,POST endpoint_new endpoint_edit endpoint_test endpoint_secret endpoint_rotate endpoint_disable
         GET,POST endpoint_delete endpoint_redeliver endpoint_replay message_redeliver delivery_cancel
+        GET,POST endpoint_pull_token
         POST endpoints_switch endpoint_enable endpoint_pause endpoint_resume endpoint_retry_now
         POST delivery_redeliver delivery_retry_now redelivery_stop redelivery_cancel
         """,
@@ -183,6 +188,7 @@ def credentials(site, clock):
         "link": link()[1],
         "read-only link": link(read_only=True)[1],
         "globex's link": link("globex")[1],
+        "pull token": site.do(lambda tx: pull_tokens.issue(creating.create_endpoint(tx, "initech", kind="pull"))),
         "stranger": "",
         "revoked key": revoked,
         "expired session": session("late", moment),
@@ -212,8 +218,9 @@ def places(route, ids, token):
     values["subpath"] = "form.css" if "deform" in route.name else "console/console.css"
     for path in {route.generate(values | {"area": area}) for area in ("", "portal/lnk_0/")}:
         known = KEYS if path.startswith(("/api/", "/metrics")) else LINKS if path.startswith("/portal") else OPERATORS
+        known = CONSUMERS if path.startswith("/pull/") else known
         needed = f"?tenant=acme&name=invoice.paid&endpoint={ids['endpoints']}&token={token}"
-        yield path + ("" if known is KEYS else needed), known
+        yield path + ("" if known in (KEYS, CONSUMERS) else needed), known
 
 
 def expected(caller, who, known, route):
@@ -234,7 +241,7 @@ def call(site, method, path, token, *, harmless):
         path = path.replace("/lnk_0", f"/{link.id}", 1) if link else path
     cookies = f"{SESSION_COOKIE}={token}; {PORTAL_COOKIE}={token}"
     request = Request.blank(path, method=method, headers={"Authorization": f"Bearer {token}", "Cookie": cookies})
-    if method != "GET" and path.startswith("/api/"):
+    if method != "GET" and path.startswith(("/api/", "/pull/")):
         request.body = b"not JSON" if harmless else b"{}"
     elif method != "GET":
         request.content_type = "application/x-www-form-urlencoded"

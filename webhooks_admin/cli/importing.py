@@ -12,11 +12,15 @@ from ..endpoints.importing import importer
 from ..endpoints.importing.files import read_rows
 from ..errors import Refused
 from ..process import shorten_collector_pauses
+from ..values.statuses import EndpointKind
 from .common import Command, actor, counted, note, opened_runtime, printable
 from .progress import showing_progress
 
 _MAX_FAULTS_SHOWN = 20
 _REPEAT = "The rows imported so far are kept; run the same command again to finish."
+_NO_TOKENS = (
+    "The new pull endpoints have no pull tokens yet. Make each on its page, or with the API's rotate-pull-token."
+)
 
 
 @click.command("import", cls=Command)
@@ -37,6 +41,8 @@ def import_endpoints(file: Path, dry_run: bool, as_json: bool) -> None:
             plan = importer.plan(runtime.store, entries, progress)
         _refuse_faults(plan)
         counts = plan.counts if dry_run else _write(runtime.store, plan)
+    if not dry_run and any(draft.kind == EndpointKind.PULL for _, draft in plan.new):
+        note(_NO_TOKENS)
     if as_json:
         click.echo(json.dumps(counts))
     else:

@@ -16,7 +16,7 @@ from ..protocol.urls import parse_url
 from ..tenants.registry import ensure_tenants
 from ..values.ids import new_id
 from ..values.names import clean_name
-from ..values.statuses import DisabledReason
+from ..values.statuses import DisabledReason, EndpointKind
 from ..values.times import MICROSECOND
 from . import tenant_limits
 from .draft import Draft
@@ -36,9 +36,9 @@ def draft_endpoint(tx: Transaction, tenant: str, fields: Fields, enabled: bool =
     A signing key is generated unless the fields include a `secret`.
     """
     draft = Draft(clean_name(tenant, "tenant"), disabled_reason=None if enabled else DisabledReason.MANUAL)
-    if "url" not in fields:
-        raise Invalid("url", "is required.")
     apply_fields(tx, draft, fields)
+    if draft.kind == EndpointKind.PUSH and not draft.url:
+        raise Invalid("url", "is required.")
     draft.secrets.key = draft.secrets.key or scheme_of(draft).new_key()
     return draft
 
@@ -63,7 +63,9 @@ def add_endpoints(tx: Transaction, drafts: Sequence[Draft]) -> list[str]:
                 "disabled_by_operator": disabled and not is_customer(tx),
             }
         )
-        detail = parse_url(draft.url).origin.authority + (" (disabled)" if disabled else "")
+        detail = (parse_url(draft.url).origin.authority if draft.url else draft.kind) + (
+            " (disabled)" if disabled else ""
+        )
         subjects.append(audit.Subject(draft.tenant, endpoint_id, detail))
     if rows:
         with tenant_limits.refusing_duplicate_uid():

@@ -18,6 +18,7 @@ class Draft:
 
     tenant: str
     secrets: EndpointSecrets = field(default_factory=lambda: EndpointSecrets(key=b""))
+    kind: str = ""  # It is empty until the fields of a new endpoint have been applied.
     url: str = ""
     uid: str | None = None
     description: str = ""

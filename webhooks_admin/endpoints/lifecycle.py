@@ -82,7 +82,7 @@ def resume(tx: Transaction, tenant: str | None, endpoint_id: str) -> Endpoint:
         raise _stopped_by_operator("paused", "resume")
     if endpoint.paused:
         breaker.note_resume(tx, endpoint)
-        endpoint.paused_at, endpoint.paused_by_operator = None, False
+        endpoint.paused_at, endpoint.paused_by_operator, endpoint.expiry_counts_from = None, False, tx.now
         wakeups.dispatch(tx, endpoint.id)
         audit.record(tx, "endpoint.resumed", endpoint=endpoint)
     return endpoint
@@ -93,6 +93,7 @@ def delete(tx: Transaction, tenant: str | None, endpoint_id: str) -> Endpoint:
     endpoint = find_endpoint(tx, tenant, endpoint_id, lock=True)
     endpoint.deleted_at = tx.now
     endpoint.sealed = tx.vault.seal(endpoint.id, EndpointSecrets(key=b""))
+    endpoint.pull_token_hash = None
     _stop_runs(tx, endpoint, CancelReason.ENDPOINT_DELETED)
     backlog_changes.cancel_all(tx, endpoint, wait=True)
     dismiss_missed(tx, endpoint.id)

@@ -1,10 +1,11 @@
 """Lists, searches and counts endpoints."""
 
+import re
 from collections.abc import Collection, Iterable
 from itertools import islice
 from typing import Any
 
-from sqlalchemy import Select, func, or_, select
+from sqlalchemy import ColumnElement, Select, false, func, or_, select
 
 from ..db.disclosure import secrets_are_visible
 from ..db.models import Endpoint
@@ -14,10 +15,12 @@ from ..db.store import Transaction
 from ..errors import Invalid
 from ..protocol.urls import origin_of, parse_url
 from ..queue.backlog import count
+from ..values.statuses import EndpointKind
 from .states import State, in_state
 
 _IDS = Keys("ids")
 _MOST_BY_URL = 10_000
+_PULL_LABEL = re.compile(r"pull(?: endpoint(?: (?P<name>\S+))?)?", re.IGNORECASE)
 
 
 def find_endpoints(
@@ -31,7 +34,8 @@ def find_endpoints(
     """Return a page of endpoints, newest first, optionally limited to a tenant, to states and by a search text.
 
     Without `states`, every endpoint that is not deleted is included. An endpoint matches if `text` occurs in its
-    origin, description, tenant, id or uid, or if `text` is an absolute URL that the endpoint's URL starts with.
+    origin, description, tenant, id or uid, or if `text` is an absolute URL that the endpoint's URL starts with. A
+    pull endpoint also matches the label that pages show for it, or the first words of that label.
     """
     query = select(Endpoint).where(_among(states))
     if tenant is not None:
@@ -39,8 +43,15 @@ def find_endpoints(
     if text:
         columns = (Endpoint.origin, Endpoint.description, Endpoint.tenant, Endpoint.id, Endpoint.uid)
         by_url = Endpoint.id.in_(_with_url(tx, query, text))
-        query = query.where(or_(by_url, *(has_text(column, text) for column in columns)))
+        query = query.where(or_(by_url, _has_pull_label(text), *(has_text(column, text) for column in columns)))
     return fetch_page(tx, query, NewestId(Endpoint.id), cursor, limit)
+
+
+def _has_pull_label(text: str) -> ColumnElement[bool]:
+    if not (label := _PULL_LABEL.fullmatch(text)):
+        return false()
+    name = label["name"] or ""
+    return (Endpoint.kind == EndpointKind.PULL) & (has_text(Endpoint.id, name) | has_text(Endpoint.uid, name))
 
 
 def _with_url(tx: Transaction, among: Select[Endpoint], text: str) -> list[str]:

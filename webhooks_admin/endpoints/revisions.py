@@ -33,7 +33,7 @@ def outline_of(endpoint: Endpoint, settings: Settings, *, has_credentials: bool 
     `has_credentials` if the URL has credentials that `endpoint.url` does not show to this caller.
     """
     headers = default_headers(settings.user_agent, settings.app_name)
-    if has_credentials or parse_url(endpoint.url).userinfo:
+    if has_credentials or (endpoint.url and parse_url(endpoint.url).userinfo):
         headers = overridden(headers, {"Authorization": f"Basic {MASK}"})
     headers = overridden(headers, dict.fromkeys(endpoint.header_names, MASK))
     if endpoint.oauth:

@@ -15,8 +15,9 @@ from ..settings import Settings
 from ..settings.schema import MAX_RATE_LIMIT
 from ..shaping.filters import clean_filter
 from ..shaping.rendering import check_template
-from ..signing.schemes import TextSecretScheme, schemes, share_a_secret
+from ..signing.schemes import Rfc9421, TextSecretScheme, schemes, share_a_secret
 from ..values.names import clean_patterns, clean_text, clean_uid
+from ..values.statuses import EndpointKind
 from .draft import Draft
 from .signing_keys import key_from_secret, scheme_of
 
@@ -35,6 +36,7 @@ class Fields(TypedDict, total=False):
     somebody who may edit the endpoint could have the secrets sent to their own server.
     """
 
+    kind: str
     url: str
     uid: str | None
     description: str
@@ -88,10 +90,10 @@ def apply_fields(tx: Transaction, draft: Draft, fields: Fields) -> None:
 
 
 def fields_from_json(given: Mapping[str, Any]) -> Fields:
-    """Convert decoded JSON to `Fields`. A null clears its field, but a null or empty `signing` is ignored."""
+    """Convert decoded JSON to `Fields`. A null clears its field, but a blank `kind` or `signing` is ignored."""
     empty = {"url": "", "description": "", "event_types": [], "headers": {}}
     sent = {name: empty.get(name) if value is None else value for name, value in given.items()}
-    return cast(Fields, {name: value for name, value in sent.items() if value or name != "signing"})
+    return cast(Fields, {name: value for name, value in sent.items() if value or name not in ("kind", "signing")})
 
 
 def run_slow_checks(tenant: str, fields: Fields) -> None:
@@ -106,6 +108,7 @@ def run_slow_checks(tenant: str, fields: Fields) -> None:
 def masked_fields(endpoint: Endpoint | Draft) -> dict[str, Any]:
     """Return the endpoint's fields with their secret parts masked. Saving these values again changes nothing."""
     return {
+        "kind": endpoint.kind,
         "url": endpoint.url,
         "signing": endpoint.signing,
         "signature_header": endpoint.signature_header,
@@ -134,8 +137,8 @@ def _comparable_values(draft: Draft) -> dict[str, object]:
 
 def _apply_each(tx: Transaction, draft: Draft, given: Fields) -> Iterator[Invalid]:
     """Set each valid field on the draft and yield the error of each invalid one, in the order of `Fields`."""
+    stored: Fields = {} if draft.kind else {"kind": EndpointKind.PUSH}
     # A new URL or signing scheme can make these stored values invalid, so they are validated again.
-    stored: Fields = {}
     if "url" in given and draft.tls:
         stored["tls"] = draft.tls
     if "url" in given and draft.oauth:
@@ -146,6 +149,10 @@ def _apply_each(tx: Transaction, draft: Draft, given: Fields) -> Iterator[Invali
     for name in sorted(fields, key=_FIELD_ORDER.index):
         try:
             match name:
+                case "kind":
+                    _apply_kind(draft, fields["kind"])
+                case "url" | "tls" | "oauth" if draft.kind == EndpointKind.PULL:
+                    _refuse_for_pulling(name, fields.get(name))
                 case "url":
                     moved = _apply_url(tx.settings, draft, fields["url"])
                     if moved and "headers" not in fields:
@@ -192,6 +199,20 @@ def _apply_each(tx: Transaction, draft: Draft, given: Fields) -> Iterator[Invali
             yield refusal
 
 
+def _apply_kind(draft: Draft, given: str) -> None:
+    if (kind := given.strip().lower()) not in set(EndpointKind):
+        raise Invalid("kind", f"{quoted(given)} is not one of {', '.join(EndpointKind)}.")
+    if draft.kind not in ("", kind):
+        raise Invalid("kind", f"is {draft.kind} and cannot be changed; add another endpoint.")
+    draft.kind = kind
+
+
+def _refuse_for_pulling(name: str, value: Any) -> None:
+    """Raise `Invalid` unless this field, which says where or how to connect, is blank."""
+    if any((part or "").strip() for part in (value.values() if isinstance(value, Mapping) else [value])):
+        raise Invalid(name, "must be left out for a pull endpoint, to which no request is made.")
+
+
 def _clean_key_id(given: str | None) -> str | None:
     key_id = clean_text(given or "", "key_id", MAX_KEY_ID)
     if not (can_be_sent(key_id) and key_id.isprintable()):
@@ -208,6 +229,8 @@ def _clean_rate_limit(limit: int | None) -> int | None:
 def _apply_signing(draft: Draft, given: str | None, secret: str | None) -> None:
     """Set the signing scheme. Generate a key if the scheme cannot use the old key and no `secret` is given."""
     if (signing := scheme_name(given, draft.signing)) != draft.signing:
+        if draft.kind == EndpointKind.PULL and isinstance(schemes()[signing], Rfc9421):
+            raise Invalid("signing", f"{signing} signs the URL, which a pull endpoint does not have; choose another.")
         keeps_key = share_a_secret(draft.signing, signing)
         draft.signing = signing
         if not (keeps_key or (secret or "").strip()):

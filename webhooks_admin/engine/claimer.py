@@ -9,7 +9,6 @@ from typing import NamedTuple
 from ..db.store import Store
 from ..errors import Unavailable, run_batch_isolating_failures
 from ..queue.due import DueEndpoint, DueSince, endpoints_with_tokens
-from ..queue.gate import Gate
 from ..queue.overdue import all_overdue
 from ..sending.claim import Claim
 from ..sending.results import Result, log_attempts
@@ -37,11 +36,7 @@ def poll(store: Store) -> Poll:
     """Find the due deliveries that no job announces: another worker's backlog, or all of them while Huey is down."""
     now = store.clock()
     overdue, recent = all_overdue(store, now), to_micros(now - _POLL_MARGIN)
-    ready = [
-        DueEndpoint.of(endpoint)
-        for endpoint, _, has_test, _ in overdue
-        if not Gate(endpoint, store.settings).hold(now, bypassing=has_test)
-    ]
+    ready = [DueEndpoint.of(each.endpoint) for each in overdue if each.may_start(store.settings, now)]
     return Poll(ready, DueSince({each.endpoint.id: min(each.since, recent) for each in overdue}, recent))
 
 

@@ -1,10 +1,13 @@
-"""Claims due deliveries, but only as many as each endpoint's gate and the worker's capacity allow to start now."""
+"""Claims due deliveries, but only as many as each endpoint's gate and the claimant's capacity allow to start now.
+
+The claimant is a worker, or a pull of a pull endpoint's consumer. A pull's claims are called leases.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from ..db.lookup import find
 from ..db.models import Endpoint
@@ -16,18 +19,26 @@ from ..queue.bypass import BypassReason, Candidate, find_bypasses
 from ..queue.due import DueEndpoint, DueRow, DueSince, by_endpoint, first_due
 from ..queue.gate import Gate, cancel_reason
 from ..queue.rows import EndpointRow, existing_endpoints, lock_endpoints, read_queued
-from ..sending.claim import Claim, Payload, Slot, Target
+from ..sending.claim import Claim, Content, Payload, Slot, Target
 from ..shaping.simple_templates import max_output
-from ..values.ids import new_token
+from ..values.ids import LEASE_PREFIX, new_id, new_token
 from ..values.statuses import Priority
 from ..values.times import to_micros
-from .capacity import Capacity
 from .payloads import attach_payloads
 
 _RETRY_LOCK_AFTER = timedelta(milliseconds=5)
 # Under a high rate limit, waiting at least this long lets several attempts be claimed in one transaction.
 _SHORTEST_HOLD = timedelta(milliseconds=100)
 _WITHHELD_PER_ROUND = 500
+
+
+class Slots(Protocol):
+    """Limits how much a claimant takes. A worker has its `Capacity`, which describes these members."""
+
+    payloads: dict[Payload, Content]
+
+    def endpoint_slots(self, endpoint_id: str) -> int: ...
+    def take(self, endpoint: DueEndpoint, payload: Payload, now: datetime) -> Slot | None: ...
 
 
 @dataclass(slots=True)
@@ -63,8 +74,13 @@ class _Plan:
     only_withheld: bool = False
 
 
-def claim(tx: Transaction, wanted: Mapping[DueEndpoint, int], capacity: Capacity, since: DueSince) -> Claimed:
-    """Claim up to the wanted number of each endpoint's due deliveries, and take a slot from `capacity` for each."""
+def claim(
+    tx: Transaction, wanted: Mapping[DueEndpoint, int], capacity: Slots, since: DueSince, lease: timedelta | None = None
+) -> Claimed:
+    """Claim up to the wanted number of each endpoint's due deliveries, and take a slot from `capacity` for each.
+
+    A pull passes `lease`, which is how long its claims last.
+    """
     most = {endpoint.id: min(count, capacity.endpoint_slots(endpoint.id)) for endpoint, count in wanted.items()}
     locking = lock_endpoints(tx, most, wait=False)
     due = _read_first_due(tx, most, since)
@@ -76,16 +92,18 @@ def claim(tx: Transaction, wanted: Mapping[DueEndpoint, int], capacity: Capacity
     rows, plans = {row.id: row for row in locking.rows}, {}
     for row in map(rows.get, most):
         if row and not row.being_erased:
-            gate, candidates = Gate(row, tx.settings), list(map(Candidate, due.get(row.id, ())))
+            gate = Gate(row, tx.settings, pulling=lease is not None)
+            candidates = list(map(Candidate, due.get(row.id, ())))
             plans[row.id] = _Plan(DueEndpoint.of(row), gate, gate.allowance(tx.now, most[row.id]), candidates)
     _drop_held_candidates(tx, plans, due)
-    chosen = _take_slots(plans.values(), capacity, tx.now, tx.settings.max_payload_bytes)
+    # A pull renders its templates one by one and gives back what does not fit, so it reserves no room for their output.
+    chosen = _take_slots(plans.values(), capacity, tx.now, 0 if lease else tx.settings.max_payload_bytes)
     _save_starts(tx, plans.values())
 
     locked = existing_endpoints(tx, most.keys() - rows.keys())
     next_claims = {each.id: NextClaim(each, tx.now + _RETRY_LOCK_AFTER) for each in wanted if each.id in locked}
     next_claims |= {key: later for key, plan in plans.items() if (later := _next_claim(plan, tx.now))}
-    claims = _make_claims(tx, plans, chosen)
+    claims = _make_claims(tx, plans, chosen, lease)
     attach_payloads(tx, claims, capacity.payloads)
     return Claimed(claims, next_claims)
 
@@ -157,7 +175,7 @@ def _keep_order(tx: Transaction, plan: _Plan, seen: Sequence[DueRow]) -> set[str
 
 
 def _take_slots(
-    plans: Iterable[_Plan], capacity: Capacity, now: datetime, largest_output: int
+    plans: Iterable[_Plan], capacity: Slots, now: datetime, largest_output: int
 ) -> list[tuple[Candidate, Slot]]:
     """Take a slot for every endpoint's first candidate, then for every second one, so that all share what is free."""
     chosen = []
@@ -222,18 +240,26 @@ def _next_claim(plan: _Plan, now: datetime) -> NextClaim | None:
     return NextClaim(plan.endpoint) if plan.started else None
 
 
-def _make_claims(tx: Transaction, plans: Mapping[str, _Plan], chosen: list[tuple[Candidate, Slot]]) -> list[Claim]:
+def _make_claims(
+    tx: Transaction, plans: Mapping[str, _Plan], chosen: list[tuple[Candidate, Slot]], lease: timedelta | None
+) -> list[Claim]:
     """Mark the chosen deliveries as sending. Those with the same timeout share one statement and one claim id."""
     targets = {key: Target.of(plan.gate.endpoint) for key, plan in plans.items() if plan.started}
     by_timeout = defaultdict(list)
     for candidate, slot in chosen:
         by_timeout[targets[slot.endpoint_id].timeout].append(candidate.row.id)
-    leases = {timeout: (new_token(), tx.now + tx.settings.claim_lifetime(timeout)) for timeout in by_timeout}
+    terms = {timeout: _id_and_expiry(tx, timeout, lease) for timeout in by_timeout}
     for timeout, delivery_ids in by_timeout.items():
-        transitions.claim(tx, delivery_ids, *leases[timeout])
+        transitions.claim(tx, delivery_ids, *terms[timeout])
     claims = []
     for (row, bypass, held_since), slot in chosen:
         target = targets[slot.endpoint_id]
-        claims.append(claim := Claim.of(row, target, *leases[target.timeout]))
+        claims.append(claim := Claim.of(row, target, *terms[target.timeout]))
         claim.slot, claim.ordered, claim.bypass, claim.held_since = slot, row.is_first is not None, bypass, held_since
     return claims
+
+
+def _id_and_expiry(tx: Transaction, timeout: float | None, lease: timedelta | None) -> tuple[str, datetime]:
+    if lease:
+        return new_id(LEASE_PREFIX, tx.now), tx.now + lease
+    return new_token(), tx.now + tx.settings.claim_lifetime(timeout)

@@ -16,7 +16,7 @@ from ..queue.gate import cancel_reason
 from ..queue.rows import EndpointRow
 from ..sending.results import Result
 from ..settings import Settings
-from ..values.statuses import DisabledReason, Priority, Status
+from ..values.statuses import DisabledReason, EndpointKind, Priority, Status
 from ..values.times import rfc3339
 
 
@@ -78,7 +78,8 @@ class _Change:
             if 0 < settings.disable_after <= endpoint.consecutive_failures:
                 self._disable_as = self._disable_as or DisabledReason.FAILURES
         failing_for = result.ended_at - max(since, endpoint.breaker_closed_at or since)
-        self._opens_breaker |= timedelta(0) < settings.breaker_after <= failing_for
+        if endpoint.kind == EndpointKind.PUSH:  # A consumer that is down pulls nothing, and so needs no breaker.
+            self._opens_breaker |= timedelta(0) < settings.breaker_after <= failing_for
 
     def apply(self, tx: Transaction) -> None:
         """Close or open the circuit breaker and disable the endpoint, as far as the results call for that."""

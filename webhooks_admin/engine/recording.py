@@ -118,7 +118,7 @@ def _next_state(
             if claim.number + 1 >= tx.settings.retry_policy.max_attempts:
                 due_at = max(due_at, row.scheduled_at)  # The last attempt never comes before its scheduled time.
             row.due_at, result.next_attempt_at = due_at, from_micros(due_at)
-            row.dispatch_token = jobs.token_for(result.next_attempt_at)
+            row.dispatch_token = jobs.token_for(endpoint.kind, result.next_attempt_at)
             return row
     finished = transitions.ended(row, result.status, reason)
     finished.needs_resend &= not (endpoint.deleted_at or unwanted is CancelReason.RETRACTED)

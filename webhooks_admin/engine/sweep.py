@@ -1,7 +1,8 @@
 """The sweep is a periodic task that repairs what a lost job or a dead worker has left behind.
 
 It records expired claims as failed attempts, queues a job for due deliveries that have none, queues a late job a second
-time, resumes chunked jobs that have stalled, and alerts about endpoints that are behind. Any number may run at once.
+time, resumes chunked jobs that have stalled, fails the deliveries that nobody has pulled in time, and alerts about
+endpoints that are behind. Any number may run at once.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,14 +19,17 @@ from ..db.lookup import find
 from ..db.models import Message, QueuedDelivery
 from ..db.store import Store, Transaction
 from ..errors import run_batch_isolating_failures
+from ..protocol.outcomes import LEASE_RAN_OUT, ErrorCode, Outcome
 from ..protocol.retry import requeue_delay
 from ..queue import wakeups
 from ..queue.due import first_due
 from ..queue.gate import Gate
 from ..queue.overdue import all_have_timely_jobs, all_overdue
 from ..queue.rows import QUEUED_ROWS, QueuedRow, lock_endpoints
+from ..retention.pull_expiry import fail_expired
 from ..sending.claim import Claim, Target
 from ..sending.results import Result, log_attempts, worker_lost
+from ..values.statuses import EndpointKind
 from ..values.times import from_micros, to_micros
 from .behind import alert_about_endpoints_behind
 from .recording import record
@@ -42,6 +46,7 @@ class Swept:
     requeued: int = 0  # The late jobs that were queued again.
     lost: int = 0  # The claims that had expired.
     resumed: int = 0  # The chunked jobs that had stalled.
+    not_pulled: int = 0  # The deliveries that had waited for a consumer for `pull_expiry`.
 
 
 def sweep(store: Store) -> Swept:
@@ -62,6 +67,7 @@ def sweep(store: Store) -> Swept:
     swept.requeued = len(requeued)
     with store.write() as tx:
         swept.resumed = chunked.requeue_late(tx)
+    swept.not_pulled = fail_expired(store)
     alert_about_endpoints_behind(store)
     return swept
 
@@ -99,7 +105,7 @@ def _dispatch_or_requeue(
 
 
 def _expire_claims(store: Store) -> int:
-    """Record a `worker_lost` attempt for every claim that has expired, and return their number."""
+    """Record a failed attempt for every claim that has expired, and return their number."""
     order = (QueuedDelivery.claim_expires_at, QueuedDelivery.id)
     expired = page = QUEUED_ROWS.where(QueuedDelivery.claim_expires_at <= store.clock()).order_by(*order).limit(_PAGE)
     lost = 0
@@ -135,5 +141,7 @@ def _record_as_lost(store: Store, rows: Sequence[QueuedRow], *, wait: bool = Fal
 def _lost(tx: Transaction, row: QueuedRow, target: Target) -> Result:
     claim = Claim.of(row, target, str(row.claim_id), from_micros(row.claim_expires_at or 0))
     claim.traceparent = find(tx, Message, None, claim.message_id).traceparent
+    if target.kind == EndpointKind.PULL:
+        return Result.of_lease(claim, Outcome(ErrorCode.TIMEOUT, LEASE_RAN_OUT), claim.expires_at)
     lifetime = tx.settings.claim_lifetime(target.timeout)
     return Result(claim, worker_lost(), claim.expires_at - lifetime, lifetime // timedelta(milliseconds=1))

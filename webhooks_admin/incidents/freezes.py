@@ -14,6 +14,7 @@ from ..db.store import Store, Transaction
 from ..errors import Invalid, NotFound, quoted
 from ..queue import withholding
 from ..queue.rows import lock_endpoints
+from ..retention import pull_expiry
 from ..values.ids import clean_id, new_id
 from ..values.names import clean_text
 from ..values.statuses import Priority, Status
@@ -43,6 +44,8 @@ def freeze(tx: Transaction, selector: Selector, reason: str = "") -> Freeze:
 
 def lift(tx: Transaction, freeze_id: str) -> Freeze:
     """Lift a freeze. A worker then sends the deliveries that waited, unless another freeze selects them."""
+    # This locks endpoints, which must come before locking the freeze, as it does in a claim.
+    pull_expiry.restart_after_freeze(tx, find_freeze(tx, freeze_id).tenant)
     tx.session.delete(row := find_freeze(tx, freeze_id, lock=True))
     chunked.start(tx, chunked.Kind.THAW, row.id)
     audit.record(tx, "freeze.lifted", f"{row.id}: {Selector.of(row)}", tenant=row.tenant)

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 from sqlalchemy import select
 
 from ..db.by_message import deliveries_of
-from ..db.models import TENANT_AND_TAG, Message, MessageTag, Retraction
+from ..db.models import TENANT_AND_TAG, Attempt, Message, MessageTag, Retraction
 from ..db.sql import Query, along_index, first_rows
 from ..db.store import Transaction
+from ..protocol.outcomes import ErrorCode
+from ..queue.rows import IDS
 from ..values.ids import id_floor
 from ..values.names import SYSTEM_TENANT, wants
 from ..values.statuses import Status
@@ -103,4 +105,9 @@ def _is_selected(selector: Selector, message: Any) -> bool:
 
 def _deliveries(tx: Transaction, message_ids: Sequence[str], most: int | None) -> list[SelectedDelivery]:
     rows = deliveries_of(tx, message_ids, *SelectedDelivery._fields, most=most) if message_ids else ()
-    return list(map(SelectedDelivery._make, rows))
+    deliveries = list(map(SelectedDelivery._make, rows))
+    # `not_pulled` is the one error code that does not come from an attempt, so it says nothing about what was sent.
+    if untried := {each.id for each in deliveries if each.error_code == ErrorCode.NOT_PULLED}:
+        tried = select(Attempt.delivery_id).where(IDS.contains(Attempt.delivery_id))
+        untried -= set(tx.execute(tried, IDS.of(untried)).scalars())
+    return [each._replace(error_code=None) if each.id in untried else each for each in deliveries]

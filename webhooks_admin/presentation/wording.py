@@ -8,7 +8,16 @@ from ..db.models import Attempt, Endpoint
 from ..endpoints import states
 from ..endpoints.states import State
 from ..protocol.addresses import AddressPolicy
-from ..protocol.outcomes import NOT_RETRIED, SENDING_SIDE_ERRORS, TOKEN_SERVER_ANSWERED, ErrorCode, describe_status
+from ..protocol.outcomes import (
+    LEASE_RAN_OUT,
+    NOT_RETRIED,
+    REPORTED,
+    SENDING_SIDE_ERRORS,
+    TOKEN_SERVER_ANSWERED,
+    ErrorCode,
+    describe_reported_status,
+    describe_status,
+)
 from ..protocol.status_phrases import PHRASES
 from ..publishing.alerts import Alert
 from ..signing.schemes import signing_problem
@@ -101,6 +110,10 @@ _ERRORS: dict[str, tuple[str, str]] = {
         "Proxy failed",
         "The sender's own proxy was down or made no tunnel, so nothing was sent. The receiver is not at fault.",
     ),
+    ErrorCode.NOT_PULLED: (
+        "Not pulled in time",
+        "No consumer came for the delivery before it expired. Check that the consumer is running, then redeliver.",
+    ),
     ErrorCode.WORKER_LOST: (
         "Worker lost",
         "The sender stopped during the attempt. The receiver is not at fault, and may have got the request.",
@@ -128,7 +141,11 @@ def error_title(error_code: str | None, status_code: int | None) -> str:
     return f"HTTP {status_code} {PHRASES.get(status_code or 0, '')}".strip()
 
 
-def error_meaning(error_code: str | None, status_code: int | None) -> str:
+def error_meaning(error_code: str | None, status_code: int | None, pulled: bool = False) -> str:
+    if pulled and status_code:
+        return describe_reported_status(status_code)
+    if pulled and error_code == ErrorCode.TIMEOUT:
+        return LEASE_RAN_OUT
     return _ERRORS[error_code][1] if error_code in _ERRORS else describe_status(status_code or 0)
 
 
@@ -147,7 +164,7 @@ def attempt_details(attempt: Attempt, for_customer: bool) -> dict[str, str | Non
     public = attempt.address and not AddressPolicy().refusal(ip_address(attempt.address))
     meaning = attempt.error_code and error_meaning(attempt.error_code, attempt.status_code)
     harmless = attempt.error_code == ErrorCode.TEMPLATE or (attempt.error_message or "").startswith(
-        TOKEN_SERVER_ANSWERED
+        (TOKEN_SERVER_ANSWERED, REPORTED, LEASE_RAN_OUT)
     )
     return {
         "error_message": attempt.error_message if harmless else meaning,

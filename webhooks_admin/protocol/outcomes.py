@@ -1,6 +1,6 @@
 """Describes how an attempt ended, and decides whether its delivery succeeds, is retried or fails."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from datetime import timedelta
 from enum import StrEnum
@@ -25,15 +25,24 @@ class ErrorCode(StrEnum):
     TEMPLATE = "template"
     OAUTH = "oauth"
     PROXY = "proxy"
+    NOT_PULLED = "not_pulled"  # No attempt has this code. It is set on a delivery that waited too long for a consumer.
     WORKER_LOST = "worker_lost"
     UNEXPECTED = "unexpected"
 
 
-NOT_RETRIED = frozenset({ErrorCode.BLOCKED, ErrorCode.CANNOT_PIN, ErrorCode.SIGNING, ErrorCode.TEMPLATE})
+NOT_RETRIED = frozenset(
+    {ErrorCode.BLOCKED, ErrorCode.CANNOT_PIN, ErrorCode.SIGNING, ErrorCode.TEMPLATE, ErrorCode.NOT_PULLED}
+)
 # These are errors on the sending side, which do not count against the endpoint.
 SENDING_SIDE_ERRORS = frozenset({ErrorCode.PROXY, ErrorCode.WORKER_LOST, ErrorCode.UNEXPECTED})
-# An error message that starts with these words reveals nothing about this service's network, so a customer may see it.
+# An error message that starts with one of these reveals nothing about this service's network, so a customer may see it.
 TOKEN_SERVER_ANSWERED = "The token server answered"
+REPORTED = "The consumer reported"
+
+LEASE_RAN_OUT = (
+    "The consumer pulled the delivery, but reported no result before the lease ran out. "
+    "Check that it is running, and that it asks for a lease that is long enough for its work."
+)
 
 
 class AttemptFailed(Exception):
@@ -131,6 +140,10 @@ def clean_accepted_statuses(given: Iterable[int] | None) -> tuple[int, ...]:
     return tuple(statuses)
 
 
+def is_success(status: int, accepted_statuses: Container[int]) -> bool:
+    return 200 <= status < 300 or status in accepted_statuses
+
+
 def status_phrase(status: int) -> str:
     return _DESCRIPTIONS.get(status, str(status))
 
@@ -138,3 +151,7 @@ def status_phrase(status: int) -> str:
 def describe_status(status: int) -> str:
     advice = _ADVICE.get(status, "Its reply and its own logs should say why.")
     return f"The receiver answered {status_phrase(status)}. {advice}"
+
+
+def describe_reported_status(status: int) -> str:
+    return f"{REPORTED} {status_phrase(status)}. Its excerpt and its own logs should say why."

@@ -85,7 +85,7 @@ def parse_url(text: str) -> Url:
 def origin_of(url: str) -> str:
     """Return the scheme, host and port of a stored URL as they were typed. The rest of a URL may be a secret."""
     parts = _URL.fullmatch(url)
-    return f"{parts['scheme']}://{url[parts.start('host') : parts.start('target')]}" if parts else MASK
+    return f"{parts['scheme']}://{url[parts.start('host') : parts.start('target')]}" if parts else url and MASK
 
 
 def target_of(url: str) -> str:

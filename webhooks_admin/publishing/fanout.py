@@ -68,6 +68,7 @@ class Filterable(Protocol):
 class _Subscriber(Record):
     id: str
     tenant: str
+    kind: str
     event_types: list[str]
     filter: str | None
     ordered: bool

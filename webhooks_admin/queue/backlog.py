@@ -23,5 +23,5 @@ def backlog(tx: Transaction, cap: int | None = None, endpoint_id: str | None = N
 
 
 def oldest_due(tx: Transaction) -> datetime | None:
-    """Return when the longest-waiting delivery fell due. Paused endpoints and open circuit breakers are ignored."""
+    """Return when the longest-waiting delivery fell due. Pauses, open breakers and pull endpoints are ignored."""
     return min(most_overdue(tx, tx.now, 1).values(), default=None)

@@ -146,7 +146,7 @@ def _retry_chunk(tx: Transaction, endpoint: Endpoint, cursor: str) -> bool:
         # Leave alone a retry that is due already, that waits behind its ordering group, or that was tried since.
         if row.due_at and due_at < row.due_at and started_at <= int(began):
             row.due_at, row.scheduled_at = due_at, scheduled
-            row.dispatch_token = jobs.token_for(from_micros(due_at)) if due_at > now else None
+            row.dispatch_token = jobs.token_for(endpoint.kind, from_micros(due_at)) if due_at > now else None
             moved.append(row)
     replace_queued(tx, moved)
     jobs.queue()

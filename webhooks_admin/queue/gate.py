@@ -10,7 +10,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from ..db.models import Endpoint
 from ..settings import Settings
-from ..values.statuses import CancelReason
+from ..values.statuses import CancelReason, EndpointKind
 from .rows import GateRow
 from .throttle import Throttle
 
@@ -25,6 +25,7 @@ class HoldReason(StrEnum):
     BREAKER = "breaker"
     RETRY_AFTER = "retry_after"
     RATE_LIMIT = "rate_limit"
+    CONSUMER = "consumer"  # A pull endpoint's deliveries wait until its consumer comes for them.
 
 
 class Hold(NamedTuple):
@@ -47,16 +48,24 @@ def cancel_reason(endpoint: Endpoint | GateRow) -> CancelReason | None:
 
 
 def is_paused(endpoint: Endpoint | GateRow) -> bool:
-    """Return whether the endpoint is paused, in which case a job for its deliveries would be wasted."""
     return endpoint.paused_at is not None and endpoint.deleted_at is None
 
 
-class Gate(Generic[AnyEndpoint]):
-    """Knows every reason for which one endpoint's due deliveries can be held, judging by the endpoint's row."""
+def needs_jobs(endpoint: Endpoint | GateRow) -> bool:
+    """Return whether to wake a worker for the endpoint's deliveries. No worker sends to a paused or a pull endpoint."""
+    return endpoint.kind != EndpointKind.PULL and not is_paused(endpoint)
 
-    def __init__(self, endpoint: AnyEndpoint, settings: Settings) -> None:
+
+class Gate(Generic[AnyEndpoint]):
+    """Knows every reason for which one endpoint's due deliveries can be held, judging by the endpoint's row.
+
+    A pull endpoint is always held, except for a caller that is `pulling` on behalf of its consumer.
+    """
+
+    def __init__(self, endpoint: AnyEndpoint, settings: Settings, *, pulling: bool = False) -> None:
         self.endpoint = endpoint
-        limit = settings.rate_limit(endpoint.tenant, endpoint.rate_limit_per_minute)
+        self._awaits_consumer = endpoint.kind == EndpointKind.PULL and not pulling
+        limit = settings.rate_limit(endpoint.tenant, endpoint.rate_limit_per_minute, endpoint.kind)
         self.throttle = Throttle(limit, endpoint.rate_limit_due_at)
         self.breaker_open = bool(endpoint.breaker_opened_at and settings.breaker_after)
         self.probe_at: datetime | None = endpoint.probe_at
@@ -98,6 +107,8 @@ class Gate(Generic[AnyEndpoint]):
         # After `ordered` is turned on, no delivery is known to be first until the whole backlog is in ordering groups.
         if endpoint.ordered and endpoint.order_cursor:
             yield Hold(HoldReason.ORDERING, None)
+        if self._awaits_consumer:
+            yield Hold(HoldReason.CONSUMER, None)
         if self.breaker_open:
             yield Hold(HoldReason.BREAKER, self.probe_at)
         if endpoint.held_until:

@@ -24,7 +24,7 @@ from ..db.sql import Keys, first_rows, id_text, one_of
 from ..db.store import Transaction
 from ..values.statuses import Priority, Status
 from ..values.times import to_micros
-from .rows import IDS, QUEUED_ROWS, QueuedRow, replace_queued
+from .rows import IDS, QUEUED_ROWS, QueuedRow, read_queued, replace_queued
 
 _GROUPS = Keys("groups")
 _member = QueuedDelivery.__table__.alias("member").c
@@ -55,6 +55,13 @@ def members_before(delivery: Delivery) -> Select[Any]:
 def first_of(group: Any) -> Any:
     """Return a subquery for the id of an ordering group's first delivery."""
     return members_of(group).limit(literal_column("1")).correlate_except(_member.id.table).scalar_subquery()
+
+
+def read_group(tx: Transaction, group: str, most: int) -> list[QueuedRow]:
+    """Read the first `most` deliveries of an ordering group, in their order."""
+    delivery_ids = tx.execute(first_rows(members_of(group), most)).scalars().all()
+    rows = {row.id: row for row in read_queued(tx, delivery_ids).rows}
+    return [rows[delivery_id] for delivery_id in delivery_ids]
 
 
 IS_FIRST = case(

@@ -4,7 +4,7 @@ Reading the `WINDOW` oldest due rows of the whole queue nearly always finds them
 window are the endpoints visited one by one, and then only the endpoints that have a delivery waiting.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime
 from functools import partial
@@ -19,10 +19,11 @@ from ..db.pipeline import Statement
 from ..db.sql import Record, distinct_values, first_rows
 from ..db.store import Store, Transaction
 from ..errors import run_batch_isolating_failures
-from ..values.statuses import Priority
-from ..values.times import from_micros, to_micros
+from ..settings import Settings
+from ..values.statuses import EndpointKind, Priority
+from ..values.times import EPOCH, from_micros, to_micros
 from .due import by_endpoint, first_due
-from .gate import is_paused
+from .gate import Gate, is_paused
 from .rows import GateRow, read_gates
 
 WINDOW = 2000
@@ -35,6 +36,10 @@ class Overdue(NamedTuple):
     has_test: bool
     lacks_job: bool  # Whether a due delivery without a dispatch token was seen.
 
+    def may_start(self, settings: Settings, now: datetime, *, pulling: bool = False) -> bool:
+        """Return whether the endpoint's gate lets one of its due deliveries through."""
+        return not Gate(self.endpoint, settings, pulling=pulling).hold(now, bypassing=self.has_test)
+
 
 class _Oldest(Record):
     endpoint_id: str
@@ -46,6 +51,7 @@ class _Oldest(Record):
 
 _due = select(QueuedDelivery.endpoint_id, QueuedDelivery.due_at, QueuedDelivery.priority, QueuedDelivery.dispatch_token)
 _due = _due.where(QueuedDelivery.claim_expires_at.is_(None), QueuedDelivery.due_at <= bindparam("before"))
+_due = _due.where(QueuedDelivery.due_at >= bindparam("after"))
 _window = first_rows(_due.order_by(QueuedDelivery.due_at), bindparam("window")).subquery().c
 _summary: dict[str, Any] = {
     "due_at": func.min(_window.due_at),
@@ -72,17 +78,33 @@ def all_overdue(store: Store, before: datetime) -> list[Overdue]:
     return sorted(chain.from_iterable(_visit_endpoints(store.read, before)), key=lambda each: each.since)
 
 
+def recently_due(tx: Transaction, after: datetime) -> set[str] | None:
+    """Return the endpoints with a delivery that has fallen due since `after`, or None if too many deliveries have."""
+    oldest, is_complete = _read_window(tx, tx.now, after)
+    return {row.endpoint_id for row in oldest} if is_complete else None
+
+
+def overdue_among(tx: Transaction, endpoint_ids: Iterable[str], before: datetime) -> list[Overdue]:
+    """Return those of the endpoints that have a delivery that fell due before `before`."""
+    oldest = (
+        _Oldest(key, min(r.due_at for r in rows), rows[0].priority, sum(not r.dispatch_token for r in rows))
+        for key, rows in by_endpoint(first_due(tx, endpoint_ids, 1).rows).items()
+    )
+    return _with_endpoints(tx, [row for row in oldest if row.due_at <= to_micros(before)])
+
+
 def most_overdue(tx: Transaction, before: datetime, most: int, *, thorough: bool = True) -> dict[str, datetime]:
     """Return up to `most` endpoints that have waited longest, each with the time when its oldest delivery fell due.
 
     This is for pages, so its cost is bounded: behind a very large backlog it visits only `WINDOW` endpoints. With
-    `thorough`, it goes on beyond that until it has found one. Paused endpoints are left out, and so are those with an
-    open circuit breaker, or one dead receiver would hide real lateness for a day.
+    `thorough`, it goes on beyond that until it has found one. Paused endpoints and pull endpoints are left out, and so
+    are those with an open circuit breaker, or one dead receiver would hide real lateness for a day.
     """
     found: dict[str, int] = {}
 
     def note(page: list[Overdue]) -> None:
-        found.update((e.id, since) for e, since, *_ in page if not (is_paused(e) or e.breaker_opened_at))
+        pushed = (each for each in page if each.endpoint.kind == EndpointKind.PUSH)
+        found.update((e.id, since) for e, since, *_ in pushed if not (is_paused(e) or e.breaker_opened_at))
 
     oldest, is_complete = _read_window(tx, before)
     for start in range(0, len(oldest), _PAGE):
@@ -96,9 +118,10 @@ def most_overdue(tx: Transaction, before: datetime, most: int, *, thorough: bool
     return {key: from_micros(found[key]) for key in sorted(found, key=lambda key: (found[key], key))[:most]}
 
 
-def _read_window(tx: Transaction, before: datetime) -> tuple[list[_Oldest], bool]:
+def _read_window(tx: Transaction, before: datetime, after: datetime = EPOCH) -> tuple[list[_Oldest], bool]:
     """Return the endpoints of the oldest due rows, the longest wait first, and whether those were all the due rows."""
-    oldest = sorted(tx.send(_WINDOW, {"before": before, "window": WINDOW}).rows, key=lambda row: row.due_at)
+    rows = tx.send(_WINDOW, {"after": after, "before": before, "window": WINDOW}).rows
+    oldest = sorted(rows, key=lambda row: row.due_at)
     return oldest, sum(row.rows for row in oldest) < WINDOW
 
 
@@ -111,11 +134,7 @@ def _visit_endpoints(
         with read() as tx:
             waiting = distinct_values(QueuedDelivery.endpoint_id, QueuedDelivery.due_at.is_not(None), after=cursor)
             endpoint_ids = tx.execute(waiting.limit(_PAGE)).scalars().all()
-            oldest = (
-                _Oldest(key, min(r.due_at for r in rows), rows[0].priority, sum(not r.dispatch_token for r in rows))
-                for key, rows in by_endpoint(first_due(tx, endpoint_ids, 1).rows).items()
-            )
-            page = _with_endpoints(tx, [row for row in oldest if row.due_at <= to_micros(before)])
+            page = overdue_among(tx, endpoint_ids, before)
         yield page
         cursor = endpoint_ids[-1] if len(endpoint_ids) == _PAGE else None
 

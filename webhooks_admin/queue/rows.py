@@ -24,6 +24,7 @@ class GateRow(Record):
 
     id: str
     tenant: str
+    kind: str
     being_erased: bool  # Whether its tenant is being erased.
     last_attempt_was_fast: bool | None
     deleted_at: datetime | None

@@ -15,11 +15,12 @@ from ..db.models import NOT_RESENT, QUEUED_AT, Endpoint, FinishedDelivery, Queue
 from ..db.pipeline import Statement
 from ..db.sql import Record, Rows, along_index, first_rows
 from ..db.store import Transaction
+from ..protocol.outcomes import ErrorCode
 from ..values.ids import NewIds
 from ..values.statuses import CancelReason, EndedSeries, Priority, Status
 from ..values.times import to_micros
 from . import ordering, wakeups
-from .gate import cancel_reason, is_paused
+from .gate import cancel_reason, needs_jobs
 from .rows import (
     FINISHED_ROWS,
     IDS,
@@ -42,12 +43,12 @@ class Recipient(NamedTuple):
 
     id: str
     cancel_reason: CancelReason | None
-    paused: bool
+    needs_jobs: bool
     ordered: bool
 
     @classmethod
     def of(cls, endpoint: Any) -> "Recipient":
-        return cls(endpoint.id, cancel_reason(endpoint), is_paused(endpoint), endpoint.ordered)
+        return cls(endpoint.id, cancel_reason(endpoint), needs_jobs(endpoint), endpoint.ordered)
 
 
 class Fanout(NamedTuple):
@@ -73,7 +74,7 @@ def add(tx: Transaction, fanouts: Collection[Fanout], priority: Priority) -> lis
         if recipient.cancel_reason and priority != Priority.TEST:
             rows.append(ended(row, Status.CANCELLED, recipient.cancel_reason))
             continue
-        if not recipient.paused:
+        if recipient.needs_jobs:
             row.dispatch_token = token = token or wakeups.new_job(tx)
         if recipient.ordered and priority != Priority.TEST:
             row.ordering_group = ordering.name_of(recipient.id, fanout.ordering_key)
@@ -167,6 +168,22 @@ def cancel(tx: Transaction, rows: Iterable[QueuedRow], reason: CancelReason, *, 
     return len(waiting)
 
 
+def fail_as_not_pulled(tx: Transaction, rows: Sequence[QueuedRow]) -> None:
+    """End waiting deliveries that no consumer came for. They get no attempt."""
+    for row in rows:
+        row.error_code, row.status_code = ErrorCode.NOT_PULLED, None
+    finish(tx, [ended(row, Status.FAILED) for row in rows])
+    ordering.advance(tx, rows)
+
+
+def make_due_since(tx: Transaction, due_at: Mapping[str, int]) -> None:
+    """Make waiting deliveries, given by id, count as due since these times."""
+    rows = read_queued(tx, due_at).rows if due_at else []
+    for row in rows:
+        row.due_at = due_at[row.id]
+    replace_queued(tx, rows)
+
+
 def cancel_some(
     tx: Transaction, endpoint_id: str, reason: CancelReason, most: int, queued_before: datetime | None = None
 ) -> int:
@@ -218,7 +235,7 @@ def start_series(
     token = None
     for row in rows:
         row.redelivered_at, row.redelivery_id = now, redelivery_id
-        if not is_paused(endpoints[row.endpoint_id]):
+        if needs_jobs(endpoints[row.endpoint_id]):
             row.dispatch_token = token = token or wakeups.new_job(tx)
     if ordered := [row for row in rows if endpoints[row.endpoint_id].ordered]:
         ordering.place_at_the_end(tx, ordering.assign_groups(tx, ordered))

@@ -13,8 +13,9 @@ from ..db.jobs import Deliver
 from ..db.models import QueuedDelivery
 from ..db.store import Store, Transaction
 from ..values.ids import new_token
+from ..values.statuses import EndpointKind
 from .due import first_due
-from .gate import cancel_reason, is_paused
+from .gate import cancel_reason, needs_jobs
 from .rows import IDS, read_gates
 
 _THOSE = update(QueuedDelivery).where(IDS.contains(QueuedDelivery.id))
@@ -31,10 +32,11 @@ def dispatch(tx: Transaction, *endpoint_ids: str) -> None:
     """Queue a job that makes a worker look at these endpoints.
 
     Only each endpoint's first deliveries get the job's token, because the worker then takes all that are due. A paused
-    endpoint gets no job, since resuming it dispatches it. Nor does an endpoint whose backlog is being cancelled.
+    endpoint gets no job, since resuming it dispatches it. Nor does a pull endpoint, or one whose backlog is being
+    cancelled.
     """
     gates = read_gates(tx, endpoint_ids)
-    going = [row.id for row in gates if not (is_paused(row) or (row.cancelling_before and cancel_reason(row)))]
+    going = [row.id for row in gates if needs_jobs(row) and not (row.cancelling_before and cancel_reason(row))]
     if going and (firsts := first_due(tx, going, 1).rows):
         tx.jobs.append(Deliver((give_new_token(tx, [first.id for first in firsts]),)))
 
@@ -75,10 +77,10 @@ class RetryJobs:
         self._tx = tx
         self._by_second: dict[int, tuple[str, datetime]] = {}
 
-    def token_for(self, due_at: datetime) -> str | None:
-        """Return the dispatch token for a retry at `due_at`, or None if the wait is longer than `max_delay`."""
+    def token_for(self, endpoint_kind: str, due_at: datetime) -> str | None:
+        """Return the dispatch token for a retry at `due_at`, or None if it is pulled or is beyond `max_delay`."""
         wait = due_at - self._tx.now
-        if wait > self._tx.settings.max_delay:
+        if wait > self._tx.settings.max_delay or endpoint_kind == EndpointKind.PULL:
             return None
         second = wait // timedelta(seconds=1)
         token, at = self._by_second.get(second) or (new_token(), due_at)

@@ -111,6 +111,8 @@ def _in_progress(endpoint: Endpoint, delivery: Delivery) -> Conflict:
         advice, command = "it goes out once its endpoint is resumed", "resume"
     elif delivery.status == Status.RETRYING:
         advice, command = "wait for its next attempt, or have it retried now", "retry-now"
+    elif endpoint.is_pull:
+        advice = "it waits for the endpoint's consumer to pull it"
     else:
         advice = "it goes out as soon as a worker and the rate limit allow"
     return Conflict(

@@ -70,7 +70,7 @@ class Preview:
 class Affected(NamedTuple):
     """Some of the endpoints that a recovery affects, and the cursor at which the search continues."""
 
-    endpoints: Sequence[Any]  # with `id`, `tenant`, `disabled_reason`, `paused_at` and `rate_limit_per_minute`
+    endpoints: Sequence[Any]  # with `id`, `tenant`, `kind`, `disabled_reason`, `paused_at` and `rate_limit_per_minute`
     cursor: str | None  # None when every endpoint has been examined
 
 
@@ -88,7 +88,8 @@ def affected_endpoints(tx: Transaction, scope: Scope, cursor: str, most: int = W
     last = tx.execute(select(Endpoint.id).where(*ahead).order_by(Endpoint.id).offset(WINDOW - 1).limit(1)).scalar()
     troubled = or_(_has_any(tx, scope, FinishedDelivery, is_missed()), _has_any(tx, scope, QueuedDelivery, RETRYING))
     query = select(
-        Endpoint.id, Endpoint.tenant, Endpoint.disabled_reason, Endpoint.paused_at, Endpoint.rate_limit_per_minute
+        *(Endpoint.id, Endpoint.tenant, Endpoint.kind),
+        *(Endpoint.disabled_reason, Endpoint.paused_at, Endpoint.rate_limit_per_minute),
     )
     query = query.where(*ahead, *([Endpoint.id <= last] if last else []), Endpoint.deleted_at.is_(None), troubled)
     found = tx.execute(query.order_by(Endpoint.id).limit(most)).all()
@@ -142,7 +143,7 @@ def _count(tx: Transaction, scope: Scope, endpoints: dict[str, Any], counts: Pre
         counts.retried += retried
         counts.queued += own.queued
         counts.skipped_pruned += own.skipped_pruned
-        limit = tx.settings.rate_limit(endpoint.tenant, endpoint.rate_limit_per_minute)
+        limit = tx.settings.rate_limit(endpoint.tenant, endpoint.rate_limit_per_minute, endpoint.kind)
         takes = Throttle(limit).time_to_send(own.queued + retried)
         counts.takes = max(counts.takes, takes or timedelta(0))
     counts.capped = max(counts.queued + counts.skipped_pruned, counts.retried) >= most

@@ -19,13 +19,13 @@ from ..db.models import (
     Endpoint,
     FinishedDelivery,
 )
-from ..db.sql import distinct_values
+from ..db.sql import distinct_values, id_text
 from ..db.store import Transaction
 from ..endpoints.listing import endpoints_by_id
 from ..queue.backlog import count
 from ..signing.schemes import schemes, signing_problem
 from ..values.ids import id_floor
-from ..values.statuses import DisabledReason
+from ..values.statuses import DisabledReason, EndpointKind
 from . import correlated_failures
 from .correlated_failures import Failing, FailureGroup
 
@@ -65,18 +65,23 @@ def troubled(tx: Transaction, shown: int) -> Troubled:
 
 
 def latest_failure_group(tx: Transaction) -> FailureGroup | None:
-    """Return the largest group of correlated failures among the endpoints that most recently began to fail."""
+    """Return the largest group of correlated failures among the endpoints that most recently began to fail.
+
+    Pull endpoints are left out, here and in `count_succeeding`, because they say nothing about outgoing requests.
+    """
     failing = Endpoint.failing_since
     query = select(
         *(failing, Endpoint.tenant, Endpoint.origin, Endpoint.error_code, Endpoint.status_code),
-        *(Endpoint.deleted_at, Endpoint.disabled_reason),
+        *(Endpoint.kind, Endpoint.deleted_at, Endpoint.disabled_reason),
     )
     rows = tx.execute(query.where(failing.is_not(None)).order_by(failing.desc()).limit(MOST_IN_A_FAILURE_GROUP)).all()
     failure_group = correlated_failures.largest_group(
         [
             Failing(row.failing_since, row.tenant, urlsplit(row.origin).hostname or "", row.error_code, row.status_code)
             for row in rows
-            if not row.deleted_at and row.disabled_reason in (None, DisabledReason.FAILURES)
+            if row.kind == EndpointKind.PUSH
+            and not row.deleted_at
+            and row.disabled_reason in (None, DisabledReason.FAILURES)
         ]
     )
     # The query's limit cut the group short, so look further back for its real start.
@@ -95,7 +100,9 @@ def count_succeeding(tx: Transaction, since: datetime) -> int:
     """Count the endpoints that had a success among the installation's latest attempts, ignoring any before `since`."""
     latest = select(Attempt.endpoint_id, Attempt.error_code).where(Attempt.id >= id_floor("att", since))
     rows = latest.order_by(Attempt.id.desc()).limit(_RECENT_ATTEMPTS).subquery().c
-    return tx.execute(select(func.count(distinct(rows.endpoint_id))).where(rows.error_code.is_(None))).scalar_one()
+    kind = select(Endpoint.kind).where(Endpoint.id == id_text(rows.endpoint_id)).scalar_subquery()
+    succeeded = select(func.count(distinct(rows.endpoint_id))).where(rows.error_code.is_(None))
+    return tx.execute(succeeded.where(kind == EndpointKind.PUSH)).scalar_one()
 
 
 def not_resent(tx: Transaction, shown: int) -> NotResent:

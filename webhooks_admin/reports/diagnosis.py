@@ -17,7 +17,7 @@ from ..queue.gate import Gate, Hold, HoldReason
 from ..queue.missed import count_missed
 from ..queue.rows import GateRow
 from ..queue.throttle import Throttle
-from ..values.statuses import EndedSeries, Priority
+from ..values.statuses import EndedSeries, EndpointKind, Priority
 from ..values.times import from_micros
 from . import replies, withheld
 
@@ -59,10 +59,12 @@ def why_waiting(tx: Transaction, endpoint: Endpoint, *, test: bool = False) -> H
 
 def hold_at_gate(tx: Transaction, endpoint: Endpoint | GateRow, *, test: bool = False) -> Hold | None:
     """Return the hold that delays those of the endpoint's due deliveries that are not frozen, or None."""
-    gate = Gate(endpoint, tx.settings)
+    gate = Gate(endpoint, tx.settings, pulling=True)
     # When a probe is due, the open circuit breaker lets one trial delivery through but still holds the others.
     probing = Hold(HoldReason.BREAKER, gate.probe_at) if gate.breaker_open and not test else None
-    return gate.hold(tx.now - _BETWEEN_ATTEMPTS, bypassing=test) or probing
+    hold = gate.hold(tx.now - _BETWEEN_ATTEMPTS, bypassing=test) or probing
+    # A consumer is named as the cause only if a pull would get the deliveries.
+    return hold or (Hold(HoldReason.CONSUMER, None) if endpoint.kind == EndpointKind.PULL else None)
 
 
 def outstanding(tx: Transaction, endpoint: Endpoint) -> Outstanding:

@@ -63,7 +63,9 @@ class Metrics:
 def read_metrics(tx: Transaction) -> Metrics:
     # Report every outcome from zero. Prometheus's rate() would miss the first failures of a counter that appeared
     # later.
-    outcomes = Counter(dict.fromkeys((SUCCESS, *(code.value for code in ErrorCode)), 0))
+    outcomes = Counter(
+        dict.fromkeys((SUCCESS, *(code.value for code in ErrorCode if code is not ErrorCode.NOT_PULLED)), 0)
+    )
     durations = Histogram(DURATION_BUCKETS_MS)
     totals = select(Rollup).where(Rollup.endpoint_id == EVERY_ENDPOINT, Rollup.hour == EPOCH)
     for row in tx.session.scalars(totals):

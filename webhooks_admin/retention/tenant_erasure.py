@@ -25,7 +25,7 @@ from ..installation import workers
 from ..queue.rows import lock_endpoints
 from ..tenants.registry import ensure_tenants, find_tenant
 from ..usage import folding
-from ..values.ids import new_id
+from ..values.ids import LEASE_PREFIX, new_id
 from ..values.names import SYSTEM_TENANT, clean_name
 from ..values.statuses import CancelReason, RedeliveryStatus
 from ..values.statuses import ErasureStage as Stage
@@ -195,10 +195,14 @@ def _stop_recoveries(tx: Transaction, erasure: Erasure) -> None:
 
 
 def _has_claims(tx: Transaction, tenant: str) -> bool:
-    """Return whether a worker holds an unexpired claim on any delivery of the tenant."""
+    """Return whether a worker holds an unexpired claim on any delivery of the tenant.
+
+    A consumer's lease does not count. Its pull token has ended, so no result can come.
+    """
     # The tenant is compared in Python so that the query uses the small index of claims, and not the index of the
     # tenant's deliveries, which may be large.
     claimants = select(QueuedDelivery.tenant).where(QueuedDelivery.claim_expires_at > tx.now)
+    claimants = claimants.where(~QueuedDelivery.claim_id.startswith(LEASE_PREFIX))
     return tenant in tx.execute(claimants).scalars().all()
 
 

@@ -15,7 +15,7 @@ import httpx
 from ..db.store import Store
 from ..errors import Invalid
 from ..protocol.masking import long_enough
-from ..protocol.outcomes import AttemptFailed, ErrorCode, Outcome, describe_status
+from ..protocol.outcomes import AttemptFailed, ErrorCode, Outcome, describe_status, is_success
 from ..protocol.retry import parse_retry_after
 from ..protocol.urls import Url, parse_url
 from ..shaping.rendering import renderer, rendering_of
@@ -26,7 +26,7 @@ from .access_tokens import TokenSource
 from .claim import Claim, Target
 from .destination import Destination, forget_origins
 from .excerpt import Excerpt
-from .results import Result, worker_lost
+from .results import Result, template_failed, worker_lost
 from .transport import PinnedTransport, Progress
 from .transport.failures import explain, out_of_time
 from .transport.progress import Phase
@@ -139,7 +139,7 @@ class AttemptRunner:
             else:
                 claim.payload = await self._render_in_helper(rendering, progress)
         except TemplateFailed as failure:
-            raise AttemptFailed(ErrorCode.TEMPLATE, f"The template {failure.problem} Nothing was sent.") from None
+            raise template_failed(failure) from None
         if claim.slot:
             claim.slot.rendered = len(claim.payload)
 
@@ -211,7 +211,7 @@ class AttemptRunner:
     def _judge(self, response: httpx.Response, target: Target, url: Url, hops: int) -> Outcome | Url:
         """Return the outcome that the reply's status means, or the next URL if the reply is a redirect to follow."""
         status = response.status_code
-        if 200 <= status < 300 or status in target.accepted_statuses:
+        if is_success(status, target.accepted_statuses):
             return Outcome(status_code=status)
         try:
             if 300 <= status < 400:

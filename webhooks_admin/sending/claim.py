@@ -58,6 +58,7 @@ class Target(NamedTuple):
 
     id: str
     tenant: str
+    kind: str
     revision: int
     url: str
     timeout: float | None
@@ -98,7 +99,7 @@ class Claim:
     bypass: BypassReason | None = None
     held_since: datetime | None = None  # Since when the open circuit breaker that it bypasses has held it.
     ordered: bool = False  # Whether the next delivery of an ordering group may be waiting for the result.
-    slot: Slot | None = None  # None if the sweep made this object for an expired claim.
+    slot: Slot | None = None  # None if this object was made from the delivery's row, for a lease or an expired claim.
 
     @classmethod
     def of(cls, row: DueRow | QueuedRow, target: Target, claim_id: str, expires_at: datetime) -> "Claim":

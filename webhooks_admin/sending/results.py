@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
-from ..protocol.outcomes import ErrorCode, Outcome
+from ..protocol.outcomes import AttemptFailed, ErrorCode, Outcome
 from ..settings import Settings
+from ..shaping.templates import TemplateFailed
+from ..values.ids import created_at_of
 from ..values.statuses import Status
 from .claim import FAST_WITHIN, Claim
 
@@ -33,6 +35,12 @@ class Result:
     def not_started(cls, claim: Claim) -> "Result":
         """Give a claim back because no request was made. The delivery waits again, and no attempt is used."""
         return cls(claim, Outcome(ErrorCode.UNEXPECTED), claim.expires_at, 0, started=False)
+
+    @classmethod
+    def of_lease(cls, claim: Claim, outcome: Outcome, ended_at: datetime) -> "Result":
+        """Return the result of a pulled delivery, whose attempt began when it was pulled."""
+        pulled_at = created_at_of(claim.id)
+        return cls(claim, outcome, pulled_at, max(0, (ended_at - pulled_at) // timedelta(milliseconds=1)))
 
     @property
     def ended_at(self) -> datetime:
@@ -69,6 +77,10 @@ def worker_lost() -> Outcome:
         "The worker did not record this attempt in time, so the request may or may not have arrived. "
         "Check whether it was killed or frozen, or could not reach the database.",
     )
+
+
+def template_failed(failure: TemplateFailed) -> AttemptFailed:
+    return AttemptFailed(ErrorCode.TEMPLATE, f"The template {failure.problem} Nothing was sent.")
 
 
 def log_attempts(results: Iterable[Result]) -> None:

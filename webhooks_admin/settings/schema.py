@@ -12,6 +12,7 @@ from ..errors import Misconfigured
 from ..protocol.addresses import AddressPolicy, Network
 from ..protocol.retry import RetryPolicy
 from ..values.names import SYSTEM_TENANT
+from ..values.statuses import EndpointKind
 from ..values.times import parse_duration
 from . import mail, urls, values
 from .admission import parse_entries
@@ -131,6 +132,7 @@ class Settings:
     disable_after: int = _setting(Sharing.SHARED, values.whole(0, 1_000_000), "5")
     disable_on_gone: bool = _setting(Sharing.SHARED, values.flag, "true")
     rotation_grace: timedelta = _setting(Sharing.SHARED, parse_duration, "1d")
+    pull_expiry: timedelta = _setting(Sharing.SHARED, values.positive_duration, "7d")
 
     payload_retention: timedelta = _setting(Sharing.STICKY, values.retention, "30d")
     history_retention: timedelta = _setting(Sharing.STICKY, values.retention, "90d")
@@ -190,14 +192,15 @@ class Settings:
         """Return how long a claim on a delivery lasts, for an endpoint whose own `timeout` is `own_timeout`."""
         return self.attempt_timeout(own_timeout) + _CLAIM_MARGIN
 
-    def rate_limit(self, tenant: str | None, own_limit: int | None) -> int:
+    def rate_limit(self, tenant: str | None, own_limit: int | None, kind: str = EndpointKind.PUSH) -> int:
         """Return an endpoint's requests per minute: its own limit, or else the setting. 0 means no limit.
 
-        The setting does not apply to the `_system` tenant, so that alerts are not delayed.
+        The setting does not apply to the `_system` tenant, so that alerts are not delayed. Nor does it apply to
+        a pull endpoint, whose consumer sets its own pace.
         """
         if own_limit is not None:
             return own_limit
-        return 0 if tenant == SYSTEM_TENANT else self.rate_limit_per_minute
+        return 0 if tenant == SYSTEM_TENANT or kind == EndpointKind.PULL else self.rate_limit_per_minute
 
 
 def declarations_of(settings_class: type[Settings]) -> dict[str, Declaration]:

@@ -9,6 +9,9 @@ from secrets import token_hex
 
 from .times import from_micros, to_micros
 
+# The claim id of a pulled delivery is an id with this prefix, and so tells when the delivery was pulled.
+LEASE_PREFIX = "lse"
+
 _LAST_MICROSECOND = 16**13 - 1
 _ID = re.compile(r"[a-z]+_[0-9a-f]{32}")
 

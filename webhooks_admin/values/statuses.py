@@ -36,6 +36,11 @@ class EndedSeries(msgspec.Struct):
     redelivered_at: int | None
 
 
+class EndpointKind(StrEnum):
+    PUSH = "push"  # Workers send requests to its URL.
+    PULL = "pull"  # It has no URL, and its consumer comes for the deliveries.
+
+
 class DisabledReason(StrEnum):
     FAILURES = "failures"
     GONE = "gone"

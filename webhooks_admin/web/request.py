@@ -64,7 +64,11 @@ class Request(pyramid.request.Request):
 
     @reify
     def in_api(self) -> bool:
-        return self._first_segment in ("api", "metrics")
+        return self._first_segment in ("api", "metrics", "pull")
+
+    @property
+    def in_pull_api(self) -> bool:
+        return self._first_segment == "pull"
 
     @property
     def in_portal(self) -> bool:

@@ -1,7 +1,7 @@
 """Makes every view wait for a request slot, so that no tenant and no kind of request can take the whole web process.
 
-A view names its pool with the option `slots`. Publishing and the readiness probe have pools of their own. Every view
-that names none, including the views of included modules, uses the pool `shared`. Static files need no slot.
+A view names its pool with the option `slots`. Publishing, pulling and the readiness probe have pools of their own.
+Every view that names none, including the views of included modules, uses the pool `shared`. Static files need no slot.
 """
 
 from collections.abc import Hashable
@@ -29,11 +29,12 @@ class Busy(Unavailable):
 
 
 def includeme(config: Configurator) -> None:
-    for_publishers = _authentication_pool()
-    # Each name has a pool for authenticating the caller and a pool for running the view. The shared pools are small
-    # enough to leave half of a process's twelve PostgreSQL connections to publishing.
+    for_publishers, for_others = _authentication_pool(), _authentication_pool()
+    # Each name has a pool for authenticating the caller and a pool for running the view. The other pools are small
+    # enough to leave some of a process's twelve PostgreSQL connections to publishing at all times.
     config.registry.slot_pools = {
-        "shared": (_authentication_pool(), SlotPool(SHARED_SLOTS, per_owner=SHARED_SLOTS_PER_TENANT)),
+        "shared": (for_others, SlotPool(SHARED_SLOTS, per_owner=SHARED_SLOTS_PER_TENANT)),
+        "pull": (for_others, SlotPool(2, per_owner=1, max_waiting_per_owner=1000)),
         "publish": (for_publishers, SlotPool(8, per_owner=4, max_waiting_per_owner=1000)),
         "batch": (for_publishers, SlotPool(4, per_owner=3)),
         "readiness": (None, SlotPool(1, per_owner=1)),

@@ -6,7 +6,7 @@ from pyramid.config import Configurator
 from pyramid.response import Response
 from pyramid.security import Allowed, Denied
 
-from ..access import api_keys, portal_links, roles, sessions
+from ..access import api_keys, portal_links, pull_tokens, roles, sessions
 from ..access.api_keys import KeyScope
 from ..access.audit import LinkActor, OperatorActor
 from ..db.models import PortalLink
@@ -30,7 +30,7 @@ def includeme(config: Configurator) -> None:
 class SecurityPolicy:
     """The path decides which credential counts. So a cookie never opens the API, nor a portal link the console."""
 
-    def identity(self, request: Request) -> api_keys.Caller | Visitor | None:
+    def identity(self, request: Request) -> api_keys.Caller | pull_tokens.Consumer | Visitor | None:
         # Pyramid's RequestLocalCache is not used, because its weak references and callbacks would slow every publish.
         if "_identity" not in (known := request.__dict__):
             find = _caller if request.in_api else _customer if request.in_portal else _operator
@@ -45,6 +45,8 @@ class SecurityPolicy:
         match self.identity(request):
             case api_keys.Caller() as caller:
                 held = _held_by_key(caller)
+            case pull_tokens.Consumer():
+                held = {"pull": True}
             case Visitor() as visitor:
                 held = {"view": True, "change": not visitor.read_only, "own_account": visitor.tenant is None}
             case _:
@@ -97,8 +99,10 @@ def presented_token(request: Request) -> str:
     return request.cookies.get(PORTAL_COOKIE if request.in_portal else SESSION_COOKIE, "")
 
 
-def _caller(request: Request) -> api_keys.Caller | None:
+def _caller(request: Request) -> api_keys.Caller | pull_tokens.Consumer | None:
     token = bearer_token(request)
+    if request.in_pull_api:
+        return pull_tokens.authenticate(request.store, token)
     return api_keys.authenticate(request.store, token) if token else None
 
 

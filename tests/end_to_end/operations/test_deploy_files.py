@@ -85,6 +85,12 @@ def test_a_portal_link_leads_through_the_proxy_and_its_token_stays_out_of_the_lo
     assert httpx.URL(link).params["token"] not in logs
 
 
+def test_a_pull_waits_through_the_proxy(site, outside):
+    token = site.api.call("POST", "/tenants/firewalled/endpoints", {"kind": "pull"})["pull_token"]
+    answer = outside.post("/pull/messages", json={"wait": 0.2}, headers={"Authorization": f"Bearer {token}"})
+    assert answer.json() == {"data": []}
+
+
 def test_a_token_stays_out_of_the_error_log_while_the_web_process_is_down(install, authority, browser):
     down, port = install(), free_port()
     nginx = start_nginx(down, down.directory, authority, port)

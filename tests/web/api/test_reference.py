@@ -13,7 +13,7 @@ def description(api):
 
 def test_the_description_has_every_route_of_the_api(api, description):
     routes = {route["introspectable"]["pattern"] for route in api.app.app.registry.introspector.get_category("routes")}
-    served = {route.removesuffix("{slash:/?}") for route in routes if route.startswith("/api")}
+    served = {route.removesuffix("{slash:/?}") for route in routes if route.startswith(("/api", "/pull"))}
     assert served - set(description["paths"]) == {"/api/v1/openapi.json", "/api/v1/docs"}
 
 

@@ -22,6 +22,8 @@ def retry() -> None:
         f"took back {counted(swept.lost, 'expired claim')} "
         f"and resumed {counted(swept.resumed, 'bulk redelivery', 'bulk redeliveries')}."
     )
+    if swept.not_pulled:
+        click.echo(f"Failed {counted(swept.not_pulled, 'delivery', 'deliveries')} that nobody pulled in time.")
 
 
 @click.command(cls=Command)

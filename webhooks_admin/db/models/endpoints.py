@@ -6,6 +6,7 @@ from sqlalchemy import JSON, Double, ForeignKey, Index, Integer, false, literal_
 from sqlalchemy.orm import Mapped, mapped_column, validates
 
 from ...protocol.urls import origin_of
+from ...values.statuses import EndpointKind
 from ..column_types import Instant, Numbers
 from ..disclosure import OAuthOptions, SecretText, SecretUrl
 from .base import Base, Count, Key, partial_index
@@ -41,7 +42,7 @@ class Tenant(Base):
 
 
 class Endpoint(Base):
-    """A URL that a tenant's messages are sent to. A deleted endpoint keeps its row, since the history refers to it."""
+    """A recipient of a tenant's messages. A deleted endpoint keeps its row, since the history refers to it."""
 
     __tablename__ = "endpoints"
 
@@ -51,7 +52,9 @@ class Endpoint(Base):
     deleted_at: Mapped[datetime | None]
 
     uid: Mapped[Key | None]  # The producer's own name for the endpoint.
-    url: Mapped[str] = mapped_column(SecretUrl, server_default="")  # Its credentials are only in `sealed`.
+    kind: Mapped[str] = mapped_column(default=EndpointKind.PUSH, server_default=EndpointKind.PUSH)
+    # The URL's credentials are only in `sealed`. A pull endpoint's URL is empty.
+    url: Mapped[str] = mapped_column(SecretUrl, server_default="")
     # The URL's scheme, host and port, which are not secret and can be searched. Setting `url` also sets this.
     origin: Mapped[str] = mapped_column(
         default=lambda insert: origin_of(insert.get_current_parameters()["url"]), server_default=""
@@ -101,6 +104,11 @@ class Endpoint(Base):
     breaker_paused_ms: Mapped[Count | None]
     breaker_resumed_at: Mapped[datetime | None]
 
+    # These three are for pull endpoints. One that was imported has no token until the token is first rotated.
+    pull_token_hash: Mapped[str | None]
+    last_pulled_at: Mapped[datetime | None]  # It is written at most once a minute.
+    expiry_counts_from: Mapped[datetime | None]  # When its last pause or freeze ended. See `retention/pull_expiry.py`.
+
     # These record the progress of a change to the endpoint's whole backlog. See `queue/backlog_changes.py`.
     cancelling_before: Mapped[datetime | None]
     retry_cursor: Mapped[str | None]
@@ -121,6 +129,15 @@ class Endpoint(Base):
     def _keep_origin_in_step(self, _name: str, url: str) -> str:
         self.origin = origin_of(url)
         return url
+
+    @property
+    def is_pull(self) -> bool:
+        return self.kind == EndpointKind.PULL
+
+    @property
+    def label(self) -> str:
+        """What people call the endpoint: its URL or, if it has none, its uid or the end of its id."""
+        return self.url or f"Pull endpoint {self.uid or self.id[-6:]}"
 
     @property
     def enabled(self) -> bool:

@@ -19,6 +19,7 @@ from ...db.store import Actor, Store, Transaction
 from ...errors import Invalid, Refused
 from ...protocol.urls import parse_url
 from ...values.names import clean_uid
+from ...values.statuses import EndpointKind
 from .. import creating, tenant_limits, upserting, validation
 from ..draft import Draft
 from ..listing import endpoints_by_id
@@ -41,7 +42,7 @@ class _TenantUid(Record):
 _UIDS, _TENANTS = Rows("uids", _TenantUid), Keys("tenants")
 _LIVE = select(Endpoint.id, Endpoint.tenant, Endpoint.uid, Endpoint.url).where(Endpoint.deleted_at.is_(None))
 _BY_UID = _LIVE.join(_UIDS.table, and_(Endpoint.uid == _UIDS["uid"], Endpoint.tenant == _UIDS["tenant"]))
-_OF_TENANTS = _LIVE.where(_TENANTS.contains(Endpoint.tenant))
+_OF_TENANTS = _LIVE.where(_TENANTS.contains(Endpoint.tenant), Endpoint.kind == EndpointKind.PUSH)
 
 
 @dataclass
@@ -139,9 +140,11 @@ def _distinct(entries: Sequence[Row | Fault], faults: list[Fault]) -> Iterator[R
                 row.fields["uid"] = uid
                 if (first := uids.setdefault((row.tenant, uid), row)) is not row:
                     raise Invalid("uid", f"repeats line {first.line}.")
-            elif "url" not in row.fields:
+            elif row.fields.get("kind", "").strip().lower() == EndpointKind.PULL:
+                raise Invalid("uid", "is required for a pull endpoint, which has no URL to be known by.")
+            elif not row.fields.get("url"):
                 raise Invalid("url", "is required.")
-            if row.tenant in by_url and "url" in row.fields:
+            if row.tenant in by_url and row.fields.get("url"):
                 first = urls.setdefault((row.tenant, _address(row.fields["url"])), row)
                 if first is not row and not (uid and first.fields.get("uid")):
                     raise Invalid("url", f"repeats line {first.line}; to have both, give each a uid.")

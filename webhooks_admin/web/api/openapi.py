@@ -10,7 +10,7 @@ from typing import Any, get_args
 import msgspec
 
 from ...protocol.status_phrases import PHRASES
-from .operations import BASE, Operation, Resource
+from .operations import Operation, Resource
 from .problems import MEDIA_TYPE, Problem
 from .shapes import EventTypeName, TenantId
 
@@ -35,6 +35,14 @@ REFUSALS = {
     422: "`invalid`: the `field` is wrong, missing or unknown.",
     503: "`unavailable`: the database cannot be used. Repeat the call after `Retry-After` seconds.",
 }
+# A consumer cannot get the refusals that are None here.
+_REFUSALS_OF_CONSUMERS = {
+    401: "`unauthorized`: the pull token is missing, wrong or replaced, or its endpoint was deleted.",
+    403: None,
+    404: None,
+    429: "`rate_limited`: too many pulls are waiting already. Pull again after `Retry-After` seconds.",
+}
+_BEARER = {"type": "http", "scheme": "bearer"}
 _PATH_TYPES = {"tenant": TenantId, "name": EventTypeName, "id": str}
 
 
@@ -60,14 +68,14 @@ def describe(resources: Sequence[Resource]) -> Json:
     for resource in resources:
         for operation in resource.operations:
             described = {"tags": [resource.name], **_operation(operation, schemas)}
-            paths.setdefault(BASE + operation.path, {})[operation.method.lower()] = described
+            paths.setdefault(operation.base + operation.path, {})[operation.method.lower()] = described
     return {
         "openapi": "3.1.0",
         "info": {"title": "webhooks-admin", "version": version("webhooks-admin"), "description": _ABOUT},
         "tags": [{"name": resource.name, "description": resource.description} for resource in resources],
         "security": [{"apiKey": []}],
         "paths": paths,
-        "components": {"securitySchemes": {"apiKey": {"type": "http", "scheme": "bearer"}}, "schemas": schemas.named},
+        "components": {"securitySchemes": {"apiKey": _BEARER, "pullToken": _BEARER}, "schemas": schemas.named},
     }
 
 
@@ -80,6 +88,8 @@ def _operation(operation: Operation, schemas: _Schemas) -> Json:
         "parameters": _parameters(operation, schemas),
         "responses": _answers(operation, schemas) | _refusals(operation, schemas),
     }
+    if operation.permission == "pull":
+        described["security"] = [{"pullToken": []}]
     if operation.body:
         required = any(field.required for field in msgspec.structs.fields(operation.body))
         content = {"application/json": {"schema": schemas.of(operation.body)}}
@@ -118,10 +128,11 @@ def _refusals(operation: Operation, schemas: _Schemas) -> Json:
     has_body = operation.method != "GET"
     applies = {400: has_body, 409: bool(operation.conflicts), 413: has_body}
     texts = REFUSALS | {409: ", ".join(f"`{code}`" for code in operation.conflicts)}
+    of_consumers = _REFUSALS_OF_CONSUMERS if operation.permission == "pull" else {}
     refusals: Json = {
         str(status): {"description": text, "content": {MEDIA_TYPE: {"schema": schemas.of(Problem)}}}
-        for status, text in texts.items()
-        if applies.get(status, True)
+        for status, text in sorted((texts | of_consumers).items())
+        if text and applies.get(status, True)
     }
     refusals["503"]["headers"] = {"Retry-After": {"required": True, "schema": {"type": "integer"}}}
     return refusals

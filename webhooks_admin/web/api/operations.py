@@ -75,6 +75,7 @@ class Operation:
     body_limit: int = 0
     once: bool = False  # whether it takes an `Idempotency-Key`; if so, it must write only through `Call.write`
     all_tenants: bool = False  # whether it refuses a key that is tied to a tenant, whatever the key's scope
+    base: str = BASE  # what comes before `path`
 
     def __post_init__(self) -> None:
         self.permission = self.permission or ("api_read" if self.method == "GET" else "api")

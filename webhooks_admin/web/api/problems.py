@@ -1,4 +1,4 @@
-"""Turns every error under /api and /metrics into an RFC 9457 problem document."""
+"""Turns every error under /api, /pull and /metrics into an RFC 9457 problem document."""
 
 import logging
 import re
@@ -13,7 +13,7 @@ from pyramid.registry import Registry
 from pyramid.response import Response
 
 from ...db.tally import REFUSED
-from ...errors import Conflict, Forbidden, Invalid, NotFound, Refused, TooLarge, Unavailable, quoted
+from ...errors import Conflict, Forbidden, Invalid, NotFound, RateLimited, Refused, TooLarge, Unavailable, quoted
 from ...protocol.status_phrases import PHRASES
 from ..request import Request
 from ..scheduling import Busy
@@ -63,6 +63,7 @@ STATUSES: dict[type[Refused], int] = {
     Conflict: 409,
     TooLarge: 413,
     Invalid: 422,
+    RateLimited: 429,
 }
 
 
@@ -99,6 +100,8 @@ def _explain(error: Exception, request: Request) -> tuple[Problem, Headers]:
         headers = {"WWW-Authenticate": "Bearer"} if isinstance(error, Unauthorized) else {}
         if isinstance(error, WrongMethod):
             headers["Allow"] = error.allowed
+        if isinstance(error, RateLimited):
+            headers["Retry-After"] = str(error.retry_after)
         return _problem(statuses[0], error.code, error.detail, error.field, headers)
     if isinstance(error, HTTPException):
         return _problem(error.status_code, re.sub("[ -]", "_", PHRASES[error.status_code].lower()), error.explanation)
@@ -106,7 +109,16 @@ def _explain(error: Exception, request: Request) -> tuple[Problem, Headers]:
     return _problem(500, "unexpected", "The server failed; its log has the cause.")
 
 
+def wrong_pull_token() -> Unauthorized:
+    return Unauthorized(
+        "The pull token is missing, wrong or replaced, or its endpoint was deleted. "
+        "Send the endpoint's current token in the header `Authorization: Bearer whp_…`."
+    )
+
+
 def _why_forbidden(request: Request) -> Refused:
+    if request.in_pull_api:
+        return wrong_pull_token()
     if not bearer_token(request):
         return Unauthorized("Send an API key in the header `Authorization: Bearer whk_…`.")
     if request.identity is None:

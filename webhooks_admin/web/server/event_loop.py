@@ -37,9 +37,16 @@ _GIL_SWITCH_INTERVAL = 0.0005
 
 
 def serve_connections(
-    app: WSGIApplication, listener: socket.socket, stop_pipe: int, should_stop: Callable[[], bool]
+    app: WSGIApplication,
+    listener: socket.socket,
+    stop_pipe: int,
+    should_stop: Callable[[], bool],
+    on_stop: Callable[[], None],
 ) -> None:
-    """Serve `app` until `stop_pipe` becomes readable or `should_stop` returns True."""
+    """Serve `app` until `stop_pipe` becomes readable or `should_stop` returns True.
+
+    `on_stop` is then called, to end the requests that are only waiting. The others are finished first.
+    """
     sys.setswitchinterval(_GIL_SWITCH_INTERVAL)
     wake_without_preempting()
     loop = uvloop.new_event_loop()
@@ -50,14 +57,17 @@ def serve_connections(
         loop.call_later(_EXIT_IF_STUCK_FOR / 6, postpone_exit)
 
     postpone_exit()
-    loop.run_until_complete(Server(app, loop).run(listener, stop_pipe, should_stop))
+    loop.run_until_complete(Server(app, loop, on_stop).run(listener, stop_pipe, should_stop))
 
 
 class Server:
     """The connections of one process, and the threads that run their requests."""
 
-    def __init__(self, app: WSGIApplication, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(
+        self, app: WSGIApplication, loop: asyncio.AbstractEventLoop, on_stop: Callable[[], None] = lambda: None
+    ) -> None:
         self.loop = loop
+        self._on_stop = on_stop
         self.is_stopping = False
         self.date = ""  # for the Date header, renewed every second
         self._app = app
@@ -77,6 +87,7 @@ class Server:
         self.loop.remove_reader(stop_pipe)
         self.is_stopping = True
         accepting.close()
+        self._on_stop()
         give_up_at = time.monotonic() + _STOP_WITHIN
         while self._connections and time.monotonic() < give_up_at:
             await asyncio.sleep(0.02)

@@ -14,6 +14,7 @@ def test_secrets_are_shown_at_creation_and_masked_ever_after(api):
         "id": created["id"],
         "uid": None,
         "tenant": "acme",
+        "kind": "push",
         "url": "http://***@127.0.0.1/hook",
         "description": "",
         "event_types": [],

@@ -47,7 +47,7 @@ def test_every_route_answers_404_to_another_tenants_ids(site):
     assert site.everything_stored() == before
     # The same requests succeed for the customer's own records. Delete last, because it hides the endpoint.
     for name in sorted(with_ids, key=lambda name: "delete" in name):
-        assert customer.get(own[name], status="*").status_code in (200, 405), name
+        assert customer.get(own[name], status="*").status_code in (200, 303, 405), name
         assert customer.post(own[name], form, status="*").status_code in (200, 303, 405, 409), name
 
 

@@ -16,7 +16,8 @@ def test_the_api_takes_every_field_and_no_other():
 
 
 def test_the_form_offers_every_field_and_no_other(admin):
-    offered = FIELDS - set(PARTS) | {
+    # The kind is chosen by a link to the form.
+    offered = FIELDS - {"kind", *PARTS} | {
         f"{name}_{part}" for name, kind in PARTS.items() for part in kind.__struct_fields__
     }
     assert {node.name for node in EndpointSchema()} - {"tenant", "listed_types"} == offered

@@ -55,6 +55,10 @@ def rate_limit(engine, endpoint_id):
     engine.run(OK)
 
 
+def consumer(engine, endpoint_id):
+    """Nothing has to happen, because a pull endpoint's deliveries always wait for its consumer."""
+
+
 # For each hold: a function that causes it, and the words expected on the delivery's and the endpoint's pages.
 HOLDS = {
     HoldReason.PAUSED: (paused, "because the endpoint is paused", "go out when it is resumed"),
@@ -68,13 +72,14 @@ HOLDS = {
     HoldReason.BREAKER: (breaker, "circuit breaker is open", "The next probe goes in 45 s , at 2026-11-07 12:06:00"),
     HoldReason.RETRY_AFTER: (retry_after, "the receiver asked for a delay", "held until 2026-11-07 12:15:00"),
     HoldReason.RATE_LIMIT: (rate_limit, "for the endpoint's rate limit", "At 1 a minute"),
+    HoldReason.CONSUMER: (consumer, "for the endpoint's consumer", "fail if nobody pulls them within 7 d"),
 }
 
 
 @pytest.mark.parametrize("reason", HoldReason)
 def test_every_reason_to_hold_is_explained_on_both_pages(site, engine, admin, reason):
     bring_about, cause, explanation = HOLDS[reason]
-    endpoint_id = engine.add_endpoint()
+    endpoint_id = engine.add_endpoint(url="", kind="pull") if reason is HoldReason.CONSUMER else engine.add_endpoint()
     bring_about(engine, endpoint_id)
     delivery_id = engine.publish()
     site.do(workers.beat, "worker", 0)

@@ -76,7 +76,9 @@ class Attempt(Struct):
     ]
     response_truncated: bool
     retry_after: Annotated[int | None, Meta(description="The reply's Retry-After, in seconds.")]
-    url: Annotated[str, Meta(description="The URL that was called, with its credentials masked.")]
+    url: Annotated[
+        str | None, Meta(description="The URL that was called, with its credentials masked. Null for a pull endpoint.")
+    ]
     address: Annotated[str | None, Meta(description="The IP address that was connected to.")]
     error_code: Annotated[ErrorCode | None, Meta(description="Why the attempt failed, or null if it succeeded.")]
     error_message: Annotated[str | None, Meta(description="What went wrong and what to check.")]
@@ -125,7 +127,9 @@ def list_attempts(call: Call, query: Paging) -> AttemptPage:
         filters = Filters(delivery_id=find(tx, models.Delivery, call.tenant, call.id).id)
         page = history.list_rows(tx, models.Attempt, filters, query.cursor, query.limit)
         outlines = revisions.outlines(tx, page.items)
-    attempts = [{**vars(attempt), "manual": attempt.manual, "url": outlines[attempt.id].url} for attempt in page.items]
+    attempts = [
+        {**vars(attempt), "manual": attempt.manual, "url": outlines[attempt.id].url or None} for attempt in page.items
+    ]
     return AttemptPage(shown(attempts, list[Attempt]), page.next_cursor)
 
 

@@ -7,14 +7,23 @@ from msgspec import UNSET, Meta, Raw, Struct, UnsetType, field
 from ....endpoints import signing_keys
 from ....endpoints.states import State
 from ....protocol.urls import MASK
-from ....values.statuses import DisabledReason
+from ....values.statuses import DisabledReason, EndpointKind
 from ..reading import Input
 from ..shapes import EventTypeName, Moment, NextCursor, Paging, Payload
 
-Url = Annotated[
+Kind = Annotated[
     str,
     Meta(
-        description=f"Credentials in the URL are sent as Basic authentication and shown as `{MASK}`. "
+        description="A `push` endpoint (the default) gets requests at its `url`. A `pull` endpoint has no URL, and its "
+        "consumer comes for the deliveries. The kind never changes.",
+        extra_json_schema={"enum": list(EndpointKind)},
+    ),
+]
+Url = Annotated[
+    str | None,
+    Meta(
+        description="A `push` endpoint needs one, and a `pull` endpoint has none. "
+        f"Credentials in the URL are sent as Basic authentication and shown as `{MASK}`. "
         "A key with the scope `read` sees only the URL's origin.",
         examples=["https://example.com/webhooks"],
     ),
@@ -136,6 +145,7 @@ class OAuthInput(Input):
 
 
 class EndpointOptions(Input, kw_only=True):
+    kind: Kind | UnsetType | None = UNSET
     uid: Uid | UnsetType = UNSET
     description: str | UnsetType | None = UNSET
     event_types: EventTypes | UnsetType | None = UNSET
@@ -155,7 +165,7 @@ class EndpointOptions(Input, kw_only=True):
 
 
 class NewEndpoint(EndpointOptions):
-    url: Url
+    url: Url | UnsetType = UNSET
     enabled: Enabled | None = None
 
 
@@ -225,6 +235,7 @@ class Endpoint(Struct):
     id: str
     uid: Uid
     tenant: str
+    kind: Kind
     url: Url
     description: str
     event_types: EventTypes
@@ -259,10 +270,19 @@ class Endpoint(Struct):
 Secret = Annotated[str, Meta(description="The secret with which the receiver verifies a symmetric signature.")]
 PublicKey = Annotated[str, Meta(description="The public key with which the receiver verifies an `ed25519` signature.")]
 
+Token = Annotated[
+    str, Meta(description="The token with which a pull endpoint's consumer pulls. It is shown only once.")
+]
+
 
 class CreatedEndpoint(Endpoint):
     secret: Secret | UnsetType = UNSET
     public_key: PublicKey | UnsetType = UNSET
+    pull_token: Token | UnsetType = UNSET
+
+
+class PullToken(Struct):
+    pull_token: Token
 
 
 class SigningKey(Struct):

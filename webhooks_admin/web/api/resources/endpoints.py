@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
+from ....access import pull_tokens
 from ....db import models
 from ....db.disclosure import secrets_are_visible
 from ....db.lookup import find_endpoint
@@ -27,6 +28,7 @@ from .endpoint_shapes import (
     EndpointOptions,
     EndpointPage,
     NewEndpoint,
+    PullToken,
     Retried,
     Rotation,
     SigningKey,
@@ -38,7 +40,7 @@ from .messages import Message, show_message
 
 resource = Resource(
     "Endpoints",
-    "An endpoint is a URL of one tenant, with its signing key and the event types that it subscribes to. "
+    "An endpoint is a URL or a consumer of one tenant, with its signing key and the event types that it subscribes to. "
     "In a path, you can use an endpoint's `uid` in place of its `id`.",
 )
 
@@ -139,6 +141,16 @@ def rotate_secret(call: Call, body: Rotation) -> SigningKey:
         return SigningKey(**signing_keys.rotate_secret(tx, call.tenant, call.id, body.secret, grace))
 
 
+@resource.operation("POST", ENDPOINT + "/rotate-pull-token", once=True, conflicts=["not_a_pull_endpoint"])
+def rotate_pull_token(call: Call) -> PullToken:
+    """Rotate the pull token
+
+    The old token of the pull endpoint ends within a second. Results for running leases are reported with the new one.
+    """
+    with call.write() as tx:
+        return PullToken(pull_tokens.rotate(tx, call.tenant, call.id))
+
+
 @resource.operation("POST", ENDPOINT + "/test", 202, once=True, conflicts=["tenant_being_erased"])
 def send_test(call: Call, body: TestMessage) -> Message:
     """Send a test message
@@ -223,6 +235,8 @@ def _fields(call: Call, body: EndpointOptions) -> validation.Fields:
 
 def _created(call: Call, tx: Transaction, endpoint: models.Endpoint) -> CreatedEndpoint:
     key: dict[str, Any] = signing_keys.verification_key(tx, endpoint)
+    if endpoint.is_pull:
+        key["pull_token"] = pull_tokens.issue(endpoint)
     return CreatedEndpoint(**_attributes(call, endpoint), **key)
 
 
@@ -235,6 +249,7 @@ def _page(call: Call, tenant: str | None, states: Sequence[State], query: Paging
 def _attributes(call: Call, endpoint: models.Endpoint) -> dict[str, Any]:
     fields = {
         **validation.masked_fields(endpoint),
+        "url": endpoint.url or None,
         "template": endpoint.template if secrets_are_visible() else None,
         "filter": Raw(endpoint.filter or "null"),
         "breaker_open": Gate(endpoint, call.request.store.settings).breaker_open,

@@ -18,6 +18,7 @@ def includeme(config: Configurator) -> None:
     add_shared_route(config, "endpoint_test", "/endpoints/{id}/test")
     add_shared_route(config, "endpoint_secret", "/endpoints/{id}/secret")
     add_shared_route(config, "endpoint_rotate", "/endpoints/{id}/rotate-secret")
+    add_shared_route(config, "endpoint_pull_token", "/endpoints/{id}/rotate-pull-token")
     add_shared_route(config, "endpoint_enable", "/endpoints/{id}/enable")
     add_shared_route(config, "endpoint_disable", "/endpoints/{id}/disable")
     add_shared_route(config, "endpoint_pause", "/endpoints/{id}/pause")

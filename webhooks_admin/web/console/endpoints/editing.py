@@ -3,6 +3,7 @@
 from pyramid.response import Response
 from pyramid.view import view_config
 
+from ....access import pull_tokens
 from ....db.lookup import find_endpoint
 from ....db.models import Endpoint
 from ....db.store import Transaction
@@ -10,12 +11,14 @@ from ....endpoints import creating, editing
 from ....presentation import wording
 from ....publishing import alerts
 from ....values.names import SYSTEM_TENANT
+from ....values.statuses import EndpointKind
 from ...request import Request
 from ..event_types.visibility import offered_types
 from ..forms import EditForm, Form, Stored, Values
 from ..layout.answers import Answer, redirect
 from ..layout.markdown import summary
 from .form_preview import FormPreview
+from .pull_tokens import token_page
 from .schema import EndpointSchema, masked_values, to_fields, to_values
 
 _FORM = {
@@ -53,30 +56,37 @@ def edit(request: Request) -> Answer:
         _remember_url_for_alerts(request, tx, saved)
         return saved
 
-    form = EditForm(EndpointSchema(), request, load, endpoint=endpoint, tenant=endpoint.tenant, offered=offered)
+    form = EditForm(
+        EndpointSchema(), request, load, endpoint=endpoint, kind=endpoint.kind, tenant=endpoint.tenant, offered=offered
+    )
     form_preview = FormPreview(form, endpoint.tenant, endpoint)
     if not form_preview.is_requested and form.save(save) is not None:
         return redirect(request, back, "The endpoint is saved.")
-    return form.page("Edit the endpoint", "Save endpoint", back) | form_preview.values()
+    return form.page("Edit the endpoint", "Save endpoint", back) | form_preview.values() | {"new_kind": None}
 
 
 def _add(request: Request, tenant: str | None, title: str, back: str) -> Answer:
     with request.store.read() as tx:
         offered = _offered(request, tx, tenant)
     suggested = {"tenant": request.query("tenant")}
-    form = Form(EndpointSchema(), request, suggested, endpoint=None, tenant=tenant, offered=offered)
+    kind = EndpointKind.PULL if request.query("kind").lower() == EndpointKind.PULL else EndpointKind.PUSH
+    form = Form(EndpointSchema(), request, suggested, endpoint=None, kind=kind, tenant=tenant, offered=offered)
 
     def create(values: Values) -> Response:
         with request.write() as tx:
-            endpoint = creating.create_endpoint(tx, tenant or values["tenant"], **to_fields(values, None))
+            fields = to_fields({**values, "kind": kind}, None)
+            endpoint = creating.create_endpoint(tx, tenant or values["tenant"], **fields)
             _remember_url_for_alerts(request, tx, endpoint)
+            token = pull_tokens.issue(endpoint) if endpoint.is_pull else None
+        if token:
+            return token_page(request, endpoint, token)
         notice = "The endpoint is added. Give its signing secret to the receiver, then send a test."
         return redirect(request, request.path_to("endpoint", endpoint.id), notice)
 
     form_preview = FormPreview(form, tenant)
     if not form_preview.is_requested and (added := form.submit(create)):
         return added
-    return form.page(title, "Add endpoint", back) | form_preview.values()
+    return form.page(title, "Add endpoint", back) | form_preview.values() | {"new_kind": kind}
 
 
 def _offered(request: Request, tx: Transaction, tenant: str | None) -> dict[str, str]:

@@ -78,4 +78,4 @@ def _question(request: Request, verb: str, consequence: str) -> Context:
     with request.store.read() as tx:
         endpoint = find_endpoint(tx, request.tenant, request.matchdict["id"])
     back = request.path_to("endpoint", endpoint.id)
-    return question(f"{verb} this endpoint?", consequence, f"{verb} endpoint", back, endpoint.url)
+    return question(f"{verb} this endpoint?", consequence, f"{verb} endpoint", back, endpoint.label)

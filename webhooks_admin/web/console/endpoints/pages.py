@@ -71,7 +71,7 @@ def show_endpoint(request: Request) -> Context:
             "last_success": charts.last_success(tx, endpoint.id),
             "outstanding": diagnosis.outstanding(tx, endpoint),
             "stuck_groups": ordering_groups.stuck_groups(tx, endpoint),
-            "no_worker": not workers.live_workers(tx),
+            "no_worker": not (endpoint.is_pull or workers.live_workers(tx)),
             **related_rows(tx, [*recent, test] if test else recent),
             "changes": audit.list_entries(tx, None, endpoint.id, limit=6).items,
             "runs": bulk_redelivery.list_redeliveries(tx, None, endpoint.id, limit=3).items,

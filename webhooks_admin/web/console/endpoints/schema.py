@@ -15,8 +15,9 @@ from ....db.vault import EndpointSecrets
 from ....endpoints import validation
 from ....errors import Invalid
 from ....protocol.urls import MASK
-from ....signing.schemes import schemes
+from ....signing.schemes import Rfc9421, schemes
 from ....values.names import clean_name
+from ....values.statuses import EndpointKind
 from ..forms import Group, Schema, Values, nodes
 from .field_types import Filter, Headers, Seconds, Statuses, Template
 
@@ -24,6 +25,7 @@ SENDING = Group("Sending")
 SHAPING = Group("Filter and template", on_demand=True)
 SIGNING = Group("Signing scheme and secret", on_demand=True)
 REPLIES = Group("Timeout and accepted replies", on_demand=True)
+RESULTS = Group("Accepted results", on_demand=True)  # in place of REPLIES, for a pull endpoint
 TLS = Group("Client certificate and private authority", on_demand=True)
 OAUTH = Group("OAuth 2.0 token", on_demand=True)
 
@@ -67,6 +69,8 @@ def _longest_timeout(bindings: Values) -> float:
 def _about_rate_limit(node: nodes.Node, bindings: Values) -> str:
     if bindings["request"].in_portal:
         return "Attempts a minute. You can lower it, but not raise it again."
+    if bindings["kind"] == EndpointKind.PULL:
+        return "Deliveries that can be pulled in a minute. 0 or blank is no limit."
     default = bindings["request"].store.settings.rate_limit_per_minute or "no limit"
     return f"Attempts a minute. 0 is no limit. Blank means {default}, and no limit for alerts."
 
@@ -75,14 +79,16 @@ def _about_rate_limit(node: nodes.Node, bindings: Values) -> str:
 def _schemes(node: nodes.Node, bindings: Values) -> dict[str, str]:
     # The endpoint's current scheme is always offered, even if its plugin has been uninstalled.
     current = [bindings["endpoint"].signing] if bindings["endpoint"] else []
-    return {name: _SCHEMES.get(name, name) for name in (*schemes(), *current)}
+    is_pull = bindings["kind"] == EndpointKind.PULL
+    usable = [name for name, scheme in schemes().items() if not (is_pull and isinstance(scheme, Rfc9421))]
+    return {name: _SCHEMES.get(name, name) for name in (*usable, *current)}
 
 
 class EndpointSchema(Schema):
     """The fields of the endpoint form.
 
-    Bind the schema with `endpoint` (None when adding an endpoint), `tenant` (None to show a field for the tenant) and
-    `offered` (the event types to show as checkboxes).
+    Bind the schema with `endpoint` (None when adding an endpoint), `kind`, `tenant` (None to show a field for the
+    tenant) and `offered` (the event types to show as checkboxes).
     """
 
     tenant = nodes.Text(
@@ -179,6 +185,11 @@ class EndpointSchema(Schema):
             del self["tenant"]
         if self.request.in_portal:
             del self["uid"]  # the company's own code finds the endpoint by its uid, so a customer must not change it
+        if bindings["kind"] == EndpointKind.PULL:
+            for node in list(self):
+                if node.name in ("url", "key_id", "timeout") or node.group in (TLS, OAUTH):
+                    del self[node.name]
+            self["accepted_statuses"].group = RESULTS
         if not bindings["offered"]:
             self["event_types"].title = "Event types"
         if endpoint := bindings["endpoint"]:
@@ -189,7 +200,7 @@ class EndpointSchema(Schema):
     def refusals(self, values: Values) -> Iterator[Invalid]:
         current = self.bindings["endpoint"]
         with self.request.store.read() as tx:
-            fields = to_fields(values, current)
+            fields = to_fields({**values, "kind": self.bindings["kind"]}, current)
             timeout, longest = fields.get("timeout"), _longest_timeout(self.bindings)
             if self.request.in_portal and timeout and timeout > longest and timeout != (current and current.timeout):
                 del fields["timeout"]  # otherwise validation would add a second error that names the operator's limit
@@ -199,7 +210,7 @@ class EndpointSchema(Schema):
                 fields["headers"] = {}
             yield from validation.refusals(tx, current, fields)
         if self.request.in_portal and "rate_limit_per_minute" in values:
-            in_force = partial(tx.settings.rate_limit, self.request.tenant)
+            in_force = partial(tx.settings.rate_limit, self.request.tenant, kind=self.bindings["kind"])
             ceiling = in_force(current.rate_limit_per_minute if current else None) or inf
             if (in_force(values["rate_limit_per_minute"]) or inf) > ceiling:
                 yield Invalid("rate_limit_per_minute", f"must be from 1 to {ceiling:,}; it cannot be raised here.")
@@ -219,6 +230,7 @@ def masked_values(secrets: EndpointSecrets) -> Values:
 def to_values(endpoint: Endpoint, offered: Mapping[str, str]) -> Values:
     """Convert a stored endpoint to the form's values, with its secrets masked."""
     fields = validation.masked_fields(endpoint)
+    del fields["kind"]  # it never changes
     for name, hidden in NESTED.items():
         parts = fields.pop(name) or {}
         fields |= {f"{name}_{part}": value for part, value in parts.items()}

@@ -90,7 +90,7 @@ def rotate(request: Request) -> Answer:
     form = EditForm(Rotation(), request, load, endpoint=endpoint)
     if notice := form.save(save):
         return redirect(request, request.path_to("endpoint_secret", endpoint.id), notice)
-    lead = f"{endpoint.url} gets a new secret. " + (
+    lead = f"{endpoint.label} gets a new secret. " + (
         f"A request carries one signature: the old secret's until the grace ends, then the new one's. {_BOTH}"
         if _sends_one_signature(endpoint)
         else "The receiver must have it before the grace ends."

@@ -41,6 +41,9 @@ def send_test(request: Request) -> Answer:
             message = publisher.send_test(tx, request.tenant, endpoint.id, name, payload, by_customer=request.in_portal)
         return HTTPSeeOther(request.path_to("endpoint", endpoint.id, test=message.deliveries[0].id))
 
-    lead = f"One signed request goes to {endpoint.url}, even while the endpoint is disabled. It is not retried."
+    what = (
+        "The consumer can pull one signed message" if endpoint.is_pull else f"One signed request goes to {endpoint.url}"
+    )
+    lead = f"{what}, even while the endpoint is disabled. It is not retried."
     page = form.page("Send a test", "Send test", request.path_to("endpoint", endpoint.id), lead)
     return form.submit(send) or {**page, "suggestions": suggestions}

@@ -63,7 +63,7 @@ def show_delivery(request: Request) -> Context:
             "position": ordering_groups.position_of(tx, delivery),
             "throttle": Gate(endpoint, tx.settings).throttle,
             "hold": diagnosis.why_waiting(tx, endpoint, test=delivery.priority == Priority.TEST),
-            "no_worker": not workers.live_workers(tx),
+            "no_worker": not (endpoint.is_pull or workers.live_workers(tx)),
             "not_retried": diagnosis.is_never_retried(tx, delivery),
             "cancels": diagnosis.cancels_of(delivery),
         }

@@ -1,6 +1,7 @@
 """The Jinja2 filters that format numbers, times, URLs and JSON."""
 
 import re
+import shlex
 from datetime import timedelta
 
 import msgspec
@@ -47,6 +48,10 @@ def bare_url(url: str) -> str:
     return url.removeprefix("https://")
 
 
+def shell_word(text: str) -> str:
+    return shlex.quote(text)
+
+
 def host_of(url: str) -> str:
     return parse_url(url).origin.host
 
@@ -81,6 +86,7 @@ FILTERS = (
     rfc3339,
     json_block,
     bare_url,
+    shell_word,
     host_of,
     chart_top,
 )

@@ -13,7 +13,7 @@ from ..layout.answers import Context, question, redirect
 def ask_to_dismiss(request: Request) -> Context:
     with request.store.read() as tx:
         only = request.query("endpoint_id")
-        subject = find_endpoint(tx, None, only).url if only else "Every endpoint"
+        subject = find_endpoint(tx, None, only).label if only else "Every endpoint"
     consequence = (
         "They leave the overview, and nothing is sent. They stay in the history, and can be redelivered while their "
         "payloads are kept. What is missed later is listed again."

@@ -18,6 +18,7 @@ STEPS = (
     "plans",
     "pulling",
     "chunked_work",
+    "outages",
     "incidents",
     "measuring",
     "mail",

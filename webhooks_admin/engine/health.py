@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from copy import copy
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from ..db.lookup import find
 from ..db.models import Endpoint
@@ -82,21 +82,35 @@ class _Change:
             self._opens_breaker |= timedelta(0) < settings.breaker_after <= failing_for
 
     def apply(self, tx: Transaction) -> None:
-        """Close or open the circuit breaker and disable the endpoint, as far as the results call for that."""
+        """Close or open the circuit breaker, alert and disable the endpoint, as far as the results call for that."""
         was_open, is_enabled = self.before.breaker_opened_at, not cancel_reason(self.before)
-        if was_open and self._succeeded:
-            endpoint = find(tx, Endpoint, None, self.before.id)
-            breaker.close_breaker(tx, endpoint)
+        if self._succeeded and was_open:
+            breaker.close_breaker(tx, endpoint := self._load(tx))
             backlog_changes.release_retries(tx, endpoint)
-            _alert(tx, Alert.ENDPOINT_RECOVERED, endpoint, self.before.failing_since)
+        # A disabled endpoint gets no real message even if a test passes, so its outage goes on.
+        if self._succeeded and is_enabled and self.before.outage_since:
+            _announce_recovery(tx, self._load(tx))
         if is_enabled and self._disable_as:
             lifecycle.disable(tx, None, self.before.id, self._disable_as)
         elif is_enabled and self._opens_breaker and not was_open:
-            breaker.open_breaker(tx, endpoint := find(tx, Endpoint, None, self.before.id))
-            cause = {"error_code": endpoint.error_code, "status_code": endpoint.status_code}
-            _alert(tx, Alert.ENDPOINT_FAILING, endpoint, endpoint.failing_since, **cause)
+            breaker.open_breaker(tx, endpoint := self._load(tx))
+            if not endpoint.outage_since:
+                _announce_outage(tx, endpoint)
+
+    def _load(self, tx: Transaction) -> Endpoint:
+        return find(tx, Endpoint, None, self.before.id)
 
 
-def _alert(tx: Transaction, alert: Alert, endpoint: Endpoint, failing_since: datetime | None, **more: object) -> None:
-    since = failing_since and rfc3339(failing_since)
+def _announce_outage(tx: Transaction, endpoint: Endpoint) -> None:
+    endpoint.outage_since = endpoint.failing_since
+    _alert(tx, Alert.ENDPOINT_FAILING, endpoint, error_code=endpoint.error_code, status_code=endpoint.status_code)
+
+
+def _announce_recovery(tx: Transaction, endpoint: Endpoint) -> None:
+    _alert(tx, Alert.ENDPOINT_RECOVERED, endpoint)
+    endpoint.outage_since = None
+
+
+def _alert(tx: Transaction, alert: Alert, endpoint: Endpoint, **more: object) -> None:
+    since = endpoint.outage_since and rfc3339(endpoint.outage_since)
     raise_alerts(tx, alert, [{"tenant": endpoint.tenant, "endpoint_id": endpoint.id, "failing_since": since, **more}])

@@ -57,6 +57,7 @@ class EndpointRow(GateRow):
     failing_since: datetime | None
     error_code: str | None
     status_code: int | None
+    outage_since: datetime | None
     breaker_closed_at: datetime | None
     breaker_paused_ms: int | None
     breaker_resumed_at: datetime | None

@@ -144,6 +144,9 @@ def test_misses_alerts_and_outages_are_told_apart(engine):
     alerts = engine.rows(models.Message, models.Message.tenant == "_system")
     assert [alert.about_tenant for alert in alerts] == ["missed", "erasure", None]
 
+    [announced] = engine.rows(models.Endpoint, models.Endpoint.outage_since.is_not(None))
+    assert (announced.tenant, announced.outage_since) == ("breaker", announced.failing_since)
+
     endpoints = (engine.endpoint(old.ENDPOINTS[tenant]) for tenant in ("missed", "waiting", "breaker"))
     assert [(endpoint.failing_since, endpoint.error_code) for endpoint in endpoints] == [
         (None, None),  # only a test had failed

@@ -97,6 +97,9 @@ class Endpoint(Base):
     status_code: Mapped[int | None]
     last_attempt_was_fast: Mapped[bool | None]  # Whether it succeeded within 2 s. None before the first attempt.
 
+    # When the outage began that `endpoint.failing` has announced. Only `endpoint.recovered` clears it, so that closing
+    # the breaker by hand neither repeats the first alert nor loses the second.
+    outage_since: Mapped[datetime | None]
     breaker_opened_at: Mapped[datetime | None]
     breaker_closed_at: Mapped[datetime | None]  # The wait of `breaker_after` starts no earlier than this.
     probe_at: Mapped[datetime | None]

@@ -12,11 +12,13 @@ from hypothesis import strategies as st
 from tests.support.engine import fault, reply
 from tests.support.mail import GONE, OPS
 from tests.support.network.mail_server import SENDER, Received
+from tests.support.pulling import PullingEngine
 from tests.support.store import settings_with
 from webhooks_admin.db.models import MailRecipient
 from webhooks_admin.mail.composing import Composer
 from webhooks_admin.mail.content import Content, sample_content
 from webhooks_admin.presentation import wording
+from webhooks_admin.protocol.outcomes import LEASE_RAN_OUT
 from webhooks_admin.runtime import subscribers
 from webhooks_admin.values.names import one_line
 
@@ -53,7 +55,7 @@ def test_a_mail_names_the_endpoint_the_cause_what_was_missed_and_the_link_and_no
     link = "https://shop.example/acme%3Aeu/hooks?a=1&b=2"
     assert mail.text == (
         "A webhook endpoint is failing.\n"
-        "Waiting deliveries are retried automatically for a limited time, and arrive once the receiver works again.\n\n"
+        "Waiting deliveries are retried for a limited time, and arrive once the cause is fixed.\n\n"
         "* https://hooks.acme.example:8443 (Billing é)\n"
         f"  Timed out. {wording.error_meaning('timeout', None)}\n"
         "  Failing since 2026-11-07 at 12:00 UTC. 2 deliveries were missed.\n\n"
@@ -66,6 +68,24 @@ def test_a_mail_names_the_endpoint_the_cause_what_was_missed_and_the_link_and_no
     assert [anchor["href"] for anchor in page.select("a")] == [link]
     assert (mail.message["From"], mail.subject) == (f"Shop <{SENDER}>", "Acme: A webhook endpoint is failing")
     assert "mark" not in mail.text + mail.html + str(mail.message.items())
+
+
+def test_a_mail_about_a_pull_endpoint_speaks_of_its_consumer(make_engine):
+    engine = make_engine(max_attempts=8)
+    engine.set_contacts(OPS)
+    consumers = PullingEngine(engine.store)
+    crashed, gone, _absent = (consumers.add_endpoint(uid=uid) for uid in ("crashed", "gone", "absent"))
+    engine.publish_many(1)
+    consumers.pull(crashed, lease=60)
+    consumers.report(gone, consumers.pull(gone), 410)
+    engine.clock.advance(minutes=2)
+    engine.sweep()
+    [mail] = engine.round(60)
+    assert "* Pull endpoint gone\n  The consumer reported 410 Gone.\n" in mail.text
+    assert f"* Pull endpoint crashed\n  Timed out. {LEASE_RAN_OUT}\n" in mail.text
+    assert "1 delivery is waiting." in mail.text
+    assert ">Pull endpoint crashed<" in mail.html
+    assert not {"receiver", "absent"} & set(mail.text.split())
 
 
 def test_line_breaks_and_markup_of_users_stay_text(make_engine):

@@ -24,7 +24,7 @@ class Entry(NamedTuple):
     """One endpoint in a mail. Each text is one line."""
 
     id: str
-    origin: str
+    name: str  # the origin of its URL, or what the portal calls a pull endpoint
     description: str
     since: datetime
     cause: str
@@ -67,11 +67,11 @@ def _entry(tx: Transaction, endpoint: Endpoint, news: News) -> Entry:
     if news.change is not Change.RECOVERED:
         cause = wording.condition(endpoint).cause
         if endpoint.error_code and endpoint.disabled_reason != DisabledReason.GONE:
-            advice = wording.error_meaning(endpoint.error_code, endpoint.status_code)
+            advice = wording.error_meaning(endpoint.error_code, endpoint.status_code, endpoint.is_pull)
     missed = missed_by(tx, endpoint)
     return Entry(
         id=endpoint.id,
-        origin=one_line(endpoint.origin),
+        name=one_line(endpoint.label if endpoint.is_pull else endpoint.origin),
         description=one_line(endpoint.description),
         since=news.since,
         cause=one_line(cause),

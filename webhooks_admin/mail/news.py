@@ -12,7 +12,7 @@ from ..db.models import IN_TROUBLE, Endpoint, Erasure, MailNotice, MailRecipient
 from ..db.sql import Keys
 from ..db.store import Store, Transaction
 from ..protocol.outcomes import SENDING_SIDE_ERRORS
-from ..values.statuses import DisabledReason
+from ..values.statuses import DisabledReason, EndpointKind
 from . import pacing, suspicion
 
 # An endpoint that was disabled or last failed longer ago is not news, as when a tenant is first given contacts.
@@ -48,6 +48,7 @@ class _State(NamedTuple):
 
     tenant: str
     endpoint_id: str
+    kind: str
     disabled_at: datetime | None
     failing_since: datetime | None
 
@@ -132,7 +133,7 @@ def _is_well() -> ColumnElement[bool]:
 def _states(tx: Transaction, tenant_keys: Mapping[str, str]) -> list[_State]:
     told_of = select(MailNotice.endpoint_id).where(_TENANTS.contains(MailNotice.tenant))
     worth_a_look = or_(_is_bad(tx), and_(_is_well(), Endpoint.id.in_(told_of)))
-    query = select(Endpoint.tenant, Endpoint.id, Endpoint.disabled_at, Endpoint.failing_since)
+    query = select(Endpoint.tenant, Endpoint.id, Endpoint.kind, Endpoint.disabled_at, Endpoint.failing_since)
     own = query.where(_TENANTS.contains(Endpoint.tenant), worth_a_look)
     return tx.read(own.order_by(Endpoint.tenant, Endpoint.id), _State, tenant_keys)
 
@@ -155,7 +156,9 @@ def _news(
         floors = [trusted_since]
         if last and last.change == Change.DISABLED:  # Enabling an endpoint leaves it failing until its next attempt.
             floors.append(last.told_at)
-        if attempts.are_waiting:  # If nothing has been tried lately, as with no worker, the receiver may be well again.
+        # If nothing has been tried lately, as with no worker, the receiver may be well again.
+        # A pull endpoint's attempts are up to its consumer.
+        if attempts.are_waiting and state.kind == EndpointKind.PUSH:
             floors.append(tx.now - max(tx.settings.mail_after, suspicion.SETTLING))
         confirmed = attempts.last_failure and attempts.last_failure > max(floors)
         return News(state.endpoint_id, Change.FAILING, state.failing_since) if confirmed else None

@@ -179,7 +179,7 @@ def condition(endpoint: Endpoint) -> Condition:
         State.DELETED: "Only its history is kept",
         State.DISABLED: {
             "failures": f"Deliveries kept failing{error and ': ' + error}",
-            "gone": "The receiver answered 410 Gone",
+            "gone": f"{REPORTED if endpoint.is_pull else 'The receiver answered'} 410 Gone",
         }.get(endpoint.disabled_reason or "", "Turned off by hand"),
         State.PAUSED: "Deliveries wait until it is resumed",
         State.CANNOT_SIGN: signing_problem(endpoint.signing, endpoint.key_id) or "",

@@ -12,6 +12,7 @@ from webhooks_admin.db.models import Tenant
 from webhooks_admin.db.pipeline import Statement
 from webhooks_admin.engine.claimer import Claimer
 from webhooks_admin.engine.heartbeat import Heartbeat
+from webhooks_admin.plans.editing import update_tenant
 from webhooks_admin.publishing import publisher
 from webhooks_admin.recovery import redelivery
 from webhooks_admin.tasks.settings_watch import SettingsWatch
@@ -89,8 +90,11 @@ def test_what_a_sender_looks_up_between_its_claims_takes_one_round_trip_each(sto
 
 
 @pytest.mark.parametrize("backend", ["postgresql"])
-def test_publishing_claiming_and_recording_take_two_three_and_two_round_trips(store, round_trips):
+@pytest.mark.parametrize("publish_limit", [0, 100])
+def test_publishing_claiming_and_recording_take_two_three_and_two_round_trips(store, round_trips, publish_limit):
     engine, claims = Engine(store), []
+    with store.write() as tx:
+        update_tenant(tx, "acme", publish_limit_per_minute=publish_limit)
     engine.add_endpoint(rate_limit_per_minute=6000)
     engine.publish()
     engine.run(reply(500))

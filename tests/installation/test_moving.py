@@ -24,7 +24,9 @@ from webhooks_admin.installation import web_processes, workers
 from webhooks_admin.installation.moving import TABLES, move
 from webhooks_admin.mail import records
 from webhooks_admin.mail.news import Change, Mail, News
+from webhooks_admin.plans.editing import update_tenant
 from webhooks_admin.publishing import publisher
+from webhooks_admin.publishing.allowances import Allowances
 from webhooks_admin.recovery import recoveries
 from webhooks_admin.recovery.scope import Scope
 from webhooks_admin.retention import tenant_erasure
@@ -58,6 +60,9 @@ def file(tmp_path):
         records.claim(tx, mail)
         records.record(tx, mail, {})
         tx.execute(update(Installation).values(common_cause_seen_at=tx.now))
+        plan = {"contact_emails": ["ops@acme.example"], "payload_retention": 3600, "publish_limit_per_minute": 5}
+        update_tenant(tx, "acme", name="Größe", **plan)
+        Allowances(tx, ["acme"], one_call=True).charge(["acme"])
         tenant_erasure.start(tx, "nobody")
     return tmp_path / "webhooks.db"
 

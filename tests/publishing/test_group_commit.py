@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import pytest
 
 from tests.support.event_types import save_event_type
-from tests.support.publishing import publish_message
+from tests.support.publishing import publish_during_a_commit, publish_message
 from tests.support.waiting import wait_for
 from webhooks_admin.db import models
 from webhooks_admin.endpoints import creating
@@ -16,24 +16,6 @@ from webhooks_admin.publishing.publisher import NewMessage
 from webhooks_admin.reports import history
 from webhooks_admin.reports.history import Filters
 from webhooks_admin.request_slots import RequestSlot, SlotPool
-
-
-def publish_during_a_commit(store, messages, before_the_commit=lambda: None):
-    """Futures of `messages`, which all arrive, in order, while an earlier publish is still under way."""
-    group_commit, go_on = GroupCommit(store), threading.Event()
-    store.enqueue = lambda jobs: (store.jobs.extend(jobs), go_on.wait())
-    with store.write() as tx:
-        creating.create_endpoint(tx, "acme", url="http://127.0.0.1:1/")
-    with ThreadPoolExecutor(len(messages) + 1) as pool:
-        pool.submit(group_commit.publish, NewMessage("acme", "first", b"0"))
-        wait_for(lambda: store.jobs, "the first commit")
-        futures = []
-        for message in messages:
-            futures.append(pool.submit(group_commit.publish, message))
-            wait_for(lambda: len(group_commit._queue) + sum(f.done() for f in futures) > len(futures), "its place")
-        before_the_commit()
-        go_on.set()
-    return futures
 
 
 def payload(store, future):

@@ -43,6 +43,8 @@ def use_everything(site, admin, key, tenant):
 
     engine, numbers, url = site.engine, iter(range(100)), f"https://{tenant}.example/{tenant}"
     own_key = site.do(api_keys.create_key, f"{tenant}-service", tenant)[1]
+    plan = {"name": tenant, "contact_emails": [f"ops@{tenant}.example"], "publish_limit_per_minute": 100}
+    call("put", f"/tenants/{tenant}", plan)
     fields = {
         "url": url,
         "uid": tenant,

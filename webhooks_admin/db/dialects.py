@@ -3,7 +3,7 @@
 import sqlite3
 from typing import Any
 
-from psycopg.errors import UniqueViolation
+from psycopg.errors import CheckViolation, UniqueViolation
 from sqlalchemy import Text
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.ext.compiler import compiles
@@ -66,3 +66,11 @@ def violates_unique_index(error: IntegrityError, index: str) -> bool:
     if isinstance(error.orig, sqlite3.Error):
         return error.orig.sqlite_errorcode == sqlite3.SQLITE_CONSTRAINT_UNIQUE
     return isinstance(error.orig, UniqueViolation) and error.orig.diag.constraint_name == index
+
+
+def violates_check(error: Exception, constraint: str) -> bool:
+    """Return whether the error says that the database rejected a row because of the named check constraint."""
+    cause = error.orig if isinstance(error, IntegrityError) else None
+    if isinstance(cause, sqlite3.Error):
+        return str(cause) == f"CHECK constraint failed: {constraint}"
+    return isinstance(cause, CheckViolation) and cause.diag.constraint_name == constraint

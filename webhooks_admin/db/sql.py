@@ -141,7 +141,7 @@ class Record(msgspec.Struct, array_like=True, gc=False):
         """
         columns = []
         for field in msgspec.structs.fields(cls):
-            column = others[field.name] if field.name in others else model.__table__.c[field.name]
+            column = others[field.name] if field.name in others else model.__mapper__.columns[field.name]
             as_micros = isinstance(column.type, Instant) and _without_none(field.type) is int
             columns.append((type_coerce(column, BigInteger) if as_micros else column).label(field.name))
         return select(*columns)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Unpack
+from typing import Any, Unpack
 
 from sqlalchemy import insert
 
@@ -46,11 +46,11 @@ def draft_endpoint(tx: Transaction, tenant: str, fields: Fields, enabled: bool =
 def add_endpoints(tx: Transaction, drafts: Sequence[Draft]) -> list[str]:
     """Store the drafts as new endpoints and return their ids. Raises `Invalid` if a tenant would exceed a limit."""
     added = Counter(draft.tenant for draft in drafts)
-    existing = tenant_limits.count_by_tenant(tx, added)
+    existing, maximums = tenant_limits.count_by_tenant(tx, added), tenant_limits.planned_maximums(tx, added)
     for tenant, count in added.items():
-        tenant_limits.check_endpoint_limit(tx, existing[tenant] + count - 1)
+        tenant_limits.check_endpoint_limit(tx, existing[tenant] + count - 1, maximums.get(tenant))
     ensure_tenants(tx, added)
-    subjects, rows = [], []
+    subjects, rows, by_customer = [], [], is_customer(tx)
     for position, draft in enumerate(drafts):
         created_at = tx.now + MICROSECOND * position  # distinct times keep the drafts' order in lists
         endpoint_id, disabled = new_id("ep", created_at), draft.disabled_reason is not None
@@ -60,7 +60,8 @@ def add_endpoints(tx: Transaction, drafts: Sequence[Draft]) -> list[str]:
                 "id": endpoint_id,
                 "created_at": created_at,
                 "disabled_at": created_at if disabled else None,
-                "disabled_by_operator": disabled and not is_customer(tx),
+                "disabled_by_operator": disabled and not by_customer,
+                **(_customers_throttle(tx, draft) if by_customer else {}),
             }
         )
         detail = (parse_url(draft.url).origin.authority if draft.url else draft.kind) + (
@@ -70,7 +71,18 @@ def add_endpoints(tx: Transaction, drafts: Sequence[Draft]) -> list[str]:
     if rows:
         with tenant_limits.refusing_duplicate_uid():
             tx.execute(insert(Endpoint), rows)
+    if by_customer:
+        for tenant, maximum in maximums.items():
+            tenant_limits.check_plan_maximum(tx, tenant, maximum)
     for tenant, new_filter in {draft.tenant: draft.filter for draft in drafts if draft.filter}.items():
         tenant_limits.check_condition_limit(tx, tenant, None, new_filter)
     audit.record_each(tx, "endpoint.created", subjects)
     return [row["id"] for row in rows]
+
+
+def _customers_throttle(tx: Transaction, draft: Draft) -> dict[str, Any]:
+    """Check a customer's new endpoint against the plan's rate limit, and return the columns that keep it there."""
+    planned = tenant_limits.planned_rate_limit(tx, draft.tenant)
+    tenant_limits.check_customers_rate_limit(draft.rate_limit_per_minute, planned)
+    due_at = tenant_limits.throttle_left_behind(tx, draft.tenant) if planned else None
+    return {"rate_limit_by_customer": True, "rate_limit_due_at": due_at}

@@ -3,6 +3,7 @@
 from typing import Unpack
 
 from ..access import audit
+from ..access.actors import is_customer
 from ..db.lookup import find_endpoint
 from ..db.models import Endpoint
 from ..db.store import Transaction
@@ -36,7 +37,7 @@ def update_endpoint(tx: Transaction, tenant: str | None, endpoint_id: str, **fie
     if "template" in changed:
         endpoint.template_changed_at = tx.now
     if "rate_limit_per_minute" in changed:
-        endpoint.rate_limit_due_at = None
+        _start_new_rate_limit(tx, endpoint)
     if "ordered" in changed:
         backlog_changes.change_order(tx, endpoint)
     if {"url", "rate_limit_per_minute"} & set(changed):
@@ -44,3 +45,12 @@ def update_endpoint(tx: Transaction, tenant: str | None, endpoint_id: str, **fie
     if changed:
         audit.record(tx, "endpoint.updated", ", ".join(changed), endpoint=endpoint)
     return endpoint
+
+
+def _start_new_rate_limit(tx: Transaction, endpoint: Endpoint) -> None:
+    endpoint.rate_limit_by_customer = is_customer(tx)
+    if endpoint.rate_limit_by_customer and endpoint.planned_rate_limit:
+        # The throttle keeps its state. Otherwise the customer could get a new burst with every change.
+        tenant_limits.check_customers_rate_limit(endpoint.rate_limit_per_minute, endpoint.planned_rate_limit)
+    else:
+        endpoint.rate_limit_due_at = None

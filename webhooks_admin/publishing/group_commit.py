@@ -9,8 +9,9 @@ from time import monotonic
 from sqlalchemy.exc import DBAPIError
 
 from ..db.store import Store
-from ..errors import Unavailable
+from ..errors import RateLimited, Unavailable
 from ..request_slots import release_request_slot
+from .allowances import Allowances, was_outrun
 from .fanout import MessageSummary, Subscriptions
 from .publisher import CheckedMessage, NewMessage, add_messages, check_message, commit_messages
 
@@ -28,6 +29,7 @@ class _Publish:
 
     message: CheckedMessage
     answer: MessageSummary | Unavailable | None = None  # None if it is not known whether the message was stored
+    refusal: RateLimited | None = None
     unchecked: Subscriptions | None = None  # set if the message was left out until these filters have been checked
     is_leader: bool = False
     retry_alone: bool = False
@@ -59,6 +61,8 @@ class GroupCommit:
         if own.unchecked:
             own.unchecked.check_filters([own.message])
             own = self._join(own.message)
+        if own.refusal:
+            raise own.refusal
         if own.retry_alone:
             return commit_messages(self._store.write, [own.message])[0]
         if isinstance(own.answer, MessageSummary):
@@ -120,18 +124,24 @@ class GroupCommit:
         try:
             with self._store.write() as tx:
                 group[:] = self._queue
-                subscriptions = Subscriptions(tx, {waiting.message.tenant for waiting in group})
+                tenants = {waiting.message.tenant for waiting in group}
+                allowances = Allowances(tx, tenants, one_call=False)
+                subscriptions = Subscriptions(tx, tenants)
                 for waiting in group:
                     waiting.unchecked = subscriptions if subscriptions.awaits_filters(waiting.message) else None
                 ready = [waiting for waiting in group if not waiting.unchecked]
-                summaries = add_messages(tx, [waiting.message for waiting in ready], subscriptions)
+                for index, refusal in allowances.refusals([waiting.message for waiting in ready]).items():
+                    ready[index].refusal = refusal
+                ready = [waiting for waiting in ready if not waiting.refusal]
+                summaries = add_messages(tx, [waiting.message for waiting in ready], subscriptions, allowances)
         except Unavailable as outage:
             for waiting in group:
                 waiting.answer = outage
         except Exception as error:
             # Once the commit has begun, the messages may be stored, and a second try would publish them twice. Only an
             # error from the database itself proves that they are not stored.
-            if (summaries is not None and not isinstance(error, DBAPIError)) or len(group) == 1:
+            may_be_stored = summaries is not None and not isinstance(error, DBAPIError)
+            if may_be_stored or (len(group) == 1 and not was_outrun(error)):
                 raise
             for waiting in group:
                 waiting.retry_alone = True  # so that only the faulty message is refused

@@ -1,12 +1,13 @@
 """Accepts messages from producers in two steps. They are checked without a lock, then added in one transaction."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 
 import msgspec
 from sqlalchemy import select
+from sqlalchemy.exc import IntegrityError
 
 from ..access import audit
 from ..db.lookup import find_endpoint
@@ -24,6 +25,7 @@ from ..values.names import SYSTEM_TENANT, clean_name, clean_text
 from ..values.payloads import check_payload
 from ..values.statuses import Priority
 from ..values.times import MICROSECOND, rfc3339
+from .allowances import Allowances, refusing_recent_overruns, was_outrun
 from .fanout import FilterResults, MessageSummary, Subscriptions, add_deliveries
 from .labels import clean_tags, clean_traceparent
 from .messages import IdempotencyKey, NewRow, digest, store_messages, summarise, used_keys
@@ -65,28 +67,40 @@ def check_message(store: Store, message: NewMessage) -> CheckedMessage:
 def check_batch(store: Store, messages: Sequence[NewMessage]) -> list[CheckedMessage]:
     if len(messages) > MAX_BATCH:
         raise Invalid("messages", f"there are {len(messages):,}; a batch takes at most {MAX_BATCH:,}.")
-    return _check(store, [_clean(store, message, f"messages[{index}]") for index, message in enumerate(messages)])
+    return _check(store, (_clean(store, message, f"messages[{index}]") for index, message in enumerate(messages)))
 
 
 def commit_messages(
     write: Callable[[], AbstractContextManager[Transaction]], messages: Sequence[CheckedMessage]
 ) -> list[MessageSummary]:
     """Add the messages in a transaction from `write`. Any endpoint filters are checked first, outside a transaction."""
-    with write() as tx:
-        subscriptions = Subscriptions(tx, {message.tenant for message in messages})
-        if not any(map(subscriptions.awaits_filters, messages)):
-            return add_messages(tx, messages, subscriptions)
-    subscriptions.check_filters(messages)
-    with write() as tx:
-        return add_messages(tx, messages)
+    tenants = {message.tenant for message in messages}
+    while True:
+        try:
+            with write() as tx:
+                allowances = Allowances(tx, tenants, one_call=True)
+                subscriptions = Subscriptions(tx, tenants)
+                for refusal in allowances.refusals(messages).values():
+                    raise refusal
+                if not any(map(subscriptions.awaits_filters, messages)):
+                    return add_messages(tx, messages, subscriptions, allowances)
+        except IntegrityError as error:
+            if not was_outrun(error):
+                raise
+        else:
+            subscriptions.check_filters(messages)
 
 
 def add_messages(
-    tx: Transaction, messages: Sequence[CheckedMessage], subscriptions: Subscriptions | None = None
+    tx: Transaction,
+    messages: Sequence[CheckedMessage],
+    subscriptions: Subscriptions | None = None,
+    allowances: Allowances | None = None,
 ) -> list[MessageSummary]:
     """Store the messages with their deliveries, and return their summaries in the same order.
 
     A message that repeats an idempotency key adds nothing, and gets the summary of the first message with that key.
+    The other messages are charged to `allowances`, which must have admitted them.
     """
     if not messages:
         return []
@@ -121,6 +135,8 @@ def add_messages(
     catalogue.register(tx, (message.event_type for message in messages if message.type_is_new))
     if others := tenants - subscriptions.tenants_with_endpoints:  # these may be new or being erased
         ensure_tenants(tx, others, {message.tenant: message.place for message in reversed(messages)})
+    if allowances:
+        allowances.charge(summary.tenant for summary, _, _ in new)
     tx.follow_ups.append(partial(tx.store.tally.count, PUBLISHED, amount=len(new)))
     return summaries
 
@@ -188,7 +204,8 @@ def _clean(store: Store, message: NewMessage, place: str | None) -> CheckedMessa
     return checked
 
 
-def _check(store: Store, messages: list[CheckedMessage]) -> list[CheckedMessage]:
+def _check(store: Store, cleaned: Iterable[CheckedMessage]) -> list[CheckedMessage]:
+    messages = list(refusing_recent_overruns(store, cleaned))
     schemas = catalogue.schemas_of(store, (message.event_type for message in messages))
     strict = store.settings.strict_event_types
     repeats: set[IdempotencyKey] | None = None

@@ -12,7 +12,7 @@ from ..db.models import Endpoint
 from ..settings import Settings
 from ..values.statuses import CancelReason, EndpointKind
 from .rows import GateRow
-from .throttle import Throttle
+from .throttle import Throttle, rate_limit_of
 
 AnyEndpoint = TypeVar("AnyEndpoint", bound=Endpoint | GateRow, covariant=True)
 
@@ -65,8 +65,7 @@ class Gate(Generic[AnyEndpoint]):
     def __init__(self, endpoint: AnyEndpoint, settings: Settings, *, pulling: bool = False) -> None:
         self.endpoint = endpoint
         self._awaits_consumer = endpoint.kind == EndpointKind.PULL and not pulling
-        limit = settings.rate_limit(endpoint.tenant, endpoint.rate_limit_per_minute, endpoint.kind)
-        self.throttle = Throttle(limit, endpoint.rate_limit_due_at)
+        self.throttle = Throttle(rate_limit_of(endpoint, settings), endpoint.rate_limit_due_at)
         self.breaker_open = bool(endpoint.breaker_opened_at and settings.breaker_after)
         self.probe_at: datetime | None = endpoint.probe_at
 

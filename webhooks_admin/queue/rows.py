@@ -34,6 +34,8 @@ class GateRow(Record):
     ordered: bool
     order_cursor: str | None
     rate_limit_per_minute: int | None
+    rate_limit_by_customer: bool
+    planned_rate_limit: int | None  # The rate limit of its tenant's plan.
     rate_limit_due_at: datetime | None
     held_until: datetime | None
     breaker_opened_at: datetime | None

@@ -2,10 +2,36 @@
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import Protocol
+
+from ..settings import Settings
 
 # This is a little longer than the promised minute, so that the limit also holds as the receiver counts it, although
 # requests arrive there unevenly.
 _WINDOW = timedelta(seconds=62)
+
+
+class Limited(Protocol):
+    """The attributes of an endpoint that decide its rate limit."""
+
+    tenant: str
+    kind: str
+    rate_limit_per_minute: int | None
+    rate_limit_by_customer: bool
+    planned_rate_limit: int | None
+
+
+def rate_limit_of(endpoint: Limited, settings: Settings) -> int:
+    """Return an endpoint's attempts a minute: its own limit, or else its tenant's, or else the setting. 0 is none."""
+    own, planned = endpoint.rate_limit_per_minute, endpoint.planned_rate_limit
+    if own is None or (endpoint.rate_limit_by_customer and exceeds(own, planned)):
+        return settings.rate_limit(endpoint.tenant, planned, endpoint.kind)
+    return own
+
+
+def exceeds(limit: int, planned: int | None) -> bool:
+    """Return whether a rate limit allows more than the rate limit of a plan does."""
+    return bool(planned and not 0 < limit <= planned)
 
 
 @dataclass(frozen=True, slots=True)

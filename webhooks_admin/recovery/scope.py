@@ -14,7 +14,7 @@ from ..db.store import Transaction
 from ..errors import Invalid, quoted
 from ..protocol.outcomes import ErrorCode
 from ..queue.missed import is_missed
-from ..queue.throttle import Throttle
+from ..queue.throttle import Throttle, rate_limit_of
 from ..tenants.registry import refuse_if_being_erased
 from ..values.names import clean_name
 from ..values.statuses import DisabledReason
@@ -70,7 +70,7 @@ class Preview:
 class Affected(NamedTuple):
     """Some of the endpoints that a recovery affects, and the cursor at which the search continues."""
 
-    endpoints: Sequence[Any]  # with `id`, `tenant`, `kind`, `disabled_reason`, `paused_at` and `rate_limit_per_minute`
+    endpoints: Sequence[Any]  # with `id`, `tenant`, `disabled_reason`, `paused_at` and the attributes of `Limited`
     cursor: str | None  # None when every endpoint has been examined
 
 
@@ -90,6 +90,7 @@ def affected_endpoints(tx: Transaction, scope: Scope, cursor: str, most: int = W
     query = select(
         *(Endpoint.id, Endpoint.tenant, Endpoint.kind),
         *(Endpoint.disabled_reason, Endpoint.paused_at, Endpoint.rate_limit_per_minute),
+        *(Endpoint.rate_limit_by_customer, Endpoint.planned_rate_limit.label("planned_rate_limit")),
     )
     query = query.where(*ahead, *([Endpoint.id <= last] if last else []), Endpoint.deleted_at.is_(None), troubled)
     found = tx.execute(query.order_by(Endpoint.id).limit(most)).all()
@@ -143,8 +144,7 @@ def _count(tx: Transaction, scope: Scope, endpoints: dict[str, Any], counts: Pre
         counts.retried += retried
         counts.queued += own.queued
         counts.skipped_pruned += own.skipped_pruned
-        limit = tx.settings.rate_limit(endpoint.tenant, endpoint.rate_limit_per_minute, endpoint.kind)
-        takes = Throttle(limit).time_to_send(own.queued + retried)
+        takes = Throttle(rate_limit_of(endpoint, tx.settings)).time_to_send(own.queued + retried)
         counts.takes = max(counts.takes, takes or timedelta(0))
     counts.capped = max(counts.queued + counts.skipped_pruned, counts.retried) >= most
 

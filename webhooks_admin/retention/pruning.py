@@ -44,6 +44,7 @@ from ..settings import Settings
 from ..values.ids import id_floor
 from ..values.statuses import RedeliveryStatus
 from ..values.times import EPOCH
+from . import tenant_retention
 
 BATCH = 200
 _DELIVERIES_PER_BATCH = 2000
@@ -64,26 +65,61 @@ def prune(store: Store) -> Counter[str]:
 def find_chunk(store: Store, subject: str, cursor: str, removed: Counter[str] | None = None) -> chunked.Chunk | None:
     """Return the next chunk of pruning, for the runner in `chunked`. Deleted rows are counted in `removed`.
 
-    `cursor` holds the stage (`messages`, `payloads` or `other`) and the id of the last message that was examined.
+    `cursor` holds the stage and the position in it. The stages are `messages`, `payloads`, `tenants` and `other`. The
+    two in the middle both delete payloads: see `tenant_retention`.
     """
-    stage, _, last_id = (cursor or "messages").partition(" ")
+    stage, _, position = (cursor or "messages").partition(" ")
     removed = Counter() if removed is None else removed
     with store.read() as tx:
         if stage == "other":
             return _expired_rows(tx, removed)
-        whole = stage == "messages"
-        key = Message.id if whole else Payload.message_id
-        retention = tx.settings.history_retention if whole else tx.settings.payload_retention
-        old = select(key).where(key > last_id, key < id_floor("msg", tx.now - retention)).order_by(key)
-        if not (ids := _within_budget(tx, list(tx.execute(old.limit(BATCH)).scalars()))):
-            return chunked.Chunk(None, "payloads" if whole else "other")
-        finished = _finished(tx, ids)
+        find = {"messages": _old_messages, "payloads": _old_payloads, "tenants": _payloads_by_tenant}[stage]
+        return find(tx, position, removed)
+
+
+def _old_messages(tx: Transaction, last_id: str, removed: Counter[str]) -> chunked.Chunk:
+    horizon = id_floor("msg", tx.now - tx.settings.history_retention)
+    old = select(Message.id).where(Message.id > last_id, Message.id < horizon).order_by(Message.id).limit(BATCH)
+    if not (ids := _within_budget(tx, list(tx.execute(old).scalars()))):
+        return chunked.Chunk(None, "payloads")
+    finished = _finished(tx, ids)
 
     def write(tx: Transaction) -> bool:
-        removed[stage] += (_remove_messages if whole else _remove_payloads)(tx, finished)
+        removed["messages"] += _remove_messages(tx, finished)
         return True
 
-    return chunked.Chunk(write if finished else None, f"{stage} {ids[-1]}")
+    return chunked.Chunk(write if finished else None, f"messages {ids[-1]}")
+
+
+def _old_payloads(tx: Transaction, last_id: str, removed: Counter[str]) -> chunked.Chunk:
+    expired = tenant_retention.oldest_expired(tx, last_id, BATCH)
+    ids = _within_budget(tx, expired)
+    finished = _finished(tx, ids)
+
+    def write(tx: Transaction) -> bool:
+        removed["payloads"] += len(_remove_payloads(tx, finished))
+        return True
+
+    is_last = len(ids) == len(expired) < BATCH
+    return chunked.Chunk(write if finished else None, "tenants" if is_last else f"payloads {ids[-1]}")
+
+
+def _payloads_by_tenant(tx: Transaction, cursor: str, removed: Counter[str]) -> chunked.Chunk:
+    search = tenant_retention.TenantSearch(tx, cursor)
+    if (ids := _within_budget(tx, search.expired[:BATCH])) != search.expired:
+        search.stop_after(ids[-1])
+    finished = _finished(tx, ids)
+
+    def write(tx: Transaction) -> bool:
+        gone = _remove_payloads(tx, finished) if finished else set()
+        removed["payloads"] += len(gone)
+        tenant_retention.save_marks(tx, search.marks(gone))
+        return True
+
+    # With nothing to remove, only a long way past payloads that are already gone is worth recording.
+    is_worth_writing = finished or (search.is_cut_short and search.marks(()))
+    following = f"tenants {search.next_cursor}" if search.next_cursor else "other"
+    return chunked.Chunk(write if is_worth_writing else None, following)
 
 
 def _within_budget(tx: Transaction, ids: list[str]) -> list[str]:
@@ -107,12 +143,12 @@ def _delete_payloads(tx: Transaction, ids: Collection[str]) -> set[str]:
     return ids
 
 
-def _remove_payloads(tx: Transaction, ids: Collection[str]) -> int:
+def _remove_payloads(tx: Transaction, ids: Collection[str]) -> set[str]:
     ids = _delete_payloads(tx, ids)
     delivery_ids = [row.id for row in deliveries_of(tx, ids, "id", tables=(FinishedDelivery,))]
     transitions.dismiss(tx, delivery_ids)
     remove_excerpts(tx, delivery_ids)
-    return len(ids)
+    return ids
 
 
 def remove_excerpts(tx: Transaction, delivery_ids: Collection[str]) -> None:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 
 from ..db.models import Erasure, Tenant
 from ..db.paging import PAGE_SIZE, NewestName, Page, fetch_page
-from ..db.sql import Keys, upsert
+from ..db.sql import Keys, has_text, upsert
 from ..db.store import Store, Transaction
 from ..errors import Conflict, NotFound, quoted
 
@@ -70,6 +70,12 @@ def find_tenant(tx: Transaction, name: str, *, lock: bool = False) -> Tenant:
 def names_of(tx: Transaction, ids: Iterable[str]) -> dict[str, str | None]:
     """Return the `name` of each of these tenants that exists, by its id."""
     return dict(tx.execute(select(Tenant.id, Tenant.name).where(NAMES.contains(Tenant.id)), NAMES.of(ids)).all())
+
+
+def ids_by_name(tx: Transaction, name: str, limit: int) -> list[str]:
+    """Return the ids of the tenants that have this whole `name`, in any letter case."""
+    named = select(Tenant.id).where(func.length(Tenant.name) == len(name), has_text(Tenant.name, name))
+    return list(tx.execute(named.order_by(Tenant.id).limit(limit)).scalars())
 
 
 def list_tenants(

@@ -1,6 +1,7 @@
 """The SQLAlchemy models of all tables, and the SQL expressions that match their partial indexes."""
 
 from .access import ApiKey, AuditEntry, FormRecord, LoginFailure, Operator, OperatorSession, PortalLink
+from .allowances import PublishAllowance
 from .base import Base
 from .deliveries import (
     FAILED_OR_CANCELLED,
@@ -106,6 +107,7 @@ __all__ = [
     "OperatorSession",
     "Payload",
     "PortalLink",
+    "PublishAllowance",
     "QueuedDelivery",
     "Recovery",
     "Redelivery",

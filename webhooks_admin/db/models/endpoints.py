@@ -2,8 +2,8 @@
 
 from datetime import datetime
 
-from sqlalchemy import JSON, Double, ForeignKey, Index, Integer, false, literal_column, text
-from sqlalchemy.orm import Mapped, mapped_column, validates
+from sqlalchemy import JSON, Double, ForeignKey, Index, Integer, false, literal_column, select, text
+from sqlalchemy.orm import Mapped, column_property, mapped_column, validates
 
 from ...protocol.urls import origin_of
 from ...values.statuses import EndpointKind
@@ -37,8 +37,13 @@ class Tenant(Base):
     rate_limit_per_minute: Mapped[int | None]
     max_endpoints: Mapped[int | None]
     payload_retention: Mapped[Count | None]  # In seconds.
+    # No message of the tenant up to this id has a payload. See `retention/tenant_retention.py`.
+    payloads_pruned_through: Mapped[str | None]
 
-    __table_args__ = (Index("ix_tenants_created", "created_at", "id"),)
+    __table_args__ = (
+        Index("ix_tenants_created", "created_at", "id"),
+        partial_index("ix_tenants_retention", "payload_retention", where="payload_retention IS NOT NULL"),
+    )
 
 
 class Endpoint(Base):
@@ -81,6 +86,12 @@ class Endpoint(Base):
     grace_ends_at: Mapped[datetime | None]
 
     rate_limit_per_minute: Mapped[int | None]
+    # Whether a portal link or a tenant's key set that limit. If so, the tenant's plan caps it even when it is lowered.
+    rate_limit_by_customer: Mapped[bool] = mapped_column(default=False, server_default=false())
+    planned_rate_limit: Mapped[int | None] = column_property(
+        select(Tenant.rate_limit_per_minute).where(Tenant.id == tenant).correlate_except(Tenant).scalar_subquery(),
+        expire_on_flush=False,
+    )
     rate_limit_due_at: Mapped[datetime | None]  # The state of its `Throttle`.
     held_until: Mapped[datetime | None]  # The receiver asked, with Retry-After, for no requests before this time.
 

@@ -70,7 +70,8 @@ def plan(store: Store, entries: Sequence[Row | Fault], progress: Progress = lamb
         with store.read() as tx:
             matches = _matches(tx, chunk)
             stored = endpoints_by_id(tx, (ids[0] for ids in matches if ids))
-            existing = tenant_limits.count_by_tenant(tx, {row.tenant for row in chunk})
+            tenants = {row.tenant for row in chunk}
+            existing, maximums = tenant_limits.count_by_tenant(tx, tenants), tenant_limits.planned_maximums(tx, tenants)
         # The rows are validated after the transaction has ended, because checking certificates is slow and needs no
         # query.
         for row, ids in zip(chunk, matches, strict=True):
@@ -78,7 +79,8 @@ def plan(store: Store, entries: Sequence[Row | Fault], progress: Progress = lamb
                 if len(ids) > 1:
                     raise Invalid("url", f"matches {len(ids):,} endpoints ({', '.join(ids[:3])}); give each a uid.")
                 if not ids:
-                    tenant_limits.check_endpoint_limit(tx, existing[row.tenant] + added[row.tenant])
+                    count = existing[row.tenant] + added[row.tenant]
+                    tenant_limits.check_endpoint_limit(tx, count, maximums.get(row.tenant))
                     planned.new.append((row, creating.draft_endpoint(tx, row.tenant, row.fields, row.enabled)))
                     added[row.tenant] += 1
                 elif (first := line_of.setdefault(ids[0], row.line)) != row.line:

@@ -33,6 +33,7 @@ REFUSALS = {
     409: "The state of things forbids the call; each route names its codes.",
     413: "`payload_too_large`: the body, or a payload in it, is past its limit.",
     422: "`invalid`: the `field` is wrong, missing or unknown.",
+    429: "`rate_limited`: a tenant is over its publish limit. Repeat the call after `Retry-After` seconds.",
     503: "`unavailable`: the database cannot be used. Repeat the call after `Retry-After` seconds.",
 }
 # A consumer cannot get the refusals that are None here.
@@ -125,8 +126,8 @@ def _answers(operation: Operation, schemas: _Schemas) -> Json:
 
 
 def _refusals(operation: Operation, schemas: _Schemas) -> Json:
-    has_body = operation.method != "GET"
-    applies = {400: has_body, 409: bool(operation.conflicts), 413: has_body}
+    has_body, is_limited = operation.method != "GET", operation.permission in ("api_publish", "pull")
+    applies = {400: has_body, 409: bool(operation.conflicts), 413: has_body, 429: is_limited}
     texts = REFUSALS | {409: ", ".join(f"`{code}`" for code in operation.conflicts)}
     of_consumers = _REFUSALS_OF_CONSUMERS if operation.permission == "pull" else {}
     refusals: Json = {
@@ -134,5 +135,6 @@ def _refusals(operation: Operation, schemas: _Schemas) -> Json:
         for status, text in sorted((texts | of_consumers).items())
         if text and applies.get(status, True)
     }
-    refusals["503"]["headers"] = {"Retry-After": {"required": True, "schema": {"type": "integer"}}}
+    for status in refusals.keys() & {"429", "503"}:
+        refusals[status]["headers"] = {"Retry-After": {"required": True, "schema": {"type": "integer"}}}
     return refusals

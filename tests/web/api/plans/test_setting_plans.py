@@ -55,3 +55,15 @@ def test_neither_a_tenants_own_key_nor_anybody_during_its_erasure_can_change_it(
     api.call("DELETE", ACME, status=202)
     assert api.call("PUT", ACME, {"max_endpoints": 9}, 409)["code"] == "tenant_being_erased"
     assert api.get(ACME)["max_endpoints"] == 1
+
+
+@pytest.mark.parametrize("backend", ["sqlite"])
+def test_a_publish_over_the_limit_is_answered_with_429_and_the_time_to_wait(api):
+    api.call("PUT", ACME, {"publish_limit_per_minute": 1})
+    api.publish()
+    single = api.send("POST", "messages", {"event_type": "a", "payload": 1})
+    batch = [{"tenant": tenant, "event_type": "a", "payload": 1} for tenant in ("globex", "acme")]
+    several = api.send("POST", "/messages/batch", {"messages": batch})
+    for answer in (single, several):
+        assert (answer.status_code, answer.json["code"], answer.headers["Retry-After"]) == (429, "rate_limited", "60")
+    assert (several.json["index"], "index" in single.json, api.ids("/tenants")) == (1, False, ["acme"])

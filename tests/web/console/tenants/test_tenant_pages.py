@@ -68,3 +68,35 @@ def test_a_tenant_that_is_unknown_reserved_or_being_erased_has_no_form(site, adm
     site.do(tenant_erasure.start, "acme")
     assert "It is being erased" in words(admin.get(PAGE))
     assert "is being erased" in words(fill(form, status=409, name="Acme"))
+
+
+def test_a_shorter_retention_is_saved_only_after_the_form_has_said_what_will_go(site, admin, clock):
+    for _ in range(3):
+        site.publish()
+        clock.advance(minutes=50)
+
+    asked = fill(admin.get(FORM), status=409, name="Acme", payload_retention="2h")
+    assert words(asked, ".banner h2") == "1 payload will be removed"
+    asked = fill(asked, status=409, payload_retention="1h")
+    assert words(asked, ".banner h2") == "2 payloads will be removed"
+    assert stats(admin.get(PAGE))["Payload retention"] == "30 d"
+
+    for _ in range(2):
+        page = press(asked, "Shorten retention and save")
+        assert (words(page, "h1"), stats(page)["Payload retention"]) == ("Acme", "1 h")
+    fill(admin.get(FORM), payload_retention="60d")
+    assert "older than 30 d" in words(fill(admin.get(FORM), status=409, payload_retention=""))
+
+
+def test_in_the_portal_a_rate_limit_can_be_raised_up_to_the_plans(site):
+    site.do(update_tenant, "acme", rate_limit_per_minute=100, max_endpoints=1)
+    customer, url = site.customer("acme"), "http://127.0.0.1/hook"
+    form = customer.get("/portal/endpoints/new")
+    assert "as many as the plan allows, which is 100." in words(form)
+    refused = fill(form, status=422, url=url, rate_limit_per_minute="101")
+    assert "must be from 1 to 100" in marked(refused)["rate_limit_per_minute"]
+
+    page = fill(refused, rate_limit_per_minute="5").follow()
+    page = fill(press(page, "Edit"), rate_limit_per_minute="").follow()
+    assert "100 a minute (from the plan)" in words(page)
+    assert "as its plan allows, which is 1;" in words(fill(customer.get("/portal/endpoints/new"), status=422, url=url))

@@ -15,10 +15,11 @@ from ....protocol.urls import MAX_URL_LENGTH
 from ....recovery import bulk_redelivery
 from ....reports import charts, diagnosis, history, ordering_groups
 from ....reports.history import Filters
-from ....values.names import clean_name, clean_text
+from ....values.names import clean_text
 from ...request import Request
 from ..forms import Form, Schema, Values, nodes
 from ..history.deliveries import related_rows
+from ..history.filters import TenantFilter
 from ..layout.answers import Answer, Context
 from ..overview.pages import chosen_span
 from .tenant_erasure import erasure_page
@@ -33,7 +34,7 @@ _RECENT = 8
 
 class EndpointFilters(Schema):
     q = nodes.Text(title="URL or description", validator=nodes.checked_by(clean_text, MAX_URL_LENGTH))
-    tenant = nodes.Text(validator=nodes.checked_by(clean_name))
+    tenant = TenantFilter()
     state = nodes.Choice(options=_STATES)
 
     def after_bind(self, schema: Schema, bindings: Values) -> None:

@@ -12,7 +12,7 @@ import colander
 
 from ....db.models import Endpoint
 from ....db.vault import EndpointSecrets
-from ....endpoints import validation
+from ....endpoints import tenant_limits, validation
 from ....errors import Invalid
 from ....protocol.urls import MASK
 from ....signing.schemes import Rfc9421, schemes
@@ -67,11 +67,18 @@ def _longest_timeout(bindings: Values) -> float:
 
 @colander.deferred
 def _about_rate_limit(node: nodes.Node, bindings: Values) -> str:
-    if bindings["request"].in_portal:
+    request, planned = bindings["request"], None
+    if bindings["tenant"]:
+        with request.store.read() as tx:
+            planned = tenant_limits.planned_rate_limit(tx, bindings["tenant"])
+    if planned is not None:
+        allowed = f"{planned:,}" if planned else "any number"
+        return f"Attempts a minute. Blank means as many as the plan allows, which is {allowed}."
+    if request.in_portal:
         return "Attempts a minute. You can lower it, but not raise it again."
     if bindings["kind"] == EndpointKind.PULL:
         return "Deliveries that can be pulled in a minute. 0 or blank is no limit."
-    default = bindings["request"].store.settings.rate_limit_per_minute or "no limit"
+    default = request.store.settings.rate_limit_per_minute or "no limit"
     return f"Attempts a minute. 0 is no limit. Blank means {default}, and no limit for alerts."
 
 
@@ -209,7 +216,9 @@ class EndpointSchema(Schema):
                 # The typed headers could not be parsed. Leaving the field out would mean "keep the stored headers".
                 fields["headers"] = {}
             yield from validation.refusals(tx, current, fields)
-        if self.request.in_portal and "rate_limit_per_minute" in values:
+            # A plan's rate limit is checked when the endpoint is saved.
+            may_only_lower = self.request.tenant and tenant_limits.planned_rate_limit(tx, self.request.tenant) is None
+        if may_only_lower and "rate_limit_per_minute" in values:
             in_force = partial(tx.settings.rate_limit, self.request.tenant, kind=self.bindings["kind"])
             ceiling = in_force(current.rate_limit_per_minute if current else None) or inf
             if (in_force(values["rate_limit_per_minute"]) or inf) > ceiling:

@@ -5,12 +5,14 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from ....errors import Invalid, quoted
+from ....plans.validation import MAX_NAME_LENGTH
 from ....protocol.outcomes import ErrorCode
 from ....publishing.labels import clean_tag
 from ....publishing.publisher import MAX_IDEMPOTENCY_KEY
 from ....reports.history import Filters
+from ....tenants import registry
 from ....values.ids import clean_id
-from ....values.names import check_pattern, clean_name, clean_text
+from ....values.names import check_pattern, clean_text, is_name
 from ....values.statuses import Status
 from ...request import Request
 from ..forms import Form, Schema, Values, nodes
@@ -30,6 +32,20 @@ class Id(nodes.Text):
         return clean_id(text)
 
 
+class TenantFilter(nodes.Text):
+    """A field that takes a tenant's id or its whole name. Its value is the id."""
+
+    def parse(self, text: str) -> str:
+        text = clean_text(text, self.name, MAX_NAME_LENGTH)
+        with self.bindings["request"].store.read() as tx:
+            ids = [text] if registry.names_of(tx, [text]) else registry.ids_by_name(tx, text, limit=3)
+        if len(ids) > 1:
+            raise Invalid(self.name, f"several tenants have this name. Type an id, such as {' or '.join(ids)}.")
+        if not (ids or is_name(text)):
+            raise Invalid(self.name, f"{quoted(text)} is neither the id nor the whole name of a tenant.")
+        return ids[0] if ids else text
+
+
 class StatusCode(nodes.Text):
     """A field for one HTTP status code, such as 503, or a class of codes, such as 5xx."""
 
@@ -42,7 +58,7 @@ class StatusCode(nodes.Text):
 class HistoryFilters(Period):
     """All of the filters that history lists use. Bind the schema with `names`, the filters that one list offers."""
 
-    tenant = nodes.Text(validator=nodes.checked_by(clean_name))
+    tenant = TenantFilter()
     endpoint_id = Id(title="Endpoint", attributes={"placeholder": "ep_…"})
     message_id = Id(title="Message", attributes={"placeholder": "msg_…"})
     delivery_id = Id(title="Delivery", attributes={"placeholder": "dlv_…"})

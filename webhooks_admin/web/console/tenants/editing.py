@@ -1,6 +1,7 @@
 """The page that edits a tenant's name, contacts and limits."""
 
 from datetime import timedelta
+from typing import NamedTuple
 
 import colander
 from pyramid.httpexceptions import HTTPSeeOther
@@ -9,7 +10,9 @@ from pyramid.view import view_config
 from ....db.models import Tenant
 from ....db.store import Transaction
 from ....plans import editing
+from ....plans.limits import limits_of, payload_retention
 from ....plans.validation import MAX_CONTACTS, Fields, clean_value
+from ....retention.tenant_retention import Expiring, count_expiring
 from ....settings.values import retention
 from ....tenants.registry import find_tenant, refuse_if_being_erased
 from ....values.names import clean_name
@@ -78,23 +81,50 @@ class TenantSchema(Schema):
     )
 
 
-@view_config(route_name="tenant_edit", request_method=("GET", "POST"), permission="change", renderer="form.jinja2")
+class Shortening(NamedTuple):
+    """A retention that is shorter than the tenant's present one, and the payloads that it would remove."""
+
+    retention: timedelta
+    expiring: Expiring
+
+
+@view_config(
+    route_name="tenant_edit", request_method=("GET", "POST"), permission="change", renderer="tenant_form.jinja2"
+)
 def edit(request: Request) -> Answer:
     if not request.query("tenant"):
         return HTTPSeeOther(request.path_to("tenants"))
     tenant_id = clean_name(request.query("tenant"), "tenant")
     editing.check_has_plan(tenant_id)
     back = request.path_to("tenant", tenant=tenant_id)
+    unconfirmed: Shortening | None = None
 
     def load(tx: Transaction, lock: bool) -> Stored:
         refuse_if_being_erased(tx, [tenant_id])
         tenant = find_tenant(tx, tenant_id, lock=lock)
         return Stored({field: getattr(tenant, field) for field in Fields.__annotations__})
 
-    def save(tx: Transaction, values: Values) -> Tenant:
-        return editing.update_tenant(tx, tenant_id, **values)
+    def look_ahead(values: Values) -> Values:
+        nonlocal unconfirmed
+        unconfirmed = _unconfirmed_shortening(request, tenant_id, values["payload_retention"])
+        return values
+
+    def save(tx: Transaction, values: Values) -> Tenant | None:
+        return None if unconfirmed else editing.update_tenant(tx, tenant_id, **values)
 
     form = EditForm(TenantSchema(), request, load)
-    if form.save(save):
+    if form.save(save, look_ahead):
         return redirect(request, back, "The tenant is saved.")
-    return form.page(f"Edit the tenant {tenant_id}", "Save tenant", back)
+    if unconfirmed:
+        request.response.status_code = 409
+    button = "Shorten retention and save" if unconfirmed else "Save tenant"
+    return form.page(f"Edit the tenant {tenant_id}", button, back) | {"shortening": unconfirmed}
+
+
+def _unconfirmed_shortening(request: Request, tenant_id: str, seconds: int | None) -> Shortening | None:
+    """Return what a posted retention would remove, unless it is no shorter or the operator has been told already."""
+    with request.store.read() as tx:
+        tenant, new = find_tenant(tx, tenant_id), payload_retention(seconds, tx.settings)
+        if new >= limits_of(tenant, tx.settings).payload_retention or request.POST.get("confirmed") == str(new):
+            return None
+        return Shortening(new, count_expiring(tx, tenant, new))

@@ -34,6 +34,7 @@ SCENARIOS = {
     "costly_routes": BOTH,
     "erasure": BOTH,
     "freezing": BOTH,
+    "plans": BOTH,
     "sharing": BOTH,
     "distance": POSTGRESQL,
     "idle": BOTH,
@@ -78,7 +79,7 @@ PROGRAM = click.Path(exists=True, dir_okay=False, executable=True, resolve_path=
     default=LAST_RELEASE,
     show_default=True,
     metavar="COMMIT",
-    help="The commit of this checkout's history that latency, cost and remote compare with.",
+    help="The commit of this checkout's history that latency, cost, remote and plans compare with.",
 )
 @click.option("--svix", type=PROGRAM, help="For race: the program svix-server. Without it, Svix is skipped.")
 @click.option(

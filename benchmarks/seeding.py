@@ -119,12 +119,12 @@ def seed_waiting(site: Site, tenants: Iterable[str], messages: int) -> None:
     site.publish_held(tiny, publisher.MAX_BATCH)
 
 
-def seed_history(site: Site, count: int, failing: float, first_endpoint: int = 0) -> None:
-    """`count` deliveries, dealt out to the site's endpoints, of which the share `failing` failed."""
+def seed_history(site: Site, count: int, failing: float, first_endpoint: int = 0, *, in_turn: bool = True) -> None:
+    """`count` deliveries, dealt out to the site's endpoints in turn or at random. The share `failing` failed."""
     rollups: _Rollups = defaultdict(lambda: [0, 0, 0])
     writing: list[Future[None]] = []
     with ThreadPoolExecutor(2) as pool:
-        for rows in _history(site, count, failing, first_endpoint, rollups):
+        for rows in _history(site, count, failing, first_endpoint, in_turn, rollups):
             writing.append(pool.submit(_write_history, site, rows))
             if len(writing) > 2:
                 writing.pop(0).result()
@@ -141,7 +141,7 @@ def skip_foreign_keys(connection: Connection) -> None:
 
 
 def _history(
-    site: Site, count: int, failing: float, first_endpoint: int, rollups: _Rollups
+    site: Site, count: int, failing: float, first_endpoint: int, in_turn: bool, rollups: _Rollups
 ) -> Iterator[list[_History]]:
     """In chunks, each of which it adds to `rollups`."""
     chance = random.Random(0)
@@ -149,7 +149,8 @@ def _history(
     for first in range(0, count, _CHUNK):
         rows = []
         for number in range(first, min(first + _CHUNK, count)):
-            index, at = first_endpoint + number % (len(site.endpoint_ids) - first_endpoint), start + number * step
+            turn = number if in_turn else chance.getrandbits(32)
+            index, at = first_endpoint + turn % (len(site.endpoint_ids) - first_endpoint), start + number * step
             error, code = chance.choice(_FAILURES) if chance.random() < failing else (None, 200)
             duration = int(chance.lognormvariate(4.5, 0.6))
             about = (site.endpoint_ids[index], tenant(index), chance.choice(EVENT_TYPES), at)

@@ -56,9 +56,10 @@ class _Connection(asyncio.Protocol):
 
 
 class Pool:
-    """Connections to one server: as many as there are requests open at once."""
+    """Connections to one server: as many as there are requests open at once. An answer must be a 2xx, or `refusal`."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, refusal: int | None = None) -> None:
+        self._refusal = refusal
         self._port = urlsplit(url).port or 80
         self._idle: list[_Connection] = []
 
@@ -71,7 +72,7 @@ class Pool:
             connection.transport.close()
             raise
         self._idle.append(connection)
-        if not 200 <= status < 300:
+        if not 200 <= status < 300 and status != self._refusal:
             raise InvalidRun(f"{prepared.partition(b' HTTP/')[0].decode()} answered {status}.")
         return b"".join(connection.body)
 
@@ -99,14 +100,16 @@ async def flood(url: str, requests: Iterable[bytes], connections: int) -> None:
     pool.close()
 
 
-async def pace(url: str, requests: Sequence[bytes], per_second: float, *, at_random: bool = False) -> list[float]:
+async def pace(
+    url: str, requests: Sequence[bytes], per_second: float, *, at_random: bool = False, refusal: int | None = None
+) -> list[float]:
     """Send on a schedule that no slow answer holds up. Returns when each request went out.
 
     With `at_random` the schedule is that of independent producers (a Poisson process), and the same in every run.
     """
     chance = random.Random(0)
     gaps = [chance.expovariate(per_second) if at_random else 1 / per_second for _ in requests]
-    pool, sent_at, answers = Pool(url), [], []
+    pool, sent_at, answers = Pool(url, refusal), [], []
     start = time.monotonic()
     for offset, prepared in zip(itertools.accumulate(gaps), requests, strict=True):
         await asyncio.sleep(start + offset - time.monotonic())

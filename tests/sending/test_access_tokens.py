@@ -74,12 +74,57 @@ def test_a_token_is_kept_until_shortly_before_it_expires(wire, receiver, clock, 
     assert bearers(receiver) == expected.split()
 
 
-def test_a_401_blames_the_receiver_and_ends_the_token(wire, receiver):
+@pytest.mark.parametrize(
+    ("replies", "outcomes", "tokens"),
+    [
+        ([200, 401, 200, 200], [200, 200, 200], "t1 t1 t2 t2"),
+        ([200, 401, 401, 200], [200, 401, 200], "t1 t1 t2 t3"),
+        ([401, 401, 200], [401, 401, 200], "t1 t2 t3"),
+        ([200, 403, 200], [200, 403, 200], "t1 t1 t2"),
+        ([200, 500, 200], [200, 500, 200], "t1 t1 t1"),
+    ],
+)
+def test_a_refused_token_is_dropped_and_a_kept_one_is_replaced_at_once_after_401(
+    wire, receiver, replies, outcomes, tokens
+):
+    token_url = receiver.script("/token", grant("t1"), grant("t2"), grant("t3"))
+    endpoint = wire.save(receiver.script("/", *map(respond, replies)), oauth=oauth(token_url))
+    found = [wire.deliver(endpoint) for _ in range(3)]
+    assert ([outcome.status_code for outcome in found], bearers(receiver)) == (outcomes, tokens.split())
+    for outcome in found:
+        blamed = f"the receiver refused it with {outcome.status_code}" in (outcome.error_message or "")
+        assert blamed == (outcome.status_code in (401, 403))
+
+
+def test_requests_that_a_kept_token_fails_share_one_new_token(wire, receiver):
+    async def at_once():
+        return await asyncio.gather(*(wire.attempt(claim) for claim in claims))
+
+    def expired(exchange):
+        return respond(401 if exchange.request.headers["authorization"] == "Bearer t1" else 200)(exchange)
+
     token_url = receiver.script("/token", grant("t1"), grant("t2"))
-    endpoint = wire.save(receiver.script("/", respond(500), respond(401), respond()), oauth=oauth(token_url))
-    _, refused, accepted = (wire.deliver(endpoint) for _ in range(3))
-    assert (refused.error_code, "the receiver refused it" in refused.error_message) == ("http_status", True)
-    assert (accepted.accepted, bearers(receiver)) == (True, ["t1", "t1", "t2"])
+    endpoint = wire.save(receiver.script("/", respond(), expired), oauth=oauth(token_url))
+    wire.deliver(endpoint)
+    claims = [wire.claim(endpoint) for _ in range(5)]
+    assert all(outcome.accepted for outcome in wire.run(at_once()))
+    assert len(receiver.received("/token")) == 2
+
+
+def test_an_accepted_401_is_not_sent_again(wire, receiver):
+    url, token_url = receiver.script("/", respond(), respond(401)), receiver.script("/token", grant())
+    endpoint = wire.save(url, oauth=oauth(token_url), accepted_statuses=[401])
+    assert ([wire.deliver(endpoint).accepted for _ in range(2)], len(bearers(receiver))) == ([True, True], 2)
+
+
+@pytest.mark.parametrize(("reply", "cause"), [(respond(503), "503"), (hang, "waiting for the reply")])
+def test_a_new_token_that_does_not_come_is_blamed_on_the_token_server(wire, receiver, reply, cause):
+    url, token_url = receiver.script("/", respond(), respond(401)), receiver.script("/token", grant(), reply)
+    endpoint = wire.save(url, oauth=oauth(token_url), timeout=2)
+    assert wire.deliver(endpoint).accepted
+    outcome = wire.deliver(endpoint)
+    assert (outcome.error_code, outcome.status_code) == ("oauth", None)
+    assert all(part in outcome.error_message for part in ("token server", "not called again after its 401", cause))
 
 
 def test_a_failure_to_get_a_token_names_the_token_server_and_keeps_nothing_of_its_reply(wire, receiver):

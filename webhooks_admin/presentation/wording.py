@@ -9,6 +9,7 @@ from ..endpoints import states
 from ..endpoints.states import State
 from ..protocol.addresses import AddressPolicy
 from ..protocol.outcomes import (
+    CERTIFICATE_WITHHELD,
     LEASE_RAN_OUT,
     NOT_RETRIED,
     REPORTED,
@@ -163,6 +164,8 @@ def attempt_details(attempt: Attempt, for_customer: bool) -> dict[str, str | Non
         return {"error_message": attempt.error_message, "address": attempt.address}
     public = attempt.address and not AddressPolicy().refusal(ip_address(attempt.address))
     meaning = attempt.error_code and error_meaning(attempt.error_code, attempt.status_code)
+    if CERTIFICATE_WITHHELD in (attempt.error_message or ""):
+        meaning = f"{meaning} {CERTIFICATE_WITHHELD}"
     harmless = attempt.error_code == ErrorCode.TEMPLATE or (attempt.error_message or "").startswith(
         (TOKEN_SERVER_ANSWERED, REPORTED, LEASE_RAN_OUT)
     )

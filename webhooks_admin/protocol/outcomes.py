@@ -43,6 +43,7 @@ LEASE_RAN_OUT = (
     "The consumer pulled the delivery, but reported no result before the lease ran out. "
     "Check that it is running, and that it asks for a lease that is long enough for its work."
 )
+CERTIFICATE_WITHHELD = "The endpoint's client certificate was withheld, because this is not the origin of its URL."
 
 
 class AttemptFailed(Exception):

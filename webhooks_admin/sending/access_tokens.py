@@ -16,19 +16,25 @@ from ..protocol.outcomes import (
     TOKEN_SERVER_ANSWERED,
     AttemptFailed,
     ErrorCode,
+    Outcome,
     status_phrase,
 )
 from ..protocol.urls import parse_url
 from .destination import Destination
 from .excerpt import Excerpt
 from .transport import PinnedTransport, Progress
-from .transport.failures import explain, out_of_time
+from .transport.failures import explain, out_of_time, with_withheld_certificate
 from .transport.progress import Phase
 
 _MAX_REPLY = 64 << 10
 _TOKEN = re.compile(r"[!-~]+")
 _ERROR = re.compile(r"[ -~]{1,100}")
 _FOR_EVER = 10**9  # seconds
+_NOT_CALLED = "so the receiver was not called"
+_TOKEN_REFUSED = (
+    "The token server gave a token, and the receiver refused it with {status}. The retry gets a new one. "
+    "If that fails too, check the endpoint's scope and audience, and that the receiver has the current secret."
+)
 
 
 class TokenSource:
@@ -39,6 +45,7 @@ class TokenSource:
     ) -> None:
         self._oauth = oauth
         self._url = parse_url(oauth.token_url)
+        self._same_origin = self._url.origin == destination.url.origin
         self._destination = destination
         self._transport = transport
         self._clock = clock
@@ -49,13 +56,14 @@ class TokenSource:
 
     async def token(self, progress: Progress) -> str:
         """Return a valid access token. `progress` belongs to the attempt that is asking."""
-        if not (self._cached() or self._fetching) and isinstance(self._transport, PinnedTransport):
+        progress.phase = Phase.UNKNOWN
+        if not (self.kept() or self._fetching) and isinstance(self._transport, PinnedTransport):
             # The shared fetch cannot pause an attempt's deadline, so any waiting inside this worker is done here.
             try:
                 await self._transport.prepare(self._request(), progress)
             except httpx.TransportError as error:
                 raise self._no_token(explain(error, self._url.origin)) from None
-        if token := self._cached():
+        if token := self.kept():
             return token
         self._fetching = self._fetching or asyncio.create_task(self._fetch())
         # The shield keeps one attempt's deadline from cancelling the fetch for the other attempts.
@@ -74,7 +82,8 @@ class TokenSource:
         phase = self._progress.phase if progress.phase is Phase.UNKNOWN else progress.phase
         return self._no_token(out_of_time(phase, self._url.origin, self._destination.timeout))
 
-    def _cached(self) -> str | None:
+    def kept(self) -> str | None:
+        """Return the access token of an earlier fetch, unless it has expired or was refused."""
         return self._token if self._clock() < self._renew_at else None
 
     async def _fetch(self) -> str | AttemptFailed:
@@ -108,13 +117,12 @@ class TokenSource:
             form |= {"client_id": oauth.client_id, "client_secret": oauth.client_secret}
         else:
             headers["Authorization"] = oauth.basic_authorization()
-        same_origin = self._url.origin == self._destination.url.origin
         return httpx.Request(
             "POST",
             self._url.absolute,
             headers=headers,
             data={name: value for name, value in form.items() if value},
-            extensions=self._destination.extensions(self._url, self._progress, same_origin=same_origin),
+            extensions=self._destination.extensions(self._url, self._progress, same_origin=self._same_origin),
         )
 
     async def _ask(self) -> tuple[int, dict[str, Any]]:
@@ -138,14 +146,57 @@ class TokenSource:
         elif 200 <= status < 300:
             said += " without a usable access_token in up to 64 KiB of JSON"
         advice = "client_id, client_secret, scope and auth_method" if status in (400, 401, 403) else "token_url"
-        message = f"{said}, so the receiver was not called."
-        return AttemptFailed(ErrorCode.OAUTH, f"{message} Check the endpoint's {advice}.")
+        message = f"{said}, {_NOT_CALLED}."
+        return self._failed(ErrorCode.OAUTH, f"{message} Check the endpoint's {advice}.", status)
 
     def _no_token(self, failure: AttemptFailed) -> AttemptFailed:
         # The guard's refusals and errors on the sending side keep their codes, which decide retrying and disabling.
         code = failure.code if failure.code in NOT_RETRIED | SENDING_SIDE_ERRORS else ErrorCode.OAUTH
-        message = f"No token came from the token server {self._url.origin.host}, so the receiver was not called."
-        return AttemptFailed(code, f"{message} {failure.message}")
+        message = f"No token came from the token server {self._url.origin.host}, {_NOT_CALLED}."
+        return self._failed(code, f"{message} {failure.message}")
+
+    def _failed(self, code: ErrorCode, message: str, status: int | None = None) -> AttemptFailed:
+        withheld = self._destination.has_certificate and not self._same_origin
+        return AttemptFailed(code, with_withheld_certificate(message, status) if withheld else message)
+
+
+class Bearer:
+    """One attempt's access token. If the receiver answers 401 to a kept one, the attempt gets a new one, once."""
+
+    def __init__(self, source: TokenSource) -> None:
+        self._source = source
+        self._may_renew = bool(source.kept())
+        self._is_renewing = False
+        self.token: str | None = None
+
+    async def obtain(self, progress: Progress) -> str:
+        try:
+            self.token = self.token or await self._source.token(progress)
+        except AttemptFailed as failure:
+            raise self._no_token(failure) from None
+        return self.token
+
+    def should_resend(self, outcome: Outcome) -> bool:
+        """Drop the token if the receiver refused it, and return whether to send again with a new one."""
+        if not self.token or (status := outcome.status_code) not in (401, 403):
+            return False
+        self._source.discard(self.token)
+        if outcome.accepted:
+            return False
+        if status == 401 and self._may_renew:
+            self.token, self._may_renew, self._is_renewing = None, False, True
+            return True
+        outcome.error_message = _TOKEN_REFUSED.format(status=status_phrase(status))
+        return False
+
+    def out_of_time(self, progress: Progress) -> AttemptFailed:
+        return self._no_token(self._source.out_of_time(progress))
+
+    def _no_token(self, failure: AttemptFailed) -> AttemptFailed:
+        if not self._is_renewing:
+            return failure
+        again = f"{_NOT_CALLED} again after its 401 to the earlier token"
+        return AttemptFailed(failure.code, failure.message.replace(_NOT_CALLED, again))
 
 
 def _lifetime(expires_in: object) -> float:

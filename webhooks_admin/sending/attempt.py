@@ -22,13 +22,13 @@ from ..shaping.rendering import renderer, rendering_of
 from ..shaping.simple_templates import is_cheap
 from ..shaping.templates import Rendering, TemplateFailed, render
 from ..signing.schemes import forget_keys
-from .access_tokens import TokenSource
+from .access_tokens import Bearer, TokenSource
 from .claim import Claim, Target
 from .destination import Destination, forget_origins
 from .excerpt import Excerpt
 from .results import Result, template_failed, worker_lost
 from .transport import PinnedTransport, Progress
-from .transport.failures import explain, out_of_time
+from .transport.failures import explain, out_of_time, with_withheld_certificate
 from .transport.progress import Phase
 
 log = logging.getLogger(__name__)
@@ -41,10 +41,6 @@ _NOT_RENDERED = (
     "The template is too slow for this payload, or the worker is short of CPU."
 )
 _MAX_DESTINATIONS = 20_000
-_TOKEN_REFUSED = (
-    "The token server gave a token, and the receiver refused it with 401 Unauthorized. The retry gets a new one. "
-    "If that fails too, check the endpoint's scope and audience, and that the receiver has the current secret."
-)
 
 
 class _WaitedTooLong(Exception):
@@ -169,12 +165,13 @@ class AttemptRunner:
         if progress.waited:
             now = self._clock()
         url, same_origin, hops, token = destination.url, True, 0, None
+        bearer = Bearer(tokens) if tokens else None
         outcome: Outcome | None = None
         try:
             async with asyncio.timeout(destination.timeout) as progress.deadline:
-                if tokens:
-                    token = await tokens.token(progress)
                 while outcome is None:
+                    if bearer:
+                        token = await bearer.obtain(progress)
                     request = destination.request(claim, url, now, token, progress, same_origin=same_origin)
                     response = await self._transport.handle_async_request(request)
                     body = cast(httpx.AsyncByteStream, response.stream)
@@ -182,7 +179,7 @@ class AttemptRunner:
                         verdict = self._judge(response, claim.target, url, hops)
                         if isinstance(verdict, Url):
                             url, same_origin, hops = verdict, same_origin and verdict.origin == url.origin, hops + 1
-                        else:
+                        elif not (bearer and same_origin and bearer.should_resend(verdict)):
                             outcome, excerpt = verdict, Excerpt(response, self._settings.max_response_bytes)
                             await excerpt.read(body)
                     finally:
@@ -190,8 +187,8 @@ class AttemptRunner:
         except (TimeoutError, httpx.TransportError) as error:
             if isinstance(error, TimeoutError) and progress.phase is Phase.PREPARING:
                 raise _WaitedTooLong from None
-            if tokens and not token:
-                raise tokens.out_of_time(progress) from None
+            if bearer and not bearer.token:
+                raise bearer.out_of_time(progress) from None
             # Once the status has arrived it decides the outcome, and a slow body only shortens the excerpt.
             if outcome is None:
                 late = out_of_time(progress.phase, url.origin, destination.timeout)
@@ -201,10 +198,9 @@ class AttemptRunner:
             mask = destination.mask.also(long_enough([token])) if token else destination.mask
             if mask and outcome.excerpt:
                 outcome.excerpt = mask.apply(outcome.excerpt, truncated=outcome.truncated)
-        if tokens and token and same_origin and outcome.status_code == 401:
-            tokens.discard(token)
-            outcome.error_message = outcome.error_message and _TOKEN_REFUSED
         if hops and outcome.error_message:
+            if destination.has_certificate and not same_origin:
+                outcome.error_message = with_withheld_certificate(outcome.error_message, outcome.status_code)
             outcome.error_message += f" This was after a redirect to {_without_query(url)}"
         return outcome
 

@@ -29,6 +29,7 @@ class Destination(Signer):
         self.url = parse_url(target.url)
         self.timeout = settings.attempt_timeout(target.timeout).total_seconds()
         self.oauth = secrets.oauth
+        self.has_certificate = bool(secrets.tls and secrets.tls.certificate)
         self.route = Route(self.url.origin, secrets.tls)
         self._timeouts = {"connect": settings.connect_timeout.total_seconds()}
         self._tls = secrets.tls

@@ -13,6 +13,7 @@ from tests.support.network.proxies import Microsocks
 from tests.support.network.receiver import Receiver, respond, tls_context
 from tests.support.processes import Process, free_port
 from tests.support.servers import find_program
+from webhooks_admin.presentation.wording import attempt_details
 from webhooks_admin.sending.transport import tls as tls_module
 
 pytest_plugins = ["tests.support.network.wire"]
@@ -80,7 +81,8 @@ def test_endpoints_on_one_host_share_neither_a_certificate_nor_an_authority(wire
 
 def test_the_certificate_stays_behind_when_a_redirect_leaves_the_origin(make_wire, nginx):
     wire, tls = make_wire(max_redirects=1), {"ca": CA, **identity(THEIRS)}
-    assert [seen_as(wire.send(nginx + path, tls=tls)) for path in ("/near", "/far")] == ["CN=sender", 400]
+    near, far = (wire.send(nginx + path, tls=tls) for path in ("/near", "/far"))
+    assert (seen_as(near), seen_as(far), "was withheld" in far.error_message) == ("CN=sender", 400, True)
 
 
 def test_the_certificate_is_presented_through_a_proxy(make_wire, network, nginx):
@@ -105,6 +107,25 @@ def test_only_a_token_server_at_the_endpoints_origin_is_shown_the_certificate(wi
             oauth = {"token_url": receiver.url("/token", host), "client_id": "a", "client_secret": "b"}
             assert wire.send(receiver.url(), oauth=oauth, tls={"ca": CA, **identity(THEIRS)}).accepted
     assert shown == [True, False]
+
+
+@pytest.mark.parametrize("version", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3])
+def test_a_token_server_elsewhere_that_wants_the_certificate_is_said_not_to_get_it(wire, network, nginx, version):
+    def failure(token_url, **tls):
+        oauth = {"token_url": token_url, "client_id": "a", "client_secret": "b"}
+        return wire.send("https://a.test/", oauth=oauth, tls={"ca": CA, **tls})
+
+    context = tls_context(THEIRS)
+    context.verify_mode, context.maximum_version = ssl.CERT_REQUIRED, version
+    with Receiver(tls=context) as demanding:
+        network.serve(demanding)
+        for token_url in (demanding.url(), nginx):
+            outcome = failure(token_url, **identity(THEIRS))
+            assert (outcome.error_code, "Give the endpoint one" in outcome.error_message) == ("oauth", False)
+            for for_customer in (False, True):
+                assert "was withheld" in attempt_details(outcome, for_customer)["error_message"]
+            assert "was withheld" not in failure(token_url).error_message
+    assert "was withheld" not in failure("https://gone.test/", **identity(THEIRS)).error_message
 
 
 def test_an_endpoints_authority_is_trusted_beside_the_usual_ones(make_wire, tls_receiver, ca_bundle):

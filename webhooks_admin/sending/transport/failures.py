@@ -12,7 +12,7 @@ from typing import TypeVar
 import httpx
 
 from ...protocol.addresses import Refusal
-from ...protocol.outcomes import AttemptFailed, ErrorCode
+from ...protocol.outcomes import CERTIFICATE_WITHHELD, AttemptFailed, ErrorCode
 from ...protocol.urls import Origin
 from .progress import Phase
 
@@ -24,6 +24,7 @@ _UNTRUSTED = (
     "the endpoint's tls.ca or to ca_bundle."
 )
 _WRONG_NAME = "is for another name. Check the endpoint's host name against the certificate."
+_GIVE_A_CERTIFICATE = " Give the endpoint one that it accepts."
 # The keys are OpenSSL's X509_V_ERR numbers.
 _CERTIFICATE = {
     9: "is not valid yet. Check the certificate's dates and this machine's clock.",
@@ -193,7 +194,7 @@ def _tls_advice(origin: Origin, error: BaseException) -> str:
     if reason.endswith("DH_KEY_TOO_SMALL"):
         return "Its DHE ciphers use too short a key; its owner must lengthen it, or turn on ECDHE ciphers."
     if reason.endswith(("HANDSHAKE_FAILURE", "CERTIFICATE_REQUIRED")):
-        return "It demands a client certificate. Give the endpoint one that it accepts."
+        return f"It demands a client certificate.{_GIVE_A_CERTIFICATE}"
     if "ALERT" in reason and ("CERTIFICATE" in reason or reason.endswith(("UNKNOWN_CA", "ACCESS_DENIED"))):
         return (
             "It refused our client certificate. Check that certificate's dates, and that its issuer is trusted there."
@@ -202,6 +203,13 @@ def _tls_advice(origin: Origin, error: BaseException) -> str:
         f"Check that port {origin.port} serves https with TLS 1.2 or newer, "
         "and whether it wants other ciphers or a client certificate."
     )
+
+
+def with_withheld_certificate(message: str, status: int | None = None) -> str:
+    """Add to a failure's message that the server was not shown the client certificate, if that may be the cause."""
+    if status in (400, 401, 403) or "client certificate" in message:
+        return f"{message.removesuffix(_GIVE_A_CERTIFICATE)} {CERTIFICATE_WITHHELD}"
+    return message
 
 
 def unanswered(origin: Origin, cause: BaseException | None) -> AttemptFailed:

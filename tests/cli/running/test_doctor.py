@@ -7,7 +7,7 @@ import pytest
 from tests.support.engine import Engine
 from tests.support.fixtures import or_skip
 from tests.support.network.pgbouncer import PgBouncer
-from tests.support.network.proxies import Microsocks, Tinyproxy
+from tests.support.network.proxies import Microsocks, Squid, Tinyproxy
 from tests.support.network.receiver import Receiver, respond
 from tests.support.releases.next_release import migrate_further
 from tests.support.servers import Redis, database_name
@@ -160,7 +160,7 @@ def test_old_work_is_a_warning_even_if_it_is_not_late(cli, store, live_worker):
 
 
 @on_sqlite
-@pytest.mark.parametrize("kind", [Tinyproxy, Microsocks])
+@pytest.mark.parametrize("kind", [Squid, Tinyproxy, Microsocks])
 def test_the_proxy_is_tried(cli, live_worker, kind):
     with or_skip(kind) as proxy:
         assert "lets us in" in findings(cli("doctor", proxy_url=proxy.url()), "ok")["proxy"]
@@ -173,9 +173,17 @@ def test_the_proxy_is_tried(cli, live_worker, kind):
 
 
 @on_sqlite
-def test_a_proxy_whose_rules_forbid_the_trial_is_only_a_warning(cli, live_worker):
-    with or_skip(lambda: Tinyproxy("ConnectPort 443")) as proxy:
-        assert "test message" in findings(cli("doctor", proxy_url=proxy.url()), "warning")["proxy"]
+@pytest.mark.parametrize(("kind", "rule"), [(Tinyproxy, "ConnectPort 443"), (Squid, "http_access deny all")])
+def test_a_proxy_whose_rules_forbid_the_trial_is_only_a_warning(cli, live_worker, kind, rule):
+    with or_skip(lambda: kind(rule)) as proxy:
+        assert "its rules forbid" in findings(cli("doctor", proxy_url=proxy.url()), "warning")["proxy"]
+
+
+@on_sqlite
+def test_smokescreen_which_forbids_the_trial_with_407_is_only_a_warning(cli, live_worker):
+    with Receiver() as proxy:
+        proxy.default = respond(407, headers={"X-Smokescreen-Error": "Egress proxying is denied"})
+        assert "its rules forbid" in findings(cli("doctor", proxy_url=proxy.url("")), "warning")["proxy"]
 
 
 @on_sqlite

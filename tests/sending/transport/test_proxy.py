@@ -1,13 +1,14 @@
 import signal
 import socket
 from base64 import b64decode
+from functools import partial
 
 import pytest
 import trustme
 
 from tests.support.engine import Engine, fault
 from tests.support.fixtures import or_skip
-from tests.support.network.proxies import PASSWORD, Microsocks, Tinyproxy
+from tests.support.network.proxies import PASSWORD, Microsocks, Squid, Tinyproxy
 from tests.support.network.receiver import Receiver, close, drip, hang, raw, respond, tls_context
 from webhooks_admin.sending.transport import proxy as proxy_module
 
@@ -17,7 +18,7 @@ pytestmark = pytest.mark.parametrize("backend", ["sqlite"])
 TUNNEL = b"HTTP/1.1 200 Connection established\r\nVia: test\r\n\r\n"
 
 
-@pytest.fixture(params=[Tinyproxy, Microsocks])
+@pytest.fixture(params=[Squid, Tinyproxy, Microsocks])
 def proxy(request, network):
     """Whatever happens in the test, nothing but the proxy may be connected to."""
     with or_skip(request.param) as running:
@@ -67,6 +68,22 @@ def test_a_receiver_that_the_proxy_cannot_reach_is_the_receivers_fault(make_wire
     assert (outcome.error_code, "through the proxy" in outcome.error_message) == ("connection", True)
 
 
+def test_squids_rules_and_its_own_trouble_are_not_the_receivers_fault(make_wire, network, receiver):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        dead_parent = f"cache_peer 127.0.0.1 parent {closed.getsockname()[1]} 0 no-query no-digest"
+        for rules, advice in [
+            (["http_access deny all"], "Check its rules"),
+            ([dead_parent, "never_direct allow all"], "Check its logs"),
+        ]:
+            with or_skip(partial(Squid, *rules)) as proxy:
+                network.routes["127.0.0.1", proxy.port] = "127.0.0.1", proxy.port
+                wire = make_wire(proxy_url=proxy.url())
+                for outcome in (wire.send(receiver.url()) for _ in range(2)):
+                    assert (outcome.error_code, advice in outcome.error_message) == ("proxy", True), outcome
+    assert receiver.connections == 0
+
+
 def test_a_frozen_proxy_is_our_fault(make_wire, proxy, receiver, monkeypatch):
     monkeypatch.setattr(proxy_module, "_GREETING_TIMEOUT", 0.2)
     proxy.process.send_signal(signal.SIGSTOP)
@@ -108,7 +125,8 @@ def test_the_proxys_answer_says_whose_fault_it_is(make_wire, scripted):
     for answer, code, words in [
         (respond(403), "proxy", "forbids a tunnel"),
         (respond(405), "proxy", "allows CONNECT"),
-        (respond(407), "proxy", "credentials"),
+        (respond(407, headers={"Proxy-Authenticate": "Basic"}), "proxy", "credentials"),
+        (respond(407, headers={"X-Smokescreen-Error": "Egress proxying is denied"}), "proxy", "Check its rules"),
         (close, "proxy", "hung up"),
         (raw(b"SSH-2.0\r\n\r\n"), "proxy", "does not speak http"),
         (respond(502), "connection", "through the proxy"),

@@ -17,7 +17,7 @@ from . import failures
 from .connection import END_OF_HEAD, MAX_HEAD, STATUS_LINE
 from .guard import Guard, Resolver, system_resolver
 from .progress import Phase, Progress
-from .proxy_answers import SOCKS_NOT_ALLOWED, http_blames_receiver, socks_blames_receiver
+from .proxy_answers import SOCKS_NOT_ALLOWED, http_blames_receiver, http_forbids, socks_blames_receiver
 from .sockets import ConnectedSocket, Direct, SocketOpener, connect_to_any, open_socket
 
 _DEFAULT_PORTS = {"http": 80, "socks5": 1080}
@@ -135,15 +135,15 @@ class Proxy:
             head += data
         if not (line := STATUS_LINE.match(head)) or not (end := END_OF_HEAD.search(head)):
             raise self._not_a_proxy()
+        head, body = head[: end.end()], head[end.end() :]
         if (status := int(line[2])) >= 500:
-            head, body = head[: end.end()], head[end.end() :]
             if http_blames_receiver(status, line[3], head, await _start_of_body(opened, head, body)):
                 raise failures.beyond_the_proxy(origin, address)
             raise self._proxy_fault(str(status))
+        if http_forbids(status, head):
+            raise self._forbidden(origin)
         if status in (401, 407):
             raise self._failed(f"does not let us in ({status}). Check the credentials in proxy_url.")
-        if status == 403:
-            raise self._forbidden(origin)
         if not 200 <= status < 300:
             raise self._failed(f"answered {status} and made no tunnel. Check that it allows CONNECT.")
 

@@ -13,6 +13,8 @@ _SQUID_CANNOT_REACH = (b"ERR_CONNECT_FAIL", b"ERR_DNS_FAIL")
 # Envoy gives the reason in the body. "overflow" and "local connection failure" mean that Envoy hit its own limits.
 _ENVOY_CANNOT_REACH = re.compile(rb"reset reason: (remote )?connection (failure|timeout)|^DNS resolution failure")
 
+_CHALLENGE = re.compile(rb"^proxy-authenticate:", re.IGNORECASE | re.MULTILINE)
+
 _SOCKS_GENERAL_FAILURE = 1
 SOCKS_NOT_ALLOWED = 2
 # These replies mean: network unreachable, host unreachable, refused, timed out, and address family not supported.
@@ -32,6 +34,14 @@ def http_blames_receiver(status: int, reason: bytes, head: bytes, body: bytes) -
     if status == 503:
         return bool(_ENVOY_CANNOT_REACH.search(body))
     return status in (502, 504)
+
+
+def http_forbids(status: int, head: bytes) -> bool:
+    """Return whether a reply to CONNECT says that the proxy's rules forbid the tunnel.
+
+    Smokescreen says so with 407. A proxy that means by 407 that it wants credentials also names a way to send them.
+    """
+    return status == 403 or (status == 407 and not _CHALLENGE.search(head))
 
 
 def socks_blames_receiver(reply: int, *, by_name: bool) -> bool:

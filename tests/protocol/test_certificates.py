@@ -63,6 +63,10 @@ def dated(first, last):
     return identity(AUTHORITY, not_before=datetime(first, 1, 1, tzinfo=UTC), not_after=datetime(last, 1, 1, tzinfo=UTC))
 
 
+def labelled(label):
+    return ca_of(AUTHORITY).replace("CERTIFICATE", label)
+
+
 REFUSED = {
     "tls.key: does not fit": {**OURS, "key": OTHER["key"]},
     "tls.key: is encrypted": {**OURS, "key": written(KEY, passphrase=b"x")},
@@ -75,7 +79,12 @@ REFUSED = {
     "tls.certificate: is not valid before 2031": dated(2031, 2032),
     "tls.certificate: is not a whole": {**OURS, "certificate": "/etc/ssl/client.pem"},
     "tls.certificate: is longer than 16,000": {**OURS, "certificate": OURS["certificate"] * 20},
-    "tls.ca: is not a whole": {"ca": OURS["key"]},
+    "tls.ca: is not a whole": {"ca": ca_of(AUTHORITY)[:-40]},
+    "tls.ca: holds the block EC PRIVATE KEY": {"ca": OURS["key"]},
+    "tls.ca: holds a TRUSTED CERTIFICATE block. Convert": {"ca": labelled("TRUSTED CERTIFICATE")},
+    "tls.ca: holds a TRUSTED CERTIFICATE": {"ca": ca_of(AUTHORITY) + labelled("TRUSTED CERTIFICATE")},
+    "tls.ca: holds a PKCS7 block. Convert": {"ca": labelled("PKCS7")},
+    "tls.certificate: holds the block CERTIFICATE REQUEST": {**OURS, "certificate": labelled("CERTIFICATE REQUEST")},
     "tls.ca: expired": {"ca": dated(2028, 2029)["certificate"]},
 }
 

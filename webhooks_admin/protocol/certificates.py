@@ -27,6 +27,9 @@ _MAX_IDENTITY = 16_000  # `load_identity` writes it to a pipe, and a pipe holds 
 _MAX_AUTHORITY = 64_000
 _MAX_RSA_BITS = 4096  # a longer key would hold up a worker's other requests in each handshake
 _BLOCK = re.compile(r"-----BEGIN ([A-Z0-9 ]{1,40})-----((?:[^-]|-(?!----))*+)-----END \1-----")
+# These blocks hold certificates in other formats, each with the command that converts it. A TRUSTED CERTIFICATE is not
+# simply accepted, because its extra data can also say that the certificate must not be trusted.
+_OTHER_FORMATS = {"TRUSTED CERTIFICATE": "openssl x509 -in FILE", "PKCS7": "openssl pkcs7 -print_certs -in FILE"}
 
 
 class Tls(msgspec.Struct, frozen=True, cache_hash=True):
@@ -162,6 +165,12 @@ def _identity(chain: list[x509.Certificate], key_text: str, now: datetime) -> tu
 def _certificates(text: str, field: str) -> list[x509.Certificate]:
     if not text:
         return []
+    labels = [label for label, _ in _BLOCK.findall(text)]
+    for label, command in _OTHER_FORMATS.items():
+        if label in labels:
+            raise Invalid(field, f"holds a {label} block. Convert it to a plain CERTIFICATE with `{command}`.")
+    if labels and not any(label.endswith("CERTIFICATE") for label in labels):
+        raise Invalid(field, f"holds the block {labels[0]}, but no whole CERTIFICATE.")
     with _unreadable(field):
         found = x509.load_pem_x509_certificates(b"".join(_blocks(text, "CERTIFICATE")))
         for one in found:

@@ -85,7 +85,13 @@ class _Sql(BaseSqlStorage):
 
 
 class _Postgres(_Sql, PostgresStorage):
+    # At a stricter level, which a database may have as its default, workers that compete for a job would get errors.
+    begin_sql = "BEGIN ISOLATION LEVEL READ COMMITTED"
     _pooled: bool | None = None
+
+    def db(self, commit: bool = False, close: bool = False) -> contextlib.AbstractContextManager[Any]:  # type: ignore[override]
+        # Behind a pooler, only an explicit transaction can choose its isolation level.
+        return super().db(commit or self._pooled is not False, close)
 
     def dequeue(self) -> bytes | None:
         if self._pooled is not False:  # Behind a pooler it polls, because LISTEN needs a session of its own.
@@ -112,6 +118,7 @@ class _Postgres(_Sql, PostgresStorage):
         # Behind a pooler these settings would leak to other clients, and make the service's own commits unsafe.
         if not connection.pooled:
             connection.execute(f"SET {_IDLE_TIMEOUT}")
+            connection.execute("SET default_transaction_isolation = 'read committed'")
             connection.execute("SET synchronous_commit = off")  # Losing a job loses no delivery.
         return connection
 

@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import psycopg
 import pytest
 from sqlalchemy import select, text
@@ -5,6 +7,7 @@ from sqlalchemy import select, text
 from tests.support.fixtures import or_skip
 from tests.support.network.pgbouncer import PgBouncer
 from tests.support.processes import free_port
+from tests.support.servers import database_name
 from tests.support.store import settings_with
 from webhooks_admin.db.models import Tenant
 from webhooks_admin.db.store import Store
@@ -51,3 +54,18 @@ def test_behind_a_pooler_every_transaction_has_its_settings_and_leaves_nothing_t
 def test_a_pooler_that_allows_no_transactions_is_refused_at_the_start(store, postgres):
     with or_skip(lambda: PgBouncer(postgres, "statement")) as pooler, pytest.raises(Unavailable, match="pooling mode"):
         Store(settings_with(database_url=pooler.in_front_of(store.settings.database)))
+
+
+@pytest.mark.parametrize("pooled", [False, True])
+def test_a_database_that_defaults_to_repeatable_read_makes_no_difference(make_runtime, store, postgres, pooled):
+    url = store.settings.database
+    postgres.query(f"ALTER DATABASE {database_name(url)} SET default_transaction_isolation = 'repeatable read'")
+    level = "SELECT current_setting('transaction_isolation')"
+    with or_skip(lambda: PgBouncer(postgres)) if pooled else nullcontext() as pooler:
+        url = pooler.in_front_of(url) if pooler else url
+        runtime = make_runtime(database_url=url, queue_url=url)
+        for commit in (False, False, True):
+            assert runtime.queue.huey.storage.sql(level, commit=commit, results=True) == [("read committed",)]
+        for transaction in (runtime.store.read, runtime.store.write):
+            with transaction() as tx:
+                assert tx.execute(text(level)).scalar() == "read committed"

@@ -1,6 +1,7 @@
 """No method of Python's stands in for a missing key, and none of its spellings reaches a body."""
 
 import json
+from xml.etree.ElementTree import fromstring
 
 import minijinja
 import pytest
@@ -165,3 +166,11 @@ def test_rewriting_changes_nothing_but_the_spelling(expression):
     template = f"{{{{ {expression} }}}}"
     if (expected := result(template)) != "SyntaxError":
         assert result(plan_rewriting(template).applied_to(template)) == expected
+
+
+def test_xml_is_escaped_with_e():
+    name = """<a href="x">Tom & Jerry's</a> ]]>"""
+    shop = fromstring(
+        text('<shop name="{{ payload.name | e }}">{{ payload.name | e }}</shop>', json.dumps({"name": name}))
+    )
+    assert (shop.get("name"), shop.text) == (name, name)

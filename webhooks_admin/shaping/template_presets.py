@@ -7,6 +7,7 @@ class StartingPoint(NamedTuple):
     title: str
     template: str
     content_type: str | None = None  # if it is not `application/json`
+    advice: str = ""  # what else the endpoint needs
 
 
 # The templates truncate to under half of each service's limit, because a service may count an emoji as two characters.
@@ -79,7 +80,11 @@ _FORM = """\
 
 STARTING_POINTS = {
     "slack": StartingPoint("Slack", _SLACK),
-    "discord": StartingPoint("Discord", _DISCORD),
+    "discord": StartingPoint(
+        "Discord",
+        _DISCORD,
+        advice="Add ?wait=true to the URL. Without it, Discord answers 204 even if it then loses the message.",
+    ),
     "teams": StartingPoint("Microsoft Teams", _TEAMS),
     "cloudevents": StartingPoint("CloudEvents", _CLOUDEVENTS, "application/cloudevents+json"),
     "form": StartingPoint("Form-encoded", _FORM, "application/x-www-form-urlencoded"),

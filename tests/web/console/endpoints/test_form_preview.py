@@ -124,6 +124,7 @@ def test_a_starting_point_fills_in_the_template_and_its_content_type(admin, site
         form, own = page.forms["form"], [f"Content-Type: {point.content_type}"] * bool(point.content_type)
         assert (form["template"].value, form["headers"].value.splitlines()) == (point.template, ["X-Team: a", *own])
         assert words(page, "#trial .banner h2") == "It would be sent"
+        assert ("Add ?wait=true to the URL" in words(page, "#starting-point-help")) == (name == "discord")
 
 
 def test_a_messages_page_blames_the_filter_only_as_far_as_it_knows(admin, site, engine):

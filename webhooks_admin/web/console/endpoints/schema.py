@@ -138,7 +138,7 @@ class EndpointSchema(Schema):
         group=SHAPING,
         description=(
             "The body, in Jinja's language. It sees payload, event_type, message_id, timestamp and tenant. "
-            "Put each value through tojson. Blank sends the payload as it is."
+            "Put each value through tojson, or through e in XML. Blank sends the payload as it is."
         ),
         attributes={"rows": "12", "spellcheck": "false", "placeholder": '{"text": {{ payload.name | tojson }}}'},
     )

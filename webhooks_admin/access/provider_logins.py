@@ -12,7 +12,8 @@ from ..db.models import Operator
 from ..db.sql import upsert
 from ..db.store import Actor, Store, Transaction
 from ..errors import Refused, quoted
-from ..settings.admission import GROUP, Person, Role, entries_for_address, role_for
+from ..settings import Settings
+from ..settings.admission import GROUP, Person, Role, entries_for_address, has_groups, role_for
 from ..values.ids import new_id
 from . import audit, operators, roles, sessions
 from .api_keys import hash_token
@@ -28,7 +29,7 @@ _NAME_SUFFIX = re.compile(r"\+[0-9a-f]{8}$")  # matches the suffix that `_names`
 class NotAdmitted(Refused):
     code = "not_admitted"
 
-    def __init__(self, person: Person) -> None:
+    def __init__(self, person: Person, settings: Settings) -> None:
         who = quoted(person.address or person.username or person.subject)
         cause = f"The account {who} is not among those who may use this console."
         hint = "An admin can add it, or its group, to oidc_admins or oidc_viewers."
@@ -37,6 +38,30 @@ class NotAdmitted(Refused):
             hint = "Use the account of your organisation's Google Workspace, or a Gmail account."
         elif not person.verified:
             cause += " The provider has not verified an address for it, so none counts."
+            hint = (
+                "An admin can add its group to oidc_admins or oidc_viewers as group:NAME, "
+                "or have the provider report email_verified as true."
+            )
+        if not person.has_groups_claim and has_groups(settings.oidc_admins + settings.oidc_viewers):
+            hint += (
+                f" The provider sent no claim {quoted(settings.oidc_groups_claim)}. "
+                "If the account has groups, check oidc_groups_claim and oidc_scopes."
+            )
+        super().__init__(cause, hint=hint)
+
+
+class RoleUnknown(Refused):
+    code = "role_unknown"
+
+    def __init__(self, person: Person) -> None:
+        cause = "The provider's userinfo endpoint failed, and the ID token alone does not settle your role."
+        hint = "Try again later. The server's log has the reason."
+        if person.has_too_many_groups:
+            cause = "The account is in too many groups for the provider to list them. Entra lists at most 200."
+            hint = (
+                "An admin can have the provider send only the groups that are assigned to this application, "
+                "or use application roles with oidc_groups_claim = roles."
+            )
         super().__init__(cause, hint=hint)
 
 
@@ -44,18 +69,23 @@ def log_in(store: Store, person: Person) -> tuple[Operator, str]:
     """Log in a person whom the provider has authenticated, and return their operator row and a new session token.
 
     The role comes from the current `oidc_admins` and `oidc_viewers` settings. If neither setting lists the person, this
-    function removes any operator row that the person has and raises `NotAdmitted`.
+    function removes any operator row that the person has and raises `NotAdmitted`. Nobody is removed or demoted for
+    a claim that the provider failed to send: that raises `RoleUnknown` and changes nothing.
     """
-    role = role_for(person.entries, store.settings.oidc_admins, store.settings.oidc_viewers)
+    admins, viewers = store.settings.oidc_admins, store.settings.oidc_viewers
+    if not (role := role_for(person.entries, admins, viewers)) and person.may_also_match(admins + viewers):
+        raise RoleUnknown(person)
     with store.write(_PROVIDER) as tx:
         operator = _known(tx, person)
+        if role is Role.READ_ONLY and operator and not operator.read_only and person.may_also_match(admins):
+            raise RoleUnknown(person)
         if role:
             operator = operator or _add(tx, person, read_only=role is not Role.ADMIN)
             _update(tx, operator, person, read_only=role is not Role.ADMIN)
             return operator, sessions.start(tx, operator, LIFETIME)
         if operator:
             operators.remove_operator(tx, operator.name, KeyChoice.RESTRICT)
-    raise NotAdmitted(person)
+    raise NotAdmitted(person, store.settings)
 
 
 def apply_settings(store: Store) -> None:
@@ -112,7 +142,7 @@ def _add(tx: Transaction, person: Person, *, read_only: bool) -> Operator:
 
 
 def _update(tx: Transaction, operator: Operator, person: Person, *, read_only: bool) -> None:
-    names = _names(tx, person)
+    names = [operator.name] if person.lacks_userinfo else _names(tx, person)
     if operator.name not in names and (free := [name for name in names if not operators.operator_named(tx, name)]):
         audit.record(tx, "operator.renamed", f"{operator.name} is {free[0]}")
         operator.name = free[0]

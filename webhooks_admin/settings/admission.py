@@ -4,7 +4,7 @@ Each of those settings is a list of entries. An entry is an email address, an `@
 """
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
@@ -38,10 +38,19 @@ class Person:
     # as verified even after the mailbox has passed to somebody else. This field is true for such accounts. Only Gmail
     # addresses and Workspace accounts, which have the claim `hd`, can be trusted.
     unvouched_by_google: bool = False
+    has_groups_claim: bool = False
+    # In these two cases the provider left claims out, so a missing group or address proves nothing.
+    has_too_many_groups: bool = False
+    lacks_userinfo: bool = False
 
     @classmethod
-    def from_claims(cls, claims: Mapping[str, Any]) -> "Person":
-        address, groups, username = (claims.get(name) for name in ("email", "groups", "preferred_username"))
+    def from_claims(
+        cls, claims: Mapping[str, Any], groups_claim: str = "groups", *, lacks_userinfo: bool = False
+    ) -> "Person":
+        address, username = claims.get("email"), claims.get("preferred_username")
+        groups = find_claim(claims, groups_claim)
+        # Entra replaces more than 200 groups with a pointer to its own API.
+        pointer = find_claim(claims, f"_claim_names.{groups_claim}") or claims.get(f"has{groups_claim}")
         address = address if isinstance(address, str) else ""
         verified = claims.get("email_verified")
         is_hosted_by_google = claims.get("hd") or _lowered(address).endswith(_GMAIL_DOMAINS)
@@ -53,12 +62,34 @@ class Person:
             tuple(group for group in (groups if isinstance(groups, list) else [groups]) if isinstance(group, str)),
             username if isinstance(username, str) else "",
             unvouched,
+            has_groups_claim=groups is not None,
+            has_too_many_groups=groups is None and bool(pointer),
+            lacks_userinfo=lacks_userinfo,
         )
 
     @property
     def entries(self) -> list[str]:
         """Every entry that matches this person: their address and its domain, if verified, and their groups."""
         return (entries_for_address(self.address) if self.verified else []) + [GROUP + name for name in self.groups]
+
+    def may_also_match(self, listed: Iterable[str]) -> bool:
+        """Return whether a claim that the provider left out could have matched one of the `listed` entries."""
+        groups_unknown = self.has_too_many_groups or (self.lacks_userinfo and not self.has_groups_claim)
+        address_unknown = self.lacks_userinfo and not self.verified
+        return any(
+            groups_unknown
+            if entry.startswith(GROUP)
+            else address_unknown and (not self.address or entry in entries_for_address(self.address))
+            for entry in listed
+        )
+
+
+def find_claim(claims: Mapping[str, Any], name: str) -> Any:
+    """Return the claim of this name, or else the nested one that the name's dots lead to, or else None."""
+    outer, _, rest = name.partition(".")
+    if name not in claims and isinstance(claims.get(outer), Mapping):
+        return find_claim(claims[outer], rest)
+    return claims.get(name)
 
 
 def entries_for_address(address: str) -> list[str]:
@@ -73,6 +104,10 @@ def role_for(entries: Collection[str], admins: Collection[str], viewers: Collect
     if not set(entries).isdisjoint(admins):
         return Role.ADMIN
     return None if set(entries).isdisjoint(viewers) else Role.READ_ONLY
+
+
+def has_groups(listed: Iterable[str]) -> bool:
+    return any(entry.startswith(GROUP) for entry in listed)
 
 
 def parse_entries(text: str, field: str) -> tuple[str, ...]:

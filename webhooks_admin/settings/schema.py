@@ -89,6 +89,8 @@ class Settings:
     oidc_client_secret: str | None = _setting(Sharing.OWN, values.text, secret=True)
     oidc_admins: tuple[str, ...] = _setting(Sharing.OWN, parse_entries, blank=())
     oidc_viewers: tuple[str, ...] = _setting(Sharing.OWN, parse_entries, blank=())
+    oidc_groups_claim: str = _setting(Sharing.OWN, values.text, "groups")
+    oidc_scopes: tuple[str, ...] = _setting(Sharing.OWN, values.list_of(values.text), blank=())
 
     smtp_url: mail.MailServer | None = _setting(Sharing.SHARED, mail.server, secret=True)
     mail_from: mail.Mailbox | None = _setting(Sharing.SHARED, mail.mailbox)

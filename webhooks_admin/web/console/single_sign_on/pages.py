@@ -36,6 +36,7 @@ _PAGES = {
     ProviderRefused: (403, "The login provider refused"),
     StaleLogin: (403, "This login is out of date"),
     provider_logins.NotAdmitted: (403, "You have no access here"),
+    provider_logins.RoleUnknown: (403, "The login provider did not say enough"),
 }
 
 
@@ -77,6 +78,7 @@ def callback(request: Request) -> Response:
 @exception_view_config(ProviderRefused, renderer="login_failed.jinja2")
 @exception_view_config(StaleLogin, renderer="login_failed.jinja2")
 @exception_view_config(provider_logins.NotAdmitted, renderer="login_failed.jinja2")
+@exception_view_config(provider_logins.RoleUnknown, renderer="login_failed.jinja2")
 def failed(refusal: Refused, request: Request) -> Context:
     request.response.status_code, title = _PAGES[type(refusal)]
     wanted = getattr(request, "wanted_page", request.query("next"))

@@ -1,20 +1,22 @@
 """The OpenID Connect client. It uses Authlib for the authorization code flow with PKCE, a state and a nonce."""
 
+import json
 import logging
 import ssl
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from threading import Semaphore
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import httpx2
+from authlib.common.encoding import urlsafe_b64decode
 from authlib.integrations.base_client import BaseApp, FrameworkIntegration, OAuth2Mixin, OAuthError, OpenIDMixin
 from authlib.integrations.httpx_client import OAuth2Client
 
 from ....errors import Refused, quoted
 from ....request_slots import release_request_slot
 from ....settings import Settings
-from ....settings.admission import GROUP, Person
+from ....settings.admission import Person, find_claim, has_groups
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +56,7 @@ class Provider:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._wants_groups = any(entry.startswith(GROUP) for entry in settings.oidc_admins + settings.oidc_viewers)
+        self._wants_groups = has_groups(settings.oidc_admins + settings.oidc_viewers)
         self._login_slots = Semaphore(_MAX_CONCURRENT_LOGINS)
         self._ssl_context = ssl.create_default_context()
         if settings.ca_bundle:
@@ -71,26 +73,35 @@ class Provider:
         With `afresh`, the provider asks the person to log in even if the person has a session there.
         """
         with self._client() as client:
-            # Some providers report groups only if the `groups` scope is requested, and others reject an unknown scope.
-            groups = self._wants_groups and "groups" in client.server_metadata.get("scopes_supported", ())
-            scope, prompt = "openid email profile" + " groups" * groups, "login" if afresh else None
+            scope, prompt = " ".join(self._scopes(client)), "login" if afresh else None
             started = client.create_authorization_url(callback, scope=scope, prompt=prompt)
         return started["url"], PendingLogin(*(started[name] for name in PendingLogin._fields))
 
     def finish(self, callback: str, code: str, pending: PendingLogin) -> Person:
+        groups_claim = self._settings.oidc_groups_claim
         with self._client() as client:
             token = client.fetch_access_token(callback, code=code, code_verifier=pending.code_verifier)
-            if (id_claims := client.parse_id_token(token, pending.nonce)) is None:
-                raise ProviderRefused("The provider sent no ID token.")
-            lacking = "email_verified" not in id_claims or (self._wants_groups and "groups" not in id_claims)
+            id_claims = _id_claims(client, token, pending.nonce)
+            lacks_groups = self._wants_groups and find_claim(id_claims, groups_claim) is None
+            lacking = lacks_groups or "email_verified" not in id_claims
             if not (lacking and "userinfo_endpoint" in client.server_metadata):
-                return Person.from_claims(id_claims)
-            userinfo = client.userinfo(token={**token, "userinfo": id_claims})
+                return Person.from_claims(id_claims, groups_claim)
+            try:
+                userinfo = client.userinfo(token={**token, "userinfo": id_claims})
+            except (httpx2.HTTPError, ValueError) as error:
+                log.warning("The userinfo endpoint of %s failed: %r", self._settings.oidc_issuer, error)
+                return Person.from_claims(id_claims, groups_claim, lacks_userinfo=True)
             # Take `email` and `email_verified` from the same source, either the ID token or the userinfo response.
             source = userinfo if "email_verified" in userinfo or "email" not in id_claims else id_claims
-            return Person.from_claims(
-                {**userinfo, **id_claims, **{n: source.get(n) for n in ("email", "email_verified")}}
-            )
+            address = {name: source.get(name) for name in ("email", "email_verified")}
+            return Person.from_claims({**userinfo, **id_claims, **address}, groups_claim)
+
+    def _scopes(self, client: _Client) -> list[str]:
+        if chosen := self._settings.oidc_scopes:
+            return list(dict.fromkeys(["openid", *chosen]))
+        # Some providers report groups only if the `groups` scope is requested, and others reject an unknown scope.
+        groups = self._wants_groups and "groups" in client.server_metadata.get("scopes_supported", ())
+        return ["openid", "email", "profile"] + ["groups"] * groups
 
     @contextmanager
     def _client(self) -> Iterator[_Client]:
@@ -127,6 +138,21 @@ class Provider:
         return client
 
 
+def _id_claims(client: _Client, token: Mapping[str, Any], nonce: str) -> Mapping[str, Any]:
+    """Verify the ID token against the provider's public keys, and return its claims."""
+    if "id_token" not in token:
+        raise ProviderRefused("The provider sent no ID token.")
+    header = json.loads(urlsafe_b64decode(token["id_token"].partition(".")[0].encode()))
+    if "enc" in header:
+        raise ProviderRefused("It encrypts its ID tokens. Turn that off there for this application.")
+    if header["alg"].startswith("HS") or not client.fetch_jwk_set().get("keys"):
+        raise ProviderRefused(
+            "It publishes no signing key for its ID tokens. "
+            "Give this application a signing key there, and an algorithm such as RS256 instead of HS256."
+        )
+    return client.parse_id_token(token, nonce) or {}
+
+
 def refusal_in_words(code: str | None) -> str:
     """Return a fixed explanation of an OAuth error code.
 
@@ -137,6 +163,8 @@ def refusal_in_words(code: str | None) -> str:
             return "The login was cancelled there, or your account may not use this application."
         case "invalid_client" | "unauthorized_client":
             return "It does not accept this application. Check oidc_client_id and oidc_client_secret."
+        case "invalid_scope":
+            return "It does not allow this application one of the requested scopes. Set oidc_scopes."
         case "invalid_grant":
             return "The login has been used already, or took too long."
         case "mismatching_issuer":

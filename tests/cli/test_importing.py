@@ -158,3 +158,28 @@ def test_a_pull_endpoint_is_imported_by_its_uid_beside_endpoints_that_are_known_
     wrong = file({"kind": "pull"}, {"kind": "push", "uid": "laptop"})
     faults = importer.plan(engine.store, list(read_rows(wrong))).faults
     assert [fault.detail.partition(":")[0] for fault in faults] == ["uid", "kind"]
+
+
+@on_sqlite
+def test_a_fault_after_a_cell_of_several_lines_is_given_its_row_in_the_spreadsheet_too(cli, store, tmp_path):
+    rows = ["Our endpoints", "tenant,url,description,timeout", f'acme,{URL},"a\nb\nc",', f"acme,{URL}/2,,soon", ""]
+    rows += [f"acme,{URL}/3,,", f"acme,{URL}/3,,", "Total,,,30"]
+    (tmp_path / "rows.csv").write_text("\n".join(rows))
+    said = cli("import", tmp_path / "rows.csv", status=1).stderr
+    assert "Line 6 (row 4 in a spreadsheet), timeout:" in said
+    assert "Line 9 (row 7 in a spreadsheet), url: repeats line 8 (row 6 in a spreadsheet)" in said
+    assert "Line 10 (row 8 in a spreadsheet), url: is required" in said
+
+
+@on_sqlite
+def test_what_a_database_exports_as_json_is_read_or_refused(cli, engine, file):
+    assert counts(cli, file({"url": URL, "enabled": 0, "ordered": 1, "rate_limit_per_minute": 60.0})) == (1, 0, 0)
+    [endpoint] = engine.rows(Endpoint)
+    assert (endpoint.enabled, endpoint.ordered, endpoint.rate_limit_per_minute) == (False, True, 60)
+    for name, as_text in {
+        "filter": '{"a": 1}',
+        "event_types": '["a"]',
+        "headers": '{"A": "1"}',
+        "enabled": "f",
+    }.items():
+        assert f"Line 1, {name}:" in cli("import", file({"url": URL, name: as_text}), status=1).stderr

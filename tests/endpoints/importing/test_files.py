@@ -1,5 +1,7 @@
 import csv
 import io
+import json
+import subprocess
 
 import pytest
 from hypothesis import assume, given
@@ -69,6 +71,7 @@ def test_numbers_may_be_written_as_other_countries_and_programs_do(read, cells):
     ("text", "line", "start"),
     [
         ("Title\ntenant,url,secrets\n", 2, "'secrets': is not a known field."),
+        (f"acme,{URL}\ntenant,url\nzeta,{URL}\n", 2, "header: has endpoints above it"),
         ("tenant,url,URL\n", 1, "URL: has two columns."),
         ("tenant,url,tls,tls.ca\n", 1, "tls.ca: has two columns."),
         ("tenant,url,event_types\nacme,u,a,b\n", 2, "column 4: has no name"),
@@ -81,6 +84,22 @@ def test_numbers_may_be_written_as_other_countries_and_programs_do(read, cells):
 def test_what_is_ambiguous_in_a_csv_is_named_with_its_line(read, text, line, start):
     [fault] = [entry for entry in read(text) if isinstance(entry, Fault)]
     assert (fault.line, fault.detail[: len(start)]) == (line, start)
+
+
+@pytest.mark.parametrize("options", [["--csv"], ["--no-align"], ["--no-align", "--field-separator=\t"]])
+def test_what_psql_prints_is_read_as_it_is(read, postgres, options):
+    query = f"""SELECT 'acme' AS tenant, '{URL}' AS url, false AS enabled, true AS ordered, NULL AS secret,
+        ARRAY['a.*', 'b'] AS event_types, ARRAY[302, 409] AS accepted_statuses, interval '60.5 s' AS timeout,
+        '{{"X-Key": "1"}}'::jsonb AS headers"""
+    [row] = read(subprocess.check_output([postgres.programs / "psql", "-X", *options, "-c", query, postgres.url()]))
+    fields = {"url": URL, "ordered": True, "event_types": ["a.*", "b"], "accepted_statuses": [302, 409]}
+    assert row == Row(2, "acme", False, fields | {"timeout": 60.5, "headers": {"X-Key": "1"}})
+
+
+def test_a_switch_may_be_spelt_in_every_usual_way(read):
+    cells = ["t", "T", "y", "yes", "on", "1", "TRUE", "f", "F", "n", "No", "off", "0", "False"]
+    rows = read("tenant,url,enabled\n" + "".join(f"acme,u,{cell}\n" for cell in cells))
+    assert [row.enabled for row in rows] == [True] * 7 + [False] * 7
 
 
 @pytest.mark.parametrize("null", ["NULL", "\\N", "(null)", "[NULL]", "<null>"])
@@ -160,8 +179,13 @@ def test_json_lines_may_have_a_mark_blank_lines_and_any_letter_case(read):
         (CLEAN, "rows.xlsx", "must end in"),
         (CLEAN.encode("cp1252"), "rows.csv", "not UTF-8"),
         ("a,b", "rows.csv", "no header"),
+        (json.dumps([FIELDS] * 9), "rows.jsonl", "one JSON array"),
+        (json.dumps([FIELDS] * 9, indent=2), "rows.jsonl", "one JSON array"),
+        (f"{json.dumps(FIELDS, indent=2)}\n" * 2, "rows.jsonl", "several lines each"),
+        (CLEAN, "rows.jsonl", "end its name in .csv"),
     ],
 )
 def test_a_file_that_cannot_be_read_says_why(read, content, name, cause):
-    with pytest.raises(Refused, match=cause):
+    with pytest.raises(Refused) as refusal:
         read(content, name)
+    assert cause in refusal.value.detail

@@ -32,6 +32,11 @@ def content(cell: str) -> str:
     return "" if cell in _NULLS else cell
 
 
+def is_row_count(cells: list[str]) -> bool:
+    """Return whether a row is the footer that `psql --no-align` prints, such as `(12 rows)`."""
+    return len(cells) == 1 and bool(re.fullmatch(r"\(\d+ rows?\)", cells[0]))
+
+
 def entries(cell: str, field: str) -> list[str]:
     """Split a cell that holds a list into its entries. PostgreSQL's array syntax, `{a,"b"}`, is accepted too."""
     if cell.startswith("{") and cell.endswith("}"):

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import re
 from collections.abc import Container, Iterator, Mapping, Sequence
 from functools import cache
@@ -25,6 +26,15 @@ _TYPES: dict[str, Any] = {"tenant": str, "enabled": bool, **get_type_hints(valid
 _PARTS = {"tls": Tls.__struct_fields__, "oauth": OAuth.__struct_fields__}
 _LINE = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _SEPARATORS = ",;\t|"
+
+
+class _LineAndRow(int):
+    """A line number that is printed together with its row in a spreadsheet, where a cell can hold several lines."""
+
+    row: int
+
+    def __str__(self) -> str:
+        return f"{int(self)} (row {self.row} in a spreadsheet)"
 
 
 class Row(NamedTuple):
@@ -57,6 +67,7 @@ def read_rows(file: Path) -> Iterator[Row | Fault]:
 
 
 def _json_lines(text: str) -> Iterator[Row | Fault]:
+    _refuse_other_layouts(text.strip())
     for number, line in enumerate(text.split("\n"), 1):
         if line := line.strip():
             try:
@@ -66,21 +77,38 @@ def _json_lines(text: str) -> Iterator[Row | Fault]:
                 yield Fault(number, refusal.detail)
 
 
+def _refuse_other_layouts(text: str) -> None:
+    """Give one hint for a file that is not JSON Lines at all, instead of a fault for each of its lines."""
+    if re.match(r"\[\s*[{\]]", text):
+        hint = "It is one JSON array. Convert it with `jq -c '.[]' FILE`."
+    elif re.match(r"\{\s*\n", text):
+        hint = "Its objects take several lines each. Convert it with `jq -c . FILE`."
+    elif text and not re.search(r"^\s*\{", text, re.MULTILINE):
+        hint = "If it is a table, end its name in .csv."
+    else:
+        return
+    raise Refused("The file is not JSON Lines, which has one object on each line.", hint=hint)
+
+
 def _table(text: str) -> Iterator[Row | Fault]:
     header_line, separator = _find_header(text)
-    lines = io.StringIO(text).readlines()[header_line - 1 :]
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    lines = io.StringIO(text).readlines()
+    reader = csv.reader(lines[header_line - 1 :], delimiter=separator, skipinitialspace=True, strict=True)
     number, columns = header_line, {}
     rows: dict[int, dict[int, str]] = {}  # the non-empty cells, by line number and then by column index
     faults = []
     try:
-        titles = [title.strip() for title in next(reader)]
-        columns = _columns(titles)
-        while True:
-            number = header_line + reader.line_num  # the row's first line; a cell may contain line breaks
+        columns = _columns([title.strip() for title in next(reader)])
+        above = list(csv.reader(lines[: header_line - 1], delimiter=separator))
+        if any(_has_url(cells, columns) for cells in above):
+            raise Invalid("header", "has endpoints above it, as after sorting the whole sheet. Move it to the top.")
+        header_row = len(above) + (not text.startswith("sep="))  # a spreadsheet does not show the line `sep=;`
+        for sheet_row in itertools.count(header_row + 1):
+            number = _line_number(header_line + reader.line_num, sheet_row)
             if (cells := next(reader, None)) is None:
                 break
-            if filled := {place: text for place, text in enumerate(map(csv_cells.content, cells)) if text}:
+            filled = {place: text for place, text in enumerate(map(csv_cells.content, cells)) if text}
+            if filled and not csv_cells.is_row_count(cells):
                 rows[number] = filled
     except Invalid as refusal:
         faults.append(Fault(number, refusal.detail))
@@ -89,6 +117,19 @@ def _table(text: str) -> Iterator[Row | Fault]:
     exact = {place for row in rows.values() for place, cell in row.items() if csv_cells.has_all_its_digits(cell)}
     yield from (_row_of_cells(number, columns, filled, exact) for number, filled in rows.items())
     yield from faults
+
+
+def _has_url(cells: Sequence[str], columns: Mapping[int, tuple[str, str]]) -> bool:
+    in_url_column = (cell for place, cell in enumerate(cells) if columns.get(place) == ("url", ""))
+    return any(re.match(r"\s*https?://", cell, re.IGNORECASE) for cell in in_url_column)
+
+
+def _line_number(line: int, sheet_row: int) -> int:
+    if line == sheet_row:
+        return line
+    both = _LineAndRow(line)
+    both.row = sheet_row
+    return both
 
 
 def _find_header(text: str) -> tuple[int, str]:
@@ -157,14 +198,20 @@ def _whole(text: str, name: str) -> int:
 
 
 def _seconds(text: str, name: str) -> float:
-    """Parse a duration into seconds, accepting a decimal comma as in `2,5`.
+    """Parse a duration into seconds, accepting a decimal comma as in `2,5`, and PostgreSQL's `00:00:30`.
 
     `2,500` is refused, because its comma could be a thousands separator.
     """
+    text = re.sub(r"^(\d\d):(\d\d):(\d\d(\.\d+)?)$", r"\1h \2min \3s", text)
     return parse_duration(re.sub(r"^(\d+),(\d\d?)(?!\d)", r"\1.\2", text), name).total_seconds()
 
 
-_SCALARS: dict[Any, values.Parser[Any]] = {str: values.text, bool: values.flag, int: _whole, float: _seconds}
+def _flag(text: str, name: str) -> bool:
+    """Parse a switch, accepting the single letters that PostgreSQL writes and reads."""
+    return values.flag({"t": "true", "y": "true", "f": "false", "n": "false"}.get(text.lower(), text), name)
+
+
+_SCALARS: dict[Any, values.Parser[Any]] = {str: values.text, bool: _flag, int: _whole, float: _seconds}
 
 
 def _row(number: int, given: dict[str, Any]) -> Row:

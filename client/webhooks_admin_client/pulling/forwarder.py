@@ -66,7 +66,8 @@ class Forwarder:
                 deliveries = await self._consumer.pull(limit, 0 if has_backlog else LONG_WAIT)
             except WebhooksError as error:
                 self._pull_will_return = False
-                await self._wait_after(error)
+                if not self.is_stopping:
+                    await self._wait_after(error)
                 continue
             self._pull_will_return = False
             self._outages.note_answer()

@@ -8,6 +8,8 @@ from tests.end_to_end.faults.tools import incidents
 from tests.end_to_end.faults.tools.audit import check_order
 from tests.end_to_end.faults.tools.catalogue import faults_for
 from tests.end_to_end.faults.tools.network import network_faults_for
+from tests.end_to_end.faults.tools.pull_faults import PULL_FAULTS
+from tests.end_to_end.faults.tools.pullers import Pullers
 from tests.end_to_end.faults.tools.rig import ENDPOINTS_PER_MESSAGE
 from tests.end_to_end.faults.tools.traffic import Event
 
@@ -46,12 +48,27 @@ def test_every_accepted_message_arrives_through_silence_failovers_and_a_dead_pro
 
 
 @pytest.mark.chaos
+def test_every_accepted_message_is_pulled_through_one_fault_of_each_kind(make_rig, backend):
+    rig = make_rig(backend)
+    rig.pullers = Pullers(rig.installation, rig.endpoints)
+    with rig.producers:
+        for name, fault in PULL_FAULTS.items():
+            rig.inflict(name, fault)
+
+    findings = rig.settle(hurry=True)
+
+    print(f"\n{backend}: {findings}")
+    assert findings.duplicates_after_lost_lease, "Some faults strike between handling and reporting."
+
+
+@pytest.mark.chaos
 @pytest.mark.parametrize("backend", ["sqlite", "postgresql", "postgresql-queue"])
 def test_every_accepted_message_arrives_through_a_long_run_of_faults(make_rig, receiver, backend):
     began, mishaps = time.monotonic(), []
     rig = make_rig(backend, seed=SEED, batch=25, relayed=True, **incidents.SETTINGS)
     rig.incidents = incidents.Incidents(rig.api, receiver, rig.query)
-    faults = faults_for(rig) | network_faults_for(rig)
+    rig.pullers = Pullers(rig.installation, rig.endpoints)
+    faults = faults_for(rig) | network_faults_for(rig) | PULL_FAULTS
 
     def is_enough():
         deliveries = len(rig.producers.accepted) * ENDPOINTS_PER_MESSAGE

@@ -9,7 +9,10 @@ from tests.support.api import TENANT, Api
 
 UNFINISHED = ("pending", "sending", "retrying")
 # The receiver may have answered all the same: too late, or to a proxy that died.
-LOST_REPLY = ("timeout", "connection", "proxy")
+LOST_REPLY = ("timeout", "connection", "proxy", "gateway")
+# The receiver never answers these. They are what is reported for a pulled delivery when it did not answer.
+GATEWAY_STATUSES = (502, 504)
+EXPLANATIONS = ("worker_lost", "lease_lost", *LOST_REPLY)
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,8 @@ class Findings:
     requests: int
     duplicates_after_worker_lost: int
     duplicates_after_lost_reply: int
+    duplicates_after_lost_lease: int
+    pulled_deliveries: int
     ordered_deliveries: int
     late_repeats: int  # Requests that had been given up for lost, and arrived when their line had moved on.
 
@@ -38,7 +43,7 @@ def audit(api: Api, producers: Producers, endpoints: Endpoints) -> Findings:
     promised = {
         (path, message)
         for message, published in producers.accepted.items()
-        for path in endpoints.subscribed[published.event_type]
+        for path in endpoints.subscribed[published.event_type] + endpoints.pulled
     }
     assert some(promised - deliveries.keys()) == [], "An accepted message has a delivery for each endpoint."
     assert some(row for row in deliveries.values() if row["status"] != "succeeded") == [], "Each delivery succeeds."
@@ -53,16 +58,17 @@ def audit(api: Api, producers: Producers, endpoints: Endpoints) -> Findings:
         assert message_with_number.setdefault(number, message) == message, "A repeated call makes no second message."
 
     def errors_of(key: tuple[str, str]) -> Counter:
-        return Counter(attempt["error_code"] for attempt in api.attempts(deliveries[key]["id"], tenant))
+        attempts = api.attempts(deliveries[key]["id"], tenant)
+        return Counter(cause_of(attempt, pulled=key[0] in endpoints.pulled) for attempt in attempts)
 
     explained = Counter()
     for key, times in endpoints.taken.items():
         if duplicates := times - 1:
             errors = errors_of(key)
-            lost_replies = sum(errors[code] for code in LOST_REPLY)
-            assert duplicates <= errors["worker_lost"] + lost_replies, f"{key} arrived {times} times: {errors}"
-            explained["worker_lost"] += min(duplicates, errors["worker_lost"])
-            explained["lost_reply"] += max(0, duplicates - errors["worker_lost"])
+            for cause in EXPLANATIONS:
+                explained[cause] += (count := min(duplicates, errors[cause]))
+                duplicates -= count
+            assert duplicates == 0, f"{key} arrived {times} times: {errors}"
 
     late = Counter(
         (path, event.message)
@@ -71,17 +77,25 @@ def audit(api: Api, producers: Producers, endpoints: Endpoints) -> Findings:
     )
     for key, times in late.items():
         errors = errors_of(key)
-        assert times <= sum(errors[code] for code in ("worker_lost", *LOST_REPLY)), f"{key} came late: {errors}"
+        assert times <= sum(errors[cause] for cause in EXPLANATIONS), f"{key} came late: {errors}"
 
     return Findings(
         len(producers.accepted),
         len(deliveries),
         len(requests),
         explained["worker_lost"],
-        explained["lost_reply"],
+        sum(explained[cause] for cause in LOST_REPLY),
+        explained["lease_lost"],
+        sum(path in endpoints.pulled for path, _ in deliveries),
         sum(path in endpoints.in_order for path, _ in deliveries),
         late.total(),
     )
+
+
+def cause_of(attempt: dict, *, pulled: bool) -> str | None:
+    if pulled and attempt["error_code"] == "timeout":
+        return "lease_lost"
+    return "gateway" if pulled and attempt["status_code"] in GATEWAY_STATUSES else attempt["error_code"]
 
 
 def check_order(path: str, events: list[Event], ordering_keys: dict[int, str]) -> list[Event]:

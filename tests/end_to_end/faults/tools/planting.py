@@ -9,7 +9,7 @@ from tests.support.waiting import wait_for
 
 def spawn_with(fault: str, installation: Installation, program: str, *arguments: str, **env: str) -> Process:
     command = ["-m", saboteur.__name__, fault, PROGRAMS / program, *arguments]
-    return installation.spawn("python", *command, env={"PYTHONPATH": str(CHECKOUT), **env})
+    return installation.spawn("python", *command, env={"PYTHONPATH": f"{CHECKOUT}:{CHECKOUT}/client", **env})
 
 
 def worker_with(fault: str, installation: Installation, *flags: str, **env: str) -> Process:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from tests.end_to_end.faults.tools.audit import Findings, audit, is_settled
 from tests.end_to_end.faults.tools.incidents import Incidents
+from tests.end_to_end.faults.tools.pullers import Pullers
 from tests.end_to_end.faults.tools.traffic import PATIENCE, Endpoints, PatientApi, Producers
 from tests.end_to_end.faults.tools.usage import audit_usage
 from tests.support.installation import Installation
@@ -42,6 +43,7 @@ class Rig:
     frozen: dict[Process, float] = field(default_factory=dict)  # With the time by which its claims have expired.
     next_event_type: str = ""
     incidents: Incidents | None = None
+    pullers: Pullers | None = None
 
     def inflict(self, name: str, fault: Callable[["Rig"], None]) -> None:
         self.next_event_type = self.endpoints.for_new_event_type()
@@ -64,6 +66,8 @@ class Rig:
                 server.restart()
         self.installation.start_web()
         self.worker = self.installation.start_worker()
+        if self.pullers:
+            self.pullers.start_missing()
 
     def move_on(self) -> None:
         """Publish to other endpoints from now on. A new message's job would make up for one that a fault lost."""
@@ -88,6 +92,8 @@ class Rig:
 
         def settled() -> bool:
             assert self.worker.alive
+            if self.pullers:
+                self.pullers.check_alive()
             self.thaw()
             if hurry:
                 self.sweep()

@@ -24,6 +24,7 @@ class Step(NamedTuple):
     function: str
     when: str
     counts: Callable[..., object] = lambda *_: True
+    package: str = "webhooks_admin"
 
 
 # In the order of an attempt.
@@ -37,8 +38,22 @@ ATTEMPT_STEPS = {
     "record_written": Step("engine.claimer:record", "after", lambda recorded: recorded.counted),
     "record_committed": Step("tasks.job_queue:Queue.enqueue", "before", lambda _, jobs: any(job.at for job in jobs)),
 }
+# In the web process, each before the answer to a consumer.
+PULL_ROUTE_STEPS = {
+    "pull_committed": Step("pulling.leasing:hand_over", "before"),
+    "results_written": Step("pulling.reporting:record", "after", lambda recorded: recorded.counted),
+    "results_committed": Step("pulling.reporting:log_attempts", "before"),
+}
+CLIENT = "webhooks_admin_client"
+# In the order of a pulled delivery, in the forwarder and in a consumer alike.
+PULLER_STEPS = {
+    "pulled": Step("calls:Call.read", "after", lambda answer: isinstance(answer, list) and answer, CLIENT),
+    "handled": Step("pulling.deliveries:PulledDelivery.set_result", "after", package=CLIENT),
+}
 STEPS = {
     **ATTEMPT_STEPS,
+    **PULL_ROUTE_STEPS,
+    **PULLER_STEPS,
     "attempt_started": Step("sending.attempt:AttemptRunner.attempt", "before"),
     "publish_written": Step("publishing.publisher:add_deliveries", "after"),
     "publish_committed": Step("tasks.job_queue:Queue.enqueue", "before"),
@@ -79,7 +94,7 @@ ACTIONS = {action.__name__: action for action in (kill, freeze, fail, stop_loop)
 
 def plant(action: Callable[[], None], step: Step, spared: int) -> None:
     """Run `action` once: when the step is reached, after it has been passed `spared` times."""
-    owner_name, name = f"webhooks_admin.{step.function}".replace(":", ".").rsplit(".", 1)
+    owner_name, name = f"{step.package}.{step.function}".replace(":", ".").rsplit(".", 1)
     owner = pkgutil.resolve_name(owner_name)
     original = inspect.getattr_static(owner, name)
     passes = itertools.count()
@@ -101,6 +116,8 @@ def plant(action: Callable[[], None], step: Step, spared: int) -> None:
 
 def main(fault: str, program: str, *arguments: str) -> None:
     match fault.split(":"):
+        case ["none"]:
+            pass
         case ["clock", seconds]:
             import time_machine
 

@@ -49,7 +49,7 @@ class Event(NamedTuple):
 class Endpoints:
     """They take a moment, so that a fault finds requests in flight, and they refuse every tenth message once.
 
-    Every second one is ordered.
+    Every second one is ordered. Pull endpoints, if there are any, take every event type.
     """
 
     def __init__(self, api: Api, receiver: Receiver, per_event_type: int, tenant: str = TENANT):
@@ -59,6 +59,7 @@ class Endpoints:
         self.reached: set[str] = set()  # The paths that have taken something.
         self.paths: dict[str, str] = {}  # By endpoint id.
         self.subscribed: dict[str, list[str]] = {}  # Paths, by event type.
+        self.pulled: list[str] = []  # The paths that get the deliveries of pull endpoints.
         self.taken = Counter()  # How often each (path, webhook-id) was answered 200.
         self.in_order: dict[str, list[Event]] = {}  # What each ordered endpoint saw, by path.
         self._api = api
@@ -78,6 +79,16 @@ class Endpoints:
             self.paths[endpoint["id"]] = path
         return event_type
 
+    def add_pull_endpoint(self, name: str, *, ordered: bool) -> tuple[str, str]:
+        """Return its pull token, and the URL to which its deliveries must be passed on."""
+        path = f"/{self.tenant}/pulled/{name}"
+        endpoint = self._api.call("POST", f"/tenants/{self.tenant}/endpoints", {"kind": "pull", "ordered": ordered})
+        self.paths[endpoint["id"]] = path
+        self.pulled.append(path)
+        if ordered:
+            self.in_order[path] = []
+        return endpoint["pull_token"], self.receiver.script(path, self._answer)
+
     def _answer(self, exchange: Exchange) -> bool:
         request = exchange.request
         path, message = key = request.path, request.headers["webhook-id"]
@@ -89,7 +100,8 @@ class Endpoints:
                 self.taken[key] += 1
                 self.reached.add(path)
             events.append(Event(number, message, taken=False))
-        exchange.closing.wait(0.05)
+        # A consumer handles one delivery at a time, and would not keep up with the longer pause.
+        exchange.closing.wait(0.01 if path in self.pulled else 0.05)
         if refuse:
             return REFUSE(exchange)
         events.append(Event(number, message, taken=True))
@@ -135,7 +147,9 @@ class Producers:
 
     def publish(self, size: int) -> None:
         messages = [Published(self.event_type, next(self._numbers)) for _ in range(size)]
-        self.ordering_keys.update({number: f"{size}-{number % KEYS_PER_PRODUCER}" for _, number in messages})
+        # With the event type in a key, a pull endpoint's lines are as short as those of the other endpoints.
+        for event_type, number in messages:
+            self.ordering_keys[number] = f"{event_type}-{size}-{number % KEYS_PER_PRODUCER}"
         while not self._publish(messages) and not self._stop.wait(0.1):
             pass
 

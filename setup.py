@@ -65,6 +65,7 @@ setup(
     extras_require={
         "test": [
             "aiosmtpd>=1.4.6,<2",
+            "asyncpg>=0.32,<1",
             "axe-playwright-python>=0.1,<1",
             "cloudevents>=2.2,<3",
             "django>=5.2,<7",

@@ -10,6 +10,9 @@ from typing import Any
 from .outbox import command
 from .outbox.table import TABLE_NAME
 
+# These arguments make asyncpg use only unnamed statements. Behind PgBouncer, the names of prepared ones would collide.
+_ASYNCPG = {"statement_cache_size": 0, "prepared_statement_cache_size": 0, "prepared_statement_name_func": lambda: ""}
+
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = ArgumentParser(
@@ -48,7 +51,8 @@ def _run(options: Mapping[str, Any]) -> None:
     if is_async:
         from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 
+        engine = create_async_engine(url, connect_args=_ASYNCPG if url.get_driver_name() == "asyncpg" else {})
         # `run_sync` is SQLAlchemy's way for blocking code to use an async driver.
-        asyncio.run(AsyncSession().run_sync(lambda _: run(create_async_engine(url).sync_engine)))
+        asyncio.run(AsyncSession().run_sync(lambda _: run(engine.sync_engine)))
     else:
         run(create_engine(url))

@@ -14,7 +14,7 @@ from .outbox.relay import Relay
 from .outbox.table import SENDING, TABLE_NAME, WAITING, Begin, Rows, add, require_supported
 
 if TYPE_CHECKING:
-    from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession
+    from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession, async_scoped_session
 
 __all__ = ["Outbox"]
 
@@ -72,13 +72,15 @@ class Outbox:
 
     async def apublish(
         self,
-        session: "AsyncSession | AsyncConnection",
+        session: "AsyncSession | async_scoped_session[Any] | AsyncConnection",
         tenant: str,
         event_type: str,
         payload: Any,
         **options: Unpack[MessageOptions],
     ) -> str:
         """Do the same as `publish`, with an async session or connection."""
+        if callable(session):  # an `async_scoped_session` returns the current task's session
+            session = session()
         return await session.run_sync(self.publish, tenant, event_type, payload, **options)
 
     def relay(self, engine: sa.Engine, client: Client) -> int:
@@ -95,10 +97,27 @@ class Outbox:
 
         @contextmanager
         def begin() -> Iterator[Rows]:
-            with engine.connect() as connection, connection.execution_options(isolation_level=level).begin():
+            with (
+                engine.connect() as connection,
+                _without_prepared_statements(connection),
+                connection.execution_options(isolation_level=level).begin(),
+            ):
                 yield _Rows(self.table, connection)
 
         return begin
+
+
+@contextmanager
+def _without_prepared_statements(connection: sa.Connection) -> Iterator[None]:
+    """Keep psycopg from preparing the relay's statements. Behind PgBouncer, their names would collide."""
+    driver: Any = connection.connection.driver_connection
+    if (threshold := getattr(driver, "prepare_threshold", None)) is not None:
+        driver.prepare_threshold = None
+    try:
+        yield
+    finally:
+        if threshold is not None:
+            driver.prepare_threshold = threshold
 
 
 def _begin_before_savepoint(connection: sa.Connection, name: str | None) -> None:

@@ -46,6 +46,11 @@ def transactions(using: str) -> Begin:
         try:
             # `durable` refuses to run inside another transaction, whose events could still be rolled back.
             with transaction.atomic(using, durable=True):
+                # The relay must see rows that were committed while it waited for a lock. A savepoint, which this is
+                # inside Django's TestCase, cannot choose its level.
+                if (connection := connections[using]).vendor == "postgresql" and not connection.savepoint_ids:
+                    with connection.cursor() as cursor:
+                        cursor.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
                 yield _Rows(using)
         except Error:
             # Outside a web request Django does not replace a dead connection, so close it to force a reconnect.

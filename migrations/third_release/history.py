@@ -83,7 +83,7 @@ def delivery_columns() -> list[sa.Column[Any]]:
         *columns(KEY, "error_code", "redelivery_id", nullable=True),
         *columns(sa.Integer(), "status_code", nullable=True),
         *columns(INSTANT, "redelivered_at", nullable=True),
-        *columns(sa.Text(), "previous_series", nullable=True),
+        *columns(sa.Text(), "previous_series", "retried_by", nullable=True),
     ]
 
 

@@ -18,7 +18,7 @@ STEPS = (
     "plans",
     "pulling",
     "chunked_work",
-    "outages",
+    "recovering",
     "incidents",
     "measuring",
     "mail",

@@ -45,7 +45,7 @@ def test_retry_now_counts_and_says_that_no_worker_is_alive(cli, engine):
     engine.publish_many(2)
     engine.run_for(seconds=1, answer=reply(500))
     result = cli("retry-now", endpoint_id)
-    assert result.stdout == "Made 2 retrying deliveries due.\n"
+    assert result.stdout == "Made 2 waiting deliveries due.\n"
     assert "No worker is alive" in result.stderr
 
 

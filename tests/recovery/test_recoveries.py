@@ -87,7 +87,7 @@ def test_it_does_what_its_preview_says_for_endpoints_in_every_state(engine):
     recovery = start(engine)
     assert sorted(ids(engine.run())) == sorted(retrying + missed)
     done = progress(engine, recovery)
-    assert (counts(done), done.status, done.arrived, done.waiting) == (expected, "finished", 16, 1)
+    assert (counts(done), done.status, done.arrived, done.waiting) == (expected, "finished", 21, 1)
     off = {each.tenant for each in engine.rows(Endpoint) if each.paused or not each.enabled}
     assert off == {"gone", "manual", "paused", "_system"}
     [alert] = [alert for alert in engine.alerts() if alert["type"].endswith(".finished")]

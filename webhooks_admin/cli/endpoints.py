@@ -66,6 +66,6 @@ def retry_now(endpoint_id: str) -> None:
     with writing() as tx:
         count = lifecycle.retry_now(tx, None, endpoint_id)
         obstacle = why_nothing_is_sent(tx, endpoint_id)
-    click.echo(f"Made {counted(count, 'retrying delivery', 'retrying deliveries')} due.")
+    click.echo(f"Made {counted(count, 'waiting delivery', 'waiting deliveries')} due.")
     if obstacle:
         note(obstacle)

@@ -17,6 +17,7 @@ from ..errors import Conflict, Forbidden
 from ..events import EndpointDisabled
 from ..publishing.alerts import Alert, raise_alerts
 from ..queue import backlog_changes, breaker, wakeups
+from ..queue.backlog import count_held_back
 from ..values.statuses import CancelReason, DisabledReason, RedeliveryStatus
 from .dismissal import dismiss_missed
 
@@ -102,22 +103,23 @@ def delete(tx: Transaction, tenant: str | None, endpoint_id: str) -> Endpoint:
 
 
 def retry_now(tx: Transaction, tenant: str | None, endpoint_id: str) -> int:
-    """Make the endpoint's `retrying` deliveries due immediately, and return how many there are."""
+    """Make the endpoint's `retrying` deliveries due immediately, and return how many deliveries that lets go."""
     endpoint = find_endpoint(tx, tenant, endpoint_id, lock=True)
     require_accepting(endpoint)
-    count = make_retries_due(tx, endpoint)
+    count = count_held_back(tx, [endpoint]).get(endpoint.id, 0)
+    make_retries_due(tx, endpoint)
     audit.record(tx, "endpoint.retried", f"{count:,} {'delivery' if count == 1 else 'deliveries'}", endpoint=endpoint)
     return count
 
 
-def make_retries_due(tx: Transaction, endpoint: Endpoint) -> int:
+def make_retries_due(tx: Transaction, endpoint: Endpoint) -> None:
     """Do the work of `retry_now` for an enabled endpoint that the caller has locked, without an audit log entry.
 
     This also closes the circuit breaker and ends any wait that the receiver requested with Retry-After.
     """
     endpoint.held_until = None
     breaker.close_breaker(tx, endpoint)
-    return backlog_changes.retry_now(tx, endpoint)
+    backlog_changes.retry_now(tx, endpoint)
 
 
 def require_accepting(endpoint: Endpoint) -> None:

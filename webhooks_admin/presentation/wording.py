@@ -30,9 +30,6 @@ STATUSES = {
     "pending": ("info", "clock"),
     "sending": ("info", "send"),
     "cancelled": ("quiet", "slash-circle"),
-    "running": ("info", "arrow-repeat"),
-    "finished": ("good", "check-circle-fill"),
-    "stopped": ("quiet", "stop-circle"),
 }
 _STATES = {
     State.DELETED: ("Deleted", "quiet", "trash"),

@@ -6,10 +6,10 @@ do.
 
 from functools import partial
 
-from sqlalchemy import BigInteger, func, select, tuple_, type_coerce
+from sqlalchemy import BigInteger, select, tuple_, type_coerce
 
 from .. import chunked
-from ..db.models import BEING_ERASED, QUEUED_AT, RETRYING, Attempt, Endpoint, QueuedDelivery
+from ..db.models import BEING_ERASED, RETRYING, Attempt, Endpoint, QueuedDelivery
 from ..db.sql import along_index, first_rows
 from ..db.store import Store, Transaction
 from ..values.statuses import CancelReason
@@ -27,13 +27,9 @@ def cancel_all(tx: Transaction, endpoint: Endpoint, *, wait: bool = False) -> No
     _begin(tx, endpoint, wait=wait)
 
 
-def retry_now(tx: Transaction, endpoint: Endpoint) -> int:
-    """Make all the endpoint's retries due, and return their number. An old backlog being cancelled is not counted."""
+def retry_now(tx: Transaction, endpoint: Endpoint) -> None:
+    """Make all the endpoint's retries due."""
     _bring_forward(tx, endpoint, every_one=True)
-    count = select(func.count()).where(RETRYING, QueuedDelivery.endpoint_id == endpoint.id)
-    if endpoint.cancelling_before:
-        count = count.where(endpoint.cancelling_before < QUEUED_AT)
-    return tx.execute(count).scalar_one()
 
 
 def release_retries(tx: Transaction, endpoint: Endpoint) -> None:

@@ -67,6 +67,8 @@ def read_group(tx: Transaction, group: str, most: int) -> list[QueuedRow]:
 IS_FIRST = case(
     (QueuedDelivery.ordering_group.is_not(None), QueuedDelivery.id == first_of(QueuedDelivery.ordering_group))
 )
+_status_of_first = members_of(QueuedDelivery.ordering_group).with_only_columns(_member.status).limit(1)
+FIRST_IS_RETRYING = _status_of_first.correlate_except(_member.id.table).scalar_subquery() == Status.RETRYING
 
 _last = members_of(_GROUPS["key"]).with_only_columns(_RANK).order_by(None).order_by(_RANK.desc())
 _LAST_PLACES = Statement(

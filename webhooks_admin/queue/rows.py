@@ -116,6 +116,7 @@ class DeliveryRow(Record):
     redelivered_at: int | None = None
     redelivery_id: str | None = None
     previous_series: str | None = None
+    retried_by: str | None = None
 
 
 class QueuedRow(DeliveryRow):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import astuple
-from sqlalchemy import bindparam, delete, null, select, update
+from sqlalchemy import bindparam, delete, func, null, select, update
 
 from ..db.models import NOT_RESENT, QUEUED_AT, Endpoint, FinishedDelivery, QueuedDelivery, Redelivery
 from ..db.pipeline import Statement
@@ -131,12 +131,14 @@ class _RunCounts(Record):
     id: str
     arrived: int = 0
     missed_again: int = 0
+    retried_arrived: int = 0
+    retried_missed: int = 0
 
 
 _COUNTS = Rows("counts", _RunCounts)
 _ADD_COUNTS: Statement[None] = Statement(
     _COUNTS.update(Redelivery).values(
-        arrived=Redelivery.arrived + _COUNTS["arrived"], missed_again=Redelivery.missed_again + _COUNTS["missed_again"]
+        {name: getattr(Redelivery, name) + _COUNTS[name] for name in _RunCounts.__struct_fields__[1:]}
     )
 )
 
@@ -144,14 +146,30 @@ _ADD_COUNTS: Statement[None] = Statement(
 def finish(tx: Transaction, rows: Sequence[QueuedRow | FinishedRow]) -> None:
     """Store deliveries that have ended or will be retried, and count those that ended for their redelivery runs."""
     replace_queued(tx, rows)
+    _count_for_runs(tx, (row for row in rows if isinstance(row, FinishedRow)))
+
+
+def _count_for_runs(tx: Transaction, gone: Iterable[DeliveryRow]) -> None:
+    """Count deliveries that have left the queue, for the run that queued each and for the runs that retried it."""
     counts: dict[str, _RunCounts] = {}
-    for row in rows:
-        if row.redelivery_id and isinstance(row, FinishedRow):
+    for row in gone:
+        if row.redelivery_id:
             own = counts.setdefault(row.redelivery_id, _RunCounts(row.redelivery_id))
             own.arrived += row.status == Status.SUCCEEDED
             own.missed_again += row.status != Status.SUCCEEDED
+        for run_id in row.retried_by.split() if row.retried_by else ():
+            own = counts.setdefault(run_id, _RunCounts(run_id))
+            own.retried_arrived += row.status == Status.SUCCEEDED
+            own.retried_missed += row.status != Status.SUCCEEDED
     if counts:
         tx.send(_ADD_COUNTS, _COUNTS.bind(list(counts.values())))
+
+
+def mark_as_retried(tx: Transaction, delivery_ids: Collection[str], redelivery_id: str) -> None:
+    """Have the outcomes of these waiting deliveries counted for a recovery's run."""
+    run_ids = func.coalesce(QueuedDelivery.retried_by + " ", "") + redelivery_id
+    those = update(QueuedDelivery).where(IDS.contains(QueuedDelivery.id))
+    tx.execute(those.values(retried_by=run_ids), IDS.of(delivery_ids))
 
 
 def retry_now(tx: Transaction, delivery_id: str) -> None:
@@ -234,7 +252,7 @@ def start_series(
         rows.append(row)
     token = None
     for row in rows:
-        row.redelivered_at, row.redelivery_id = now, redelivery_id
+        row.redelivered_at, row.redelivery_id, row.retried_by = now, redelivery_id, None
         if needs_jobs(endpoints[row.endpoint_id]):
             row.dispatch_token = token = token or wakeups.new_job(tx)
     if ordered := [row for row in rows if endpoints[row.endpoint_id].ordered]:
@@ -251,6 +269,8 @@ def take_back(tx: Transaction, redelivery_id: str, most: int) -> int:
     untried = QUEUED_ROWS.where(QueuedDelivery.redelivery_id == redelivery_id, QueuedDelivery.status == Status.PENDING)
     rows = tx.read(untried.limit(most), QueuedRow)
     remove_queued(tx, [row.id for row in rows])
+    # The caller counts them as taken back. For a recovery that has retried them since, they are missed.
+    _count_for_runs(tx, (msgspec.structs.replace(row, redelivery_id=None) for row in rows))
     insert_rows(tx, [_as_before(row, row.previous_series) for row in rows if row.previous_series])
     _go_on_without(tx, rows)
     return len(rows)
@@ -260,6 +280,7 @@ def _as_before(row: QueuedRow, previous_series: str) -> FinishedRow:
     before = msgspec.json.decode(previous_series, type=EndedSeries)
     restored = msgspec.structs.replace(FinishedRow(*astuple(row)[:_SHARED_FIELDS]), **msgspec.structs.asdict(before))
     restored.series, restored.redelivery_id, restored.previous_series = row.series - 1, None, None
+    restored.retried_by = None
     return restored
 
 

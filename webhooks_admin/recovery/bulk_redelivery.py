@@ -163,6 +163,7 @@ def plan(tx: Transaction, endpoint: Endpoint, selection: Selection, recovery: Re
         cursor=id_floor("msg" if selection.replay else "dlv", selection.since),
         advanced_at=tx.now,
         **dict.fromkeys(("queued", "skipped_pruned", "arrived", "missed_again", "taken_back"), 0),
+        retried=0,
     )
 
 

@@ -1,41 +1,57 @@
 """Runs recoveries. A recovery is one chunked job that does a bulk redelivery for every endpoint that an outage hit.
 
-The job first visits the affected endpoints in id order, creates a redelivery run for each and queues that run's first
+The job first visits the affected endpoints in id order, creates a redelivery run for each and does that run's first
 chunk. It then continues the unfinished runs round-robin, so that one endpoint's large backlog does not delay the other
-endpoints. A recovery's delivery counts are the sums of the counts of its runs.
+endpoints. A run first retries the endpoint's waiting deliveries, and then queues the missed ones. A recovery's delivery
+counts are the sums of the counts of its runs.
 """
 
 from dataclasses import dataclass, replace
 from functools import partial
 
-from sqlalchemy import func, or_, select
+from sqlalchemy import case, func, or_, select
 
 from .. import chunked
 from ..access import audit
 from ..db.lookup import find
-from ..db.models import BEING_ERASED, Endpoint, Recovery, Redelivery
+from ..db.models import BEING_ERASED, Endpoint, QueuedDelivery, Recovery, Redelivery
 from ..db.paging import PAGE_SIZE, NewestId, Page, fetch_page
+from ..db.sql import along_index, first_rows
 from ..db.store import Store, Transaction
 from ..endpoints import lifecycle
 from ..errors import NotFound
 from ..publishing.alerts import Alert, raise_alerts
-from ..values.ids import new_id
+from ..queue import transitions
+from ..queue.backlog import HeldBack, count
+from ..values.ids import created_at_of, new_id
 from ..values.statuses import RedeliveryStatus
 from ..values.times import rfc3339
 from . import bulk_redelivery
 from .bulk_redelivery import CHUNK
 from .scope import Affected, Scope, affected_endpoints, is_skipped_by_recovery
+from .verdict import Facts
+from .waiting import STILL_FAILING
 
 # The counts that a recovery's preview, dry run and alert report.
 COUNTS = ("endpoints", "enabled", "skipped_endpoints", "retried", "queued", "skipped_pruned")
 
 _ENDPOINTS_PER_JOB = 8
-_SUMMED = ("queued", "skipped_pruned", "arrived", "waiting", "missed_again", "taken_back")
+_SUMMED = {
+    "queued": Redelivery.queued,
+    "skipped_pruned": Redelivery.skipped_pruned,
+    "arrived": Redelivery.all_arrived,
+    "waiting": Redelivery.all_waiting,
+    "missed_again": Redelivery.all_missed_again,
+    "taken_back": Redelivery.taken_back,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Progress:
-    """A recovery's status and counts, as the API, the command line and the alert report them."""
+    """A recovery's status and counts, as the API, the command line and the alert report them.
+
+    The last four counts add up to `retried` plus `queued`.
+    """
 
     id: str
     status: str
@@ -87,7 +103,7 @@ def cancel(tx: Transaction, tenant: str | None, recovery_id: str) -> Recovery:
 
 
 def progress(tx: Transaction, recovery: Recovery) -> Progress:
-    summed = [func.coalesce(func.sum(getattr(Redelivery, name)), 0).label(name) for name in _SUMMED]
+    summed = [func.coalesce(func.sum(column), 0).label(name) for name, column in _SUMMED.items()]
     of_runs = tx.execute(select(*summed).where(Redelivery.recovery_id == recovery.id)).one()
     return Progress(
         id=recovery.id,
@@ -97,6 +113,20 @@ def progress(tx: Transaction, recovery: Recovery) -> Progress:
         skipped_endpoints=recovery.skipped_endpoints,
         retried=recovery.retried,
         **{name: int(getattr(of_runs, name)) for name in _SUMMED},
+    )
+
+
+def facts(tx: Transaction, recovery: Recovery, left_out: int = 0) -> Facts:
+    """Gather what the recovery's verdict depends on. `left_out` counts the missed deliveries outside its range."""
+    counts, own = progress(tx, recovery), Redelivery.recovery_id == recovery.id
+    still_failing = select(func.sum(Redelivery.all_waiting)).where(own, STILL_FAILING)
+    return Facts(
+        status=recovery.status,
+        taking_back=recovery.taking_back,
+        still_failing=int(counts.waiting and (tx.execute(still_failing).scalar() or 0)),
+        cut_short=count(tx, own, Redelivery.status == RedeliveryStatus.STOPPED, cap=1) > 0,
+        left_out=left_out,
+        **{name: getattr(counts, name) for name in _SUMMED},
     )
 
 
@@ -116,16 +146,8 @@ def list_runs(
     """
     query = select(Redelivery).where(Redelivery.recovery_id == recovery.id)
     if unsettled:
-        query = query.where(or_(Redelivery.active, Redelivery.missed_again > 0))
+        query = query.where(or_(Redelivery.active, Redelivery.all_waiting + Redelivery.all_missed_again > 0))
     return fetch_page(tx, query, NewestId(Redelivery.endpoint_id), cursor, limit)
-
-
-def has_stopped_runs(tx: Transaction, recovery: Recovery) -> bool:
-    """Return whether any of the recovery's runs was stopped early, by a user or by its endpoint being disabled."""
-    stopped = select(Redelivery.id).where(
-        Redelivery.recovery_id == recovery.id, Redelivery.status == RedeliveryStatus.STOPPED
-    )
-    return tx.execute(stopped.limit(1)).first() is not None
 
 
 def find_chunk(store: Store, recovery_id: str, cursor: str, size: int = CHUNK) -> chunked.Chunk | None:
@@ -159,7 +181,7 @@ def _advance(recovery_id: str, affected: Affected | None, size: int, tx: Transac
 
 
 def _take_endpoints(tx: Transaction, recovery: Recovery, affected: Affected, chunk: int) -> None:
-    """Start a run for each affected endpoint, enabling the endpoint if needed and making its retries due.
+    """Start a run for each affected endpoint, enabling the endpoint if needed.
 
     It stops early once the transaction has changed enough rows, and the next chunk continues from the cursor.
     """
@@ -178,19 +200,18 @@ def _take_endpoints(tx: Transaction, recovery: Recovery, affected: Affected, chu
             if recovery.open_ended:
                 # The endpoint stayed disabled, and so kept missing messages, between the start of the recovery and now.
                 selection = replace(selection, until=None)
-        retried = lifecycle.make_retries_due(tx, endpoint)
         run = bulk_redelivery.plan(tx, endpoint, selection, recovery)
-        bulk_redelivery.queue_chunk(tx, endpoint, run, chunk)
+        run.retry_cursor, run.held_wholly = "dlv_", HeldBack.at(tx, endpoint).wholly
+        _advance_run(tx, recovery, endpoint, run, chunk)
         tx.session.add(run)
-        recovery.retried += retried
-        if run.status == RedeliveryStatus.RUNNING or run.queued + retried > chunk // 4:
+        if run.status == RedeliveryStatus.RUNNING or run.queued + run.retried > chunk // 4:
             recovery.cursor = endpoint.id  # this transaction has changed enough rows
             return
     recovery.cursor = affected.cursor
 
 
 def _continue_a_run(tx: Transaction, recovery: Recovery, chunk: int) -> None:
-    """Queue the next chunk of the run that has waited longest. If no run is running, finish the recovery."""
+    """Do the next chunk of the run that has waited longest. If no run is running, finish the recovery."""
     running = select(Redelivery.id).where(
         Redelivery.recovery_id == recovery.id, Redelivery.status == RedeliveryStatus.RUNNING
     )
@@ -200,12 +221,40 @@ def _continue_a_run(tx: Transaction, recovery: Recovery, chunk: int) -> None:
         except NotFound:  # its tenant has just been erased
             return
         if run.status == RedeliveryStatus.RUNNING:
-            bulk_redelivery.queue_chunk(tx, endpoint, run, chunk)
+            _advance_run(tx, recovery, endpoint, run, chunk)
         return
     recovery.status, recovery.ended_at = RedeliveryStatus.FINISHED, tx.now
     done = progress(tx, recovery)
     data = {"recovery_id": recovery.id, "tenant": recovery.tenant, **{name: getattr(done, name) for name in COUNTS}}
     raise_alerts(tx, Alert.RECOVERY_FINISHED, [data])
+
+
+def _advance_run(tx: Transaction, recovery: Recovery, endpoint: Endpoint, run: Redelivery, chunk: int) -> None:
+    """Do one chunk of a run whose endpoint the caller has locked.
+
+    The held-back deliveries are let go only once all of them are marked, so that none arrives without being counted.
+    """
+    if run.retry_cursor:
+        recovery.retried += _mark_held_back(tx, endpoint, run, chunk)
+        if run.retry_cursor:
+            return
+        lifecycle.make_retries_due(tx, endpoint)
+    bulk_redelivery.queue_chunk(tx, endpoint, run, chunk)
+
+
+def _mark_held_back(tx: Transaction, endpoint: Endpoint, run: Redelivery, chunk: int) -> int:
+    """Mark those of the endpoint's next waiting deliveries that the run will let go, and return how many."""
+    held_back = HeldBack.at(tx, endpoint)._replace(wholly=bool(run.held_wholly))
+    ahead = select(QueuedDelivery.id, case((held_back.condition(), True), else_=False).label("held"))
+    ahead = ahead.where(QueuedDelivery.claim_expires_at.is_(None), QueuedDelivery.id > run.retry_cursor)
+    in_order = along_index(ahead, QueuedDelivery.endpoint_id, endpoint.id, QueuedDelivery.id)
+    rows = tx.execute(first_rows(in_order, chunk)).all()
+    if held := [row.id for row in rows if row.held]:
+        transitions.mark_as_retried(tx, held, run.id)
+    # Marking ends at the deliveries that are newer than the run, or steady publishing could keep it going for ever.
+    more = len(rows) == chunk and created_at_of(rows[-1].id) <= run.created_at
+    run.retried, run.retry_cursor, run.advanced_at = run.retried + len(held), rows[-1].id if more else None, tx.now
+    return len(held)
 
 
 def _take_back(tx: Transaction, recovery: Recovery, chunk: int) -> None:

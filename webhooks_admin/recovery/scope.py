@@ -5,15 +5,17 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from sqlalchemy import func, literal, or_, select
+from sqlalchemy import literal, or_, select
 
 from ..db.by_message import Table
 from ..db.models import RETRYING, Endpoint, FinishedDelivery, QueuedDelivery, Tenant
-from ..db.sql import Keys, stored_like
+from ..db.sql import stored_like
 from ..db.store import Transaction
 from ..errors import Invalid, quoted
 from ..protocol.outcomes import ErrorCode
+from ..queue.backlog import count_held_back
 from ..queue.missed import is_missed
+from ..queue.rows import read_gates
 from ..queue.throttle import Throttle, rate_limit_of
 from ..tenants.registry import refuse_if_being_erased
 from ..values.names import clean_name
@@ -24,8 +26,6 @@ from .selection import Counts, Selection
 
 WINDOW = 500  # one query examines at most this many endpoints
 MOST_PREVIEWED = 50_000  # a preview examines at most this many endpoints
-
-_IDS = Keys("ids")
 
 
 @dataclass(frozen=True)
@@ -126,18 +126,14 @@ def preview(tx: Transaction, scope: Scope) -> Preview:
 
 
 def _count(tx: Transaction, scope: Scope, endpoints: dict[str, Any], counts: Preview) -> None:
-    """Add these endpoints, and their missed and retrying deliveries, to `counts`."""
+    """Add these endpoints, and the deliveries that they missed or that are held back, to `counts`."""
     most = selecting.MOST_COUNTED
     missed = selecting.count_missed_by_endpoint(
         tx, endpoints, scope.selection, most - counts.queued - counts.skipped_pruned
     )
-    retries = select(QueuedDelivery.endpoint_id).where(RETRYING, _IDS.contains(QueuedDelivery.endpoint_id))
-    rows = retries.limit(most - counts.retried).subquery().c
-    retrying = dict(
-        tx.execute(select(rows.endpoint_id, func.count()).group_by(rows.endpoint_id), _IDS.of(endpoints)).all()
-    )
+    held_back = count_held_back(tx, read_gates(tx, endpoints), most - counts.retried)
     for endpoint_id, endpoint in endpoints.items():
-        own, retried = missed.get(endpoint_id, Counts(0, 0)), retrying.get(endpoint_id, 0)
+        own, retried = missed.get(endpoint_id, Counts(0, 0)), held_back.get(endpoint_id, 0)
         counts.endpoints += 1
         counts.enabled += endpoint.disabled_reason is not None
         counts.paused += endpoint.paused_at is not None

@@ -101,3 +101,11 @@ def test_ctrl_c_cancels_a_recovery_and_a_replay_then_sends_one_endpoint_its_mess
     replay = json.loads(installation.cli("replay", "--endpoint", first, "--since", "1h", "--json").stdout)
     assert (replay["status"], replay["queued"]) == ("finished", 3)
     assert [request.path for request in receiver.wait_for(3)] == ["/0"] * 3
+
+
+def test_it_says_what_has_not_arrived_when_everything_is_queued(outage):
+    installation, engine, endpoints = outage("sqlite", 1)
+    switch_all(engine, lifecycle.pause, endpoints)
+    installation.start_worker()
+    said = installation.cli("recover", "--since", "1h").stderr
+    assert f"Arrived so far: 0. Missed again: 0. Still waiting: {3 * len(endpoints)};" in said

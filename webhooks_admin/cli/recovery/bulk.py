@@ -40,6 +40,7 @@ class JobStatus(NamedTuple):
     why_stopped: str | None
     done: int  # This is the number of items that the job has handled, which the progress bar shows.
     running: bool
+    outlook: str | None = None  # This says which of the job's deliveries have not arrived.
 
 
 def options(
@@ -88,6 +89,14 @@ def describe_queued(counts: Counts | Preview | Progress | Redelivery, would_be: 
     return f"{counts.queued:,} {would_be}queued, {counts.skipped_pruned:,} {would_be}skipped as pruned"
 
 
+def describe_outlook(counts: Progress | Redelivery) -> str | None:
+    """Say what has not arrived, since a command ends as soon as its job has queued everything."""
+    if not (counts.waiting or counts.missed_again):
+        return None
+    outlook = f"Arrived so far: {counts.arrived:,}. Missed again: {counts.missed_again:,}."
+    return outlook + f" Still waiting: {counts.waiting:,}; the console shows their progress." * bool(counts.waiting)
+
+
 def print_dry_run(counts: Mapping[str, int], summary: str, capped: bool, as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps({**counts, "capped": True} if capped else counts))
@@ -125,6 +134,8 @@ def follow(
             interrupt(tx)
             ended = read_status(tx)
     click.echo(json.dumps(ended.fields) if as_json else f"{ended.fields['status'].capitalize()}: {ended.summary}.")
+    if ended.outlook and not as_json:
+        note(ended.outlook)
     if ended.why_stopped:
         raise Refused(ended.why_stopped)
 

@@ -60,7 +60,8 @@ def recover(
             why = _CANCELLED if progress.status == RedeliveryStatus.STOPPED else None
             obstacle = None if live_workers(tx) else no_worker_message(tx)
             done, running = progress.queued + progress.skipped_pruned, progress.status == RedeliveryStatus.RUNNING
-            return bulk.JobStatus(asdict(progress), _describe(progress), obstacle, why, done, running)
+            outlook = bulk.describe_outlook(progress)
+            return bulk.JobStatus(asdict(progress), _describe(progress), obstacle, why, done, running, outlook)
 
         greeting = f"Started {started.id}. Ctrl-C cancels it, and takes back the deliveries that had no attempt yet."
         total = expected.queued + expected.skipped_pruned

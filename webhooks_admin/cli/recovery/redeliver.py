@@ -119,7 +119,9 @@ def _run(runtime: Runtime, endpoint_id: str, selection: Selection, dry_run: bool
         why = run.stop_reason and f"The redelivery was stopped {_WHY_STOPPED[CancelReason(run.stop_reason)]}."
         obstacle = why_nothing_is_sent(tx, run.endpoint_id)
         done, running = run.queued + run.skipped_pruned, run.status == RedeliveryStatus.RUNNING
-        return bulk.JobStatus(fields, bulk.describe_queued(run), obstacle, why, done, running)
+        return bulk.JobStatus(
+            fields, bulk.describe_queued(run), obstacle, why, done, running, bulk.describe_outlook(run)
+        )
 
     greeting = f"Started {started.id}. Ctrl-C stops it; deliveries that are already queued will still be sent."
     total = expected.queued + expected.skipped_pruned

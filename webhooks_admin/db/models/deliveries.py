@@ -74,6 +74,8 @@ class _DeliveryColumns:
     redelivered_at: Mapped[datetime | None]  # When a redelivery began the current series of attempts.
     redelivery_id: Mapped[Key | None]  # The redelivery run that began the current series, if one did.
     previous_series: Mapped[str | None]  # How the previous series ended, as the JSON of an `EndedSeries`.
+    # The ids, separated by spaces, of the runs of recoveries that found the current series waiting and retried it.
+    retried_by: Mapped[str | None]
 
 
 class QueuedDelivery(_DeliveryColumns, Base):

@@ -65,6 +65,14 @@ class Redelivery(ResendColumns, Base):
     missed_again: Mapped[Count] = mapped_column(server_default="0", default=0)
     taken_back: Mapped[Count] = mapped_column(server_default="0", default=0)
 
+    # A recovery's run also follows the deliveries that were waiting already, and that the recovery retries. It marks
+    # them before it queues anything, and `retry_cursor` is the last one examined until all are marked.
+    retry_cursor: Mapped[str | None]
+    held_wholly: Mapped[bool | None]  # `HeldBack.wholly` when the run began; a probe may close the breaker meanwhile
+    retried: Mapped[Count] = mapped_column(server_default="0", default=0)
+    retried_arrived: Mapped[Count] = mapped_column(server_default="0", default=0)
+    retried_missed: Mapped[Count] = mapped_column(server_default="0", default=0)
+
     __table_args__ = (
         Index("ix_redeliveries_endpoint", "endpoint_id", "id"),
         Index("ix_redeliveries_status", "status"),
@@ -80,6 +88,20 @@ class Redelivery(ResendColumns, Base):
     def active(self) -> bool:
         """Whether the run is still queueing deliveries, or a delivery that it queued has not finished yet."""
         return (self.status == RedeliveryStatus.RUNNING) | (self.waiting > 0)
+
+    # These three count both the deliveries that the run queued and those that it retried.
+
+    @hybrid_property
+    def all_arrived(self) -> int:
+        return self.arrived + self.retried_arrived
+
+    @hybrid_property
+    def all_waiting(self) -> int:
+        return self.waiting + self.retried - self.retried_arrived - self.retried_missed
+
+    @hybrid_property
+    def all_missed_again(self) -> int:
+        return self.missed_again + self.retried_missed
 
 
 class Recovery(ResendColumns, Base):

@@ -25,7 +25,7 @@ def test_a_dry_run_has_just_the_counts_that_the_recovery_then_ends_with(api, eng
     engine.run()
 
     assert started.items() > {**NOTHING, "status": "running"}.items()
-    assert api.get(f"/recoveries/{started['id']}") == {**started, **counts, "status": "finished", "arrived": 5}
+    assert api.get(f"/recoveries/{started['id']}") == {**started, **counts, "status": "finished", "arrived": 6}
     assert engine.statuses() == {"succeeded": 6}
 
 

@@ -46,13 +46,13 @@ def test_the_preview_counts_what_the_progress_then_shows_in_total_and_by_endpoin
     assert stats(sending) == {
         "Queued": "10",
         "Skipped, pruned": "0",
-        "Arrived": "6",
+        "Arrived": "7",
         "Under way": "4",
         "Missed again": "0",
         "Endpoints": "3",
         "Enabled": "2",
         "Left alone": "1",
-        "Retries made due": "1",
+        "Retried": "1",
     }
     assert (len(listed(sending, "rdl")), sending.html.select_one("#recovery")["data-live"]) == (3, "2")
     unsettled = press(sending, "Under way or missed again")

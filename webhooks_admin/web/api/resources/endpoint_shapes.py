@@ -296,4 +296,4 @@ class EndpointPage(Struct):
 
 
 class Retried(Struct):
-    queued: Annotated[int, Meta(description="How many deliveries became due.")]
+    queued: Annotated[int, Meta(description="How many waiting deliveries were let go, including held ones.")]

@@ -207,7 +207,8 @@ def resume_endpoint(call: Call) -> Endpoint:
 def retry_now(call: Call) -> Retried:
     """Retry now
 
-    The endpoint's `retrying` deliveries are retried at once, instead of at their scheduled times.
+    The endpoint's `retrying` deliveries are retried at once, instead of at their scheduled times. Deliveries that
+    the circuit breaker or a `Retry-After` held are let go too.
     """
     with call.write() as tx:
         return Retried(lifecycle.retry_now(tx, call.tenant, call.id))

@@ -40,7 +40,12 @@ class _Counts(Struct, kw_only=True):
         int,
         Meta(description="The number of endpoints that are skipped because they are disabled as `gone` or `manual`."),
     ]
-    retried: Annotated[int, Meta(description="The number of `retrying` deliveries that are retried at once.")]
+    retried: Annotated[
+        int,
+        Meta(
+            description="The number of waiting deliveries that it lets go, including those that a circuit breaker held."
+        ),
+    ]
     queued: Queued
     skipped_pruned: SkippedPruned
 
@@ -80,7 +85,10 @@ def start_recovery(call: Call, body: NewRecovery) -> Recovery | RecoveryDryRun:
 
 @resource.operation("GET", _RECOVERY)
 def get_recovery(call: Call) -> Recovery:
-    """Get a recovery's progress"""
+    """Get a recovery's progress
+
+    `arrived`, `waiting` and `missed_again` count the `retried` deliveries as well as the `queued` ones.
+    """
     with call.read() as tx:
         return shown(recoveries.progress(tx, find(tx, models.Recovery, call.caller.tenant, call.id)), Recovery)
 

@@ -25,9 +25,9 @@ SkippedPruned = Annotated[int, Meta(description="The number of deliveries skippe
 Status = Annotated[
     RedeliveryStatus, Meta(description="It is `finished` once every delivery is queued, even if unsent.")
 ]
-Arrived = Annotated[int, Meta(description="How many of the queued deliveries have succeeded.")]
-Waiting = Annotated[int, Meta(description="How many of the queued deliveries are pending, sending or retrying.")]
-MissedAgain = Annotated[int, Meta(description="How many of the queued deliveries have failed or been cancelled.")]
+Arrived = Annotated[int, Meta(description="How many of its deliveries have succeeded.")]
+Waiting = Annotated[int, Meta(description="How many of its deliveries are pending, sending or retrying.")]
+MissedAgain = Annotated[int, Meta(description="How many of its deliveries have failed or been cancelled.")]
 TakenBack = Annotated[int, Meta(description="How many of the queued deliveries were restored by cancelling the job.")]
 Capped = Annotated[bool, Meta(description="Present only if counting stopped early, so the real numbers may be higher.")]
 

@@ -14,6 +14,7 @@ from pyramid_jinja2 import EXTRAS_CONFIG_PHASE
 
 from ....presentation import wording
 from ....queue.missed import MOST_MISSED
+from ....recovery.verdict import facts_of_run, verdict
 from ....reports.diagnosis import CAP
 from ....resources import folder
 from ....signing.schemes import signing_problem
@@ -50,6 +51,8 @@ def _configure_environment(environment: Any) -> None:
     environment.globals.update(
         wording=wording,
         wants=wants,
+        job_verdict=verdict,
+        facts_of_run=facts_of_run,
         signing_problem=signing_problem,
         assets_version=f"{crc32(assets):x}",
         CAP=CAP,

@@ -17,7 +17,7 @@ from ....installation.workers import live_workers
 from ....presentation import wording
 from ....protocol.outcomes import ErrorCode
 from ....queue.missed import first_hit
-from ....recovery import recoveries, scope
+from ....recovery import recoveries, scope, waiting
 from ....recovery.left_out import left_out, oldest_missed
 from ....recovery.scope import Scope
 from ....reports import diagnosis
@@ -27,6 +27,7 @@ from ....values.times import parse_instant, rfc3339
 from ...request import Request
 from ..forms import Group, Values, nodes
 from ..layout.answers import Answer, Context, redirect
+from .cancelling import cancel_notice
 from .previewing import Range, preview_or_start
 
 _ERRORS = {code.value: wording.error_title(code, None) for code in ErrorCode} | {"http_status": "A 4xx or 5xx answer"}
@@ -69,7 +70,7 @@ def recover(request: Request) -> Answer:
 def list_recoveries(request: Request) -> Context:
     with request.store.read() as tx:
         page = recoveries.list_recoveries(tx, None, request.query("cursor"), limit=20)
-        return {"page": page, "recoveries": [(one, recoveries.progress(tx, one)) for one in page.items]}
+        return {"page": page, "recoveries": [(one, recoveries.facts(tx, one)) for one in page.items]}
 
 
 @view_config(route_name="recovery", request_method="GET", permission="view", renderer="recovery.jinja2")
@@ -85,8 +86,9 @@ def show(request: Request) -> Context:
             "recovery": recovery,
             "left_out": rest,
             "wider": _preview_path(request, recovery, rest.oldest or recovery.since, None),
-            "progress": recoveries.progress(tx, recovery),
-            "stopped_runs": recoveries.has_stopped_runs(tx, recovery),
+            "facts": recoveries.facts(tx, recovery, rest.total),
+            "failing_runs": waiting.still_failing(tx, page.items),
+            "can_take_back": waiting.can_take_back(tx, recovery),
             "again": _preview_path(request, recovery, recovery.since, until),
             "page": page,
             "unsettled": unsettled,
@@ -100,14 +102,11 @@ def show(request: Request) -> Context:
 def cancel(request: Request) -> Response:
     with request.write() as tx:
         recovery = find(tx, Recovery, None, request.matchdict["id"], lock=True)
+        unfinished = recoveries.progress(tx, recovery).waiting
+        notice = cancel_notice(tx, recovery, unfinished)
         # Cancel may be pressed on an outdated page, and must not mark a recovery that has finished as cancelled.
-        if active := recovery.status == RedeliveryStatus.RUNNING or recoveries.progress(tx, recovery).waiting:
+        if recovery.status == RedeliveryStatus.RUNNING or unfinished:
             recoveries.cancel(tx, None, recovery.id)
-    notice = (
-        "Deliveries that have had no attempt are taken back."
-        if active
-        else "Nothing was waiting, so nothing was cancelled."
-    )
     return redirect(request, request.path_to("recovery", recovery.id), notice)
 
 

@@ -16,13 +16,15 @@ from ....endpoints import listing
 from ....installation.workers import live_workers
 from ....queue.gate import Gate
 from ....queue.missed import outage_start
-from ....recovery import bulk_redelivery, recoveries
+from ....recovery import bulk_redelivery, recoveries, waiting
 from ....recovery.left_out import left_out
 from ....recovery.selection import Selection
+from ....recovery.verdict import facts_of_run
 from ....reports import diagnosis
 from ...request import Request
 from ..forms import Values, nodes
 from ..layout.answers import Answer, Context, redirect
+from .cancelling import cancel_notice
 from .previewing import Range, preview_or_start
 
 _LATEST_RECOVERIES = 5
@@ -94,8 +96,8 @@ def list_redeliveries(request: Request) -> Context:
         endpoints = listing.endpoints_by_id(tx, [run.endpoint_id for run in page.items])
         with_recoveries = not (request.in_portal or only or cursor)
         latest = recoveries.list_recoveries(tx, None, limit=_LATEST_RECOVERIES).items if with_recoveries else []
-        progress = [(recovery, recoveries.progress(tx, recovery)) for recovery in latest]
-    return {"page": page, "endpoints": endpoints, "recoveries": progress}
+        facts = [(recovery, recoveries.facts(tx, recovery)) for recovery in latest]
+    return {"page": page, "endpoints": endpoints, "recoveries": facts}
 
 
 @view_config(route_name="redelivery", request_method="GET", permission="view", renderer="redelivery.jinja2")
@@ -103,12 +105,15 @@ def show(request: Request) -> Context:
     with request.store.read() as tx:
         run = find(tx, Redelivery, request.tenant, request.matchdict["id"])
         endpoint = find(tx, Endpoint, request.tenant, run.endpoint_id)
+        rest = left_out(tx, run.since, run.until, endpoint_id=endpoint.id)
         return {
             "run": run,
-            "left_out": left_out(tx, run.since, run.until, endpoint_id=endpoint.id),
+            "facts": facts_of_run(run, is_failing=bool(waiting.still_failing(tx, [run])), left_out=rest.earlier),
+            "can_take_back": waiting.can_take_back(tx, run),
+            "left_out": rest,
             "endpoint": endpoint,
             "hold": diagnosis.why_waiting(tx, endpoint),
-            "takes": Gate(endpoint, tx.settings).throttle.time_to_send(run.waiting),
+            "takes": Gate(endpoint, tx.settings).throttle.time_to_send(run.all_waiting),
             "has_workers": bool(live_workers(tx)),
         }
 
@@ -128,12 +133,8 @@ def stop(request: Request) -> Response:
 def cancel(request: Request) -> Response:
     with request.write() as tx:
         _, run = bulk_redelivery.locked(tx, request.tenant, request.matchdict["id"])
+        notice = cancel_notice(tx, run, run.all_waiting)
         # Cancel may be pressed on an outdated page, and must not mark a redelivery run that has finished as stopped.
-        if active := run.active:
+        if run.active:
             bulk_redelivery.cancel(tx, request.tenant, run.id)
-    notice = (
-        "Deliveries that have had no attempt are taken back."
-        if active
-        else "Nothing was waiting, so nothing was cancelled."
-    )
     return redirect(request, request.path_to("redelivery", run.id), notice)

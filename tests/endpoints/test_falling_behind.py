@@ -101,3 +101,11 @@ def test_an_alert_endpoint_that_is_added_later_hears_of_an_endpoint_that_is_stil
     engine.add_endpoint("_system")
     engine.run_for(minutes=2)
     assert [alert["type"] for alert in engine.alerts()] == ["endpoint.behind"]
+
+
+@on_sqlite
+def test_a_consumer_that_stays_away_raises_one_alert(engine):
+    engine.add_endpoint(url="", kind="pull")
+    engine.publish()
+    engine.run_for(minutes=12)
+    assert [alert["data"]["reason"] for alert in engine.alerts()] == ["consumer"]

@@ -8,6 +8,7 @@ from webhooks_admin.events import DeliveryFailed
 from webhooks_admin.incidents import freezes, retractions
 from webhooks_admin.incidents.selector import Selector
 from webhooks_admin.recovery import redelivery
+from webhooks_admin.reports import charts
 from webhooks_admin.retention import pull_expiry
 from webhooks_admin.values.times import EPOCH
 
@@ -34,6 +35,8 @@ def test_a_backlog_fails_without_attempts_and_without_disabling_its_endpoint(mak
     assert (engine.endpoint(endpoint_id).enabled, engine.endpoint(endpoint_id).consecutive_failures) == (True, 0)
     assert sorted(alert["data"]["delivery_id"] for alert in engine.alerts()) == old
     assert sorted(event.delivery_id for event in engine.events if isinstance(event, DeliveryFailed)) == old
+    with engine.store.read() as tx:
+        assert charts.stats(tx, endpoint_id, EPOCH).failed == 5
     engine.do(redelivery.redeliver, old[0])
     assert delivery_ids(engine.pull(endpoint_id)) == [new, old[0]]
 

@@ -1,7 +1,8 @@
 """Raises the alert `endpoint.behind`, once from when an endpoint falls behind until it has caught up.
 
-An endpoint is behind if a delivery has been due for `behind_after` and waits for the rate limit. It has caught up when
-no delivery has been due for a tenth of that time, so a backlog that hovers around the limit raises only one alert.
+An endpoint is behind if a delivery has been due for `behind_after` and waits for the rate limit or a consumer. It has
+caught up when no delivery has been due for a tenth of that time, so a backlog that hovers around the limit raises only
+one alert.
 """
 
 from collections.abc import Collection, Sequence
@@ -79,7 +80,7 @@ def _reason(tx: Transaction, endpoint: GateRow) -> str | None:
     if cancel_reason(endpoint) or endpoint.being_erased or endpoint.breaker_opened_at:
         return None
     hold = hold_at_gate(tx, endpoint)
-    return "rate_limit" if hold and hold.reason is HoldReason.RATE_LIMIT else None
+    return hold.reason.value if hold and hold.reason in (HoldReason.RATE_LIMIT, HoldReason.CONSUMER) else None
 
 
 def _alert(tx: Transaction, waiting_since: dict[str, datetime]) -> None:

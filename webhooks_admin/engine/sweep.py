@@ -33,6 +33,7 @@ from ..values.statuses import EndpointKind
 from ..values.times import from_micros, to_micros
 from .behind import alert_about_endpoints_behind
 from .recording import record
+from .rollups import count_deliveries
 
 ENDPOINTS_PER_JOB = 50
 _PAGE = 200
@@ -67,7 +68,7 @@ def sweep(store: Store) -> Swept:
     swept.requeued = len(requeued)
     with store.write() as tx:
         swept.resumed = chunked.requeue_late(tx)
-    swept.not_pulled = fail_expired(store)
+    swept.not_pulled = fail_expired(store, count_deliveries)
     alert_about_endpoints_behind(store)
     return swept
 

@@ -6,7 +6,7 @@ group only the first delivery is due. When it expires, those behind it count as 
 
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -23,7 +23,7 @@ from ..queue import ordering, transitions, withholding
 from ..queue.due import DueRow, first_due
 from ..queue.gate import is_paused
 from ..queue.overdue import all_overdue
-from ..queue.rows import IDS, QueuedRow, lock_endpoints, read_queued
+from ..queue.rows import IDS, DeliveryRow, QueuedRow, lock_endpoints, read_queued
 from ..values.statuses import EndpointKind, Priority, Status
 from ..values.times import to_micros
 
@@ -31,19 +31,24 @@ CHUNK = 500
 _GROUPS_PER_CHUNK = 50  # Each ordering group takes two queries.
 _MOST_FURTHER_CHUNKS = 200  # in one sweep, beyond each endpoint's first chunk
 
+Count = Callable[[Transaction, Iterable[tuple[DeliveryRow, Status, int]]], None]
 
-def fail_expired(store: Store) -> int:
-    """Fail expired deliveries in chunks, taking the endpoints in turn, and return how many."""
+
+def fail_expired(store: Store, count: Count) -> int:
+    """Fail expired deliveries in chunks, taking the endpoints in turn, and return how many.
+
+    `count` adds them to their endpoints' statistics, in the same transaction.
+    """
     endpoints = (each.endpoint for each in all_overdue(store, store.clock() - store.settings.pull_expiry))
     turns = deque(each.id for each in endpoints if each.kind == EndpointKind.PULL and not is_paused(each))
     failed = further = 0
     while turns:
         began, endpoint_id = time.monotonic(), turns.popleft()
         chunks = run_batch_isolating_failures(
-            partial(_commit_chunk, store), [endpoint_id], "expire the deliveries of {}".format
+            partial(_commit_chunk, store, count), [endpoint_id], "expire the deliveries of {}".format
         )
-        for count, may_have_more in chunks:
-            failed += count
+        for in_chunk, may_have_more in chunks:
+            failed += in_chunk
             if may_have_more and (further := further + 1) <= _MOST_FURTHER_CHUNKS:
                 turns.append(endpoint_id)
                 time.sleep(time.monotonic() - began)  # This leaves the database to others for half of the time.
@@ -61,7 +66,7 @@ def restart_after_freeze(tx: Transaction, tenant: str | None) -> None:
         tx.execute(update(Endpoint).where(IDS.contains(Endpoint.id)).values(expiry_counts_from=tx.now), IDS.of(locked))
 
 
-def _commit_chunk(store: Store, endpoint_ids: Sequence[str]) -> tuple[int, bool]:
+def _commit_chunk(store: Store, count: Count, endpoint_ids: Sequence[str]) -> tuple[int, bool]:
     """Fail one chunk of a single endpoint's expired deliveries. Return how many, and whether more may be left."""
     with store.write() as tx:
         cutoff = tx.now - tx.settings.pull_expiry
@@ -78,6 +83,7 @@ def _commit_chunk(store: Store, endpoint_ids: Sequence[str]) -> tuple[int, bool]
         transitions.fail_as_not_pulled(tx, expired + behind)
         transitions.make_due_since(tx, next_firsts)
         _announce(tx, expired + behind)
+        count(tx, ((row, Status.FAILED, to_micros(tx.now)) for row in expired + behind))
     return len(expired + behind), len(old) == CHUNK or bool(firsts)
 
 

@@ -5,17 +5,20 @@ A token holds the digits of its endpoint's id, so it is found without an index. 
 
 import hmac
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from secrets import token_hex
 
 from sqlalchemy import bindparam, select, update
 
+from ..db.column_types import Id
 from ..db.lookup import find_endpoint
-from ..db.models import BEING_ERASED, Endpoint
+from ..db.models import BEING_ERASED, Endpoint, QueuedDelivery
 from ..db.pipeline import Statement
+from ..db.sql import along_index, first_rows
 from ..db.store import Store, Transaction
 from ..errors import Conflict
+from ..values.times import EPOCH
 from . import audit
 from .api_keys import hash_token
 
@@ -31,6 +34,8 @@ class Consumer:
     tenant: str
     token_hash: str | None
     last_pulled_at: datetime | None
+    was_idle: bool = False  # Whether the endpoint had no waiting delivery at `read_at`.
+    read_at: datetime = EPOCH
 
     @property
     def name(self) -> str:
@@ -38,6 +43,9 @@ class Consumer:
 
 
 _columns = select(Endpoint.id, Endpoint.tenant, Endpoint.pull_token_hash, Endpoint.last_pulled_at)
+_waiting = select(QueuedDelivery.id).where(QueuedDelivery.claim_expires_at.is_(None))
+_own = along_index(_waiting, QueuedDelivery.endpoint_id, bindparam("own", type_=Id("ep")), QueuedDelivery.id)
+_columns = _columns.add_columns(first_rows(_own, 1).scalar_subquery().is_(None))
 _CONSUMER = Statement(_columns.where(Endpoint.id == bindparam("endpoint"), ~BEING_ERASED), Consumer)
 _NOTE_PULL: Statement[None] = Statement(
     update(Endpoint).where(Endpoint.id == bindparam("endpoint")).values(last_pulled_at=bindparam("at"))
@@ -68,10 +76,10 @@ def authenticate(store: Store, token: str) -> Consumer | None:
     cache, digest = store.cache.at(store.clock()), hash_token(token)
     if ("pull token", digest) not in cache:
         with store.read() as tx:
-            found = tx.send(_CONSUMER, {"endpoint": f"ep_{parts['endpoint']}"})
+            found = tx.send(_CONSUMER, dict.fromkeys(("endpoint", "own"), f"ep_{parts['endpoint']}"))
         if not (found.rows and hmac.compare_digest(found.rows[0].token_hash or "", digest)):
             return None
-        cache["pull token", digest] = found.rows[0]
+        cache["pull token", digest] = replace(found.rows[0], read_at=tx.now)
     return cache["pull token", digest]
 
 

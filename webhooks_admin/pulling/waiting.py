@@ -11,14 +11,15 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import TypeVar
 
 from ..access.pull_tokens import Consumer
 from ..db.store import Store
 from ..errors import RateLimited, Unavailable
-from ..queue.overdue import recently_due
+from ..queue.overdue import due_between
 from ..request_slots import release_request_slot, stop_if_caller_gone
+from ..values.times import EPOCH
 from .leasing import ready_among
 
 log = logging.getLogger(__name__)
@@ -30,9 +31,9 @@ MAX_PER_ENDPOINT, MAX_PER_TENANT, MAX_IN_ALL = 32, 500, 800
 _RETRY_AFTER = 5
 
 # The watcher pauses for this many times as long as its last look took, but within these bounds in seconds.
-_PAUSE_FACTOR, _SHORTEST_PAUSE, _LONGEST_PAUSE = 20, 0.05, 0.5
+_PAUSE_FACTOR, _SHORTEST_PAUSE, _LONGEST_PAUSE = 10, 0.1, 0.5
 # Most looks read only the deliveries that fell due since the last look, or this long before it, because a delivery is
-# committed a moment after it falls due. A full look at each endpoint finds the rest, and holds that have ended.
+# committed a moment after it falls due. A full look finds the rest, and the holds that have ended.
 _COMMIT_MARGIN = timedelta(milliseconds=200)
 _FULL_LOOK_EVERY = 1.0
 
@@ -61,11 +62,15 @@ class WaitingPulls:
     def wait(
         self, consumer: Consumer, seconds: float, pull: Callable[[], list[T]], caller_gone: threading.Event | None
     ) -> list[T]:
-        """Call `pull` whenever the endpoint seems to have something due, and return the first thing that it gets.
+        """Call `pull` now, and again whenever the endpoint seems to have something due, until it gets something.
 
         Return nothing after `seconds`. Raise `RateLimited` if too many pulls are waiting already.
         """
         deadline = time.monotonic() + seconds
+        # Most pulls are those of idle consumers. If authentication has just seen nothing, the watcher finds the rest.
+        is_idle = consumer.was_idle and self._store.clock() - consumer.read_at < _COMMIT_MARGIN / 4
+        if not (is_idle and seconds >= _FULL_LOOK_EVERY) and ((pulled := pull()) or not seconds):
+            return pulled
         with self._registered(waiter := _Waiter(consumer, caller_gone)):
             while not self._is_closed and (left := deadline - time.monotonic()) > 0:
                 with release_request_slot():
@@ -126,22 +131,30 @@ class WaitingPulls:
         looked_at, full_look_at = self._store.clock(), time.monotonic() + _FULL_LOOK_EVERY
         time.sleep(_SHORTEST_PAUSE)
         while self._keep_watching():
-            waiters, began, ready, took = self._waiters(), time.monotonic(), set[str](), 0.0
+            waiters, began, now, since = (
+                self._waiters(),
+                time.monotonic(),
+                self._store.clock(),
+                looked_at - _COMMIT_MARGIN,
+            )
+            if began >= full_look_at:
+                since, full_look_at = EPOCH, began + _FULL_LOOK_EVERY
             try:
-                with self._store.read() as tx:
-                    waiting = {waiter.consumer.endpoint_id for waiter in waiters}
-                    if began >= full_look_at:
-                        ready, full_look_at = ready_among(tx, waiting), began + _FULL_LOOK_EVERY
-                    else:
-                        recent = recently_due(tx, looked_at - _COMMIT_MARGIN)
-                        likely = waiting if recent is None else waiting & recent
-                        ready, took = ready_among(tx, likely) if likely else set(), time.monotonic() - began
-                looked_at = tx.now
+                ready, looked_at = self._look({waiter.consumer.endpoint_id for waiter in waiters}, since, now), now
+                pause = (time.monotonic() - began) * _PAUSE_FACTOR
             except Exception as error:
                 if not isinstance(error, Unavailable):  # An outage is logged by the requests that it fails.
                     log.exception("Could not look for the deliveries of waiting pulls.")
-                took = _LONGEST_PAUSE
+                ready, pause = set(), _LONGEST_PAUSE
             for waiter in waiters:
                 if waiter.consumer.endpoint_id in ready or (waiter.caller_gone and waiter.caller_gone.is_set()):
                     waiter.woken.set()
-            time.sleep(min(max(took * _PAUSE_FACTOR, _SHORTEST_PAUSE), _LONGEST_PAUSE))
+            time.sleep(min(max(pause, _SHORTEST_PAUSE), _LONGEST_PAUSE))
+
+    def _look(self, endpoint_ids: set[str], since: datetime, now: datetime) -> set[str]:
+        """Return which of the endpoints can be pulled from, among at least those with a delivery due since `since`."""
+        due = due_between(self._store, since, now)
+        if not (likely := endpoint_ids if due is None else endpoint_ids & due):
+            return set()
+        with self._store.read() as tx:
+            return ready_among(tx, likely)

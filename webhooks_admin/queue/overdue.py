@@ -15,7 +15,7 @@ from sqlalchemy import bindparam, func, select
 from sqlalchemy.exc import DBAPIError
 
 from ..db.models import QueuedDelivery
-from ..db.pipeline import Statement
+from ..db.pipeline import Reply, Statement
 from ..db.sql import Record, distinct_values, first_rows
 from ..db.store import Store, Transaction
 from ..errors import run_batch_isolating_failures
@@ -78,10 +78,14 @@ def all_overdue(store: Store, before: datetime) -> list[Overdue]:
     return sorted(chain.from_iterable(_visit_endpoints(store.read, before)), key=lambda each: each.since)
 
 
-def recently_due(tx: Transaction, after: datetime) -> set[str] | None:
-    """Return the endpoints with a delivery that has fallen due since `after`, or None if too many deliveries have."""
-    oldest, is_complete = _read_window(tx, tx.now, after)
-    return {row.endpoint_id for row in oldest} if is_complete else None
+def due_between(store: Store, after: datetime, before: datetime) -> set[str] | None:
+    """Return the endpoints with a delivery that fell due in this time, or None if too many deliveries did.
+
+    This takes a single round trip, because a web process with waiting pulls calls it ten times a second.
+    """
+    with store.read() as tx:
+        oldest = _send_window(tx, after, before)
+    return {row.endpoint_id for row in oldest.rows} if _is_complete(oldest.rows) else None
 
 
 def overdue_among(tx: Transaction, endpoint_ids: Iterable[str], before: datetime) -> list[Overdue]:
@@ -118,11 +122,18 @@ def most_overdue(tx: Transaction, before: datetime, most: int, *, thorough: bool
     return {key: from_micros(found[key]) for key in sorted(found, key=lambda key: (found[key], key))[:most]}
 
 
-def _read_window(tx: Transaction, before: datetime, after: datetime = EPOCH) -> tuple[list[_Oldest], bool]:
+def _read_window(tx: Transaction, before: datetime) -> tuple[list[_Oldest], bool]:
     """Return the endpoints of the oldest due rows, the longest wait first, and whether those were all the due rows."""
-    rows = tx.send(_WINDOW, {"after": after, "before": before, "window": WINDOW}).rows
-    oldest = sorted(rows, key=lambda row: row.due_at)
-    return oldest, sum(row.rows for row in oldest) < WINDOW
+    oldest = sorted(_send_window(tx, EPOCH, before).rows, key=lambda row: row.due_at)
+    return oldest, _is_complete(oldest)
+
+
+def _send_window(tx: Transaction, after: datetime, before: datetime) -> Reply[_Oldest]:
+    return tx.send(_WINDOW, {"after": after, "before": before, "window": WINDOW})
+
+
+def _is_complete(oldest: Iterable[_Oldest]) -> bool:
+    return sum(row.rows for row in oldest) < WINDOW
 
 
 def _visit_endpoints(

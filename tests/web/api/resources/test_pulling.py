@@ -7,7 +7,7 @@ import pytest
 from tests.support.waiting import wait_for
 from webhooks_admin.access import api_keys
 from webhooks_admin.db.models import AuditEntry
-from webhooks_admin.pulling import waiting
+from webhooks_admin.pulling import leasing, waiting
 
 on_sqlite = pytest.mark.parametrize("backend", ["sqlite"])
 
@@ -119,6 +119,24 @@ def test_a_waiting_pull_blocks_no_other_call_and_gets_nothing_once_its_token_is_
         api.publish()
         answer.result()
     assert len(call(api, token).json["data"]) == 1
+
+
+def test_an_idle_consumers_next_pull_waits_without_looking_and_misses_nothing(api, engine, monkeypatch):
+    token, tries = add(api)["pull_token"], []
+    call(api, token)
+    engine.clock.advance(30)
+    monkeypatch.setattr(leasing, "pull", lambda *given, pull=leasing.pull: tries.append(1) or pull(*given))
+    with ThreadPoolExecutor() as threads:
+        answer = threads.submit(call, api, token, wait=30)
+        wait_for(lambda: len(api.app.app.registry.waiting_pulls), "the pull waits")
+        assert tries == []
+        first, second = api.publish(), api.publish()
+        got = [each["message_id"] for each in answer.result().json["data"]]
+    third = api.publish()
+    engine.clock.advance(30)
+    api.app.app.registry.waiting_pulls.close()  # so that only a pull that looks for itself gets anything
+    got += [each["message_id"] for each in call(api, token, wait=30).json["data"]]
+    assert got == [first["id"], second["id"], third["id"]]
 
 
 @on_sqlite

@@ -89,8 +89,7 @@ def pull_messages(call: Call, body: Pull) -> PulledMessages:
         return leasing.pull(store, consumer, body.limit, timedelta(seconds=body.lease))
 
     pull_tokens.note_pull(store, request.identity)
-    if not (pulled := pull()) and body.wait:
-        pulled = request.registry.waiting_pulls.wait(request.identity, body.wait, pull, request.caller_gone)
+    pulled = request.registry.waiting_pulls.wait(request.identity, body.wait, pull, request.caller_gone)
     return PulledMessages([PulledMessage(*each) for each in pulled])
 
 

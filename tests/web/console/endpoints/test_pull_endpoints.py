@@ -30,7 +30,7 @@ def test_one_is_added_edited_and_given_a_new_token(site, engine, in_portal):
     assert (pull_tokens.authenticate(site.store, token).endpoint_id, words(again, "#value")) == (endpoint.id, token)
     page = press(shown, "Go to the endpoint")
     assert (stats(page)["Last pulled"], token in page.text) == ("Never", False)
-    assert "Bearer $PULL_TOKEN" in words(page, "#pull-command")
+    assert "Bearer $PULL_TOKEN" in words(page, "[open] #pull-command")
 
     fill(press(page, "Edit"), description="My laptop", rate_limit_per_minute="600")
     assert (engine.endpoint(endpoint.id).description, engine.endpoint(endpoint.id).kind) == ("My laptop", "pull")
@@ -38,9 +38,10 @@ def test_one_is_added_edited_and_given_a_new_token(site, engine, in_portal):
     new = words(press(press(page, "New pull token"), "Make token"), "#value")
     assert pull_tokens.authenticate(site.store, token) is None
     pull_tokens.note_pull(site.store, pull_tokens.authenticate(site.store, new))
-    engine.publish_many(2)
+    engine.publish_many(3)
+    engine.report(endpoint.id, engine.pull(endpoint.id, limit=1))
     page = visitor.get(page.request.url)
-    assert (stats(page)["Last pulled"], stats(page)["Waiting"], words(page, "#pull-command")) == ("just now", "2", "")
+    assert (stats(page)["Last pulled"], stats(page)["Waiting"], words(page, "details[open]")) == ("just now", "2", "")
 
 
 def test_every_page_that_names_an_endpoint_can_name_one_without_a_url(site, engine, admin):

@@ -7,6 +7,8 @@ import sqlalchemy
 from sqlalchemy import event, text
 
 from tests.support.engine import OK, Engine, reply
+from tests.support.pulling import PullingEngine
+from webhooks_admin.access import pull_tokens
 from webhooks_admin.endpoints import creating, lifecycle
 from webhooks_admin.engine.capacity import Capacity
 from webhooks_admin.engine.claims import claim
@@ -64,6 +66,24 @@ def test_a_backlog_that_the_statistics_know_nothing_of_is_not_read_whole(store, 
         ).claims
         assert len(record(tx, [Result(each, OK, tx.now, 1) for each in claims]).counted) == 32
         assert 32 < tx.execute(ROWS_READ).scalar_one() - before < BACKLOG / 5
+
+
+@pytest.mark.parametrize("backend", ["postgresql"])
+def test_no_pull_reads_a_backlog_whole_whatever_the_statistics_know_of_it(store):
+    engine = PullingEngine(store)
+    with store.write() as tx:
+        tokens = [pull_tokens.issue(creating.create_endpoint(tx, tenant, kind="pull")) for tenant in ("acme", "idle")]
+        tx.execute(text("ANALYZE"))
+    publish(store, BACKLOG)
+    store.read, read = lambda: store.write(), note_rows_read(store)
+    for _ in range(2):
+        store.cache.forget()
+        busy, idle = (pull_tokens.authenticate(store, token).endpoint_id for token in tokens)
+        assert (engine.report(busy, engine.pull(busy)), engine.pull(idle)) == (10, [])
+        assert 0 < sum(read) < BACKLOG / 5
+        with store.write() as tx:
+            tx.execute(text("ANALYZE"))
+        read.clear()
 
 
 def work_beside_a_stuck_line(engine):

@@ -4,6 +4,7 @@ import random
 from datetime import timedelta
 
 import pytest
+from sqlalchemy import text
 
 from tests.support.engine import Engine
 from webhooks_admin.db.models import Message, Tenant
@@ -67,6 +68,20 @@ def test_a_few_expired_payloads_are_found_behind_many_that_are_kept_and_an_unfin
     assert pruning.prune(engine.store)["payloads"] == 1
     assert engine.get(Tenant, "short").payloads_pruned_through == last.id
     assert set(with_payloads(engine)) == {"usual"}
+
+
+@pytest.mark.parametrize("backend", ["postgresql"])
+def test_the_search_for_one_tenants_payloads_reads_no_other_tenants_messages(engine):
+    rows_read = text("SELECT sum(pg_stat_get_xact_tuples_returned(oid))::int FROM pg_class WHERE relname ~ 'messages'")
+    keep(engine, "short", 3600)
+    publish(engine, ["short", *["usual"] * 998, "short"])
+    with engine.store.write() as tx:
+        tx.execute(text("ANALYZE"))
+    engine.clock.advance(hours=2)
+    with engine.store.read() as tx:
+        before = tx.execute(rows_read).scalar_one()
+        assert len(tenant_retention.TenantSearch(tx, "").expired) == 2
+        assert tx.execute(rows_read).scalar_one() - before < 10
 
 
 @pytest.mark.parametrize("seed", range(2))

@@ -24,7 +24,7 @@ from ..db.sql import Keys, Record, Rows, upsert
 from ..db.store import Store, Transaction
 from ..errors import RateLimited
 from ..values.times import to_micros
-from .messages import IdempotencyKey, used_keys
+from .messages import IdempotencyKey, is_used, used_keys
 
 # Times in this module are in microseconds.
 _SECOND = 1_000_000
@@ -192,10 +192,7 @@ def refusing_recent_overruns(store: Store, messages: Iterable[M]) -> Iterator[M]
 
 
 def _is_repeat(store: Store, message: Countable) -> bool:
-    if not message.idempotency_key:
-        return False
-    with store.read() as tx:
-        return bool(used_keys(tx, [_key(message)]))
+    return message.idempotency_key is not None and is_used(store, message.tenant, message.idempotency_key)
 
 
 def _key(message: Countable) -> IdempotencyKey:

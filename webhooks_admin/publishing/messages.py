@@ -13,7 +13,7 @@ from ..db.lookup import find
 from ..db.models import Message, Payload
 from ..db.pipeline import Statement
 from ..db.sql import Bytes, Record, Rows, for_each, upsert
-from ..db.store import Transaction
+from ..db.store import Store, Transaction
 from ..errors import Conflict
 from ..values.times import to_micros
 from .fanout import DeliverySummary, MessageSummary
@@ -91,6 +91,13 @@ def digest(payload: bytes) -> bytes:
 
 def used_keys(tx: Transaction, keys: Iterable[IdempotencyKey]) -> set[IdempotencyKey]:
     return set(_holders(tx, keys))
+
+
+def is_used(store: Store, tenant: str, key: str) -> bool:
+    """Return whether the tenant has a message with this idempotency key. This takes one round trip."""
+    with store.read() as tx:
+        holders = tx.send(_HOLDERS, _KEYS.bind([_TenantKey(tenant, key)]))
+    return bool(holders.rows)
 
 
 def store_messages(tx: Transaction, rows: Sequence[NewRow]) -> dict[IdempotencyKey, Holder]:

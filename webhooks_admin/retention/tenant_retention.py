@@ -12,7 +12,7 @@ from itertools import groupby, takewhile
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from sqlalchemy import BigInteger, func, select, type_coerce
+from sqlalchemy import BigInteger, bindparam, func, select, type_coerce, update
 
 from ..db.models import Message, Payload, Tenant
 from ..db.pipeline import Statement
@@ -24,7 +24,7 @@ from ..values.times import MICROSECOND, to_micros
 
 WINDOW = 800  # The most rows that one search examines.
 MOST_COUNTED = 100_000
-_TENANTS_PER_SEARCH = 200
+_TENANTS_PER_SEARCH = 500
 _BEFORE_EVERY_ID, _AFTER_EVERY_ID = "msg_" + "0" * 32, "msg_" + "f" * 32
 
 
@@ -40,22 +40,21 @@ class _Examined(NamedTuple):
     payload_pruned: bool
 
 
-class _Mark(Record):
-    id: str
-    payloads_pruned_through: str
+_SPANS, _TENANTS = Rows("spans", _Span), Keys("ids")
 
 
-_SPANS, _MARKS, _TENANTS = Rows("spans", _Span), Rows("marks", _Mark), Keys("tenants")
-
-
-def _examine(dialect: str) -> Any:
+def _messages_in_spans(dialect: str) -> Any:
     after, before = (stored_like(Message.id, _SPANS[end]) for end in ("after", "before"))
     own = select(Message.tenant, Message.id, Message.payload_pruned).where(Message.id > after, Message.id < before)
     own = first_rows(along_index(own, Message.tenant, _SPANS["tenant"], Message.id), WINDOW)
     return select(for_each(dialect, _SPANS.table, own, Message.id).subquery()).limit(WINDOW)
 
 
-_EXAMINE = Statement(_examine, _Examined)
+_IN_SPANS = Statement(_messages_in_spans, _Examined)
+_LOCK_IF_FREE = Statement(
+    select(Tenant.id).where(_TENANTS.contains(Tenant.id)).with_for_update(key_share=True, skip_locked=True), str
+)
+_SAVE_MARK = update(Tenant).where(Tenant.id == bindparam("tenant")).values(payloads_pruned_through=bindparam("mark"))
 _EXTREMES = select(
     *(
         select(extreme(Tenant.payload_retention)).where(Tenant.payload_retention.is_not(None)).scalar_subquery()
@@ -102,7 +101,7 @@ class TenantSearch:
             spans.append(_Span(tenant, after, horizon.ljust(len(after), "0")))
             if after == mark:
                 self._unbroken.add(tenant)
-        self._examined = sorted(tx.send(_EXAMINE, _SPANS.bind(spans)).rows) if spans else []
+        self._examined = _examine(tx, spans) if spans else []
         self.is_cut_short = len(self._examined) == WINDOW
 
     @property
@@ -132,6 +131,12 @@ class TenantSearch:
         }
 
 
+def _examine(tx: Transaction, spans: Sequence[_Span]) -> list[_Examined]:
+    """Return the first `WINDOW` messages in the spans, which are read one after another."""
+    tx.store.database.avoid_sorting(tx.connection)
+    return sorted(tx.send(_IN_SPANS, _SPANS.bind(spans)).rows)
+
+
 def _tenants_from(tx: Transaction, first: str) -> Sequence[Any]:
     shortest, longest = _retention_range(tx)
     if shortest == longest:
@@ -145,9 +150,8 @@ def _tenants_from(tx: Transaction, first: str) -> Sequence[Any]:
 
 def save_marks(tx: Transaction, marks: dict[str, str]) -> None:
     """Store the result of `TenantSearch.marks`. A locked tenant is skipped, since a mark only shortens the search."""
-    own = select(Tenant.id).where(_TENANTS.contains(Tenant.id)).with_for_update(key_share=True, skip_locked=True)
-    if free := marks and tx.execute(own, _TENANTS.of(marks)).scalars().all():
-        tx.execute(_MARKS.update(Tenant), _MARKS.bind([_Mark(tenant, marks[tenant]) for tenant in free]))
+    if free := marks and tx.send(_LOCK_IF_FREE, _TENANTS.of(marks)).rows:
+        tx.execute(_SAVE_MARK, [{"tenant": tenant, "mark": marks[tenant]} for tenant in free])
 
 
 class Expiring(NamedTuple):

@@ -62,7 +62,7 @@ def _batch_request(site: Site, first: int) -> tuple[bytes, int]:
 
 
 def _steady_p99_ms(lab: Lab, make_request: Callable[[Site, int], tuple[bytes, int]] | None) -> float:
-    seconds = lab.size(6, 1)
+    seconds = lab.size(5, 1)
     with open_site(lab, [lab.receiver.url(STEADY), lab.receiver.url(RUNAWAY)]) as site:
         site.start_serving()
         with site.store.write() as tx:
@@ -113,7 +113,7 @@ def _pruning_rates(lab: Lab, tenants: int, own_retentions: bool) -> list[float]:
             plans = [{"id": tenant(i), "payload_retention": chance.randint(3600, longest)} for i in range(tenants)]
             with site.store.write() as tx:
                 tx.session.execute(update(Tenant), plans)
-        seed_history(site, lab.size(80_000, 3000), failing=0, in_turn=False)
+        seed_history(site, lab.size(60_000, 3000), failing=0, in_turn=False)
         rates, now = [], site.store.clock()
         for later in (timedelta(0), timedelta(days=1)):
             site.store.clock = partial(now.__add__, later)

@@ -73,6 +73,12 @@ class Database:
         """Remove the statement deadlines for the rest of this transaction, which may take very long."""
         driver_of(connection).deadline = None
 
+    def avoid_sorting(self, connection: Connection) -> None:
+        """For the rest of this transaction, make queries read an index that is in their order wherever there is one.
+
+        PostgreSQL assumes that a range holds very few rows if it cannot see the range's ends, and would sort them.
+        """
+
     def check_writable(self, connection: Connection) -> None:
         """Raise if a write would fail because the database is a standby or its disk is full. Waits for no lock."""
         if time.monotonic() < self._full_until:

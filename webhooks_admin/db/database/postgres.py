@@ -110,6 +110,9 @@ class Postgres(Database):
         )
         return connection.execute(older, {"instant": instant}).first() is not None
 
+    def avoid_sorting(self, connection: Connection) -> None:
+        connection.exec_driver_sql("SET LOCAL enable_sort = off")
+
     def lock_name(self, connection: Connection, name: str) -> None:
         key = int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest(), signed=True)
         connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": key})

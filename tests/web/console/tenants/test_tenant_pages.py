@@ -100,3 +100,12 @@ def test_in_the_portal_a_rate_limit_can_be_raised_up_to_the_plans(site):
     page = fill(press(page, "Edit"), rate_limit_per_minute="").follow()
     assert "100 a minute (from the plan)" in words(page)
     assert "as its plan allows, which is 1;" in words(fill(customer.get("/portal/endpoints/new"), status=422, url=url))
+
+
+def test_the_page_offers_what_can_be_done_to_the_whole_tenant(site, admin):
+    site.engine.add_endpoint("acme")
+    site.customer("acme")
+    page = admin.get(PAGE)
+    for action in ("Redeliver failed since…", "Portal link", "What it did", "Erase tenant"):
+        assert press(page, action).request.GET["tenant"] == "acme"
+    assert "Edit" not in words(site.operator("viewer", read_only=True).get(PAGE), ".head")

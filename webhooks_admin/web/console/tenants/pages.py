@@ -3,6 +3,7 @@
 from pyramid.httpexceptions import HTTPSeeOther
 from pyramid.view import view_config
 
+from ....access import portal_links
 from ....endpoints.tenant_limits import count_by_tenant
 from ....plans.limits import limits_of
 from ....reports.tenants import find_tenants
@@ -35,5 +36,6 @@ def show_tenant(request: Request) -> Answer:
             "tenant": tenant,
             "usage": recent_usage(tx, tenant.id),
             "limits": limits_of(tenant, tx.settings),
+            "links": None if request.in_portal else portal_links.list_live_links(tx, tenant.id, limit=5),
             "endpoint_count": count_by_tenant(tx, [tenant.id])[tenant.id],
         }

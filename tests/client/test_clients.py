@@ -138,6 +138,15 @@ def test_an_endpoint_keeps_what_is_left_out_and_loses_what_is_none(client, tenan
     assert list(client.list_endpoints(tenant)) == [changed]
 
 
+def test_usage_and_statistics_are_read(client, tenant):
+    client.create_endpoint(tenant, url=HOOK, uid="shop")
+    today = client.publish(tenant, "invoice.paid", b"1234").created_at.date()
+    [used] = client.list_usage(tenant=tenant, since=today)
+    assert (used.day, used.messages, used.payload_bytes) == (today, 1, 4)
+    stats = client.get_endpoint_stats(tenant, "shop", since="7d")
+    assert (stats.waiting, stats.delay_ms.p50) == (1, None)
+
+
 def test_a_portal_link_is_made_once_and_ended(client, wire, tenant):
     wire.faults = [loses_the_answer]
     link = client.create_portal_link(tenant, expires_in=600, read_only=True, idempotency_key="k")

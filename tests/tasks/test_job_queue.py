@@ -11,10 +11,11 @@ from tests.support.engine import Engine, ids
 from tests.support.servers import Redis
 from tests.support.waiting import wait_for
 from webhooks_admin.db.jobs import Continue, Deliver, Kind
-from webhooks_admin.db.models import Message, Redelivery
+from webhooks_admin.db.models import DailyUsage, Message, Redelivery, UsageEntry
 from webhooks_admin.errors import Unavailable
 from webhooks_admin.recovery import bulk_redelivery
 from webhooks_admin.tasks import Queue
+from webhooks_admin.usage import folding
 from webhooks_admin.values.times import EPOCH
 
 # The queue's storage is chosen apart from the database's.
@@ -134,6 +135,16 @@ def test_the_sweep_runs_every_minute_and_pruning_every_ten(engine, queue):
     queue.huey.enqueue(periodic(queue, 11)["sweep"])
     work_off(queue)
     assert ids(engine.run()) == [delivery_id]
+
+
+def test_usage_is_folded_by_a_chain_of_jobs(engine, queue, monkeypatch):
+    monkeypatch.setattr(folding, "CHUNK", 2)
+    for _ in range(5):
+        engine.publish_many(1)
+    engine.store.enqueue = queue.enqueue
+    queue.huey.enqueue(periodic(queue, 11)["fold_usage"])
+    work_off(queue)
+    assert ([row.messages for row in engine.rows(DailyUsage)], engine.rows(UsageEntry)) == ([5], [])
 
 
 def test_a_bulk_redelivery_runs_as_a_chain_of_jobs_and_one_that_no_longer_exists_is_dropped(engine, queue, caplog):

@@ -57,12 +57,12 @@ def test_a_bad_range_is_refused_before_the_download_begins(admin):
 
 def test_an_endpoint_s_page_shows_the_delay_beside_the_response_time(site, engine, admin):
     path = f"/endpoints/{engine.add_endpoint()}"
-    assert [stats(admin.get(path))[name] for name in ("Response time", "Delay")] == ["–", "–"]
+    assert [stats(admin.get(path))[name] for name in ("Response time", "Delay to success")] == ["–", "–"]
     engine.publish()
     engine.clock.advance(minutes=200)
     engine.finish(engine.claim(), duration_ms=120)
     for page in (admin.get(path), site.customer().get(f"/portal{path}")):
-        assert [stats(page)[name] for name in ("Response time", "Delay")] == ["120 ms", "3 h 20 min"]
+        assert [stats(page)[name] for name in ("Response time", "Delay to success")] == ["120 ms", "3 h 20 min"]
         assert "latency" not in page.text.lower()
 
 

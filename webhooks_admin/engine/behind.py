@@ -10,7 +10,7 @@ from datetime import datetime
 
 from sqlalchemy import delete, select
 
-from ..db.models import QUEUED_AT, BehindEndpoint, QueuedDelivery
+from ..db.models import QUEUED_AT, BehindEndpoint, Endpoint, QueuedDelivery
 from ..db.sql import upsert
 from ..db.store import Store, Transaction
 from ..publishing.alerts import Alert, raise_alerts
@@ -22,6 +22,7 @@ from ..queue.rows import IDS, GateRow, lock_endpoints
 from ..queue.withholding import find_withheld
 from ..reports.diagnosis import hold_at_gate
 from ..values.names import SYSTEM_TENANT
+from ..values.statuses import EndpointKind
 from ..values.times import from_micros, rfc3339, to_micros
 
 _PAGE = 200
@@ -33,13 +34,11 @@ def alert_about_endpoints_behind(store: Store) -> None:
     now, behind_after = store.clock(), store.settings.behind_after
     with store.read() as tx:
         alerted = set(tx.execute(select(BehindEndpoint.endpoint_id)).scalars())
-        is_wanted = behind_after and Subscriptions(tx, [SYSTEM_TENANT]).subscribers(
-            SYSTEM_TENANT, Alert.ENDPOINT_BEHIND
-        )
+        listeners = Subscriptions(tx, [SYSTEM_TENANT]).subscribers(SYSTEM_TENANT, Alert.ENDPOINT_BEHIND)
     late_before, caught_up_after = now - behind_after, now - behind_after / 10
     suspects = [
         endpoint
-        for endpoint, since, *_ in (all_overdue(store, now) if is_wanted else ())
+        for endpoint, since, *_ in (all_overdue(store, now) if behind_after and listeners else ())
         if endpoint.id in alerted or endpoint.ordered or since <= to_micros(late_before)
     ]
     caught_up = set(alerted)
@@ -47,8 +46,9 @@ def alert_about_endpoints_behind(store: Store) -> None:
         page = suspects[start : start + _PAGE]
         with store.read() as tx:
             since = _waiting_since(tx, [endpoint.id for endpoint in page])
-            late = (each for each in page if each.id in since and since[each.id] <= late_before)
-            fallen = {each.id: since[each.id] for each in late if each.id not in alerted and _reason(tx, each)}
+            late = {key for key, at in since.items() if at <= late_before} - alerted
+            late -= _pull_endpoints_released_since(tx, late, late_before)
+            fallen = {each.id: since[each.id] for each in page if each.id in late and _reason(tx, each)}
         caught_up -= {key for key, at in since.items() if at <= caught_up_after}
         if fallen:
             with store.write() as tx:
@@ -73,6 +73,12 @@ def _waiting_since(tx: Transaction, endpoint_ids: Sequence[str]) -> dict[str, da
             since = queued_at.get(row.id) or from_micros(row.due_at)
             oldest[row.endpoint_id] = min(since, oldest.get(row.endpoint_id, since))
     return oldest
+
+
+def _pull_endpoints_released_since(tx: Transaction, endpoint_ids: Collection[str], since: datetime) -> set[str]:
+    """Return those whose pause or freeze has ended since then. Until it ended, their consumers could get nothing."""
+    released = select(Endpoint.id).where(Endpoint.kind == EndpointKind.PULL, Endpoint.expiry_counts_from > since)
+    return set(tx.execute(released.where(IDS.contains(Endpoint.id)), IDS.of(endpoint_ids)).scalars())
 
 
 def _reason(tx: Transaction, endpoint: GateRow) -> str | None:

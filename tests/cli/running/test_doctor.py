@@ -144,7 +144,7 @@ def test_a_fresh_backlog_that_takes_hours_at_its_rate_limit_is_a_warning(cli, st
     engine.publish_many(750)
     assert findings(cli("doctor"), "warning")["backlog"] == (
         f"755 deliveries waiting. The endpoint {endpoint_id} of acme has 755, "
-        "which take 13 h at its rate limit of 1 a minute."
+        "which take 12 h 59 min at its rate limit of 1 a minute."
     )
 
 

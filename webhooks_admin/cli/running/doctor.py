@@ -18,6 +18,7 @@ from ...errors import Misconfigured, Refused, Unavailable, quoted
 from ...incidents import freezes
 from ...incidents.selector import Selector
 from ...installation import workers
+from ...presentation.quantities import duration
 from ...protocol.outcomes import AttemptFailed
 from ...reports import metrics
 from ...reports.long_waits import LongWait, long_waits
@@ -188,7 +189,7 @@ def _backlog(tx: Transaction, figures: metrics.Metrics) -> Finding:
     troubles = []
     if figures.oldest_due_age >= _LATE:
         troubles.append(
-            f"The oldest has been due for {_rounded(figures.oldest_due_age)}. "
+            f"The oldest has been due for {duration(figures.oldest_due_age)}. "
             "The console's overview says whether it waits for a receiver, a rate limit or the workers; "
             "`webhooks-admin retry` replaces lost jobs."
         )
@@ -203,13 +204,8 @@ def _backlog(tx: Transaction, figures: metrics.Metrics) -> Finding:
 def _long_wait(wait: LongWait) -> str:
     subject = f"The endpoint {wait.endpoint.id} of {wait.endpoint.tenant} has {wait.deliveries:,}"
     if wait.time_to_send > wait.waited:
-        return f"{subject}, which take {_rounded(wait.time_to_send)} at its rate limit of {wait.rate_limit:,} a minute."
-    return f"{subject}, and the first has waited for {_rounded(wait.waited)}; its page says why."
-
-
-def _rounded(length: timedelta) -> str:
-    minutes = length // timedelta(minutes=1)
-    return f"{minutes} min" if minutes < 120 else f"{round(minutes / 60):,} h"
+        return f"{subject}, which take {duration(wait.time_to_send)} at its rate limit of {wait.rate_limit:,} a minute."
+    return f"{subject}, and the first has waited for {duration(wait.waited)}; its page says why."
 
 
 def _freezes(tx: Transaction) -> Iterator[Finding]:

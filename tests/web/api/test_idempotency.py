@@ -26,9 +26,11 @@ def test_every_call_that_makes_something_acts_once_and_answers_alike(api, engine
     endpoint = f"endpoints/{api.add_endpoint()['id']}"
     first, second = api.publish(), api.publish()
     engine.run(lambda claim: fault("blocked"))
+    pulled = f"endpoints/{api.add_endpoint(kind='pull', url=None)['id']}"
     calls = {
         "create_endpoint": ("endpoints", HOOK),
         "rotate_secret": (f"{endpoint}/rotate-secret", {}),
+        "rotate_pull_token": (f"{pulled}/rotate-pull-token", {}),
         "send_test": (f"{endpoint}/test", {}),
         "create_portal_link": ("portal-links", {}),
         "redeliver_delivery": (f"deliveries/{first['deliveries'][0]['id']}/redeliver", {}),

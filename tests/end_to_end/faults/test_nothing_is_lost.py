@@ -12,6 +12,7 @@ from tests.end_to_end.faults.tools.pull_faults import PULL_FAULTS
 from tests.end_to_end.faults.tools.pullers import Pullers
 from tests.end_to_end.faults.tools.rig import ENDPOINTS_PER_MESSAGE
 from tests.end_to_end.faults.tools.traffic import Event
+from tests.support.network.mail_server import MailServer
 
 # The long run. It has each kind of fault at least once, unless its minutes are up: then it audits what it has.
 SEED = int(os.environ.get("CHAOS_SEED", "1"))
@@ -20,6 +21,12 @@ MINUTES = float(os.environ.get("CHAOS_MINUTES", "inf"))
 MOST_MISHAPS = 5
 DELIVERIES_PER_FAULT = 1000
 MESSAGES_PER_FAULT = DELIVERIES_PER_FAULT // ENDPOINTS_PER_MESSAGE
+
+
+@pytest.fixture
+def mail_server():
+    with MailServer() as server:
+        yield server
 
 
 def test_every_accepted_message_arrives_through_one_fault_of_each_kind(make_rig, backend):
@@ -63,10 +70,10 @@ def test_every_accepted_message_is_pulled_through_one_fault_of_each_kind(make_ri
 
 @pytest.mark.chaos
 @pytest.mark.parametrize("backend", ["sqlite", "postgresql", "postgresql-queue"])
-def test_every_accepted_message_arrives_through_a_long_run_of_faults(make_rig, receiver, backend):
+def test_every_accepted_message_arrives_through_a_long_run_of_faults(mail_server, make_rig, receiver, backend):
     began, mishaps = time.monotonic(), []
-    rig = make_rig(backend, seed=SEED, batch=25, relayed=True, **incidents.SETTINGS)
-    rig.incidents = incidents.Incidents(rig.api, receiver, rig.query)
+    rig = make_rig(backend, seed=SEED, batch=25, relayed=True, **incidents.SETTINGS, **mail_server.settings())
+    rig.incidents = incidents.Incidents(rig.api, receiver, mail_server, rig.query)
     rig.pullers = Pullers(rig.installation, rig.endpoints)
     faults = faults_for(rig) | network_faults_for(rig) | PULL_FAULTS
 

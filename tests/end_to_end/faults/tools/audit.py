@@ -46,6 +46,8 @@ def audit(api: Api, producers: Producers, endpoints: Endpoints) -> Findings:
         for path in endpoints.subscribed[published.event_type] + endpoints.pulled
     }
     assert some(promised - deliveries.keys()) == [], "An accepted message has a delivery for each endpoint."
+    retracted = [deliveries.pop(key) for key in promised if key[1] in producers.retracted]
+    assert some(row for row in retracted if row["status"] != "cancelled") == [], "A retraction cancels its deliveries."
     assert some(row for row in deliveries.values() if row["status"] != "succeeded") == [], "Each delivery succeeds."
     assert some(deliveries.keys() - endpoints.taken.keys()) == [], "A delivery that succeeded has arrived."
     assert some(endpoints.taken.keys() - deliveries.keys()) == [], "Nothing is sent that was not committed."
@@ -54,6 +56,7 @@ def audit(api: Api, producers: Producers, endpoints: Endpoints) -> Findings:
     message_with_number = {published.number: message for message, published in producers.accepted.items()}
     for request in requests:
         number, message = request.json()["number"], request.headers["webhook-id"]
+        assert message not in producers.retracted, "Nothing retracted is sent."
         assert request.body == json.dumps(payload(number)).encode(), "A payload arrives byte for byte."
         assert message_with_number.setdefault(number, message) == message, "A repeated call makes no second message."
 

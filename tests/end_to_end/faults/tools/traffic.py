@@ -127,6 +127,8 @@ class Producers:
         self.ordering_keys: dict[int, str] = {}  # By number.
         self.answers = Counter()  # By status code; None for a call that got no answer.
         self.surprises: list[str] = []
+        self.retracted: set[str] = set()  # The ids of accepted messages that must never be sent.
+        self.limited = False  # Whether the tenant has a publish limit. A call that it refuses is not repeated.
         self.batches_until = math.inf  # With so many messages accepted, only the single ones go on.
         self._api = api
         self._sizes = (1, batch)
@@ -164,6 +166,7 @@ class Producers:
             pause = min(max(0.1, 3 * (time.monotonic() - began)), 0.5)
 
     def _publish(self, messages: list[Published]) -> bool:
+        """Return whether the call got a final answer."""
         try:
             response = self._post(messages)
         except httpx.TransportError:
@@ -172,6 +175,8 @@ class Producers:
             self.answers[response and response.status_code] += 1
             if response is None or response.status_code == 503:
                 return False
+            if response.status_code == 429 and self.limited:
+                return True
             if response.status_code != 202:
                 self.surprises.append(f"{response.status_code} {response.text}")
                 return False

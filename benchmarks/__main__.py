@@ -51,7 +51,10 @@ SCENARIOS = {
     "importing": BOTH,
     "tags": BOTH,
     "upgrade": BOTH,
+    "age": BOTH,
 }
+# These take an hour on each backend, so they run only when they are named.
+LONG = {"age"}
 
 
 def _scenario(name: str) -> ModuleType:
@@ -134,7 +137,8 @@ def main(
     settings = {(product, replies): (first, second) for product, replies, first, second in concurrency}
     race = RaceOptions(programs, rows, settings, seconds, figures, tune)
     findings = report.Findings()
-    runs = [(name, backend) for name in names or SCENARIOS for backend in backends or SCENARIOS[name]]
+    names = names or tuple(name for name in SCENARIOS if name not in LONG)
+    runs = [(name, backend) for name in names for backend in backends or SCENARIOS[name]]
     unfinished = runs[:]
     # An interrupted run still prints what it has.
     with contextlib.suppress(KeyboardInterrupt), tempfile.TemporaryDirectory(prefix="webhooks-bench-") as directory:

@@ -225,6 +225,19 @@ def test_what_the_token_lacks_is_asked_for_and_the_providers_scopes_and_methods_
     assert "groups" in URL(begin(site.stranger())).params["scope"]
 
 
+def test_the_wanted_page_outlives_a_login_that_was_cancelled_at_the_provider(site, provider):
+    browser = site.stranger()
+    asked = URL(begin(browser, next="/keys"))
+    # RFC 6749, section 4.1.2.1, has an error carry the state, which the provider of these tests leaves out.
+    denied = URL(provider.authorize(asked, action="deny")).copy_set_param("state", asked.params["state"])
+
+    page = browser.get(str(denied), status=403)
+
+    assert URL(press(page, "Log in with a password").request.url).params["next"] == "/keys"
+    again = press(page, "Try again", 303).location
+    assert browser.get(provider.authorize(again, sub="ada"), status=303).follow().request.path == "/keys"
+
+
 def test_a_provider_that_refuses_or_fails_gives_a_page_that_says_so(site, provider):
     browser = site.stranger()
     denied = URL(provider.authorize(begin(browser), action="deny"))

@@ -1,6 +1,7 @@
 """The views that redirect the browser to the OpenID provider and handle the provider's callback."""
 
 import logging
+from contextlib import suppress
 from datetime import timedelta
 from hashlib import sha256
 
@@ -61,6 +62,8 @@ def callback(request: Request) -> Response:
         log.warning(
             "The OpenID provider refused: %s %s", quoted(error), quoted(request.query("error_description"), 300)
         )
+        with suppress(StaleLogin):
+            _, request.wanted_page = _take_pending(request)
         raise ProviderRefused(refusal_in_words(error))
     pending, wanted = _take_pending(request)
     request.wanted_page = wanted  # if this login fails, "Try again" leads to the same page

@@ -108,6 +108,8 @@ def list_entries(
     limit: int = PAGE_SIZE,
     *,
     who: str = "",
+    actor: str = "",
+    channel: str = "",
     action: str = "",
     since: datetime | None = None,
     until: datetime | None = None,
@@ -115,7 +117,8 @@ def list_entries(
     """Return a page of audit entries, newest first.
 
     `who` matches any part of the actor's name, API key id or portal user, and may be a shortened id as the console
-    shows it. `action` matches any part of the action's name, treating dots, underscores and spaces as the same.
+    shows it. `actor` must equal the API key id, or else the portal user, or else the actor's name. `action` matches
+    any part of the action's name, treating dots, underscores and spaces as the same.
     """
     query = select(AuditEntry)
     if tenant is not None:
@@ -126,6 +129,10 @@ def list_entries(
         part = who.rpartition("…")[2]
         names = (AuditEntry.actor, AuditEntry.key_id, AuditEntry.link_user)
         query = query.where(or_(*(name.icontains(part, autoescape=True) for name in names)))
+    if actor:
+        query = query.where(func.coalesce(AuditEntry.key_id, AuditEntry.link_user, AuditEntry.actor) == actor)
+    if channel:
+        query = query.where(AuditEntry.channel == channel)
     if action:
         spelled_out = func.replace(func.replace(AuditEntry.action, ".", " "), "_", " ")
         query = query.where(spelled_out.icontains(re.sub(r"[\s._]+", " ", action), autoescape=True))

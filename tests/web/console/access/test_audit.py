@@ -1,5 +1,6 @@
 from tests.support.console import fill, marked, on_both_databases, press, words
 from webhooks_admin.access import api_keys, audit
+from webhooks_admin.db.store import Actor
 
 
 def entries(page):
@@ -67,6 +68,28 @@ def test_the_log_tells_two_keys_of_one_name_apart_and_is_filtered_by_who_action_
     )
     assert found(since="150m", until="30m") == ["resumed", "paused"]
     assert found(who="%") == []
+
+
+@on_both_databases
+def test_showing_only_theirs_leaves_out_everybody_with_a_similar_or_the_same_name(site, admin):
+    actors = [
+        (audit.OperatorActor("console", "ada", "op_1"), "acme"),
+        (audit.OperatorActor("console", "ada2", "op_2"), "acme"),
+        (audit.OperatorActor("console", "Ada", "op_3"), "acme"),
+        (Actor("cli", "ada"), "acme"),
+        (audit.KeyActor("api", "ada", "key_1"), "acme"),
+        (audit.KeyActor("api", "ada", "key_12"), "acme"),
+        (audit.LinkActor("portal", "lnk_1", "ada"), "acme"),
+        (audit.LinkActor("portal", "lnk_2", "ada"), "globex"),
+    ]
+    for number, (actor, tenant) in enumerate(actors):
+        site.do(audit.record, "secret.revealed", f"entry-{number}", tenant=tenant, actor=actor)
+    everybody = admin.get("/audit", {"who": "ada"})
+
+    theirs = [entries(admin.get(link["href"])) for link in everybody.html.select("[title='Show only theirs']")]
+
+    assert theirs == [[entry] for entry in entries(everybody)]
+    assert len(theirs) == len(actors)
 
 
 def test_a_bad_filter_is_marked_and_kept(admin):

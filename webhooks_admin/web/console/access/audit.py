@@ -10,13 +10,15 @@ from ..forms import Form, Values, nodes
 from ..history.filters import HistoryFilters
 from ..layout.answers import Context
 
-_FILTERS = ("who", "action", "tenant", "endpoint_id", "since", "until")
+_FILTERS = ("who", "actor", "channel", "action", "tenant", "endpoint_id", "since", "until")
 
 
 class AuditFilters(HistoryFilters):
     who = nodes.Text(
         validator=nodes.checked_by(clean_text, 200), attributes={"placeholder": "name or id"}, insert_before="tenant"
     )
+    actor = nodes.Text(title="Exactly who", validator=nodes.checked_by(clean_text, 1000), insert_before="tenant")
+    channel = nodes.Text(validator=nodes.checked_by(clean_text, 200), insert_before="tenant")
     action = nodes.Text(
         validator=nodes.checked_by(clean_text, 200), attributes={"placeholder": "revealed"}, insert_before="tenant"
     )

@@ -22,7 +22,7 @@ from ..layout.answers import Context
 T = TypeVar("T")
 
 # These filters are only ever set by links, so their fields are displayed only when they have a value.
-_ON_DEMAND = {"message_id", "delivery_id"}
+_ON_DEMAND = {"message_id", "delivery_id", "actor", "channel"}
 
 
 class Id(nodes.Text):

@@ -1,6 +1,8 @@
 """Tests which pages may be embedded in an iframe, and the cookies that they need there."""
 
-from tests.support.console import press
+import pytest
+
+from tests.support.console import press, words
 from webhooks_admin.access import portal_links
 
 ORIGINS = "https://app.acme.test https://*.acme.test"
@@ -41,9 +43,22 @@ def test_only_the_portals_cookies_are_partitioned_and_only_over_https(make_site)
     }
 
 
-def test_a_frame_that_kept_no_cookie_is_told_so(site):
-    entered = site.stranger().get("/portal/enter", {"token": site.customer().token})
+@pytest.mark.parametrize(
+    ("scheme", "shown_in", "said", "not_said"),
+    [
+        ("https", "iframe", "keeps no cookie for the portal", "https"),
+        ("http", "iframe", "needs https", "partitioned"),
+        ("https", "document", "not in a new tab", "http"),
+        ("http", "document", "not in a new tab", "http"),
+        ("http", None, "Over plain http", "partitioned"),
+    ],
+)
+def test_a_portal_page_without_its_cookie_names_the_cause(make_site, scheme, shown_in, said, not_said):
+    site = make_site(portal_frame_origins=ORIGINS)
+    address = f"{scheme}://localhost/portal/{site.customer().link.id}/endpoints"
 
-    page = site.stranger().get(entered.location, headers={"Sec-Fetch-Dest": "iframe"}, status=403)
+    told = words(site.stranger().get(address, headers={"Sec-Fetch-Dest": shown_in} if shown_in else {}, status=403))
 
-    assert "keeps no cookie for the portal" in page
+    assert said in told
+    assert not_said not in told
+    assert "not valid" not in told

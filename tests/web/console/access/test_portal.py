@@ -71,7 +71,7 @@ def test_a_link_opens_no_console_page_and_a_session_no_portal_page(site, admin):
     for path in site.paths("console", things).values():
         assert "/login" in customer.get(path, status=303).location
     for path in site.paths("portal", things, customer.link).values():
-        assert "This link is not valid" in admin.get(path, status=403)
+        assert "cookie is missing" in admin.get(path, status=403)
 
 
 @on_both_databases

@@ -56,9 +56,8 @@ def _posted_after_access_ended(request: Request) -> Answer:
 def bad_link(request: Request, link: PortalLink | None) -> Context:
     """Return the error page for a portal link that does not work. `link` is None if the link token is unknown."""
     advice = "Go back to where you found the link and ask for a new one."
-    if link is None and request.link_id and not presented_token(request) and _is_framed(request):
-        advice = "Ask for the portal in a tab of its own, or use a newer browser."
-        return _page(request, 403, "This browser keeps no cookie for the portal inside another page", advice)
+    if link is None and request.link_id and not presented_token(request):
+        return _page(request, 403, *_why_no_cookie(request))
     if link is None:
         return _page(request, 403, "This link is not valid", advice)
     expired = not link.ended and link.expires_at <= request.store.clock()
@@ -137,8 +136,25 @@ def failed(error: Exception, request: Request) -> Answer:
     )
 
 
-def _is_framed(request: Request) -> bool:
-    return request.headers.get("Sec-Fetch-Dest") == "iframe"
+def _why_no_cookie(request: Request) -> tuple[str, str]:
+    """Return the title and the advice for a portal page that was requested without the cookie that holds its link."""
+    # Browsers send this header only to https and to localhost. Elsewhere, a frame cannot be told from a tab.
+    shown_in = request.headers.get("Sec-Fetch-Dest")
+    over_http = "Over plain http, a browser keeps no cookie for the portal inside another site's page."
+    if shown_in == "iframe" and request.scheme != "https":
+        advice = f"{over_http} Ask for the portal over https, or in a tab of its own."
+        return "The portal needs https to work inside another page", advice
+    if shown_in == "iframe":
+        advice = "Ask for the portal in a tab of its own, or use a browser that accepts partitioned cookies."
+        return "This browser keeps no cookie for the portal inside another page", advice
+    causes = ["The portal keeps your link in a cookie, which an address alone does not carry."]
+    if request.store.settings.portal_frame_origins:
+        causes.append("A portal that is shown inside another page works only there, and not in a new tab.")
+        if shown_in is None and request.scheme != "https":
+            causes.append(over_http)
+    return "The portal's cookie is missing", " ".join(
+        [*causes, "Go back to where you found the link, and open it again."]
+    )
 
 
 def _is_public(request: Request) -> bool:

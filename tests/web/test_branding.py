@@ -22,3 +22,15 @@ def test_the_logo_and_the_colour_are_served_under_static_at_addresses_that_chang
         addresses |= {image, sheet}
 
     assert [address.startswith("/static/") for address in addresses] == [True] * 4
+
+
+def test_the_api_reference_has_the_name_the_logo_and_the_colour(make_web_app, tmp_path):
+    (tmp_path / "logo.svg").write_bytes(SVG)
+    stranger = Site(make_web_app(logo=tmp_path / "logo.svg", accent_color="#0a7d55", app_name="Acme & Co")).stranger()
+
+    page = stranger.get("/api/v1/docs").html
+
+    assert page.title.text == "API reference · Acme & Co"
+    assert stranger.get(page.select_one("img[alt='Acme & Co']")["src"]).body == SVG
+    assert "--link: " in stranger.get(page.select_one("link[rel=stylesheet]")["href"]).text
+    assert "webhooks-admin" not in page.nav.text

@@ -18,7 +18,7 @@ from tests.support.servers import find_program
 
 pytestmark = tolerating_the_provider
 
-LOGO = '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 90 24"><text y="19" font-size="20">ACME</text></svg>'
+LOGO = '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 160 24"><text y="19" font-size="20">ACME</text></svg>'
 # Chromium resolves only *.test, to loopback, so it cannot fetch the external stylesheet of the provider's page.
 ONLY_LOOPBACK = "--host-resolver-rules=MAP *.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 BLOCK_THIRD_PARTY_COOKIES = {"profile": {"cookie_controls_mode": 1}}
@@ -141,6 +141,9 @@ def test_a_customer_uses_the_portal_in_a_frame_where_an_ordinary_cookie_is_block
     expect(portal.get_by_role("status")).to_be_visible()
     click(portal, "Reveal secret", "button")
     expect(portal.locator("#value")).to_contain_text("whsec_")
+    with page.context.new_page() as new_tab:
+        new_tab.goto(portal.url)
+        expect(new_tab.get_by_text("works only there, and not in a new tab")).to_be_visible()
 
     # The page around the frame can post into it, with the cookie, but has no CSRF token.
     [endpoint] = site.api.call("GET", "/tenants/acme/endpoints")["data"]
@@ -183,3 +186,24 @@ def test_the_branded_catalogue_is_readable_in_light_and_dark(page, site):
     assert page.locator(".logo").evaluate("image => image.naturalWidth") > 0
     expect(page.locator(".primary")).to_have_css("color", "rgb(0, 0, 0)")
     assert (inspector.findings, logged) == ([], [])
+
+
+def test_the_api_reference_may_load_the_logo_and_the_colour(page, site):
+    page.goto(f"{site.public_url}/login")
+    link_colour = "getComputedStyle(document.documentElement).getPropertyValue('--link')"
+    branded = page.evaluate(link_colour)
+
+    page.goto(f"{site.public_url}/api/v1/docs")
+
+    assert page.locator(".logo").evaluate("image => image.naturalWidth") > 0
+    assert page.evaluate(link_colour) == branded
+
+
+def test_with_a_logo_the_header_leaves_most_of_a_phones_screen_to_the_page(page, site, provider):
+    provider.add("ada", "ada@acme.test")
+    log_in(page, site, "ada")
+    page.set_viewport_size({"width": 375, "height": 700})
+
+    for address in (site.public_url, site.api.call("POST", "/tenants/acme/portal-links", {})["url"]):
+        page.goto(address)
+        assert page.locator("main").bounding_box()["y"] < 700 / 4

@@ -4,6 +4,7 @@ import re
 
 from pyramid_jinja2 import IJinja2Environment
 
+from tests.support.console import words
 from tests.support.engine import fault, reply
 from webhooks_admin.endpoints import editing, lifecycle, signing_keys
 
@@ -41,3 +42,12 @@ def test_no_page_runs_its_sentences_together(site, engine, admin):
                 found.update((path, text) for block in blocks for text in RUN_TOGETHER.findall(block.get_text()))
 
     assert found == set()
+
+
+def test_a_page_sets_every_variable_that_its_commands_use(admin):
+    for path in ("/", "/api/v1/docs"):
+        commands = words(admin.get(path), "pre")
+        exported = " ".join(re.findall(r"export((?: \w+=\S+)+)", commands))
+
+        assert "$KEY" in commands
+        assert set(re.findall(r"\$([A-Z_]+)", commands)) <= set(re.findall(r"(\w+)=", exported))

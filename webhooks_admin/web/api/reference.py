@@ -38,16 +38,22 @@ class Reference:
         return Response(msgspec.json.encode(document), content_type="application/json")
 
     def page(self, request: Request) -> Response:
-        # The stylesheet is inlined and allowed by its hash, so that the page needs no other file.
+        # The stylesheet is inlined and allowed by its hash, so that only the branding needs other files.
         style = (folder("static") / "api" / "reference.css").read_text(encoding="utf-8")
         digest = b64encode(sha256(style.encode()).digest()).decode()
         response = Response(
             self._templates.get_template("reference.html").render(
-                api=self._description, refusals=REFUSALS, site=request.application_url, style=Markup(style)
+                api=self._description,
+                refusals=REFUSALS,
+                site=request.application_url,
+                style=Markup(style),
+                settings=request.registry.runtime.store.settings,
+                url=request.route_path,
             )
         )
         response.headers["Content-Security-Policy"] = (
-            f"default-src 'none'; style-src 'sha256-{digest}'; base-uri 'none'; frame-ancestors 'none'"
+            f"default-src 'none'; style-src 'self' 'sha256-{digest}'; img-src 'self'; "
+            "base-uri 'none'; frame-ancestors 'none'"
         )
         response.headers["X-Content-Type-Options"] = "nosniff"
         return response

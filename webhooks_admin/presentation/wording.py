@@ -9,9 +9,11 @@ from ..endpoints import states
 from ..endpoints.states import State
 from ..protocol.addresses import AddressPolicy
 from ..protocol.outcomes import (
+    AFTER_A_REDIRECT,
     CERTIFICATE_WITHHELD,
     LEASE_RAN_OUT,
     NOT_RETRIED,
+    NOT_SENT,
     REPORTED,
     SENDING_SIDE_ERRORS,
     TOKEN_SERVER_ANSWERED,
@@ -44,6 +46,7 @@ CANCEL_REASONS = {
     "endpoint_deleted": "the endpoint was deleted",
     "manual": "someone asked for that",
     "retracted": "its message was retracted",
+    "erased": "its payload was erased",  # stored as `manual`; see `diagnosis.cancels_of`
 }
 ALERTS = {
     Alert.ENDPOINT_DISABLED: "An endpoint was disabled, after repeated failures, a 410 or by hand.",
@@ -149,6 +152,10 @@ def error_meaning(error_code: str | None, status_code: int | None, pulled: bool 
 
 def is_sending_side_error(error_code: str | None) -> bool:
     return error_code in SENDING_SIDE_ERRORS
+
+
+def sent_a_request(attempt: Attempt) -> bool:
+    return attempt.error_code not in NOT_SENT or AFTER_A_REDIRECT in (attempt.error_message or "")
 
 
 def attempt_details(attempt: Attempt, for_customer: bool) -> dict[str, str | None]:

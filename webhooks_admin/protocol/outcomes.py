@@ -33,6 +33,9 @@ class ErrorCode(StrEnum):
 NOT_RETRIED = frozenset(
     {ErrorCode.BLOCKED, ErrorCode.CANNOT_PIN, ErrorCode.SIGNING, ErrorCode.TEMPLATE, ErrorCode.NOT_PULLED}
 )
+# With these errors an attempt ends before its request is sent, unless its message has the words `AFTER_A_REDIRECT`.
+NOT_SENT = NOT_RETRIED | {ErrorCode.UNRESOLVED, ErrorCode.OAUTH, ErrorCode.PROXY}
+AFTER_A_REDIRECT = "This was after a redirect"
 # These are errors on the sending side, which do not count against the endpoint.
 SENDING_SIDE_ERRORS = frozenset({ErrorCode.PROXY, ErrorCode.WORKER_LOST, ErrorCode.UNEXPECTED})
 # An error message that starts with one of these reveals nothing about this service's network, so a customer may see it.

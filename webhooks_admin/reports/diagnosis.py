@@ -8,7 +8,7 @@ import msgspec
 from sqlalchemy import Select, select, tuple_
 
 from ..db.by_message import count_by_status, deliveries_of
-from ..db.models import Attempt, Delivery, Endpoint, Message, QueuedDelivery
+from ..db.models import Attempt, AuditEntry, Delivery, Endpoint, Message, QueuedDelivery
 from ..db.sql import Keys
 from ..db.store import Transaction
 from ..protocol.outcomes import NOT_RETRIED
@@ -17,7 +17,8 @@ from ..queue.gate import Gate, Hold, HoldReason
 from ..queue.missed import count_missed
 from ..queue.rows import GateRow
 from ..queue.throttle import Throttle
-from ..values.statuses import EndedSeries, EndpointKind, Priority
+from ..values.ids import id_floor
+from ..values.statuses import CancelReason, EndedSeries, EndpointKind, Priority
 from ..values.times import from_micros
 from . import replies, withheld
 
@@ -99,15 +100,26 @@ def ahead_of(tx: Transaction, delivery: Delivery) -> int:
     return min(same + count(tx, own, more_urgent, due_at <= tx.now, cap=CAP), CAP)
 
 
-def cancels_of(delivery: Delivery) -> dict[int, Cancel]:
+def erased_at(tx: Transaction, message: Message) -> datetime | None:
+    """Return when the message's payload was erased on request, or None if it is still there or was pruned."""
+    if not message.payload_pruned:
+        return None
+    later = AuditEntry.tenant == message.tenant, AuditEntry.id >= id_floor("aud", message.created_at)
+    erasure = AuditEntry.action == "payload.erased", AuditEntry.detail == message.id
+    return tx.execute(select(AuditEntry.created_at).where(*later, *erasure).limit(1)).scalar()
+
+
+def cancels_of(delivery: Delivery, payload_erased_at: datetime | None = None) -> dict[int, Cancel]:
     """Return the delivery's cancellations, keyed by series number.
 
     A series is one round of attempts, and each redelivery starts a new series. Only the cancellations of the current
-    and the previous series are stored.
+    and the previous series are stored. A cancellation that came with the payload's erasure has the reason `erased`.
     """
     cancels = {}
     if delivery.cancel_reason:
-        cancels[delivery.series] = Cancel(delivery.cancel_reason, delivery.cancelled_at)
+        at, is_manual = delivery.cancelled_at, delivery.cancel_reason == CancelReason.MANUAL
+        by_erasure = is_manual and payload_erased_at and (at is None or at >= payload_erased_at)
+        cancels[delivery.series] = Cancel("erased" if by_erasure else delivery.cancel_reason, at)
     if delivery.previous_series:
         before = msgspec.json.decode(delivery.previous_series, type=EndedSeries)
         if before.cancel_reason:

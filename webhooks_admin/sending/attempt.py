@@ -15,7 +15,7 @@ import httpx
 from ..db.store import Store
 from ..errors import Invalid
 from ..protocol.masking import long_enough
-from ..protocol.outcomes import AttemptFailed, ErrorCode, Outcome, describe_status, is_success
+from ..protocol.outcomes import AFTER_A_REDIRECT, AttemptFailed, ErrorCode, Outcome, describe_status, is_success
 from ..protocol.retry import parse_retry_after
 from ..protocol.urls import Url, parse_url
 from ..shaping.rendering import renderer, rendering_of
@@ -201,7 +201,7 @@ class AttemptRunner:
         if hops and outcome.error_message:
             if destination.has_certificate and not same_origin:
                 outcome.error_message = with_withheld_certificate(outcome.error_message, outcome.status_code)
-            outcome.error_message += f" This was after a redirect to {_without_query(url)}"
+            outcome.error_message += f" {AFTER_A_REDIRECT} to {_without_query(url)}"
         return outcome
 
     def _judge(self, response: httpx.Response, target: Target, url: Url, hops: int) -> Outcome | Url:

@@ -53,4 +53,6 @@ def preview_of_delivery(store: Store, endpoint: Endpoint, message: Message) -> P
     if not endpoint.template or message.payload is None:
         return None
     sample = Sample(message.tenant, message.id, message.event_type, message.payload)
-    return preview(store.settings, sample, endpoint.template, store.vault.unseal(endpoint.id, endpoint.sealed).headers)
+    # Of a deleted endpoint's headers only the names are left. Its own Content-Type may have allowed any body.
+    headers = dict.fromkeys(endpoint.header_names, "") | store.vault.unseal(endpoint.id, endpoint.sealed).headers
+    return preview(store.settings, sample, endpoint.template, headers)

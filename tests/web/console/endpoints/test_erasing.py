@@ -50,5 +50,5 @@ def test_an_operator_erases_a_payload_and_a_customer_is_not_offered_to(site, adm
 
     page = press(press(admin.get(f"/messages/{message.id}"), "Erase payload"), "Erase payload")
 
-    assert "pruned or erased" in words(page)
+    assert "has been erased" in words(page)
     assert (traces(site.store, "private"), engine.statuses()) == ({}, {"cancelled": 1})

@@ -52,9 +52,10 @@ def show_delivery(request: Request) -> Context:
         endpoint = find(tx, Endpoint, request.tenant, delivery.endpoint_id)
         message = find(tx, Message, request.tenant, delivery.message_id)
         attempts = diagnosis.latest_attempts(tx, delivery.id, _MOST_ATTEMPTS + 1)
-        payload = visible_payload(message)
+        payload, erased_at = visible_payload(message), diagnosis.erased_at(tx, message)
         values = {
             "payload": payload,
+            "erased_at": erased_at,
             "freeze": freezes.holding(tx, delivery),
             "attempts": attempts[:_MOST_ATTEMPTS],
             "requests": revisions.outlines_with_message_headers(tx, attempts, message.id),
@@ -65,7 +66,7 @@ def show_delivery(request: Request) -> Context:
             "hold": diagnosis.why_waiting(tx, endpoint, test=delivery.priority == Priority.TEST),
             "no_worker": not (endpoint.is_pull or workers.live_workers(tx)),
             "not_retried": diagnosis.is_never_retried(tx, delivery),
-            "cancels": diagnosis.cancels_of(delivery),
+            "cancels": diagnosis.cancels_of(delivery, erased_at),
         }
     may_see_body = payload is not None and secrets_are_visible()
     templated = previews.preview_of_delivery(request.store, endpoint, message) if may_see_body else None

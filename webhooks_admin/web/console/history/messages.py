@@ -39,6 +39,7 @@ def show_message(request: Request) -> Context:
         others = diagnosis.endpoints_without_delivery(tx, message, _SHOWN + 1)
         values = {
             "payload": visible_payload(message),
+            "erased_at": diagnosis.erased_at(tx, message),
             "others": others[:_SHOWN],
             **related_rows(tx, page.items),
         }

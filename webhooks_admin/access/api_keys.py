@@ -151,6 +151,10 @@ def revoke_keys_of(tx: Transaction, tenant: str) -> None:
     tx.follow_ups.append(tx.store.cache.forget)
 
 
+def is_live(tx: Transaction, token: str) -> bool:
+    return tx.session.scalar(_LIVE, {"hash": hash_token(token)}) is not None
+
+
 def authenticate(store: Store, token: str) -> Caller | None:
     """Return the caller that this API key identifies, or None if the key is unknown or revoked."""
     now, digest = store.clock(), hash_token(token)

@@ -44,6 +44,7 @@ class Request(pyramid.request.Request):
 
     # Set once the security policy has found a session or a link. Unlike `identity`, reading it makes no query.
     visitor: Visitor | None = None
+    shown_secret = ""  # set by a view whose page shows a secret; see `safeguards.acting_once`
     has_slot = False  # whether a view is running in a request slot
     # WebOb would copy a form to a temporary file, which needs a writable folder. A form is read into memory anyway.
     request_body_tempfile_limit = sys.maxsize

@@ -126,15 +126,18 @@ def acting_once(view: View, info: Any) -> View:
 
     A view that is declared with `previews=True` promises to change nothing when the pressed button is named `preview`.
     Such a request skips the protection, and its response is not stored.
+
+    A view whose page shows a secret sets `request.shown_secret`, and is declared with a function
+    `secret_is_live(request, secret)`. A repeat gets that page again only while the secret is still in force.
     """
 
     def once(context: object, request: Request) -> Response:
         if request.method == "POST" and request.visitor and not (previews and "preview" in request.POST):
-            return act_once(request, lambda: view(context, request))
+            return act_once(request, lambda: view(context, request), secret_is_live)
         return view(context, request)
 
-    previews = info.options.get("previews")
+    previews, secret_is_live = info.options.get("previews"), info.options.get("secret_is_live")
     return once if is_console_view(info) and not info.exception_only else view
 
 
-acting_once.options = ("previews",)  # type: ignore[attr-defined]
+acting_once.options = ("previews", "secret_is_live")  # type: ignore[attr-defined]

@@ -57,7 +57,18 @@ def list_keys(request: Request) -> Context:
         return {"keys": api_keys.list_keys(tx), "restricted_keys": api_keys.restricted_keys(tx), "scopes": SCOPES}
 
 
-@view_config(route_name="api_key_new", request_method=("GET", "POST"), permission="change", renderer="form.jinja2")
+def _is_live(request: Request, token: str) -> bool:
+    with request.store.read() as tx:
+        return api_keys.is_live(tx, token)
+
+
+@view_config(
+    route_name="api_key_new",
+    request_method=("GET", "POST"),
+    permission="change",
+    renderer="form.jinja2",
+    secret_is_live=_is_live,
+)
 def add(request: Request) -> Answer:
     form, back = Form(NewKey(), request), request.path_to("api_keys")
 

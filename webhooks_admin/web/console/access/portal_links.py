@@ -31,7 +31,18 @@ class NewLink(ForATenant):
     )
 
 
-@view_config(route_name="portal_link", request_method=("GET", "POST"), permission="change", renderer="form.jinja2")
+def _is_live(request: Request, url: str) -> bool:
+    with request.store.read() as tx:
+        return portal_links.live_link_for(tx, url.rpartition("token=")[2]) is not None
+
+
+@view_config(
+    route_name="portal_link",
+    request_method=("GET", "POST"),
+    permission="change",
+    renderer="form.jinja2",
+    secret_is_live=_is_live,
+)
 def add(request: Request) -> Answer:
     form = Form(NewLink(), request, {"tenant": request.query("tenant")})
 

@@ -18,7 +18,7 @@ from ..forms import EditForm, Form, Stored, Values
 from ..layout.answers import Answer, redirect
 from ..layout.markdown import summary
 from .form_preview import FormPreview
-from .pull_tokens import token_page
+from .pull_tokens import token_is_live, token_page
 from .schema import EndpointSchema, masked_values, to_fields, to_values
 
 _FORM = {
@@ -26,6 +26,7 @@ _FORM = {
     "permission": "change",
     "renderer": "endpoint_form.jinja2",
     "previews": True,
+    "secret_is_live": token_is_live,
 }
 
 

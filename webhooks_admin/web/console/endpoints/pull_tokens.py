@@ -24,7 +24,11 @@ def ask_to_rotate(request: Request) -> Answer:
     return question("Make a new pull token?", consequence, "Make token", back, endpoint.label)
 
 
-@view_config(route_name="endpoint_pull_token", request_method="POST", permission="change")
+def token_is_live(request: Request, token: str) -> bool:
+    return pull_tokens.authenticate(request.store, token) is not None
+
+
+@view_config(route_name="endpoint_pull_token", request_method="POST", permission="change", secret_is_live=token_is_live)
 def rotate(request: Request) -> Response:
     with request.write() as tx:
         endpoint = find_endpoint(tx, request.tenant, request.matchdict["id"])
@@ -33,4 +37,5 @@ def rotate(request: Request) -> Response:
 
 
 def token_page(request: Request, endpoint: Endpoint, token: str) -> Response:
+    request.shown_secret = token
     return render_to_response("pull_token.jinja2", {"endpoint": endpoint, "token": token}, request)

@@ -59,12 +59,26 @@ def hidden_secret(request: Request) -> Context:
         return {"endpoint": find_endpoint(tx, request.tenant, request.matchdict["id"]), "key": {}}
 
 
-@view_config(route_name="endpoint_secret", request_method="POST", permission="change", renderer="secret.jinja2")
+def _is_current(request: Request, shown: str) -> bool:
+    with request.store.read() as tx:
+        endpoint = find_endpoint(tx, request.tenant, request.matchdict["id"])
+        return shown in signing_keys.verification_key(tx, endpoint).values()
+
+
+@view_config(
+    route_name="endpoint_secret",
+    request_method="POST",
+    permission="change",
+    renderer="secret.jinja2",
+    secret_is_live=_is_current,
+)
 def reveal(request: Request) -> Context:
     """Show the signing secret. This is a POST because each reveal is written to the audit log."""
     with request.write() as tx:
         endpoint = find_endpoint(tx, request.tenant, request.matchdict["id"])
-        return {"endpoint": endpoint, "key": signing_keys.reveal_secret(tx, request.tenant, endpoint.id)}
+        key = signing_keys.reveal_secret(tx, request.tenant, endpoint.id)
+    request.shown_secret = next(iter(key.values()), "")
+    return {"endpoint": endpoint, "key": key}
 
 
 @view_config(route_name="endpoint_rotate", request_method=("GET", "POST"), permission="change", renderer="form.jinja2")

@@ -42,9 +42,10 @@ class Record(msgspec.Struct):
     headers: list[tuple[str, str]] = []
     body: bytes = b""
     notices: list[str] = []
+    shown_secret: str = ""
 
 
-def act_once(request: Request, act: Callable[[], Response]) -> Response:
+def act_once(request: Request, act: Callable[[], Response], secret_is_live: Callable[[Request, str], bool]) -> Response:
     secret, deadline = _secret(request), time.monotonic() + WAIT_SECONDS
     while True:
         if (record := _read(request, secret)) is None:
@@ -53,6 +54,8 @@ def act_once(request: Request, act: Callable[[], Response]) -> Response:
             if reserved:
                 return _act_first(request, secret, act)
         elif not record.under_way or time.monotonic() > deadline:
+            if record.shown_secret and not secret_is_live(request, record.shown_secret):
+                raise Conflict("sent_already", f"{_AGAIN} The secret that it showed has since been replaced or ended.")
             return _answer_again(request, record)
         _wait_for_first_request()
 
@@ -91,6 +94,7 @@ def _act_first(request: Request, secret: bytes, act: Callable[[], Response]) -> 
         headers=response.headerlist,
         body=response.body,
         notices=request.session.peek_flash(),
+        shown_secret=request.shown_secret,
     )
     _finish_record(request, secret, record if response.status_code < 400 else None)
     return response

@@ -35,5 +35,6 @@ def question(title: str, consequence: str, button: str, back: str, subject: str 
 
 def shown_once(request: Request, title: str, secret: str, advice: str, back: str) -> Response:
     """Render the page that displays a new API key or portal link, which cannot be looked up later."""
+    request.shown_secret = secret
     values = {"title": title, "value": secret, "advice": advice, "back": back}
     return render_to_response("shown_once.jinja2", values, request)

@@ -1,7 +1,8 @@
 """The errors that this service reports to its users, and a helper that keeps one failing item from failing a batch."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeVar
 
 log = logging.getLogger(__name__)
@@ -36,6 +37,7 @@ class Invalid(Refused):
     """
 
     code = "invalid"
+    others: Sequence["Invalid"] = ()  # further errors that were found with this one; see `Faults`
 
     def __init__(self, field: str, problem: str, *, path: str = "", hint: str = "") -> None:
         super().__init__(f"{field}{path}: {problem}", hint=hint, field=field + path)
@@ -44,6 +46,33 @@ class Invalid(Refused):
     def within(self, parent: str) -> "Invalid":
         """Return a copy of this error whose field name is prefixed with `parent` and a dot."""
         return type(self)(f"{parent}.{self.field}", self.problem, hint=self.hint)
+
+
+class Faults:
+    """Collects the errors of checks that do not depend on each other, so that a form can show them all at once."""
+
+    _MOST = 10
+
+    def __init__(self) -> None:
+        self.found: list[Invalid] = []
+
+    def add(self, field: str, problem: str) -> None:
+        self.found.append(Invalid(field, problem))
+
+    @contextmanager
+    def collecting(self) -> Iterator[None]:
+        """Collect the `Invalid` that the block raises, and go on after the block."""
+        try:
+            yield
+        except Invalid as refusal:
+            self.found += [refusal, *refusal.others]
+
+    def raise_any(self) -> None:
+        """Raise the first error, if there is one, with the next few as its `others`."""
+        if self.found:
+            first, *others = self.found[: self._MOST]
+            first.others = others
+            raise first
 
 
 class TooLarge(Invalid):

@@ -33,6 +33,17 @@ class UidTaken(Invalid):
     """Another endpoint of the tenant has this uid. The caller must roll back its transaction or savepoint."""
 
 
+def _uid_taken() -> UidTaken:
+    return UidTaken("uid", "is already used by another endpoint of this tenant.")
+
+
+def check_uid_is_free(tx: Transaction, tenant: str, uid: str) -> None:
+    """Raise `UidTaken` before anything is written. The unique index still decides between two concurrent saves."""
+    same = Endpoint.uid == uid, Endpoint.tenant == tenant, Endpoint.deleted_at.is_(None)
+    if tx.execute(select(Endpoint.id).where(*same)).first():
+        raise _uid_taken()
+
+
 @contextmanager
 def refusing_duplicate_uid() -> Iterator[None]:
     """Raise `UidTaken` if the database rejects an endpoint that the block writes because its uid is in use."""
@@ -41,7 +52,7 @@ def refusing_duplicate_uid() -> Iterator[None]:
     except IntegrityError as error:
         if not violates_unique_index(error, "ix_endpoints_uid"):
             raise
-        raise UidTaken("uid", "is already used by another endpoint of this tenant.") from None
+        raise _uid_taken() from None
 
 
 def count_by_tenant(tx: Transaction, tenants: Iterable[str]) -> Counter[str]:

@@ -5,7 +5,7 @@ from typing import Any, TypedDict, cast
 
 from ..db.models import Endpoint
 from ..db.store import Transaction
-from ..errors import Invalid, quoted
+from ..errors import Faults, Invalid, quoted
 from ..protocol.certificates import check_key, clean_tls
 from ..protocol.headers import can_be_sent, clean_headers, clean_signature_header
 from ..protocol.oauth import clean_oauth
@@ -164,7 +164,7 @@ def _apply_each(tx: Transaction, draft: Draft, given: Fields) -> Iterator[Invali
                 case "event_types":
                     draft.event_types = clean_patterns(fields["event_types"])
                 case "headers":
-                    secrets.headers = _unmasked(clean_headers(fields["headers"]), secrets.headers, moved=moved)
+                    secrets.headers = _clean_headers(fields["headers"], secrets.headers, moved=moved)
                     draft.header_names = list(secrets.headers)
                 case "signing":
                     _apply_signing(draft, fields["signing"], fields.get("secret"))
@@ -284,17 +284,22 @@ def _apply_url(settings: Settings, draft: Draft, text: str) -> bool:
     return moved
 
 
-def _unmasked(headers: dict[str, str], stored: Mapping[str, str], *, moved: bool) -> dict[str, str]:
-    """Return the headers with each masked value replaced by its stored value.
+def _clean_headers(given: Mapping[str, str], stored: Mapping[str, str], *, moved: bool) -> dict[str, str]:
+    """Validate the headers, and return them with each masked value replaced by its stored value.
 
     `moved` says that the URL has changed to another origin, in which case masked values are refused.
     """
-    kept = {name.lower(): value for name, value in stored.items()}
-    for name, value in headers.items():
-        if value == MASK and name.lower() not in kept:
-            raise Invalid("headers", f"{quoted(name)} has the masked value {MASK}; give the real one.")
+    faults, kept = Faults(), {name.lower(): value for name, value in stored.items()}
+    with faults.collecting():
+        headers = clean_headers(given)
+    masked = [name.strip() for name, value in given.items() if value.strip() == MASK]
+    for name in masked:
+        if name.lower() not in kept:
+            faults.add("headers", f"{quoted(name)} has the masked value {MASK}; give the real one.")
     if moved:
-        _refuse_to_move_headers([name for name, value in headers.items() if value == MASK])
+        with faults.collecting():
+            _refuse_to_move_headers([name for name in masked if name.lower() in kept])
+    faults.raise_any()
     return {name: kept[name.lower()] if value == MASK else value for name, value in headers.items()}
 
 

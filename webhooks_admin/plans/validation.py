@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from datetime import timedelta
 from typing import Any, TypedDict
 
-from ..errors import Invalid
+from ..errors import Faults, Invalid
 from ..settings.schema import MAX_ENDPOINTS, MAX_RATE_LIMIT
 from ..values.mail_addresses import clean_mail_address
 from ..values.names import clean_text
@@ -61,9 +61,13 @@ def _clean_name(text: str) -> str | None:
 def _clean_contacts(entries: Iterable[str]) -> list[str]:
     """Return the addresses without blanks, and without those that repeat an earlier one in any letter case."""
     addresses: dict[str, str] = {}
+    faults = Faults()
     for entry in filter(None, map(str.strip, entries)):
-        address = clean_mail_address(entry, "contact_emails")
-        addresses.setdefault(address.lower(), address)
-        if len(addresses) > MAX_CONTACTS:
-            raise Invalid("contact_emails", f"takes at most {MAX_CONTACTS} addresses.")
+        with faults.collecting():
+            address = clean_mail_address(entry, "contact_emails")
+            addresses.setdefault(address.lower(), address)
+        if len(addresses) + len(faults.found) > MAX_CONTACTS:
+            faults.add("contact_emails", f"takes at most {MAX_CONTACTS} addresses.")
+            break
+    faults.raise_any()
     return list(addresses.values())

@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
 from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 
-from ..errors import Invalid
+from ..errors import Faults, Invalid
 from ..values.names import clean_text
 from .urls import MASK
 
@@ -69,25 +69,28 @@ def clean_tls(given: Mapping[str, str | None] | None, stored: Tls | None, now: d
     If the key is left out or masked, the stored key is kept, unless the endpoint's URL has `moved` to another origin.
     Unchanged parts are not validated again, so an expired certificate does not prevent other edits to the endpoint.
     """
-    stored = stored or Tls()
+    stored, faults = stored or Tls(), Faults()
     certificate, key, ca = _parts(given or {})
     if key and not certificate:
-        raise Invalid("tls.certificate", "is required with a key.")
-    if certificate and not key and not stored.key:
-        raise Invalid("tls.key", "is required with a certificate.")
-    if certificate and not key and moved:
-        raise Invalid("tls.key", "must be given again for a new host, or the certificate removed.")
+        faults.add("tls.certificate", "is required with a key.")
+    elif certificate and not key and not stored.key:
+        faults.add("tls.key", "is required with a certificate.")
+    elif certificate and not key and moved:
+        faults.add("tls.key", "must be given again for a new host, or the certificate removed.")
 
-    chain = _certificates(certificate, "tls.certificate")
+    chain: list[x509.Certificate] = []
+    with faults.collecting():
+        chain = _certificates(certificate, "tls.certificate")
     identity = (stored.certificate, stored.key) if chain else (None, None)
-    if chain and (key or _pem(chain) != stored.certificate):
-        identity = _identity(chain, key or stored.key or "", now)
-    authorities = _certificates(ca, "tls.ca")
-    if authorities and _pem(authorities) != stored.ca:
-        _refuse_expired(max(authorities, key=lambda one: one.not_valid_after_utc), "tls.ca", now)
-        with _refused_by_openssl("tls.ca"):
-            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=_pem(authorities))
-    return Tls(*identity, _pem(authorities) or None) if chain or authorities else None
+    with faults.collecting():
+        if faults.found:  # The key cannot be compared with a certificate, but it can be checked by itself.
+            check_key(given or {})
+        elif chain and (key or _pem(chain) != stored.certificate):
+            identity = _identity(chain, key or stored.key or "", now)
+    with faults.collecting():
+        ca = _authorities(ca, stored.ca, now)
+    faults.raise_any()
+    return Tls(*identity, ca or None) if chain or ca else None
 
 
 def check_key(given: Mapping[str, str | None]) -> None:
@@ -160,6 +163,15 @@ def _identity(chain: list[x509.Certificate], key_text: str, now: datetime) -> tu
     with _refused_by_openssl("tls.certificate"):
         load_identity(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), certificate_pem, key_pem)
     return certificate_pem, key_pem
+
+
+def _authorities(text: str, stored: str | None, now: datetime) -> str:
+    authorities = _certificates(text, "tls.ca")
+    if authorities and _pem(authorities) != stored:
+        _refuse_expired(max(authorities, key=lambda one: one.not_valid_after_utc), "tls.ca", now)
+        with _refused_by_openssl("tls.ca"):
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=_pem(authorities))
+    return _pem(authorities)
 
 
 def _certificates(text: str, field: str) -> list[x509.Certificate]:

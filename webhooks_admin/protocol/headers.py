@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import cache
 from urllib.parse import quote
 
-from ..errors import Invalid, quoted
+from ..errors import Faults, Invalid, quoted
 
 MAX_HEADERS = 50
 MAX_HEADER_BYTES = 16384
@@ -64,6 +64,7 @@ def clean_headers(headers: Mapping[str, str]) -> dict[str, str]:
     if len(headers) > MAX_HEADERS:
         raise Invalid("headers", f"there are more than {MAX_HEADERS}.")
     cleaned: dict[str, str] = {}
+    faults = Faults()
     for name, value in headers.items():
         name, value = name.strip(), value.strip()
         if not name and not value:
@@ -71,14 +72,15 @@ def clean_headers(headers: Mapping[str, str]) -> dict[str, str]:
         if not _NAME.fullmatch(name):
             # The user may have pasted a whole header line as the name, so only its first word is quoted.
             shown = quoted(re.sub(r"(?s)([\s:=]).+", r"\1…", name))
-            raise Invalid("headers", f"{shown} is not a header name; use letters, digits and hyphens, with no colon.")
-        if name.lower() in _FRAMING or name.lower().startswith(_SIGNING):
-            raise Invalid("headers", f"{quoted(name)} frames or signs the request, so the sender sets it.")
-        if name.lower() in map(str.lower, cleaned):
-            raise Invalid("headers", f"{quoted(name)} is given twice; letter case makes no difference.")
-        if not can_be_sent(value):
-            raise Invalid("headers", f"the value of {quoted(name)} must be one line of printable ASCII.")
+            faults.add("headers", f"{shown} is not a header name; use letters, digits and hyphens, with no colon.")
+        elif name.lower() in _FRAMING or name.lower().startswith(_SIGNING):
+            faults.add("headers", f"{quoted(name)} frames or signs the request, so the sender sets it.")
+        elif name.lower() in map(str.lower, cleaned):
+            faults.add("headers", f"{quoted(name)} is given twice; letter case makes no difference.")
+        elif not can_be_sent(value):
+            faults.add("headers", f"the value of {quoted(name)} must be one line of printable ASCII.")
         cleaned[name] = value
     if sum(len(name) + len(value) for name, value in cleaned.items()) > MAX_HEADER_BYTES:
-        raise Invalid("headers", f"together they are longer than {MAX_HEADER_BYTES:,} bytes.")
+        faults.add("headers", f"together they are longer than {MAX_HEADER_BYTES:,} bytes.")
+    faults.raise_any()
     return cleaned

@@ -6,10 +6,10 @@ from urllib.parse import quote_plus
 
 import msgspec
 
-from ..errors import Invalid, quoted
+from ..errors import Faults, Invalid, quoted
 from ..values.names import clean_text
 from .addresses import AddressPolicy
-from .urls import MASK, MAX_URL_LENGTH, check_destination, parse_url
+from .urls import MASK, MAX_URL_LENGTH, Url, check_destination, parse_url
 
 AUTH_METHODS = ("basic", "post")
 
@@ -54,25 +54,35 @@ def clean_oauth(
     secret = "" if secret == MASK else secret
     if not (token_url or client_id or secret or scope or audience):
         return None
+    faults, url = Faults(), None
     for name, value in (("token_url", token_url), ("client_id", client_id)):
         if not value:
-            raise Invalid(f"oauth.{name}", "is required for OAuth.")
-    try:
-        url = parse_url(token_url)
-        if url.userinfo:
-            raise Invalid("url", "must hold no credentials; give them as the client's id and secret.")
-        if not stored or token_url != stored.token_url:
-            check_destination(url, policy, allow_http)
-    except Invalid as refusal:
-        raise Invalid("oauth.token_url", refusal.problem, hint=refusal.hint) from None
+            faults.add(f"oauth.{name}", "is required for OAuth.")
+    if token_url:
+        with faults.collecting():
+            url = _token_url(token_url, stored, policy, allow_http)
     if method and method.lower() not in AUTH_METHODS:
-        raise Invalid("oauth.auth_method", f"{quoted(method)} is not one of {', '.join(AUTH_METHODS)}.")
+        faults.add("oauth.auth_method", f"{quoted(method)} is not one of {', '.join(AUTH_METHODS)}.")
     if not secret:
         if not stored:
-            raise Invalid("oauth.client_secret", "is required for OAuth.")
-        if moved or url.origin != parse_url(stored.token_url).origin:
-            raise Invalid("oauth.client_secret", "must be given again for a new host.")
-        secret = stored.client_secret
+            faults.add("oauth.client_secret", "is required for OAuth.")
+        elif moved or (url and url.origin != parse_url(stored.token_url).origin):
+            faults.add("oauth.client_secret", "must be given again for a new host.")
+        else:
+            secret = stored.client_secret
+    faults.raise_any()
     return OAuth(
         token_url, client_id, secret, " ".join(scope.split()) or None, audience or None, method.lower() or "basic"
     )
+
+
+def _token_url(text: str, stored: OAuth | None, policy: AddressPolicy, allow_http: bool) -> Url:
+    try:
+        url = parse_url(text)
+        if url.userinfo:
+            raise Invalid("url", "must hold no credentials; give them as the client's id and secret.")
+        if not stored or text != stored.token_url:
+            check_destination(url, policy, allow_http)
+    except Invalid as refusal:
+        raise Invalid("oauth.token_url", refusal.problem, hint=refusal.hint) from None
+    return url

@@ -136,11 +136,8 @@ _ADVICE = {
 
 def clean_accepted_statuses(given: Iterable[int] | None) -> tuple[int, ...]:
     statuses = sorted(set(given or ()))
-    for status in statuses:
-        if not 300 <= status < 500:
-            raise Invalid(
-                "accepted_statuses", f"may hold only 300 to 499, not {status}; any 2xx is a success as it is."
-            )
+    if wrong := ", ".join([str(status) for status in statuses if not 300 <= status < 500][:10]):
+        raise Invalid("accepted_statuses", f"may hold only 300 to 499, not {wrong}; any 2xx is a success as it is.")
     return tuple(statuses)
 
 

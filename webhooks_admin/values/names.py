@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from ..errors import Invalid, quoted
+from ..errors import Faults, Invalid, quoted
 
 SYSTEM_TENANT = "_system"
 MAX_EVENT_TYPES = 1000
@@ -58,8 +58,11 @@ def clean_patterns(entries: Iterable[str]) -> list[str]:
     patterns = list(dict.fromkeys(filter(None, (entry.strip() for entry in entries))))
     if len(patterns) > MAX_EVENT_TYPES:
         raise Invalid("event_types", f"has more than {MAX_EVENT_TYPES:,} entries; use a pattern such as invoice.*")
+    faults = Faults()
     for pattern in patterns:
-        check_pattern(pattern, "event_types")
+        with faults.collecting():
+            check_pattern(pattern, "event_types")
+    faults.raise_any()
     return patterns
 
 

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from ....errors import Invalid, quoted
+from ....errors import Faults, Invalid, quoted
+from ....protocol.headers import clean_headers
 from ....shaping.filters import clean_filter
 from ....shaping.rendering import check_template
 from ....values.times import parse_duration
@@ -19,14 +20,19 @@ class Headers(nodes.TextArea):
 
     def parse(self, text: str) -> dict[str, str]:
         headers: dict[str, str] = {}
+        faults = Faults()
         for number, line in enumerate(text.split("\n"), 1):
             name, colon, value = line.strip().partition(":")
             if name and not colon:
-                raise Invalid(self.name, f"line {number} has no colon; write Name: value.")
-            if name in headers:
-                raise Invalid(self.name, f"line {number} repeats a name.")
-            if colon:
+                faults.add(self.name, f"line {number} has no colon; write Name: value.")
+            elif name in headers:
+                faults.add(self.name, f"line {number} repeats a name.")
+            elif colon:
                 headers[name] = value.strip()
+        if faults.found:  # The form will not validate this field any further, so check the other lines here.
+            with faults.collecting():
+                clean_headers(headers)
+        faults.raise_any()
         return headers
 
     def format(self, value: Mapping[str, str]) -> str:

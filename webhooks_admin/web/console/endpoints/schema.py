@@ -11,14 +11,15 @@ from typing import cast
 import colander
 
 from ....db.models import Endpoint
+from ....db.store import Transaction
 from ....db.vault import EndpointSecrets
 from ....endpoints import tenant_limits, validation
 from ....errors import Invalid
 from ....protocol.urls import MASK
 from ....signing.schemes import Rfc9421, schemes
-from ....values.names import clean_name
+from ....values.names import clean_name, is_name
 from ....values.statuses import EndpointKind
-from ..forms import Group, Schema, Values, nodes
+from ..forms import Group, Schema, Values, nodes, refusals_of
 from .field_types import Filter, Headers, Seconds, Statuses, Template
 
 SENDING = Group("Sending")
@@ -216,18 +217,28 @@ class EndpointSchema(Schema):
                 # The typed headers could not be parsed. Leaving the field out would mean "keep the stored headers".
                 fields["headers"] = {}
             yield from validation.refusals(tx, current, fields)
-            # A plan's rate limit is checked when the endpoint is saved.
-            may_only_lower = self.request.tenant and tenant_limits.planned_rate_limit(tx, self.request.tenant) is None
-        if may_only_lower and "rate_limit_per_minute" in values:
-            in_force = partial(tx.settings.rate_limit, self.request.tenant, kind=self.bindings["kind"])
-            ceiling = in_force(current.rate_limit_per_minute if current else None) or inf
-            if (in_force(values["rate_limit_per_minute"]) or inf) > ceiling:
-                yield Invalid("rate_limit_per_minute", f"must be from 1 to {ceiling:,}; it cannot be raised here.")
+            tenant, uid = self.bindings["tenant"] or values.get("tenant"), values.get("uid", "")
+            if tenant and is_name(uid) and uid != (current and current.uid):
+                yield from refusals_of(tenant_limits.check_uid_is_free, tx, tenant, uid)
+            if self.request.tenant and "rate_limit_per_minute" in values:
+                yield from refusals_of(self._check_customers_rate_limit, tx, tenant, values["rate_limit_per_minute"])
 
-    def add_refusal(self, error: colander.Invalid, refusal: Invalid) -> None:
+    def _check_customers_rate_limit(self, tx: Transaction, tenant: str, limit: int | None) -> None:
+        """Keep a customer within the plan's rate limit. If the plan has none, a customer may only lower the limit."""
+        stored = self.bindings["endpoint"] and self.bindings["endpoint"].rate_limit_per_minute
+        if limit == stored:
+            return
+        if (planned := tenant_limits.planned_rate_limit(tx, tenant)) is not None:
+            tenant_limits.check_customers_rate_limit(limit, planned)
+            return
+        in_force = partial(tx.settings.rate_limit, tenant, kind=self.bindings["kind"])
+        if (in_force(limit) or inf) > (ceiling := in_force(stored) or inf):
+            raise Invalid("rate_limit_per_minute", f"must be from 1 to {ceiling:,}; it cannot be raised here.")
+
+    def with_field_name(self, refusal: Invalid) -> Invalid:
         if refusal.root.partition(".")[0] in NESTED:
-            refusal = Invalid(refusal.root.replace(".", "_"), refusal.problem, hint=refusal.hint)
-        super().add_refusal(error, refusal)
+            return Invalid(refusal.root.replace(".", "_"), refusal.problem, hint=refusal.hint)
+        return refusal
 
 
 def masked_values(secrets: EndpointSecrets) -> Values:

@@ -46,21 +46,29 @@ class Schema(colander.Schema):
             except colander.Invalid as fault:
                 error.add(fault, position)
             except Invalid as refused:
-                error.add(colander.Invalid(node, self._worded(refused, node)), position)
+                self.add_refusal(error, refused, node)
         for refusal in self.refusals(values):
             self.add_refusal(error, refusal)
         if error.children or error.msg:
             raise error
         return values
 
-    def add_refusal(self, error: colander.Invalid, refusal: Invalid) -> None:
-        """Add `refusal` to `error`, attached to the field that it names, or to the whole form if there is no such
-        field.
+    def add_refusal(self, error: colander.Invalid, refusal: Invalid, node: colander.SchemaNode | None = None) -> None:
+        """Add `refusal` and its `others` to `error`.
+
+        Each is attached to `node`, or else to the field that it names, or else to the whole form.
         """
-        if (node := self.get(refusal.root)) is None:
-            error.msg = self._worded(refusal, None)
-        else:
-            error.add(colander.Invalid(node, self._worded(refusal, node)), self.children.index(node))
+        for one in map(self.with_field_name, (refusal, *refusal.others)):
+            field = self.get(one.root) if node is None else node
+            # deform shows only the first error of a field, so the messages are joined in that one.
+            own = error if field is None else next((found for found in error.children if found.node is field), None)
+            if own is None:
+                error.add(own := colander.Invalid(field), self.children.index(field))
+            own.msg = " ".join([*colander.interpolate(own.messages()), self._worded(one, field)])
+
+    def with_field_name(self, refusal: Invalid) -> Invalid:
+        """Return `refusal` with the name that its field has in this form. Subclasses override this."""
+        return refusal
 
     def _worded(self, refusal: Invalid, node: colander.SchemaNode | None) -> str:
         # An error inside a JSON document is labelled with its path, such as example.items[0].

@@ -10,6 +10,7 @@ from tests.support.forms import filled_in, walk
 from webhooks_admin.access import portal_links, sessions
 from webhooks_admin.db.models import Endpoint
 from webhooks_admin.endpoints import editing
+from webhooks_admin.web.console.forms.typed_secrets import PLACEHOLDER
 
 TYPED = {"url": "http://127.0.0.1/typed", "description": "Größe\n" * 300 + ".", "headers": "X-Token: typed-secret"}
 
@@ -40,7 +41,9 @@ def test_every_form_that_is_sent_after_its_session_changes_nothing_and_comes_bac
         assert site.everything_stored("form_records") == before, name
         back = fill(login, name=visitor.operator.name, password=PASSWORD).follow()
         assert back.request.path == page.request.path, name
-        assert [back.forms["form"][field].value for field in texts] == [f"typed {field}" for field in texts], name
+        assert [back.forms["form"][field].value for field in texts] == [
+            PLACEHOLDER if field in ("tls_key", "oauth_client_secret") else f"typed {field}" for field in texts
+        ], name
         assert "a new password" not in back
         restored |= {name} if texts else set()
     assert restored > {"console.endpoint_new", "console.event_type_edit", "console.api_key_new"}

@@ -3,6 +3,7 @@
 Each field has the same name as in `validation.Fields`, and that module validates it. Nested names use an underscore, so
 the form's field for `tls.ca` is `tls_ca`."""
 
+import re
 from collections.abc import Iterator, Mapping
 from functools import partial
 from math import inf
@@ -20,6 +21,7 @@ from ....signing.schemes import Rfc9421, schemes
 from ....values.names import clean_name, is_name
 from ....values.statuses import EndpointKind
 from ..forms import Group, Schema, Values, nodes, refusals_of
+from ..forms.typed_secrets import ANYTHING_TYPED
 from .field_types import Filter, Headers, Seconds, Statuses, Template
 
 SENDING = Group("Sending")
@@ -45,6 +47,8 @@ _SCHEMES = {
 
 class Pem(nodes.TextArea):
     group = TLS
+    # One file often holds a certificate together with its key, and may be pasted into any of the fields.
+    secret_part = re.compile(r"(?s)-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----.*?(?:PRIVATE KEY-----|\Z)")
     attributes: Mapping[str, str] = {"rows": "4", "spellcheck": "false", "autocomplete": "off"}
 
 
@@ -163,7 +167,9 @@ class EndpointSchema(Schema):
     )
     tls_certificate = Pem(title="Client certificate", description="In PEM, with its chain. Empty it to use none.")
     tls_key = Pem(
-        title="Private key", description=f"In PEM, without a passphrase. It is never shown again; {MASK} keeps it."
+        title="Private key",
+        description=f"In PEM, without a passphrase. It is never shown again; {MASK} keeps it.",
+        secret_part=ANYTHING_TYPED,
     )
     tls_ca = Pem(
         title="Authority",
@@ -177,7 +183,10 @@ class EndpointSchema(Schema):
     )
     oauth_client_id = nodes.Text(group=OAUTH, title="Client id")
     oauth_client_secret = nodes.Text(
-        group=OAUTH, title="Client secret", description=f"It is never shown again; {MASK} keeps it."
+        group=OAUTH,
+        title="Client secret",
+        description=f"It is never shown again; {MASK} keeps it.",
+        secret_part=ANYTHING_TYPED,
     )
     oauth_scope = nodes.Text(group=OAUTH, title="Scope", description="Optional. Separate several with spaces.")
     oauth_audience = nodes.Text(group=OAUTH, title="Audience", description="Optional.")

@@ -14,6 +14,7 @@ from pyramid_jinja2 import IJinja2Environment
 
 from ....errors import Invalid
 from ...request import Request
+from . import typed_secrets
 from .drafts import Controls, Draft, take_draft
 from .schema import Group, Schema, Values
 
@@ -60,7 +61,7 @@ class Form(deform.Form):
     def fill_in(self, controls: Controls) -> None:
         """Put the values into the form's fields without validating them."""
         with suppress(ValueError):
-            self.set_pstruct(peppercorn.parse(controls))
+            self.set_pstruct(peppercorn.parse(typed_secrets.put_back(self.request, self.schema, controls)))
 
     def read(self, controls: Iterable[tuple[str, str]], act: Callable[[Values], T]) -> T | None:
         """Validate `controls`, such as a query string's parameters, and return `act(values)`, or None on errors.
@@ -68,7 +69,7 @@ class Form(deform.Form):
         If a draft has been restored, the draft's values are used instead of `controls`.
         """
         try:
-            return act(self.validate(self._draft or controls))
+            return act(self.validate(typed_secrets.put_back(self.request, self.schema, self._draft or controls)))
         except deform.ValidationFailure as failure:
             if failure.cstruct is colander.null:
                 self.refuse("The form could not be read. Reload the page and try again.")
@@ -87,6 +88,10 @@ class Form(deform.Form):
     def page(self, title: str, button: str, back: str, lead: str = "") -> dict[str, Any]:
         """Return the template variables for `form.jinja2`."""
         return {"form": self, "title": title, "button": button, "back": back, "lead": lead}
+
+    def drawn(self, field: deform.Field) -> tuple[Any, dict[str, str]]:
+        """Return the value to render in one of the form's fields, and the hidden fields that go with it."""
+        return typed_secrets.conceal(self.request, field.schema, field.cstruct)
 
     def groups(self) -> Iterator[tuple[Group | None, list[deform.Field], bool]]:
         """Yield each group of fields as (group, fields, whether any of the fields has a value or an error)."""

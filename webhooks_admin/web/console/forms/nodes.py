@@ -34,6 +34,8 @@ class Node(colander.SchemaNode):
     missing_msg = "${title} is required."
     group: Group | None = None
     attributes: Mapping[str, str] = {}
+    secret_part: re.Pattern[str] | None = None  # what this matches is never drawn back; see `typed_secrets`
+    adds_to = ""  # for `Words`, the name of the `Checkboxes` with which it makes one list
 
     def is_set(self, cstruct: Any) -> bool:
         return bool(cstruct) and cstruct != self.serialize()

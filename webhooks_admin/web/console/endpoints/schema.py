@@ -116,6 +116,7 @@ class EndpointSchema(Schema):
     listed_types = nodes.Checkboxes(title="Event types", options=colander.deferred(lambda _, bound: bound["offered"]))
     event_types = nodes.Words(
         title="Other event types",
+        adds_to="listed_types",
         description=(
             "Names or patterns such as invoice.*, separated by commas. With none chosen, the endpoint gets every type."
         ),

@@ -72,10 +72,22 @@ class EditForm(Form):
 
     def _set_stored(self, stored: Stored) -> None:
         self._stored, self._cstruct_stored = stored, self.schema.serialize(stored.values)
-        self._fingerprints = {name: self._fingerprint(value) for name, value in self._cstruct_stored.items()}
+        self._compared = self._comparable(self._cstruct_stored)
+        self._fingerprints = {name: self._fingerprint(value) for name, value in self._compared.items()}
         self._fingerprints |= {_masked_key(name): self._fingerprint(value) for name, value in stored.masked.items()}
         self._fingerprints[_HIDDEN] = self._fingerprint(stored.hidden)
         self.shown = msgspec.json.encode(self._fingerprints).decode()
+
+    def _comparable(self, cstructs: Values) -> Values:
+        """Return the fields' values, with the words of a field that `adds_to` checkboxes counted as ticked.
+
+        An entry moves between the two fields when the checkboxes on offer change, which is nobody's edit.
+        """
+        values = dict(cstructs)
+        for node in self.schema:
+            if node.adds_to:
+                values[node.adds_to] = {*(values[node.adds_to] or ()), *node.parse(values.pop(node.name) or "")}
+        return values
 
     def _with_stored_defaults(self, posted: Controls) -> Controls:
         """Return the posted fields, adding the stored value of each field that was not posted.
@@ -102,12 +114,14 @@ class EditForm(Form):
             return False
         self.fill_in(self._with_stored_defaults(posted))
         changed_fields = [field for field in self if changed & {field.name, _masked_key(field.name)}]
+        typed = self._comparable({field.name: field.cstruct for field in self})
         for field in changed_fields:
-            stored = self._cstruct_stored[field.name]
-            if self._fingerprint(field.cstruct) in (seen.get(field.name), self._fingerprints[field.name]):
-                field.cstruct = stored
+            if self._fingerprint(typed[field.name]) in (seen.get(field.name), self._fingerprints[field.name]):
+                for part in self:
+                    if field.name in (part.name, part.schema.adds_to):
+                        part.cstruct = self._cstruct_stored[part.name]
             else:
-                theirs = [_quoted(stored)] if field.name in changed else []
+                theirs = [_quoted(self._compared[field.name])] if field.name in changed else []
                 if _masked_key(field.name) in changed:
                     theirs.append(f"their hidden value, unless you leave {MASK} in its place")
                 problem = f"You changed this too. Saving replaces {' and '.join(theirs)}."

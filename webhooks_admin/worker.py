@@ -9,6 +9,7 @@ from .settings import load_settings, log_warnings
 from .settings.profiles import log_kept_settings
 from .tasks.consumer import WorkerHuey
 from .tasks.settings_watch import wait_until_settings_are_known
+from .tasks.watchdog import Watchdog
 
 __all__ = ["huey"]
 
@@ -26,6 +27,11 @@ def _make_huey() -> WorkerHuey:
     if store.announce:
         store.announce = background = subscribers.InBackground(store.announce)
         instance.on_shutdown("subscribers")(background.finish)
+    if settings.worker_listen:
+        from .runtime.worker_probe import start_probe
+
+        instance.watchdog = Watchdog()
+        start_probe(settings.worker_listen, instance.watchdog.problem)
     shorten_collector_pauses()
     return instance
 

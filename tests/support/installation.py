@@ -56,10 +56,14 @@ class Installation:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def start(self, workers: int = 1) -> Self:
-        """Migrate, and start the web process and so many workers."""
+    def migrate(self) -> Self:
         with _MIGRATING:
             bring_up_to_date(self._loaded_settings())
+        return self
+
+    def start(self, workers: int = 1) -> Self:
+        """Migrate, and start the web process and so many workers."""
+        self.migrate()
         starting = [self.start_worker(wait=False) for _ in range(workers)]
         self.start_web()
         for worker in starting:

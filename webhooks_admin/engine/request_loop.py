@@ -46,6 +46,15 @@ class RequestLoop:
         """Give back every claim whose request has not begun, so that a new claim checks the delivery again."""
         self._loop.call_soon_threadsafe(self._give_back_unsent)
 
+    def call_every(self, seconds: float, call: Callable[[], None]) -> None:
+        """Make the call on the event loop again and again, for as long as the loop runs."""
+
+        def repeat() -> None:
+            call()
+            self._loop.call_later(seconds, repeat)
+
+        self._loop.call_soon_threadsafe(repeat)
+
     def stop(self) -> None:
         self._loop.call_soon_threadsafe(self._main.cancel)
 

@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from functools import partial
 from math import inf
+from typing import NamedTuple
 
 import httpx
 
@@ -29,8 +30,17 @@ from .result_buffer import ResultBuffer
 log = logging.getLogger(__name__)
 
 _DATABASE_RETRY = 0.5
+_REPORT_EVERY = 1
 # The pause between two polls is this many times as long as the last poll took, but within these bounds in seconds.
 _POLL_PAUSE_FACTOR, _SHORTEST_POLL_PAUSE, _LONGEST_POLL_PAUSE = 100, 0.5, 4
+
+
+class Progress(NamedTuple):
+    """For each of a sender's threads, the function that it calls to show that it is not stuck."""
+
+    database: Callable[[], None]
+    poll: Callable[[], None]
+    network: Callable[[], None]
 
 
 class Sender:
@@ -47,12 +57,16 @@ class Sender:
         *,
         should_stop: Callable[[], bool] = lambda: False,
         transport: httpx.AsyncBaseTransport | None = None,
+        progress: Progress | None = None,
     ) -> None:
         self._store, self._on_death, self._should_stop = store, on_death, should_stop
         self._claimer = Claimer(store)
         self._results = ResultBuffer(self._claimer)
         self._requests = RequestLoop(store, transport or PinnedTransport(store.settings), self._add_result)
         self._heartbeat = Heartbeat(store, self._claimer, self._requests.forget, self._requests.give_back_unsent)
+        self._progress = progress
+        if progress:
+            self._requests.call_every(_REPORT_EVERY, progress.network)
         self._inbox: deque[Callable[[], None]] = deque()  # Calls that other threads want the main loop to make.
         self._wake, self._stopping = threading.Event(), threading.Event()
         jobs = {"sender-database": self._run, "sender-poll": self._poll, "sender-network": self._requests.run}
@@ -90,6 +104,8 @@ class Sender:
     def _poll(self) -> None:
         pause = 0.0
         while not self._stopping.wait(pause):
+            if self._progress:
+                self._progress.poll()
             began = time.monotonic()
             with contextlib.suppress(Unavailable):  # The main loop logs the outage.
                 self._inbox.append(partial(self._claimer.accept_poll, found := poll(self._store)))
@@ -102,6 +118,8 @@ class Sender:
         while not self._stopping.is_set() or (self._claimer.capacity.in_flight and time.monotonic() < give_up_at):
             self._wake.wait(pause)
             self._wake.clear()
+            if self._progress:
+                self._progress.database()
             if self._stopping.is_set():
                 # Open requests get as long as any endpoint's timeout allows. Recording them then gets the usual time.
                 settings = self._store.settings

@@ -2,17 +2,14 @@
 
 import errno
 import os
-import re
 import socket
 from collections.abc import Mapping
 
 from ..errors import Misconfigured, quoted
+from ..settings.values import LISTEN_ADDRESS
 
 DEFAULT_LISTEN = "127.0.0.1:6543"
 BACKLOG = 2048  # connections that the kernel holds until the server accepts them
-
-_HOST = r"\[[0-9a-f:.]+\]|\*|[\w-]{1,63}(?:\.[\w-]{1,63})*"
-_ADDRESS = re.compile(rf"(?:http://)?(?:(?P<host>{_HOST})?\s*:\s*)?(?P<port>[0-9]{{1,5}})/?", re.I | re.A)
 
 
 def listen_address(server_section: Mapping[str, str]) -> str:
@@ -24,7 +21,7 @@ def listen_address(server_section: Mapping[str, str]) -> str:
 
 def open_listener(address: str, option: str = "--listen") -> socket.socket:
     """Listen on HOST:PORT. A port without a host means loopback, and the host `*` means every interface."""
-    match = _ADDRESS.fullmatch(address.strip())
+    match = LISTEN_ADDRESS.fullmatch(address.strip())
     if not match or int(match["port"]) > 65535:
         raise Misconfigured(f"Cannot listen on {quoted(address)}; write one HOST:PORT, as in {DEFAULT_LISTEN}.")
     host = (match["host"] or "127.0.0.1").replace("*", "0.0.0.0")

@@ -78,6 +78,7 @@ class Settings:
     app_name: str = _setting(Sharing.SHARED, values.text, "webhooks-admin")
     log_format: str = _setting(Sharing.OWN, values.one_of("text", "json"), "text")
     log_level: str = _setting(Sharing.OWN, values.one_of("debug", "info", "warning", "error"), "info")
+    worker_listen: str | None = _setting(Sharing.OWN, values.listen_address)
 
     portal_frame_origins: tuple[str, ...] = _setting(Sharing.OWN, values.list_of(urls.origin), blank=())
     logo: Path | None = _setting(Sharing.OWN, values.image_file)

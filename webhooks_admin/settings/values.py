@@ -23,6 +23,8 @@ SHORTEST_SECRET = 32
 PLACEHOLDER = re.compile(r"\$\{\w.*\}|\$\(\w.*\)|(^|[:/@])\$[A-Z][A-Z0-9_]+($|[:/@])|%\(\w+\)s|\{\{.+\}\}")
 BARE_NUMBER = re.compile(r"[\d.]+")
 _TWO_UNITS = re.compile(r"(?<![\w.])([\d.]+ *[a-z]+) +(?=([\d.]+ *[a-z]+)\b)", re.IGNORECASE)
+_HOST = r"\[[0-9a-f:.]+\]|\*|[\w-]{1,63}(?:\.[\w-]{1,63})*"
+LISTEN_ADDRESS = re.compile(rf"(?:http://)?(?:(?P<host>{_HOST})?\s*:\s*)?(?P<port>[0-9]{{1,5}})/?", re.I | re.A)
 IMAGE_TYPES = {
     ".png": "image/png",
     ".svg": "image/svg+xml",
@@ -122,6 +124,13 @@ def network(value: str, name: str) -> Network:
         return ip_network(value, strict=False)
     except ValueError:
         raise Invalid(name, f"{quoted(value)} is not an address or a network such as 10.0.0.0/8.") from None
+
+
+def listen_address(value: str, name: str) -> str:
+    match = LISTEN_ADDRESS.fullmatch(value)
+    if not (match and 0 < int(match["port"]) <= 65535):
+        raise Invalid(name, f"{quoted(value)} is not one HOST:PORT, such as 127.0.0.1:6544.")
+    return value
 
 
 def path(value: str, name: str) -> Path:

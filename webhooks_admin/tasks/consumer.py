@@ -1,6 +1,7 @@
 """Adapts Huey's stock `huey_consumer` so that it needs no flags, and runs one `Sender` in each of its processes."""
 
 import logging
+import multiprocessing
 import os
 import signal
 import threading
@@ -13,12 +14,13 @@ from huey.consumer import Consumer, ConsumerStopped, Scheduler
 from huey.consumer_options import ConsumerConfig
 
 from ..db.store import Store
-from ..engine.sender import Sender
+from ..engine.sender import Progress, Sender
 from ..process import allow_every_file
 from .background import BackgroundTasks
 from .job_queue import WAKE_UP, Queue
 from .settings_watch import SettingsWatch
 from .storage import PlainHuey
+from .watchdog import LOOP_PATIENCE, SERVER_PATIENCE, Watchdog
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +37,22 @@ class _Scheduler(Scheduler):
 class _Consumer(Consumer):
     scheduler_class = _Scheduler
     _restart: bool
+
+    def _create_process(self, process: Any, name: str) -> Any:
+        if watchdog := self.huey.watchdog:
+            longest_sleep = max(self.max_delay, self.scheduler_interval)
+            report, loop = watchdog.watch(name, SERVER_PATIENCE + longest_sleep), process.loop
+
+            def report_and_loop() -> None:
+                report()
+                loop()
+
+            process.loop = report_and_loop
+        return super()._create_process(process, name)
+
+    def stop(self, graceful: bool = False) -> None:
+        self.huey.expect_stop()
+        super().stop(graceful)
 
     def loop(self, health_check_ts: float | None = None) -> Any:
         try:
@@ -65,6 +83,8 @@ class WorkerHuey(PlainHuey):
         self._consumer_pid = os.getpid()
         self._sender: Sender | None = None
         self._settings_watch = SettingsWatch(store)
+        self.watchdog: Watchdog | None = None  # It is set only if a probe asks it.
+        self._progress: dict[str, Progress] = {}  # By the name of the sender's process.
         self._users = 0
         self._lock = threading.Lock()
         self._background = BackgroundTasks(self._execute_or_hand_back)
@@ -85,7 +105,21 @@ class WorkerHuey(PlainHuey):
         self._store.close()  # Process workers must not inherit the database connections.
         consumer = _Consumer(self, **options)
         self._stop_flag = consumer.stop_flag
+        if self.watchdog:
+            forks = consumer.environment.forks
+            for process in (
+                [one for _, one in consumer.worker_threads] if forks else [multiprocessing.current_process()]
+            ):
+                self._progress[process.name] = Progress(
+                    database=self.watchdog.watch(f"{process.name} sender-database", SERVER_PATIENCE),
+                    poll=self.watchdog.watch(f"{process.name} sender-poll", SERVER_PATIENCE),
+                    network=self.watchdog.watch(f"{process.name} sender-network", LOOP_PATIENCE),
+                )
         return consumer
+
+    def expect_stop(self) -> None:
+        if self.watchdog:
+            self.watchdog.expect_stop(self._store.settings.longest_claim.total_seconds() + SERVER_PATIENCE)
 
     def _get_timestamp(self) -> datetime:
         return self._store.clock()  # The times of delayed jobs were set by this clock.
@@ -142,7 +176,8 @@ class WorkerHuey(PlainHuey):
                     signal.signal(signal.SIGTERM, signal.SIG_IGN)
                     signal.signal(signal.SIGINT, signal.SIG_IGN)
                 try:
-                    self._sender = Sender(self._store, _die, should_stop=self._should_stop)
+                    progress = self._progress.get(multiprocessing.current_process().name)
+                    self._sender = Sender(self._store, _die, should_stop=self._should_stop, progress=progress)
                     self._sender.start()
                 except Exception:
                     # Huey would ignore the exception and run on as a worker that sends nothing.

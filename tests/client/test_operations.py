@@ -103,7 +103,7 @@ def documented(schema, schemas):
         return {name: documented(each, schemas) for name, each in schema["properties"].items()}
     if schema.get("type") == "array":
         return [documented(schema["items"], schemas)]
-    return "string" if "enum" in schema else schema.get("format") or schema.get("type", "any")
+    return schema.get("format", "string") if schema.get("type") == "string" else schema.get("type", "any")
 
 
 def annotated(hint):

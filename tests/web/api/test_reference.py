@@ -1,7 +1,11 @@
 import html
+import json
 import re
 
+import msgspec
 import pytest
+
+from webhooks_admin.web.api.schemas import Schemas
 
 pytestmark = pytest.mark.parametrize("backend", ["sqlite"])
 
@@ -25,6 +29,27 @@ def test_the_description_states_what_validation_enforces(description):
         "limit": {"type": "integer", "minimum": 1, "maximum": 250, "default": 50},
         "cursor": {"type": "string"},
     }
+
+
+def test_a_default_is_named_in_words_because_a_generator_would_require_the_field(description):
+    fields = description["components"]["schemas"]["NewPortalLink"]["properties"]
+    assert fields["expires_in"]["description"].endswith(" Default: `3600`.")
+    assert '"default":' not in json.dumps(description["components"])
+
+
+def test_a_filter_and_an_answer_share_the_type_of_an_enum(description):
+    parameters = description["paths"]["/api/v1/tenants/{tenant}/deliveries"]["get"]["parameters"]
+    [status] = [parameter["schema"] for parameter in parameters if parameter["name"] == "status"]
+    schemas = description["components"]["schemas"]
+    assert status == schemas["Delivery"]["properties"]["status"] == {"$ref": "#/components/schemas/Status"}
+    assert schemas["Status"]["type"] == "string"
+
+
+def test_two_types_cannot_share_a_name(backend):
+    schemas = Schemas()
+    schemas.of(msgspec.defstruct("Page", [("size", int)]))
+    with pytest.raises(TypeError, match="are named Page"):
+        schemas.of(msgspec.defstruct("Page", [("title", str)]))
 
 
 def test_the_page_shows_every_operation_and_no_link_on_it_is_dead(api, description):

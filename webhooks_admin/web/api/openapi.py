@@ -5,16 +5,15 @@ import re
 from collections.abc import Sequence
 from importlib.metadata import version
 from types import NoneType, UnionType
-from typing import Any, get_args
+from typing import get_args
 
 import msgspec
 
 from ...protocol.status_phrases import PHRASES
 from .operations import Operation, Resource
 from .problems import MEDIA_TYPE, Problem
+from .schemas import Json, Schemas
 from .shapes import EventTypeName, TenantId
-
-Json = dict[str, Any]
 
 _ABOUT = """\
 Publish your product's events, manage your customers' endpoints and see what became of each delivery.
@@ -47,24 +46,8 @@ _BEARER = {"type": "http", "scheme": "bearer"}
 _PATH_TYPES = {"tenant": TenantId, "name": EventTypeName, "id": str}
 
 
-class _Schemas:
-    """Collects the named schemas that the operations refer to."""
-
-    def __init__(self) -> None:
-        self.named: Json = {}
-
-    def of(self, shape: Any) -> Json:
-        (schema,), named = msgspec.json.schema_components([shape], ref_template="#/components/schemas/{name}")
-        self.named |= named
-        return schema
-
-    def inline(self, shape: type) -> Json:
-        self.of(shape)
-        return self.named.pop(shape.__name__)
-
-
 def describe(resources: Sequence[Resource]) -> Json:
-    schemas = _Schemas()
+    schemas = Schemas()
     paths: dict[str, Json] = {}
     for resource in resources:
         for operation in resource.operations:
@@ -80,7 +63,7 @@ def describe(resources: Sequence[Resource]) -> Json:
     }
 
 
-def _operation(operation: Operation, schemas: _Schemas) -> Json:
+def _operation(operation: Operation, schemas: Schemas) -> Json:
     summary, _, description = (inspect.getdoc(operation.handler) or "").partition("\n\n")
     described: Json = {
         "operationId": operation.handler.__name__,
@@ -98,10 +81,10 @@ def _operation(operation: Operation, schemas: _Schemas) -> Json:
     return described
 
 
-def _parameters(operation: Operation, schemas: _Schemas) -> list[Json]:
+def _parameters(operation: Operation, schemas: Schemas) -> list[Json]:
     places = {
         "path": {name: schemas.of(_PATH_TYPES[name]) for name in re.findall(r"\{(\w+)\}", operation.path)},
-        "query": schemas.inline(operation.query)["properties"] if operation.query else {},
+        "query": schemas.of_fields(operation.query) if operation.query else {},
         "header": {name: {"type": "string", "description": text} for name, text in operation.headers.items()},
     }
     return [_parameter(name, place, schema) for place, named in places.items() for name, schema in named.items()]
@@ -115,7 +98,7 @@ def _parameter(name: str, place: str, schema: Json) -> Json:
     return {"name": name, "in": place, "required": place == "path", "description": description, "schema": schema}
 
 
-def _answers(operation: Operation, schemas: _Schemas) -> Json:
+def _answers(operation: Operation, schemas: Schemas) -> Json:
     answers: Json = {}
     for shape in get_args(operation.answer) if isinstance(operation.answer, UnionType) else [operation.answer]:
         status = operation.other_answers.get(shape, operation.status)
@@ -125,7 +108,7 @@ def _answers(operation: Operation, schemas: _Schemas) -> Json:
     return answers
 
 
-def _refusals(operation: Operation, schemas: _Schemas) -> Json:
+def _refusals(operation: Operation, schemas: Schemas) -> Json:
     has_body, is_limited = operation.method != "GET", operation.permission in ("api_publish", "pull")
     applies = {400: has_body, 409: bool(operation.conflicts), 413: has_body, 429: is_limited}
     texts = REFUSALS | {409: ", ".join(f"`{code}`" for code in operation.conflicts)}

@@ -14,8 +14,9 @@ from pyramid.request import Request
 from pyramid.response import Response
 
 from ...resources import folder
-from .openapi import REFUSALS, Json, describe
+from .openapi import REFUSALS, describe
 from .operations import Resource
+from .schemas import Json
 
 
 class Reference:
@@ -70,7 +71,7 @@ def _example_body(schema: Json, named: Json) -> str:
     def example(schema: Json) -> object:
         if "$ref" in schema:
             shape = named[schema["$ref"].rpartition("/")[2]]
-            return {name: found for name, field in shape["properties"].items() if (found := example(field))}
+            return {name: found for name, field in shape.get("properties", {}).items() if (found := example(field))}
         if "items" in schema:
             return [example(schema["items"])]
         return schema.get("examples", [None])[0]

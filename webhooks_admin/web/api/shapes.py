@@ -1,5 +1,6 @@
 """Types that several resources share."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Annotated, Any, TypeVar
 
@@ -38,6 +39,11 @@ NextCursor = Annotated[str | None, Meta(description="The `cursor` of the next pa
 class Paging(Input):
     limit: Annotated[int, Meta(ge=1, le=MAX_PAGE_SIZE, description="The most items on a page.")] = PAGE_SIZE
     cursor: Annotated[str | None, Meta(description="The `next_cursor` of the page before.")] = None
+
+
+def one_of(name: str, words: Iterable[str]) -> Meta:
+    """Describe a string as the enum `name`. It is not enforced, so that the handler can word its own refusal."""
+    return Meta(extra_json_schema={"title": name, "enum": [*map(str, words)]})
 
 
 def shown(row: Any, shape: type[Shape]) -> Shape:

@@ -18,7 +18,7 @@ from ....values.ids import clean_id
 from ....values.names import clean_name
 from ....values.statuses import CancelReason, Status
 from ..operations import TENANT, Call, Resource
-from ..shapes import EventTypeName, Moment, NextCursor, Paging, Since, Tag, Until, shown
+from ..shapes import EventTypeName, Moment, NextCursor, Paging, Since, Tag, Until, one_of, shown
 
 EnumT = TypeVar("EnumT", bound=StrEnum)
 
@@ -35,9 +35,9 @@ class DeliveryFilters(Paging):
     endpoint_id: Annotated[str, Meta(description="An endpoint's id or `uid`.")] | None = None
     message_id: str | None = None
     tag: Tag | None = None
-    status: Annotated[str, Meta(extra_json_schema={"enum": [*map(str, Status)]})] | None = None
+    status: Annotated[str, one_of("Status", Status)] | None = None
     event_type: EventTypeName | None = None
-    error_code: Annotated[str, Meta(extra_json_schema={"enum": [*map(str, ErrorCode)]})] | None = None
+    error_code: Annotated[str, one_of("ErrorCode", ErrorCode)] | None = None
     since: Since | None = None
     until: Until | None = None
 

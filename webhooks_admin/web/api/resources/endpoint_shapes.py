@@ -9,15 +9,15 @@ from ....endpoints.states import State
 from ....protocol.urls import MASK
 from ....values.statuses import DisabledReason, EndpointKind
 from ..reading import Input
-from ..shapes import EventTypeName, Moment, NextCursor, Paging, Payload
+from ..shapes import EventTypeName, Moment, NextCursor, Paging, Payload, one_of
 
 Kind = Annotated[
     str,
     Meta(
         description="A `push` endpoint (the default) gets requests at its `url`. A `pull` endpoint has no URL, and its "
-        "consumer comes for the deliveries. The kind never changes.",
-        extra_json_schema={"enum": list(EndpointKind)},
+        "consumer comes for the deliveries. The kind never changes."
     ),
+    one_of("EndpointKind", EndpointKind),
 ]
 Url = Annotated[
     str | None,
@@ -187,9 +187,9 @@ StateName = Annotated[
     str,
     Meta(
         description="An endpoint's state is the first of these that applies: `disabled`, `paused`, `failing` (its "
-        "latest attempt failed, or its requests cannot be signed), `active`.",
-        extra_json_schema={"enum": list(STATES_BY_NAME)},
+        "latest attempt failed, or its requests cannot be signed), `active`."
     ),
+    one_of("EndpointState", STATES_BY_NAME),
 ]
 
 

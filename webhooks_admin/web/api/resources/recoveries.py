@@ -9,7 +9,7 @@ from ....db.lookup import find
 from ....protocol.outcomes import ErrorCode
 from ....recovery import recoveries, scope
 from ..operations import Call, Resource
-from ..shapes import NAME_RULE, shown
+from ..shapes import NAME_RULE, one_of, shown
 from .redeliveries import Arrived, Capped, MissedAgain, Queued, Range, SkippedPruned, Status, TakenBack, Waiting
 
 resource = Resource(
@@ -23,7 +23,7 @@ Tenant = Annotated[
     Meta(description="Recover only this tenant's endpoints. A tenant's key may omit it.", extra_json_schema=NAME_RULE),
 ]
 ErrorCodes = Annotated[
-    list[Annotated[str, Meta(extra_json_schema={"enum": list(ErrorCode)})]],
+    list[Annotated[str, one_of("ErrorCode", ErrorCode)]],
     Meta(description="Recover only endpoints with a delivery in the range whose last error has one of these codes."),
 ]
 

@@ -11,6 +11,8 @@ data_packages = [
     )
 ]
 
+OTEL = ["opentelemetry-exporter-otlp-proto-http>=1.46,<2", "opentelemetry-sdk>=1.46,<2"]
+
 setup(
     name="webhooks-admin",
     version="0.2.0",
@@ -63,7 +65,9 @@ setup(
         "zope.interface>=7,<10",
     ],
     extras_require={
+        "otel": OTEL,
         "test": [
+            *OTEL,
             "aiosmtpd>=1.4.6,<2",
             "asyncpg>=0.32,<1",
             "axe-playwright-python>=0.1,<1",

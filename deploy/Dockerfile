@@ -6,7 +6,7 @@ COPY webhooks_admin webhooks_admin
 COPY migrations migrations
 COPY static static
 COPY templates templates
-RUN python -m venv /opt/webhooks-admin && /opt/webhooks-admin/bin/pip install --no-cache-dir .
+RUN python -m venv /opt/webhooks-admin && /opt/webhooks-admin/bin/pip install --no-cache-dir '.[otel]'
 
 FROM python:3.11-slim
 COPY --from=build /opt/webhooks-admin /opt/webhooks-admin

@@ -40,6 +40,9 @@ def pytest_configure(config):
     roomy = os.access(IN_MEMORY, os.W_OK) and shutil.disk_usage(IN_MEMORY).free > 8 << 30
     if roomy and not config.getoption("--chaos"):
         tempfile.tempdir = os.environ.setdefault("TMPDIR", str(IN_MEMORY))
+    # Or the tests would send spans to the developer's own collector.
+    for name in [name for name in os.environ if name.startswith("OTEL_")]:
+        del os.environ[name]
     # A shell's background job, or one under nohup, starts with these ignored, and so would every process that a test
     # starts. A handler that does nothing is not inherited.
     for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):

@@ -10,6 +10,7 @@ from .settings.profiles import log_kept_settings
 from .tasks.consumer import WorkerHuey
 from .tasks.settings_watch import wait_until_settings_are_known
 from .tasks.watchdog import Watchdog
+from .tracing.starting import start_tracing
 
 __all__ = ["huey"]
 
@@ -32,6 +33,9 @@ def _make_huey() -> WorkerHuey:
 
         instance.watchdog = Watchdog()
         start_probe(settings.worker_listen, instance.watchdog.problem)
+    if tracer := start_tracing():
+        store.tracer = tracer
+        instance.on_shutdown("spans")(tracer.flush)
     shorten_collector_pauses()
     return instance
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import starmap
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from sqlalchemy import Connection, CursorResult, Executable
 from sqlalchemy.orm import Session
@@ -21,6 +21,9 @@ from .shared_settings import STORED_SETTINGS, SharedSettings
 from .tally import Tally
 from .upkeep.schema import open_vault
 from .vault import Vault
+
+if TYPE_CHECKING:
+    from ..tracing.tracer import Tracer
 
 log = logging.getLogger(__name__)
 
@@ -147,6 +150,7 @@ class Store:
         # The runtime replaces these two with functions that queue Huey jobs and notify event subscribers.
         self.enqueue: Callable[[Sequence[Job]], None] = lambda jobs: None
         self.announce: Callable[[Sequence[Event]], None] | None = None
+        self.tracer: Tracer | None = None  # A web process or a worker sets this if tracing is on.
 
     def shared_settings(self) -> SharedSettings:
         """Read the installation's shared settings. This takes one round trip, because a busy worker calls it often."""

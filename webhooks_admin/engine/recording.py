@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from ..db.models import Attempt
@@ -64,6 +65,8 @@ def record(tx: Transaction, results: Sequence[Result], *, wait: bool = False) ->
         jobs.queue()
         if tx.store.announce:
             tx.events += map(_event, counted)
+        if tracer := tx.store.tracer:
+            tx.follow_ups.append(partial(tracer.add, map(Result.span, counted)))
         staying = [result for result in counted if not endpoints[result.claim.target.id].being_erased]
         failed = [r for r in staying if r.status is Status.FAILED and r.claim.priority != Priority.TEST]
         raise_alerts(tx, Alert.DELIVERY_FAILED, [result.facts() for result in failed])

@@ -44,6 +44,7 @@ class MessageSummary:
     tags: Sequence[str] = ()
     traceparent: str | None = None
     retracted: bool = False
+    is_repeat: bool = False  # whether it answers a publish that repeated its idempotency key
     deliveries: list[DeliverySummary] = field(default_factory=list)
 
 

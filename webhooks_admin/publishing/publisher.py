@@ -29,6 +29,7 @@ from .allowances import Allowances, refusing_recent_overruns, was_outrun
 from .fanout import FilterResults, MessageSummary, Subscriptions, add_deliveries
 from .labels import clean_tags, clean_traceparent
 from .messages import IdempotencyKey, NewRow, digest, store_messages, summarise, used_keys
+from .spans import add_publish_spans
 from .tags import index_tags
 
 MAX_BATCH = 1000
@@ -131,6 +132,7 @@ def add_messages(
             if message_id not in by_id:
                 raise Unavailable("The first message with this idempotency key was just being pruned; try again.")
             summaries[index] = by_id[message_id]
+            summaries[index].is_repeat = True
     # New names come last, because on PostgreSQL any other transaction that adds the same name waits for this commit.
     catalogue.register(tx, (message.event_type for message in messages if message.type_is_new))
     if others := tenants - subscriptions.tenants_with_endpoints:  # these may be new or being erased
@@ -178,6 +180,8 @@ def publish_to(
     pairs = list(zip(messages, summaries, strict=True))
     store_messages(tx, [_row(tx, *pair)._replace(is_test=priority == Priority.TEST) for pair in pairs])
     add_deliveries(tx, [(summary, len(message.payload), recipients) for message, summary in pairs], priority)
+    if tx.store.tracer:
+        tx.follow_ups.append(partial(add_publish_spans, tx.store, summaries, tx.now))
     return summaries
 
 

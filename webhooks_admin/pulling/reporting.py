@@ -4,8 +4,11 @@ import re
 from collections.abc import Sequence
 from typing import Protocol
 
+from sqlalchemy import select
+
 from ..access.pull_tokens import Consumer
 from ..db.disclosure import UNRESTRICTED, reading_as
+from ..db.models import Message
 from ..db.store import Store, Transaction
 from ..engine.recording import record
 from ..protocol.masking import Mask, credentials
@@ -41,6 +44,8 @@ def report(store: Store, consumer: Consumer, reports: Sequence[Report], token: s
     with reading_as(UNRESTRICTED), store.write() as tx:
         if not (claims := [each for each in _leases(tx, consumer, delivery_ids) if receipt_of(each) in by_receipt]):
             return 0
+        if store.tracer:
+            _attach_traceparents(tx, claims)
         target = claims[0].target
         mask = Mask([*credentials(tx.vault.unseal(target.id, target.sealed).headers, "", None), token])
         outcomes = (
@@ -69,6 +74,13 @@ def _leases(tx: Transaction, consumer: Consumer, delivery_ids: Sequence[str]) ->
         if row.endpoint_id == target.id and (expires_at := from_micros(row.claim_expires_at or 0)) > tx.now:
             claims.append(Claim.of(row, target, str(row.claim_id), expires_at))
     return claims
+
+
+def _attach_traceparents(tx: Transaction, claims: Sequence[Claim]) -> None:
+    wanted = select(Message.id, Message.traceparent).where(Message.id.in_({each.message_id for each in claims}))
+    traceparents = {row.id: row.traceparent for row in tx.execute(wanted)}
+    for claim in claims:
+        claim.traceparent = traceparents.get(claim.message_id)
 
 
 def _outcome(reported: Report, target: Target, mask: Mask, most_bytes: int) -> Outcome:

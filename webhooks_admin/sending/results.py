@@ -9,6 +9,7 @@ from typing import Any
 from ..protocol.outcomes import AttemptFailed, ErrorCode, Outcome
 from ..settings import Settings
 from ..shaping.templates import TemplateFailed
+from ..tracing.span import Span
 from ..values.ids import created_at_of
 from ..values.statuses import Status
 from .claim import FAST_WITHIN, Claim
@@ -68,6 +69,13 @@ class Result:
             "status_code": outcome.status_code,
             "error_code": outcome.error_code,
         }
+
+    def span(self) -> Span:
+        """Describe the recorded attempt for a trace."""
+        claim, attributes = self.claim, self.facts() | {"status": self.status}
+        error_code = attributes.pop("error_code")
+        traceparent = claim.content.traceparent if claim.content else claim.traceparent  # It may not have been opened.
+        return Span("attempt", claim.message_id, traceparent, self.started_at, self.ended_at, attributes, error_code)
 
 
 def worker_lost() -> Outcome:

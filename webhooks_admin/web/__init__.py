@@ -11,6 +11,7 @@ from ..logs import configure_logging
 from ..runtime import Runtime, open_runtime, subscribers
 from ..runtime.web_presence import WebPresence
 from ..settings import log_warnings, parse_settings
+from ..tracing.starting import start_tracing
 from .request import Request
 
 __all__ = ["main"]
@@ -39,6 +40,7 @@ def sign_on(app: Router, ini_file: str | Path | None) -> WebPresence:
 
 def make_app(runtime: Runtime, section: dict[str, Any] | None = None) -> Router:
     own = {name: value for name, value in (section or {}).items() if name != "pyramid.includes"}
+    runtime.store.tracer = start_tracing()
     with Configurator(settings=own, request_factory=Request) as config:
         config.registry.runtime = runtime
         config.include(".security")

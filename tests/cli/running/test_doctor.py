@@ -38,6 +38,12 @@ def test_a_sound_installation_passes(cli, live_worker):
     assert found["workers"] == "1 alive, with 3 requests in flight."
 
 
+@on_sqlite
+def test_tracing_that_cannot_start_is_a_warning(cli, live_worker, monkeypatch):
+    monkeypatch.setenv("OTEL_TRACES_EXPORTER", "zipkin")
+    assert "No traces are exported" in findings(cli("doctor"), "warning")["traces"]
+
+
 @pytest.mark.parametrize("backend", ["postgresql"])
 def test_a_queue_that_other_machines_cannot_see_is_a_warning(cli, live_worker):
     assert "Set queue_url" in findings(cli("doctor"), "warning")["settings"]

@@ -25,6 +25,7 @@ from ...reports.long_waits import LongWait, long_waits
 from ...runtime import Runtime, open_runtime, subscribers
 from ...settings import Settings, warnings_about
 from ...settings.profiles import differences, in_words, profile_of, profile_of_texts
+from ...tracing.starting import open_tracer
 from ..common import Command, config_file, counted, current_settings, in_utc, printable
 from ..obstacles import no_worker_message
 
@@ -62,6 +63,7 @@ def _examine() -> Iterator[Finding]:
         yield Finding("problem", "settings", refusal.detail)
         return
     yield from _own_settings(settings)
+    yield from _traces()
     try:
         with contextlib.closing(open_runtime(settings)) as runtime:
             yield from _shared_settings(runtime.store)
@@ -87,6 +89,14 @@ def _own_settings(settings: Settings) -> Iterator[Finding]:
     if any(network.prefixlen == 0 for network in settings.trusted_proxies):
         advice = "trusted_proxies holds every address, so any client can fake its address. List only the proxies."
         yield Finding("warning", "settings", advice)
+
+
+def _traces() -> Iterator[Finding]:
+    try:
+        if open_tracer():
+            yield Finding("ok", "traces", "The OTEL_* variables turn tracing on. The collector was not tried.")
+    except Misconfigured as mistake:
+        yield Finding("warning", "traces", mistake.detail)
 
 
 def _shared_settings(store: Store) -> Iterator[Finding]:

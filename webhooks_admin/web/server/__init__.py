@@ -52,7 +52,10 @@ def serve(app: Router, listener: socket.socket, processes: int) -> None:
     def web_process(stop_pipe: int, should_stop: Callable[[], bool]) -> None:
         presence.start()
         serve_connections(app, listener, stop_pipe, should_stop, app.registry.waiting_pulls.close)
-        app.registry.runtime.store.tally.write()
+        store = app.registry.runtime.store
+        store.tally.write()
+        if store.tracer:
+            store.tracer.flush()
 
     run_in_processes(web_process, processes, on_stop=listener.close)
     presence.sign_off()

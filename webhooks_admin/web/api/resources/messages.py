@@ -1,6 +1,7 @@
 """The API routes that publish messages and read them."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Annotated
 
 from msgspec import Meta, Raw, Struct
@@ -12,6 +13,7 @@ from ....publishing import publisher
 from ....publishing.fanout import MessageSummary
 from ....publishing.labels import MAX_TAG_LENGTH, MAX_TAGS, clean_tag
 from ....publishing.messages import payload_of, summarise
+from ....publishing.spans import traced_publish
 from ....reports import history
 from ....reports.history import Filters
 from ....retention import payload_erasure
@@ -135,7 +137,10 @@ def publish_message(call: Call, body: NewMessage) -> Message:
         body.tags or (),
         _traceparent(call),
     )
-    return show_message(call.request.registry.group_commit.publish(message))
+    registry = call.request.registry
+    if (store := registry.runtime.store).tracer:
+        return show_message(traced_publish(store, message.traceparent, partial(registry.group_commit.publish, message)))
+    return show_message(registry.group_commit.publish(message))
 
 
 @resource.operation(
@@ -171,8 +176,12 @@ def publish_batch(call: Call, body: Batch) -> PublishedBatch:
         )
         for entry in body.messages
     ]
-    checked = publisher.check_batch(call.request.store, messages)
-    summaries = publisher.commit_messages(call.write, checked)
+    store = call.request.store
+
+    def publish() -> list[MessageSummary]:
+        return publisher.commit_messages(call.write, publisher.check_batch(store, messages))
+
+    summaries = traced_publish(store, _traceparent(call), publish) if store.tracer else publish()
     return PublishedBatch([show_message(summary) for summary in summaries])
 
 

@@ -178,6 +178,7 @@ class Redelivery(_Progress):
 @_model
 class RedeliveryPreview(_Queued):
     capped: bool = False
+    unwanted: int = 0
 
 
 @_model
@@ -186,8 +187,8 @@ class Recovery(_Progress, _EndpointCounts):
 
 
 @_model
-class RecoveryPreview(RedeliveryPreview, _EndpointCounts):
-    pass
+class RecoveryPreview(_Queued, _EndpointCounts):
+    capped: bool = False
 
 
 @_model

@@ -17,6 +17,7 @@ from webhooks_admin.publishing import publisher
 from webhooks_admin.recovery import bulk_redelivery, recoveries, scope
 from webhooks_admin.recovery.selection import Selection
 from webhooks_admin.recovery.verdict import Verdict, facts_of_run, verdict
+from webhooks_admin.values.names import wants
 from webhooks_admin.values.statuses import DisabledReason
 from webhooks_admin.values.times import EPOCH
 
@@ -150,6 +151,9 @@ def run(story, selection):
 
     done, got = engine.get(Redelivery, started.id), story.got([endpoint_id], before)
     assert len(got) == len(set(got)) == done.arrived == done.queued == preview.queued
+    if selection.replay:
+        patterns = engine.endpoint(endpoint_id).event_types
+        assert preview.unwanted == sum(not wants(patterns, engine.delivery(one).event_type) for one in got)
     assert (verdict(facts_of_run(done)) is Verdict.ARRIVED) == bool(got)
     return len(got)
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.support.engine import Engine
+from tests.support.engine import Engine, fault
 from webhooks_admin.db.models import Redelivery
 from webhooks_admin.endpoints import editing
 from webhooks_admin.recovery import bulk_redelivery, filtering
@@ -62,3 +62,16 @@ def test_a_replay_checks_with_no_lock_held_and_misses_nothing_published_meanwhil
     engine.do(bulk_redelivery.start, endpoint_id, Selection.for_replay(since))
     monkeypatch.setattr(filtering, "check", slowly)
     assert sorted(json.loads(claim.payload)["n"] for claim in engine.run()) == [0, 2]
+
+
+@pytest.mark.parametrize("bytes_at_once", [100, 1 << 20])
+def test_the_preview_counts_apart_the_missed_deliveries_that_a_narrower_filter_no_longer_matches(
+    store, monkeypatch, bytes_at_once
+):
+    monkeypatch.setattr(filtering, "_BYTES_AT_ONCE", bytes_at_once)
+    engine, since = Engine(store), store.clock()
+    endpoint_id = engine.add_endpoint(filter='{"n": {"$lt": 3}}')
+    publish(engine, range(6))
+    engine.run(fault("blocked"))
+    engine.do(editing.update_endpoint, endpoint_id, filter='{"even": true}')
+    assert replay(engine, endpoint_id, since) == (Counts(4, 0, unwanted=1), Counts(4, 0), [0, 1, 2, 4])

@@ -37,6 +37,9 @@ class Candidate(NamedTuple):
     pruned: bool
     delivery_id: str | None = None
     fanout: Fanout | None = None
+    # Only a replay sets these two. It resends an existing delivery even if the endpoint no longer subscribes to it.
+    payload_size: int = 0
+    subscribed: bool = True
 
 
 class Chunk(NamedTuple):
@@ -112,20 +115,22 @@ def replay_chunk(tx: Transaction, run: Redelivery, endpoint: Endpoint, cursor: s
     for message in messages:
         if message.left_out:
             continue
+        subscribed = message.event_type in wanted_types
+        candidate = Candidate(message.id, message.size is None, payload_size=message.size or 0, subscribed=subscribed)
         if delivery := deliveries.get(message.id):
             if delivery.wanted:
-                candidates.append(Candidate(message.id, message.size is None, delivery_id=delivery.id))
-        elif message.event_type in wanted_types:
+                candidates.append(candidate._replace(delivery_id=delivery.id))
+        elif subscribed:
             fanout = Fanout(
                 message_id=message.id,
                 tenant=run.tenant,
                 event_type=message.event_type,
                 created_at=message.created_at,
-                payload_size=message.size or 0,
+                payload_size=candidate.payload_size,
                 ordering_key=message.ordering_key,
                 recipients=recipients,
             )
-            candidates.append(Candidate(message.id, message.size is None, fanout=fanout))
+            candidates.append(candidate._replace(fanout=fanout))
     return Chunk(candidates, messages[-1].id if len(messages) == size else None)
 
 

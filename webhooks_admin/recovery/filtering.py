@@ -23,17 +23,19 @@ _IDS = Keys("ids")
 _PAYLOADS = select(Payload.message_id, Payload.content).where(_IDS.contains(Payload.message_id))
 
 
-def payloads_to_check(tx: Transaction, candidates: Sequence[Candidate], filter_text: str) -> dict[str, bytes | None]:
-    """Read the payloads of the first candidates that need a new delivery, keyed by message id.
+def payloads_to_check(
+    tx: Transaction, candidates: Sequence[Candidate], filter_text: str, *, resent_too: bool = False
+) -> dict[str, bytes | None]:
+    """Read the payloads of the first candidates that need a new delivery, or with `resent_too` of any, by message id.
 
     It reads only as many bytes as the filter can be matched against quickly, but at least one payload. A pruned payload
     is returned as None.
     """
     bytes_left, message_ids = _BYTES_AT_ONCE // weight(filter_text), []
     for each in candidates:
-        if each.fanout and bytes_left > 0:
+        if (each.fanout or resent_too) and bytes_left > 0:
             message_ids.append(each.message_id)
-            bytes_left -= each.fanout.payload_size
+            bytes_left -= each.payload_size
     return dict.fromkeys(message_ids) | dict(tx.execute(_PAYLOADS, _IDS.of(message_ids)).all())
 
 
@@ -47,14 +49,20 @@ def check(payloads: Mapping[str, bytes | None], filter_text: str) -> dict[str, b
 
 
 def keep_matching(
-    candidates: Sequence[Candidate], start: str, end: str | None, passed: Mapping[str, bool]
+    candidates: Sequence[Candidate],
+    start: str,
+    end: str | None,
+    passed: Mapping[str, bool],
+    *,
+    resent_too: bool = False,
 ) -> tuple[list[Candidate], str | None]:
     """Return the candidates that passed the filter or needed no check, and the cursor to continue from.
 
     The candidates were read from the cursor `start` to the cursor `end`. The result stops before the first candidate
-    whose payload has not been checked, so that the next chunk begins with that candidate.
+    whose payload has not been checked, so that the next chunk begins with that candidate. A candidate that is
+    resent is kept even if it did not pass.
     """
-    checked = list(takewhile(lambda each: not each.fanout or each.message_id in passed, candidates))
+    checked = list(takewhile(lambda each: not (each.fanout or resent_too) or each.message_id in passed, candidates))
     if len(checked) < len(candidates):
         end = checked[-1].message_id if checked else start
     return [each for each in checked if not each.fanout or passed[each.message_id]], end

@@ -67,6 +67,7 @@ class Counts:
     queued: int
     skipped_pruned: int
     capped: bool = False  # true if counting stopped at a limit, so the real numbers may be higher
+    unwanted: int = 0  # how many of a replay's `queued` no longer match the endpoint's event types or filter
 
 
 def count_missed_by_endpoint(
@@ -97,13 +98,19 @@ def count_missed_by_endpoint(
 def count_replay(tx: Transaction, run: Redelivery, endpoint: Endpoint) -> Counts:
     """Count what a replay would queue and skip, reading at most `MOST_REPLAY_MESSAGES` messages."""
     cursor: str | None = run.cursor
-    total = pruned = 0
+    total = pruned = unwanted = 0
+    # A message that has a delivery passed the filter of its time, so it needs a check only if the filter has changed.
+    resent_too = (endpoint.filter_changed_at or run.since) > run.since
     for _ in range(MOST_REPLAY_MESSAGES // _PREVIEW_CHUNK):
         if cursor is not None:
             candidates, end = replay_chunk(tx, run, endpoint, cursor, _PREVIEW_CHUNK)
+            passed: dict[str, bool] = {}
             if endpoint.filter:
-                passed = filtering.check(filtering.payloads_to_check(tx, candidates, endpoint.filter), endpoint.filter)
-                candidates, end = filtering.keep_matching(candidates, cursor, end, passed)
+                payloads = filtering.payloads_to_check(tx, candidates, endpoint.filter, resent_too=resent_too)
+                passed = filtering.check(payloads, endpoint.filter)
+                candidates, end = filtering.keep_matching(candidates, cursor, end, passed, resent_too=resent_too)
             cursor = end
             total, pruned = total + len(candidates), pruned + sum(each.pruned for each in candidates)
-    return Counts(total - pruned, pruned, capped=cursor is not None)
+            sendable = (each for each in candidates if not each.pruned)
+            unwanted += sum(not (each.subscribed and passed.get(each.message_id, True)) for each in sendable)
+    return Counts(total - pruned, pruned, capped=cursor is not None, unwanted=unwanted)

@@ -5,7 +5,7 @@ import pytest
 from tests.support.engine import Engine
 from webhooks_admin.db.lookup import find
 from webhooks_admin.db.models import Delivery
-from webhooks_admin.endpoints import lifecycle
+from webhooks_admin.endpoints import editing, lifecycle
 from webhooks_admin.recovery import bulk_redelivery, selection
 
 on_sqlite = pytest.mark.parametrize("backend", ["sqlite"])
@@ -139,3 +139,13 @@ def test_a_replay_counts_what_the_endpoint_never_had_and_successes_only_if_asked
     assert "3 would be queued" in cli(*replay, "1d", "--dry-run", "--succeeded").stdout
     assert "in the future" in cli(*replay, "2999-01-01", status=1).stderr
     assert runs(engine) == []
+
+
+@on_sqlite
+def test_a_replay_counts_apart_what_the_endpoint_no_longer_subscribes_to(cli, engine):
+    endpoint_id = engine.add_endpoint()
+    engine.fail_many(2)
+    engine.do(editing.update_endpoint, endpoint_id, event_types=["order.*"])
+    result = cli("replay", "--endpoint", endpoint_id, "--since", "1d", "--dry-run", "--json")
+    assert json.loads(result.stdout) == {"queued": 2, "skipped_pruned": 0, "unwanted": 2}
+    assert "includes 2 messages that the endpoint's event types or filter no longer match" in result.stderr

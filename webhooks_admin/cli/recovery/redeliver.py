@@ -14,7 +14,7 @@ from ...recovery.left_out import left_out
 from ...recovery.selection import Counts, Selection
 from ...runtime import Runtime
 from ...values.statuses import CancelReason, RedeliveryStatus
-from ..common import Command, actor, in_utc, note, opened_runtime, writing
+from ..common import Command, actor, counted, in_utc, note, opened_runtime, writing
 from ..obstacles import why_nothing_is_sent
 from . import bulk
 
@@ -76,7 +76,7 @@ def replay(endpoint_id: str, since: str, until: str | None, succeeded: bool, dry
     its data.
     """
     with opened_runtime() as runtime:
-        what = f"Messages that the endpoint wants{', accepted or not' if succeeded else ' and has not got'}"
+        what = f"{'Earlier' if succeeded else 'Missed'} deliveries, and wanted messages that have had no delivery"
         selection = Selection.for_replay(*bulk.read_range(what, since, until, runtime.store.clock()), succeeded)
         _run(runtime, endpoint_id, selection, dry_run, as_json)
 
@@ -108,6 +108,7 @@ def _run(runtime: Runtime, endpoint_id: str, selection: Selection, dry_run: bool
         expected = _preview(tx, endpoint_id, selection)
     if dry_run:
         counts = {"queued": expected.queued, "skipped_pruned": expected.skipped_pruned}
+        counts |= {"unwanted": expected.unwanted} if expected.unwanted else {}
         bulk.print_dry_run(counts, bulk.describe_queued(expected, "would be "), expected.capped, as_json)
         return
     with runtime.store.write(actor()) as tx:
@@ -143,6 +144,9 @@ def _preview(tx: Transaction, endpoint_id: str, selection: Selection) -> Counts:
         if (more := wider.queued - counts.queued) > 0:
             at_least = "at least " if wider.capped else ""
             note(f"--cancelled would add {at_least}{more:,} that the endpoint missed while it was disabled.")
+    if counts.unwanted:
+        unwanted = counted(counts.unwanted, "message")
+        note(f"This includes {unwanted} that the endpoint's event types or filter no longer match.")
     endpoint = find(tx, Endpoint, None, endpoint_id)
     bulk.warn_about_left_out(left_out(tx, selection.since, selection.until, endpoint_id=endpoint.id))
     limit = Gate(endpoint, tx.settings).throttle.limit

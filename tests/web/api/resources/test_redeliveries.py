@@ -96,6 +96,10 @@ def test_a_replay_gives_a_new_endpoint_the_earlier_messages_that_it_wants(api, e
     assert api.post(path, {"since": "1h", "until": "2h"}, 422)["field"] == "until"
     assert api.post(path, {"since": "2026-11-01", "until": "2026-11-01"}, 422)["field"] == "until"
 
+    api.call("PATCH", path.removesuffix("/replay"), {"event_types": ["user.*"]})
+    narrowed = api.post(path, {"since": "1h", "dry_run": True, "include_succeeded": True})
+    assert narrowed == {"queued": 2, "skipped_pruned": 0, "unwanted": 1}
+
 
 @pytest.mark.parametrize("backend", ["sqlite"])
 def test_a_dry_run_says_when_it_stopped_counting(api, engine, monkeypatch):

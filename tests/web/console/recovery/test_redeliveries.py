@@ -215,3 +215,17 @@ def test_a_replay_sends_a_new_endpoint_the_earlier_messages_and_successes_if_ask
     assert fill(form, "selection", 200).html.select("#form button[disabled]")
     press(fill(form, "selection", 200, include_succeeded=True), "Replay 2 messages")
     assert [claim.message_id for claim in engine.run(OK)] == earlier
+
+
+def test_a_replay_counts_apart_what_the_endpoint_no_longer_subscribes_to(site, engine, admin):
+    endpoint_id = engine.add_endpoint(event_types=["invoice.*"])
+    engine.fail_many(2)
+    site.publish(event_type="order.shipped")
+    assert "No longer wanted" not in stats(admin.get(f"/endpoints/{endpoint_id}/replay"))
+    engine.do(editing.update_endpoint, endpoint_id, event_types=["order.*"])
+
+    page = admin.get(f"/endpoints/{endpoint_id}/replay")
+
+    assert stats(page).items() > {"To be queued": "3", "No longer wanted": "2"}.items()
+    press(page, "Replay 3 messages")
+    assert len(engine.run(OK)) == 3

@@ -71,6 +71,12 @@ class DryRun(Struct, omit_defaults=True):
     queued: Queued
     skipped_pruned: SkippedPruned
     capped: Capped = False
+    unwanted: Annotated[
+        int,
+        Meta(
+            description="How many of a replay's `queued` no longer match the endpoint. Present only if there are any."
+        ),
+    ] = 0
 
 
 class SkippedDelivery(Struct):
@@ -126,8 +132,9 @@ def redeliver_failed(call: Call, body: Selection) -> Redelivery | DryRun:
 def replay(call: Call, body: Replay) -> Redelivery | DryRun:
     """Replay messages to an endpoint
 
-    This resends the deliveries that the endpoint missed in the range. It also sends the tenant's messages that the
-    endpoint subscribes to but never had a delivery for. Nothing is sent to other endpoints.
+    This resends the deliveries that the endpoint missed in the range, even those that its event types or filter no
+    longer match. It also sends the tenant's messages that the endpoint subscribes to but never had a delivery for.
+    Nothing is sent to other endpoints.
     """
     return _run(call, selection.Selection.for_replay(*body.instants(call), body.include_succeeded), body.dry_run)
 

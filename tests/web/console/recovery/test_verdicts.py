@@ -65,7 +65,7 @@ def test_a_backlog_is_still_followed_if_its_breaker_closes_while_the_recovery_be
     engine.chunk = 25
     path = press(admin.get("/recoveries/new"), "Recover 2 endpoints").request.path
     engine.take(engine.jobs_of(Kind.RECOVER)[0])
-    engine.do(lifecycle.enable, breakers[0])
+    engine.do(lifecycle.enable, min(breakers))  # A recovery visits endpoints in id order.
     site.run_jobs(Kind.RECOVER)
     assert stats(admin.get(path))["Under way"] == "84"
 

@@ -86,7 +86,7 @@ WHO_MAY = [
     (
         OPERATORS,
         """
-        GET overview operators api_keys audit tenants portal_links alerts recoveries recovery
+        GET overview operators api_keys audit tenants portal_links alerts missed recoveries recovery
         GET retractions retraction retraction_sent retraction_sent_csv
         GET,POST password
         POST logout

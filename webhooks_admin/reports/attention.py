@@ -3,6 +3,7 @@
 Every query uses an index and has a limit, so its cost does not grow with the number of endpoints.
 """
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -19,6 +20,7 @@ from ..db.models import (
     Endpoint,
     FinishedDelivery,
 )
+from ..db.paging import PAGE_SIZE, Page, clean_cursor
 from ..db.sql import distinct_values, id_text
 from ..db.store import Transaction
 from ..endpoints.listing import endpoints_by_id
@@ -107,9 +109,27 @@ def count_succeeding(tx: Transaction, since: datetime) -> int:
 
 def not_resent(tx: Transaction, shown: int) -> NotResent:
     """Return up to `shown` endpoints with missed deliveries that have not been redelivered, pruned or dismissed."""
-    ids = tx.execute(distinct_values(FinishedDelivery.endpoint_id, NOT_RESENT).limit(MOST_NOT_RESENT)).scalars().all()
-    live = [endpoint for _, endpoint in sorted(endpoints_by_id(tx, ids).items()) if not endpoint.deleted]
-    return NotResent(list(filter(None, (missed_by(tx, endpoint) for endpoint in live[:shown]))), len(live))
+    live = _live(tx, _with_misses(tx, "", MOST_NOT_RESENT))
+    return NotResent(_missed_by_each(tx, live[:shown]), len(live))
+
+
+def list_not_resent(tx: Transaction, cursor: str | None = None, limit: int = PAGE_SIZE) -> Page[Missed]:
+    """Return a page of all the endpoints of which `not_resent` returns the first."""
+    ids = _with_misses(tx, clean_cursor(cursor) if cursor else "", limit + 1)
+    return Page(_missed_by_each(tx, _live(tx, ids[:limit])), ids[limit - 1] if len(ids) > limit else None)
+
+
+def _with_misses(tx: Transaction, after: str, most: int) -> Sequence[str]:
+    endpoint_ids = distinct_values(FinishedDelivery.endpoint_id, NOT_RESENT, after=after)
+    return tx.execute(endpoint_ids.limit(most)).scalars().all()
+
+
+def _live(tx: Transaction, endpoint_ids: Sequence[str]) -> list[Endpoint]:
+    return [endpoint for _, endpoint in sorted(endpoints_by_id(tx, endpoint_ids).items()) if not endpoint.deleted]
+
+
+def _missed_by_each(tx: Transaction, endpoints: list[Endpoint]) -> list[Missed]:
+    return list(filter(None, (missed_by(tx, endpoint) for endpoint in endpoints)))
 
 
 def missed_by(tx: Transaction, endpoint: Endpoint) -> Missed | None:

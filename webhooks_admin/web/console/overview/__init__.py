@@ -8,4 +8,5 @@ from ....tasks.probe import QueueProbe
 def includeme(config: Configurator) -> None:
     config.registry.queue_probe = QueueProbe(config.registry.runtime.queue)
     config.add_route("overview", "/")
+    config.add_route("missed", "/missed")
     config.add_route("dismiss", "/dismiss")

@@ -93,16 +93,32 @@ document.addEventListener("keydown", (event) => {
   document.getElementById("search")?.focus();
 });
 
-// Disable the start button when the selection is edited, so that only a previewed selection can be started.
-document.getElementById("selection")?.addEventListener("input", ({ currentTarget }) => {
-  document.querySelector("#form button")?.setAttribute("disabled", "");
-  document.querySelector("[data-stale]")?.removeAttribute("hidden");
-  // Some buttons, such as Enable, redirect back to this page. Put the typed values into the URL that they return to.
-  const typed = new URLSearchParams(new FormData(currentTarget));
-  for (const form of document.querySelectorAll("form[action*='?next=']")) {
-    form.action = `${form.action.split("?")[0]}?${new URLSearchParams({ next: `${location.pathname}?${typed}` })}`;
-  }
-});
+// On a preview page, nothing that is typed into the selection is lost by leaving it through another control.
+const selection = document.getElementById("selection");
+if (selection) {
+  const typed = () => new URLSearchParams(new FormData(selection));
+  // A preset, such as "Last 7 days", replaces only the time range.
+  const updatePresets = () => {
+    for (const link of document.querySelectorAll("[data-preset]")) {
+      const query = typed();
+      query.set("since", new URLSearchParams(link.search).get("since"));
+      query.delete("until");
+      link.search = query;
+    }
+  };
+  window.addEventListener("pageshow", updatePresets); // After Back, the browser refills the form without an input event.
+  selection.addEventListener("input", () => {
+    updatePresets();
+    // Only a previewed selection can be started.
+    document.querySelector("#form button")?.setAttribute("disabled", "");
+    document.querySelector("[data-stale]")?.removeAttribute("hidden");
+  });
+  // Some buttons, such as Enable and "Test now", redirect back to this page.
+  document.addEventListener("submit", ({ target }) => {
+    const [path, returns] = target.action.split("?next=");
+    if (returns) target.action = `${path}?${new URLSearchParams({ next: `${location.pathname}?${typed()}` })}`;
+  });
+}
 
 // An edit form has autocomplete off, because old values that the browser refilled after Back would overwrite other
 // people's changes. The hidden field `shown` holds fingerprints of the stored values that the user saw. Once `shown` is

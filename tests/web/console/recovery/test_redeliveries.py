@@ -229,3 +229,24 @@ def test_a_replay_counts_apart_what_the_endpoint_no_longer_subscribes_to(site, e
     assert stats(page).items() > {"To be queued": "3", "No longer wanted": "2"}.items()
     press(page, "Replay 3 messages")
     assert len(engine.run(OK)) == 3
+
+
+@pytest.mark.parametrize("area", ["", "/portal"])
+def test_a_test_comes_back_to_the_range_that_was_typed_and_shows_its_result(site, engine, area):
+    endpoint_id, visitor = engine.add_endpoint(), site.customer() if area else site.operator()
+    engine.fail_many(5)
+    typed = fill(
+        visitor.get(f"{area}/endpoints/{endpoint_id}/redeliver"), "selection", 200, since="2h", include_cancelled=False
+    )
+
+    waiting = press(typed, "Test now")
+    assert waiting.html.select_one("#receiver")["data-live"] == "2"
+    engine.run(reply(500))
+    failed = visitor.get(waiting.request.url)
+    assert words(failed, "#test-result h2").startswith("The test failed")
+    again = press(failed, "Test now")
+    engine.run(OK)
+
+    passed = visitor.get(again.request.url)
+    assert words(passed, "#test-result h2").startswith("The test succeeded")
+    assert passed.forms["selection"].submit_fields() == typed.forms["selection"].submit_fields()

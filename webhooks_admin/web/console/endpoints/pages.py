@@ -5,10 +5,8 @@ from pyramid.view import view_config
 from ....access import audit, portal_links
 from ....db.lookup import find
 from ....db.models import Delivery, Endpoint
-from ....db.store import Transaction
 from ....endpoints import listing
 from ....endpoints.states import NEEDING_ATTENTION, State
-from ....errors import NotFound
 from ....installation import workers
 from ....protocol.certificates import Summary, summarize
 from ....protocol.urls import MAX_URL_LENGTH
@@ -22,6 +20,7 @@ from ..history.deliveries import related_rows
 from ..history.filters import TenantFilter
 from ..layout.answers import Answer, Context
 from ..overview.pages import chosen_span
+from .sending_tests import named_test
 from .tenant_erasure import erasure_page
 
 _STATES = {
@@ -65,7 +64,7 @@ def show_endpoint(request: Request) -> Context:
     with request.store.read() as tx:
         endpoint = find(tx, Endpoint, request.tenant, request.matchdict["id"])
         recent = history.scan(tx, Delivery, Filters(endpoint_id=endpoint.id), limit=_RECENT).items
-        test = _test_named_in_query(request, tx, endpoint)
+        test = named_test(request, tx, endpoint)
         values = {
             "activity": charts.activity(tx, endpoint.id, chosen_span(request)),
             "stats": charts.stats(tx, endpoint.id, chosen_span(request).start(tx.now)),
@@ -85,11 +84,3 @@ def _certificates(endpoint: Endpoint) -> dict[str, Summary]:
     own, authorities = (summarize((endpoint.tls or {}).get(part)) for part in ("certificate", "ca"))
     found = {"Client certificate": own[:1], "Authority": sorted(authorities, key=lambda one: one.expires_at)[-1:]}
     return {title: certificate for title, chosen in found.items() for certificate in chosen}
-
-
-def _test_named_in_query(request: Request, tx: Transaction, endpoint: Endpoint) -> Delivery | None:
-    try:
-        test = find(tx, Delivery, endpoint.tenant, request.query("test")) if request.query("test") else None
-    except NotFound:
-        return None
-    return test if test and test.endpoint_id == endpoint.id else None

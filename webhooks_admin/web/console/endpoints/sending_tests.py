@@ -1,17 +1,22 @@
 """The page that sends a test message to an endpoint."""
 
+from urllib.parse import parse_qsl, urlencode
+
 from pyramid.httpexceptions import HTTPSeeOther
 from pyramid.response import Response
 from pyramid.view import view_config
 
-from ....db.lookup import find_endpoint
+from ....db.lookup import find, find_endpoint
+from ....db.models import Delivery, Endpoint
+from ....db.store import Transaction
+from ....errors import NotFound
 from ....publishing import publisher
 from ....values.names import clean_name
 from ....values.payloads import check_payload
 from ...request import Request
 from ..event_types.visibility import offered_types
 from ..forms import Form, Schema, Values, nodes
-from ..layout.answers import Answer
+from ..layout.answers import Answer, next_page
 
 
 def _check_payload(node: nodes.Json, payload: bytes) -> None:
@@ -39,7 +44,9 @@ def send_test(request: Request) -> Answer:
         name, payload = values["event_type"], values["payload"]
         with request.write() as tx:
             message = publisher.send_test(tx, request.tenant, endpoint.id, name, payload, by_customer=request.in_portal)
-        return HTTPSeeOther(request.path_to("endpoint", endpoint.id, test=message.deliveries[0].id))
+        path, _, query = next_page(request, "endpoint", endpoint.id).partition("?")
+        kept = [pair for pair in parse_qsl(query, keep_blank_values=True) if pair[0] != "test"]
+        return HTTPSeeOther(f"{path}?{urlencode([*kept, ('test', message.deliveries[0].id)])}")
 
     what = (
         "The consumer can pull one signed message" if endpoint.is_pull else f"One signed request goes to {endpoint.url}"
@@ -47,3 +54,12 @@ def send_test(request: Request) -> Answer:
     lead = f"{what}, even while the endpoint is disabled. It is not retried."
     page = form.page("Send a test", "Send test", request.path_to("endpoint", endpoint.id), lead)
     return form.submit(send) or {**page, "suggestions": suggestions}
+
+
+def named_test(request: Request, tx: Transaction, endpoint: Endpoint) -> Delivery | None:
+    """Return the endpoint's delivery that the query parameter `test` names, which `send_test` adds to a page's URL."""
+    try:
+        test = find(tx, Delivery, endpoint.tenant, request.query("test")) if request.query("test") else None
+    except NotFound:
+        return None
+    return test if test and test.endpoint_id == endpoint.id else None

@@ -12,6 +12,7 @@ from pyramid.view import view_config
 
 from ....db.lookup import find, find_endpoint
 from ....db.models import Endpoint, Redelivery
+from ....db.store import Transaction
 from ....endpoints import listing
 from ....installation.workers import live_workers
 from ....queue.gate import Gate
@@ -22,6 +23,7 @@ from ....recovery.selection import Selection
 from ....recovery.verdict import facts_of_run
 from ....reports import diagnosis
 from ...request import Request
+from ..endpoints.sending_tests import named_test
 from ..forms import Values, nodes
 from ..layout.answers import Answer, Context, redirect
 from .cancelling import cancel_notice
@@ -66,6 +68,7 @@ def _new_run(
     with request.store.read() as tx:
         endpoint = find_endpoint(tx, request.tenant, request.matchdict["id"])
         runs = bulk_redelivery.list_redeliveries(tx, None, endpoint.id, limit=10)
+        tested = _test_values(request, tx, endpoint)
     gate = Gate(endpoint, request.store.settings)
 
     def preview(values: Values) -> Context:
@@ -84,7 +87,26 @@ def _new_run(
     page = preview_or_start(request, schema, preview, start, {"Start of this outage": outage}, **defaults)
     if isinstance(page, Response):
         return page
-    return {**page, "endpoint": endpoint, "gate": gate, "runs": runs, "replay": isinstance(schema, ReplayRange)}
+    return {
+        **page,
+        **tested,
+        "endpoint": endpoint,
+        "gate": gate,
+        "runs": runs,
+        "replay": isinstance(schema, ReplayRange),
+    }
+
+
+def _test_values(request: Request, tx: Transaction, endpoint: Endpoint) -> Context:
+    """Return the template variables that show the result of the page's "Test now" button."""
+    if not (test := named_test(request, tx, endpoint)):
+        return {"test": None}
+    return {
+        "test": test,
+        "test_attempt": diagnosis.last_attempts(tx, [test]).get(test.id),
+        "test_hold": Gate(endpoint, tx.settings).hold(tx.now, bypassing=True),
+        "no_worker": not (endpoint.is_pull or live_workers(tx)),
+    }
 
 
 @view_config(route_name="redeliveries", request_method="GET", permission="view", renderer="redeliveries.jinja2")

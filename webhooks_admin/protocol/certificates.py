@@ -101,12 +101,13 @@ def check_key(given: Mapping[str, str | None]) -> None:
 
 def load_identity(context: ssl.SSLContext, certificate: str, key: str) -> None:
     """Load a client certificate and its key. `ssl` accepts only paths, so pipes keep the key from reaching a disk."""
-    with _piped(certificate) as certificate_path, _piped(key) as key_path:
+    with piped(certificate) as certificate_path, piped(key) as key_path:
         context.load_cert_chain(certificate_path, key_path)
 
 
 @contextmanager
-def _piped(text: str) -> Iterator[str]:
+def piped(text: str) -> Iterator[str]:
+    """Yield a path from which a short text can be read once."""
     reading, writing = os.pipe()
     with open(reading, "rb"):
         os.set_blocking(writing, False)  # if the text does not fit, the write fails instead of hanging

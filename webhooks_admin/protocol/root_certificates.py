@@ -20,6 +20,8 @@ from pathlib import Path
 
 import certifi
 
+from .certificates import piped
+
 _PREFIX = "webhooks-roots-"
 _CERTIFICATE = re.compile(rb"-----BEGIN ((?:TRUSTED |X509 )?CERTIFICATE)-----([^-]+)-----END \1-----")
 _UTF8_STRING, _VERSION = 0x0C, 0xA0  # DER tags
@@ -31,9 +33,25 @@ def trusting_every_root(own_file: Path | None, own_pem: str | None) -> ssl.SSLCo
     """Return a client's context that trusts certifi's roots, the system's roots, and any that are given."""
     context = ssl.create_default_context(cafile=certifi.where())
     context.load_default_certs()
-    if own_file or own_pem:
-        context.load_verify_locations(own_file, cadata=own_pem)
+    load_own_roots(context, own_file, own_pem)
     return context
+
+
+def load_own_roots(context: ssl.SSLContext, own_file: Path | None, own_pem: str | None) -> None:
+    """Load an installation's own roots, with the same effect whether they are given as a file or as its text."""
+    if own_file:
+        context.load_verify_locations(own_file)
+    for block in certificates_in((own_pem or "").encode()):
+        with piped(block) as path:  # `cadata` would skip a TRUSTED CERTIFICATE
+            context.load_verify_locations(path)
+
+
+def certificates_in(pem: bytes) -> list[str]:
+    """Return the certificates' blocks, without any comments or private keys.
+
+    Each keeps its label, because only under TRUSTED CERTIFICATE does OpenSSL read the marks that can distrust it.
+    """
+    return [block[0].decode("latin-1") + "\n" for block in _CERTIFICATE.finditer(pem)]
 
 
 class RootDirectory:

@@ -5,11 +5,11 @@ settings are computed from the offers of the running web processes. Every proces
 for each shared setting that it was not given itself.
 """
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from ..protocol.root_certificates import certificates_in
 from ..signing.schemes import schemes
 from .schema import DECLARATIONS, Settings, Sharing
 
@@ -20,8 +20,6 @@ STICKY = [name for name in SHARED if DECLARATIONS[name].sharing in (Sharing.STIC
 SIGNING_SCHEMES = "signing schemes"
 QUEUE_FILE = "queue file"  # This is the path of the SQLite queue, if the web process has no `queue_url`.
 
-_CERTIFICATE = re.compile(r"-----BEGIN [A-Z0-9 ]*CERTIFICATE-----([A-Za-z0-9+/=\s]+)-----END", re.ASCII)
-
 Texts = Mapping[str, str]  # It maps each setting's name to its text. Some of the texts are secret.
 
 
@@ -29,7 +27,7 @@ def offer_of(own: Settings) -> Texts:
     """Return the shared settings that a web process was given, as it stores them for the other processes."""
     offer = {name: text for name, text in own.given.items() if name in SHARED}
     if own.ca_bundle:
-        offer["ca_bundle"] = _certificates_in(own.ca_bundle)
+        offer["ca_bundle"] = "".join(certificates_in(own.ca_bundle.read_bytes()))
     if not own.queue_url:
         offer[QUEUE_FILE] = own.queue.removeprefix("sqlite:///")
     return offer | {SIGNING_SCHEMES: installed_schemes()}
@@ -37,12 +35,6 @@ def offer_of(own: Settings) -> Texts:
 
 def installed_schemes() -> str:
     return ", ".join(sorted(schemes()))
-
-
-def _certificates_in(file: Path) -> str:
-    """Return only the certificates of a PEM file, without any comments or private keys."""
-    bodies = _CERTIFICATE.findall(file.read_text(encoding="latin-1"))
-    return "".join(f"-----BEGIN CERTIFICATE-----{body}-----END CERTIFICATE-----\n" for body in bodies)
 
 
 def settle(before: Texts, offers: Sequence[Texts]) -> Texts:

@@ -14,6 +14,7 @@ from authlib.integrations.base_client import BaseApp, FrameworkIntegration, OAut
 from authlib.integrations.httpx_client import OAuth2Client
 
 from ....errors import Refused, quoted
+from ....protocol.root_certificates import load_own_roots
 from ....request_slots import release_request_slot
 from ....settings import Settings
 from ....settings.admission import Person, find_claim, has_groups
@@ -59,8 +60,7 @@ class Provider:
         self._wants_groups = has_groups(settings.oidc_admins + settings.oidc_viewers)
         self._login_slots = Semaphore(_MAX_CONCURRENT_LOGINS)
         self._ssl_context = ssl.create_default_context()
-        if settings.ca_bundle:
-            self._ssl_context.load_verify_locations(settings.ca_bundle)
+        load_own_roots(self._ssl_context, settings.ca_bundle, settings.adopted_authorities)
         # Python 3.13's strict default rejects a CA made with `openssl req -x509`. Deliveries relax the same check.
         self._ssl_context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         # Below WARNING, these libraries log every request, including the secret PKCE code verifier.

@@ -48,6 +48,8 @@ def walk(site, area):
     for number, name in enumerate(sorted(names)):
         tenant = f"tenant-{number}"
         things = site.furnish(tenant)
+        if name.endswith("endpoint_pull_token"):
+            things.endpoints = site.engine.add_endpoint(tenant, None, kind="pull")
         visitor = site.operator(f"walker-{number}") if area == "console" else site.customer(tenant)
         path = site.paths(area, things, getattr(visitor, "link", None))[name]
         if name.endswith(("portal_link_end", "portal_links_end")):  # these two routes take their target from the query

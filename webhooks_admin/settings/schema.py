@@ -69,7 +69,7 @@ class Settings:
 
     data_dir: Path = _setting(Sharing.OWN, values.path, "./webhooks-data")
     database_url: str | None = _setting(Sharing.OWN, urls.url("postgresql", "sqlite"), secret=True)
-    queue_url: str | None = _setting(Sharing.SHARED, urls.url("redis", "rediss", "postgresql", "sqlite"), secret=True)
+    queue_url: str | None = _setting(Sharing.SHARED, urls.queue, secret=True)
     secret_key: str | None = _setting(Sharing.OWN, values.secret, secret=True)
     includes: tuple[str, ...] = _setting(Sharing.OWN, values.list_of(values.text), blank=())
 

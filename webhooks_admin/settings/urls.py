@@ -4,6 +4,7 @@ import re
 from urllib.parse import unquote, urlsplit
 
 from ..errors import Invalid, quoted
+from . import sentinel_url
 from .postgres_url import connection_parameters
 from .values import Parser
 
@@ -16,7 +17,9 @@ def url(*schemes: str) -> Parser[str]:
         scheme = re.sub(r"^postgres(ql)?(\+\w+)?$", "postgresql", scheme.lower())
         if not separator or scheme not in schemes:
             raise Invalid(name, f"must start with {' or '.join(f'{scheme}://' for scheme in schemes)}.")
-        if not all(map(_well_formed, _one_for_each_host(rest) if scheme == "postgresql" else [value])):
+        if scheme in sentinel_url.SCHEMES:
+            sentinel_url.parse_sentinel_url(f"{scheme}://{rest}", name)
+        elif not all(map(_well_formed, _one_for_each_host(rest) if scheme == "postgresql" else [value])):
             raise Invalid(name, "is malformed; check the port, and percent-encode / ? # @ in a password.")
         if scheme == "sqlite" and (not rest.startswith("/") or rest in ("/", "/:memory:")):
             raise Invalid(name, "must name a file, as in sqlite:////var/lib/webhooks/webhooks.db.")
@@ -25,6 +28,9 @@ def url(*schemes: str) -> Parser[str]:
         return f"{scheme}://{rest}"
 
     return parse
+
+
+queue = url("redis", "rediss", *sentinel_url.SCHEMES, "postgresql", "sqlite")
 
 
 def _one_for_each_host(rest: str) -> list[str]:

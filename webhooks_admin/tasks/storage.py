@@ -20,12 +20,16 @@ from ..db.connections import postgres_connection
 from ..db.connections.deadlines import PostgresConnection
 from ..db.upkeep.files import make_folder
 from ..errors import Misconfigured
+from ..settings import sentinel_url
 from ..settings.postgres_url import connection_parameters
+from .sentinel import SentinelPool
 
 _NAME = "webhooks"
 _CREATING_TABLES = 0x68756579  # The key of an advisory lock. It spells "huey".
 _DEADLINE = 2  # The seconds that a call to a queue in SQLite or PostgreSQL may take.
 _POLL_BEHIND_A_POOLER = 0.1
+# The second must be longer than the one second for which a worker blocks on an empty queue.
+_REDIS_TIMEOUTS = {"socket_connect_timeout": 0.5, "socket_timeout": 1.5}
 # This setting makes PostgreSQL free the locks of a connection that goes silent in a transaction.
 _IDLE_TIMEOUT = f"idle_in_transaction_session_timeout = '{_DEADLINE * 5}s'"
 
@@ -176,9 +180,10 @@ def _storage(url: str) -> dict[str, Any]:
         return {"storage_class": _Sqlite, "filename": file, "timeout": _DEADLINE}
     if url.startswith("postgresql"):
         return {"storage_class": _Postgres, **connection_parameters(url, "queue_url")}
+    if url.startswith(sentinel_url.SCHEMES):
+        return {"storage_class": _Redis, "connection_pool": SentinelPool(url, **_REDIS_TIMEOUTS)}
     try:
-        # The timeout must be longer than the one second for which a worker blocks on an empty queue.
-        pool = ConnectionPool.from_url(url, socket_connect_timeout=0.5, socket_timeout=1.5)
+        pool = ConnectionPool.from_url(url, **_REDIS_TIMEOUTS)
     except ValueError:
         raise Misconfigured("Wrong setting queue_url: it is not a Redis URL such as redis://host:6379/0.") from None
     return {"storage_class": _Redis, "connection_pool": pool}

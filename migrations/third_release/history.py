@@ -182,6 +182,7 @@ def index(table: str, name: str, keys: str, where: str | None = None, *, unique:
 def create_indexes() -> None:
     index("messages", "tenant", "tenant, id")
     index("messages", "key", "idempotency_key, tenant", "idempotency_key IS NOT NULL", unique=True)
+    index("messages", "ordering_key", "ordering_key, id", "ordering_key IS NOT NULL")
     index("messages", "about", "about_tenant, id", "about_tenant IS NOT NULL")
     index("message_tags", "tag", "tag, message_id")
     index("message_tags", "tenant", "(tenant || ' ' || tag), message_id")

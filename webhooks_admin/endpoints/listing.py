@@ -17,6 +17,7 @@ from ..protocol.urls import origin_of, parse_url
 from ..queue.backlog import count
 from ..values.statuses import EndpointKind
 from .states import State, in_state
+from .stuck import stuck_endpoints
 
 _IDS = Keys("ids")
 _MOST_BY_URL = 10_000
@@ -30,14 +31,23 @@ def find_endpoints(
     states: Collection[State] = (),
     cursor: str | None = None,
     limit: int = PAGE_SIZE,
+    *,
+    stuck: bool | None = None,
 ) -> Page[Endpoint]:
     """Return a page of endpoints, newest first, optionally limited to a tenant, to states and by a search text.
 
     Without `states`, every endpoint that is not deleted is included. An endpoint matches if `text` occurs in its
     origin, description, tenant, id or uid, or if `text` is an absolute URL that the endpoint's URL starts with. A
     pull endpoint also matches the label that pages show for it, or the first words of that label.
+
+    A stuck endpoint's state is healthy. `stuck=True` adds such endpoints to those in `states`, and `stuck=False` leaves
+    them out.
     """
-    query = select(Endpoint).where(_among(states))
+    wanted = _among(states)
+    if stuck is not None and (found := stuck_endpoints(tx, None if tenant is None else [tenant])):
+        is_stuck = Endpoint.id.in_([endpoint.id for endpoint in found])
+        wanted = wanted | is_stuck if stuck else wanted & ~is_stuck
+    query = select(Endpoint).where(wanted)
     if tenant is not None:
         query = query.where(Endpoint.tenant == tenant)
     if text:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ..db.models import Attempt, Endpoint
 from ..endpoints import states
 from ..endpoints.states import State
+from ..endpoints.stuck import Blocker
 from ..protocol.addresses import AddressPolicy
 from ..protocol.outcomes import (
     AFTER_A_REDIRECT,
@@ -193,3 +194,9 @@ def condition(endpoint: Endpoint) -> Condition:
         State.FAILING: error,
     }.get(state, "")
     return Condition(*_STATES[state], cause, states.since(endpoint, state))
+
+
+def stuck_condition(blocker: Blocker) -> Condition:
+    which = f"the ordering key {blocker.ordering_key}" if blocker.ordering_key else "no ordering key"
+    error = f": {error_title(blocker.error_code, blocker.status_code)}" if blocker.error_code else ""
+    return Condition("Stuck", "warn", "list-ol", f"Messages with {which} wait for a retry{error}", blocker.queued_at)

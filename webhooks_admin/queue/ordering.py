@@ -36,7 +36,7 @@ def name_of(endpoint_id: str, ordering_key: str | None) -> str:
     return f"{endpoint_id} {ordering_key or ''}"
 
 
-def key_of(delivery: Delivery) -> str:
+def key_of(delivery: Delivery | QueuedDelivery) -> str:
     return (delivery.ordering_group or "").partition(" ")[2]
 
 

@@ -24,6 +24,7 @@ from ..db.paging import PAGE_SIZE, Page, clean_cursor
 from ..db.sql import distinct_values, id_text
 from ..db.store import Transaction
 from ..endpoints.listing import endpoints_by_id
+from ..endpoints.stuck import stuck_endpoints
 from ..queue.backlog import count
 from ..signing.schemes import schemes, signing_problem
 from ..values.ids import id_floor
@@ -39,6 +40,7 @@ _RECENT_ATTEMPTS = 200
 class Troubled(NamedTuple):
     first: list[Endpoint]  # endpoints that are losing messages come first, then the most recent problems
     total: int
+    stuck: set[str]  # the ids of those that only have a stuck ordering group
 
 
 class Missed(NamedTuple):
@@ -53,7 +55,7 @@ class NotResent(NamedTuple):
 
 
 def troubled(tx: Transaction, shown: int) -> Troubled:
-    """Return up to `shown` endpoints that are disabled, paused, failing or unable to sign, and their total number."""
+    """Return up to `shown` endpoints that are disabled, paused, failing, stuck or unable to sign, and their total."""
     worst = select(Endpoint).where(IN_TROUBLE).order_by(URGENCY.desc(), TROUBLE_SINCE.desc()).limit(shown)
     first, total = list(tx.session.scalars(worst)), count(tx, Endpoint.id.is_not(None), IN_TROUBLE, cap=MOST_TROUBLED)
     for name in tx.execute(distinct_values(Endpoint.signing, HEALTHY_WITH_OTHER_SIGNING)).scalars().all():
@@ -62,8 +64,10 @@ def troubled(tx: Transaction, shown: int) -> Troubled:
             which += [Endpoint.key_id.is_(None)] if name in schemes() else []
             first += tx.session.scalars(select(Endpoint).where(*which).limit(shown))
             total += count(tx, *which, cap=MOST_TROUBLED)
+    stuck = stuck_endpoints(tx)
+    first += stuck
     first.sort(key=lambda endpoint: endpoint.disabled_reason == DisabledReason.MANUAL)
-    return Troubled(first[:shown], min(total, MOST_TROUBLED))
+    return Troubled(first[:shown], min(total + len(stuck), MOST_TROUBLED), {endpoint.id for endpoint in stuck})
 
 
 def latest_failure_group(tx: Transaction) -> FailureGroup | None:

@@ -43,7 +43,7 @@ Listed = TypeVar("Listed", Message, Delivery, Attempt)
 
 _PREFIXES: dict[Any, str] = {Message: "msg", Delivery: "dlv", Attempt: "att"}
 _INDEXED: dict[Any, tuple[str, ...]] = {
-    Message: ("idempotency_key", "tenant"),
+    Message: ("idempotency_key", "ordering_key", "tenant"),
     FinishedDelivery: ("endpoint_id", "error_code", "tenant", "event_type"),
     Attempt: ("delivery_id", "endpoint_id", "error_code", "tenant"),
 }
@@ -62,6 +62,7 @@ class Filters:
     error_code: str | None = None
     status_code: int | range | None = None
     idempotency_key: str | None = None
+    ordering_key: str | None = None  # applies only to messages
     tag: str | None = None  # applies only to messages and deliveries
     since: datetime | None = None
     until: datetime | None = None

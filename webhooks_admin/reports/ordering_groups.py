@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import func, select
 
-from ..db.models import RETRYING, Delivery, Endpoint, QueuedDelivery
+from ..db.models import Delivery, Endpoint
 from ..db.store import Transaction
+from ..endpoints.stuck import retrying_firsts
 from ..queue import ordering
 from .diagnosis import CAP
 
 MOST_LISTED = 10
-# Stuck groups are looked for only among this many retrying deliveries, taking those with the most attempts.
-_RETRIES_READ = 1000
 
 
 class GroupPosition(NamedTuple):
@@ -48,17 +47,7 @@ def stuck_groups(tx: Transaction, endpoint: Endpoint) -> StuckGroups:
     """
     if not endpoint.ordered:
         return StuckGroups([], more=False)
-    retries = select(QueuedDelivery.id, QueuedDelivery.ordering_group).where(
-        RETRYING, QueuedDelivery.endpoint_id == endpoint.id
-    )
-    oldest = retries.order_by(QueuedDelivery.attempts.desc()).limit(_RETRIES_READ).subquery().c
-    second = ordering.members_of(oldest.ordering_group).offset(1).limit(1).correlate(oldest.id.table).scalar_subquery()
-    firsts = (
-        select(oldest.id)
-        .where(oldest.id == ordering.first_of(oldest.ordering_group))
-        .order_by(second.is_(None), oldest.id)
-    )
-    ids = tx.execute(firsts.limit(MOST_LISTED + 1)).scalars().all()
+    ids = tx.execute(retrying_firsts(endpoint.id).limit(MOST_LISTED + 1)).scalars().all()
     found = {first.id: first for first in tx.session.scalars(select(Delivery).where(Delivery.id.in_(ids)))}
     return StuckGroups([_position_of_first(tx, found[each]) for each in ids[:MOST_LISTED]], more=len(ids) > MOST_LISTED)
 

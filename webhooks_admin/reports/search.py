@@ -1,6 +1,7 @@
 """Implements the console's search box.
 
-The text can be any id, a tag, an idempotency key, a URL, or part of a tenant's id, a host or an endpoint's uid.
+The text can be any id, a tag, an idempotency key, an ordering key, a URL, or part of a tenant's id, a host or an
+endpoint's uid.
 """
 
 import re
@@ -42,6 +43,7 @@ _ID = re.compile(
     rf"(?P<prefix>{'|'.join(_MODELS)})_(?:[0-9a-f]{{32}}|(?P<head>[0-9a-f]*)(?:…|\.\.\.)(?P<tail>[0-9a-f]{{6,}}))"
 )
 _ONLY_A_TAIL = re.compile(r"(?:…|\.\.\.)?([0-9a-f]{6})")
+_LABELS = ("idempotency_key", "tag", "ordering_key")  # the filters of messages that the whole text is tried as
 _SHOWN = 20
 _MOST_IDS_READ = 100_000  # the most rows that are read to resolve one shortened id
 
@@ -50,32 +52,37 @@ _MOST_IDS_READ = 100_000  # the most rows that are read to resolve one shortened
 class Results:
     only: Record | None  # the single record that the text identifies, if any; other searches are then skipped
     named: list[Record]  # records whose ids appear in the text
-    messages: list[Message]  # messages whose idempotency key equals the text
-    tagged: Page[Message]
+    more_named: bool  # whether the text may name more records than `named` holds
+    messages: dict[str, Page[Message]]  # for each of `_LABELS` that some message has, the messages that have it
     tenants: Page[TenantSummary]
     endpoints: Page[Endpoint]
 
 
 def search(tx: Transaction, tenant: str | None, text: str) -> Results:
     nothing: Page[Any] = Page([])
-    messages = history.scan(tx, Message, Filters(tenant=tenant, idempotency_key=text), limit=_SHOWN).items
-    tagged = history.scan(tx, Message, Filters(tenant=tenant, tag=text), limit=_SHOWN)
+    labelled = {label: _with_label(tx, tenant, label, text) for label in _LABELS}
+    messages = {label: page for label, page in labelled.items() if page.items}
     ids = sorted(_ID.finditer(text.lower()), key=lambda match: list(_MODELS).index(match["prefix"]))
     if tenant is not None:  # a customer may not open the page of a recovery or a retraction
         ids = [match for match in ids if match["prefix"] not in ("rcv", "rtr")]
     by_id = [_by_id(tx, tenant, match) for match in ids[:_SHOWN]]
-    if by_id and len(by_id[0]) == 1 and not (messages or tagged.items):
-        return Results(by_id[0][0], by_id[0], [], nothing, nothing, nothing)
+    if by_id and len(by_id[0]) == 1 and not messages:
+        return Results(by_id[0][0], by_id[0], False, {}, nothing, nothing)
     if tail := _ONLY_A_TAIL.fullmatch(text.lower()):
         by_id = [_by_short_id(tx, tenant, prefix, "", tail[1]) for prefix in ("dlv", "msg")]
     return Results(
         only=None,
         named=list(dict.fromkeys(record for records in by_id for record in records)),
+        more_named=len(ids) > _SHOWN or any(len(records) == _SHOWN for records in by_id),
         messages=messages,
-        tagged=tagged,
         tenants=find_tenants(tx, text, limit=_SHOWN) if tenant is None else nothing,
         endpoints=listing.find_endpoints(tx, tenant, text, list(State), limit=_SHOWN),
     )
+
+
+def _with_label(tx: Transaction, tenant: str | None, label: str, text: str) -> Page[Message]:
+    wanted: dict[str, Any] = {label: text}
+    return history.scan(tx, Message, Filters(tenant=tenant, **wanted), limit=_SHOWN)
 
 
 def _by_id(tx: Transaction, tenant: str | None, match: re.Match[str]) -> list[Record]:

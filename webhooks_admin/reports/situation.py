@@ -72,7 +72,7 @@ class Situation:
             failure_group=self.failure_group,
             succeeding=self.succeeding,
             late=any(late.hold is None for late in self.late),
-            troubled=self.troubled.total + len(self.late),
+            troubled=self.troubled.total + sum(late.endpoint.id not in self.troubled.stuck for late in self.late),
             not_resent=self.not_resent.total,
             published=self.routed or self.unrouted is not None,
             routed=self.routed,

@@ -1,5 +1,6 @@
 """Lists tenants with the number of their endpoints, for the console."""
 
+from collections import Counter
 from typing import NamedTuple
 
 from sqlalchemy import func, select
@@ -9,6 +10,7 @@ from ..db.paging import PAGE_SIZE, Alphabetical, Page, fetch_page
 from ..db.sql import has_text
 from ..db.store import Transaction
 from ..endpoints.states import NEEDING_ATTENTION, in_state
+from ..endpoints.stuck import stuck_endpoints
 from ..tenants.registry import NAMES, being_erased
 
 
@@ -28,8 +30,9 @@ def find_tenants(tx: Transaction, text: str = "", after: str = "", limit: int = 
         .where(NAMES.contains(Endpoint.tenant), Endpoint.deleted_at.is_(None))
         .group_by(Endpoint.tenant)
     )
-    rows = tx.execute(counts, NAMES.of(tenant.id for tenant in page.items))
-    found = {name: (endpoints, troubled) for name, endpoints, troubled in rows}
+    rows = tx.execute(counts, NAMES.of(tenant.id for tenant in page.items)).all()
+    stuck = Counter(endpoint.tenant for endpoint in stuck_endpoints(tx, [tenant.id for tenant in page.items]))
+    found = {name: (endpoints, troubled + stuck[name]) for name, endpoints, troubled in rows}
     erased = being_erased(tx, (tenant.id for tenant in page.items))
     summaries = [TenantSummary(tenant, *found.get(tenant.id, (0, 0)), tenant.id in erased) for tenant in page.items]
     return Page(summaries, page.next_cursor)

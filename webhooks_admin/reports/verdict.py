@@ -42,7 +42,7 @@ class Facts:
     failure_group: FailureGroup | None
     succeeding: int  # endpoints with a recent success since the correlated failures began
     late: bool  # whether deliveries are overdue for an endpoint that is neither held nor failing
-    troubled: int  # endpoints that are disabled, paused, failing, throttled or cannot sign
+    troubled: int  # endpoints that are disabled, paused, failing, stuck, throttled or cannot sign
     not_resent: int  # endpoints with missed deliveries that are neither resent, pruned nor dismissed
     published: bool  # whether any message other than a test has been published
     routed: bool  # whether any such message matched an endpoint

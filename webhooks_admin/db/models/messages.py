@@ -62,6 +62,7 @@ class Message(Base):
     __table_args__ = (
         Index("ix_messages_tenant", "tenant", "id"),
         partial_index("ix_messages_key", "idempotency_key", "tenant", where="idempotency_key IS NOT NULL", unique=True),
+        partial_index("ix_messages_ordering_key", "ordering_key", "id", where="ordering_key IS NOT NULL"),
         partial_index("ix_messages_about", "about_tenant", "id", where="about_tenant IS NOT NULL"),
         ORDERED_BY_KEY,
     )

@@ -3,10 +3,12 @@
 import pytest
 
 from tests.support.console import fill, listed, on_both_databases, press, words
-from tests.support.engine import ids, reply
+from tests.support.engine import OK, ids, reply
 from webhooks_admin.endpoints import editing, lifecycle
 from webhooks_admin.queue import backlog_changes
-from webhooks_admin.reports import ordering_groups
+from webhooks_admin.reports import charts, ordering_groups
+from webhooks_admin.reports.situation import read_situation
+from webhooks_admin.reports.verdict import QueueState
 
 FOR_AN_HOUR = reply(500, retry_after=3600)
 
@@ -132,3 +134,79 @@ def test_one_who_may_only_read_sees_stuck_groups_without_their_buttons(site, end
 
     assert "<order> 1" in words(page, "#stuck-groups")
     assert not page.html.select("#stuck-groups button, #stuck-groups .button")
+
+
+@pytest.fixture
+def others_arrive(engine, group):
+    """Let a message with another key arrive, so that the endpoint is no longer failing."""
+    engine.clock.advance(1)
+    engine.publish_keyed(["another"])
+    engine.run(OK)
+
+
+@on_both_databases
+def test_an_endpoint_that_accepts_all_but_one_group_needs_attention_until_that_group_moves(
+    site, engine, endpoint_id, group, others_arrive, admin
+):
+    healthy = engine.add_endpoint(ordered=True)
+
+    def in_state(state):
+        found = listed(admin.get("/endpoints", {"state": state}), "ep")
+        assert listed(site.customer().get("/portal/endpoints", {"state": state}).maybe_follow(), "ep") == found
+        return found
+
+    overview = admin.get("/")
+    assert words(overview, "tbody .badge") == "Stuck"
+    assert listed(overview, "ep") == [endpoint_id]
+    assert "Messages with the ordering key <order> 1 wait for a retry" in words(overview, "td.fill")
+    assert listed(press(overview, "All 1"), "ep") == [endpoint_id]
+    assert (in_state("attention"), in_state("healthy")) == ([endpoint_id], [healthy])
+    assert words(admin.get(f"/endpoints/{endpoint_id}"), "h1 .badge") == "Stuck"
+    assert words(admin.get("/endpoints"), "tbody .badge") == "Healthy Stuck"
+    assert words(admin.get("/tenants"), "tbody .badge") == "1 needs attention"
+    stranger = site.customer("globex")
+    assert listed(stranger.get("/portal/endpoints", {"state": "attention"}).maybe_follow(), "ep") == []
+
+    engine.do(lifecycle.retry_now, endpoint_id)
+    engine.run(OK)
+
+    assert (in_state("attention"), in_state("healthy")) == ([], [healthy, endpoint_id])
+    assert "Needs attention" not in words(admin.get("/"))
+    assert words(admin.get("/tenants"), "tbody .badge") == "Healthy No endpoints"
+
+
+def test_a_retry_that_holds_nothing_back_leaves_the_endpoint_healthy(engine, endpoint_id, admin):
+    engine.publish_keyed(["alone"])
+    engine.run(FOR_AN_HOUR)
+    engine.clock.advance(1)
+    engine.publish_keyed(["another"])
+    engine.run(OK)
+
+    assert words(admin.get(f"/endpoints/{endpoint_id}"), "h1 .badge") == "Healthy"
+    assert "Needs attention" not in words(admin.get("/"))
+
+
+def test_a_stuck_endpoint_that_is_paused_or_late_as_well_is_counted_once(engine, endpoint_id, others_arrive, admin):
+    engine.publish_keyed(["late"])
+    engine.clock.advance(minutes=3)
+    with engine.store.read() as tx:
+        assert read_situation(tx, charts.DAY).facts(QueueState.USABLE).troubled == 1
+
+    engine.do(lifecycle.pause, endpoint_id)
+
+    assert words(admin.get("/"), "tbody .badge") == "Paused"
+
+
+@on_both_databases
+def test_an_ordering_key_finds_its_messages_and_a_customer_only_their_own(site, engine, group, others_arrive, admin):
+    engine.add_endpoint("globex")
+    foreign = engine.publish_keyed(["<order> 1"], "globex")
+    [theirs], own = ([engine.delivery(each).message_id for each in reversed(some)] for some in (foreign, group))
+
+    found = admin.get("/search", {"q": "<order> 1"})
+
+    assert words(found, "main h2") == "Messages with this ordering key"
+    assert listed(found, "msg") == [theirs, *own]
+    assert listed(press(admin.get(f"/messages/{own[0]}"), "<order> 1"), "msg") == own
+    for path, name in (("/portal/search", "q"), ("/portal/messages", "ordering_key")):
+        assert listed(site.customer().get(path, {name: "<order> 1"}).maybe_follow(), "msg") == own

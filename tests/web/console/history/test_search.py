@@ -30,7 +30,7 @@ def test_search_takes_any_id_a_key_a_tenant_or_a_url(site, search):
         wanted = getattr(things, kind)
         assert search(f' webhook-id: "{wanted.upper()}" ').location == f"http://localhost/{kind}/{wanted}"
     assert search(things.attempts).location.endswith(f"/deliveries/{things.deliveries}#{things.attempts}")
-    assert things.messages in words(search("acme-key"))
+    assert listed(search("acme-key"), "msg") == [things.messages]
     assert listed(search(site.engine.endpoint(things.endpoints).url), "ep") == [things.endpoints]
     assert words(search("cme"), "main h2") == "Tenants Endpoints"
     for nothing in ("%", "a_me", "msg_" + "0" * 32):
@@ -44,8 +44,8 @@ def test_a_key_that_holds_an_id_finds_its_own_message_first(site, engine, search
     for named in (first.id, endpoint_id):
         keyed = site.publish(key=f"follow-up:{named}")
 
-        links = [link["href"].rpartition("/")[2] for link in search(f"follow-up:{named}").html.select(".rows a")]
-        assert links == [keyed.id, named]
+        links = search(f"follow-up:{named}").html.select("td.name a, .rows a")
+        assert [link["href"].rpartition("/")[2] for link in links] == [keyed.id, named]
 
 
 def test_a_line_of_our_own_log_opens_its_delivery(engine, search, caplog):
@@ -157,3 +157,34 @@ def test_a_uid_is_set_by_an_operator_found_by_search_and_kept_through_a_customer
     assert "uid" not in edit.forms["form"].fields
     fill(edit, description="Mine")
     assert (engine.endpoint(endpoint_id).description, engine.endpoint(endpoint_id).uid) == ("Mine", "billing-eu")
+
+
+@pytest.mark.parametrize("label", ["idempotency_key", "tags", "ordering_key"])
+def test_a_search_with_more_messages_than_it_shows_leads_to_all_and_says_that_case_counts(site, admin, search, label):
+    given = {label: ["Order-7"] if label == "tags" else "Order-7"}
+    batch = [publisher.NewMessage(f"tenant-{number}", "a", b"1", **given) for number in range(25)]
+
+    site.do(publisher.publish_batch, batch[:20])
+    assert not search("Order-7").html.select(".foot")
+    site.do(publisher.publish_batch, batch[20:])
+
+    found = search("Order-7")
+    assert (len(listed(found, "msg")), words(found, ".foot")) == (
+        20,
+        "These are the first 20, and there are more. See all",
+    )
+    assert len(listed(press(found, "See all"), "msg")) == 25
+    assert "Nothing was found" in search("order-7")
+    for page in search("order-7"), admin.get("/messages", {label.removesuffix("s"): "order-7"}):
+        assert listed(page, "msg") == []
+        assert "Letter case counts in tags" in words(page)
+
+
+def test_a_search_with_more_tenants_endpoints_or_ids_than_it_shows_says_so(engine, search):
+    endpoint_ids = engine.add_endpoints([f"shop-{number}" for number in range(25)])
+
+    found = search("shop")
+
+    tenants, endpoints = (found.goto(link["href"]) for link in found.html.select(".foot a"))
+    assert (len(tenants.html.select("tbody tr")), len(listed(endpoints, "ep"))) == (25, 25)
+    assert "There may be more" in words(search(" ".join(["ep_" + "f" * 32, *endpoint_ids])), ".foot")

@@ -78,6 +78,7 @@ def test_a_freeze_proposes_a_range_that_starts_before_it(engine, admin, emit):
         ("endpoint_id=ep_" + "0" * 32, "endpoint"),
         ("error_code=timeout&status_code=5xx", "error code or status code"),
         ("idempotency_key=k", "idempotency key"),
+        ("ordering_key=k", "ordering key"),
         ("tennant=acme", "tennant"),
     ],
 )

@@ -1,11 +1,14 @@
 """The pages for endpoints, for alert endpoints (the endpoints of the tenant `_system`), and for erasing a tenant."""
 
 from pyramid.config import Configurator
+from pyramid.events import BeforeRender
 
 from ..routing import add_shared_route
+from .conditions import add_conditions
 
 
 def includeme(config: Configurator) -> None:
+    config.add_subscriber(add_conditions, BeforeRender)
     config.add_route("tenant_erase", "/tenants/erase")
     config.add_route("alerts", "/alerts")
     config.add_route("alert_new", "/alerts/new")

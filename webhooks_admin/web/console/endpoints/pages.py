@@ -50,8 +50,9 @@ def list_endpoints(request: Request) -> Answer:
     def show(values: Values) -> Context:
         tenant = request.tenant or values["tenant"] or None
         states = NEEDING_ATTENTION if values["state"] == "attention" else [s for s in State if s == values["state"]]
+        stuck = {"attention": True, State.HEALTHY: False}.get(values["state"])
         with request.store.read() as tx:
-            page = listing.find_endpoints(tx, tenant, values["q"], states, request.query("cursor"))
+            page = listing.find_endpoints(tx, tenant, values["q"], states, request.query("cursor"), stuck=stuck)
             tallies = charts.day_tallies(tx, [endpoint.id for endpoint in page.items])
             links = portal_links.list_live_links(tx, tenant, limit=5) if tenant and not request.in_portal else None
         return {"form": form, "tenant": tenant, "page": page, "tallies": tallies, "links": links}

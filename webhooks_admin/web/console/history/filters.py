@@ -8,7 +8,7 @@ from ....errors import Invalid, quoted
 from ....plans.validation import MAX_NAME_LENGTH
 from ....protocol.outcomes import ErrorCode
 from ....publishing.labels import clean_tag
-from ....publishing.publisher import MAX_IDEMPOTENCY_KEY
+from ....publishing.publisher import MAX_IDEMPOTENCY_KEY, MAX_ORDERING_KEY
 from ....reports.history import Filters
 from ....tenants import registry
 from ....values.ids import clean_id
@@ -22,7 +22,7 @@ from ..layout.answers import Context
 T = TypeVar("T")
 
 # These filters are only ever set by links, so their fields are displayed only when they have a value.
-_ON_DEMAND = {"message_id", "delivery_id", "actor", "channel"}
+_ON_DEMAND = {"message_id", "delivery_id", "ordering_key", "actor", "channel"}
 
 
 class Id(nodes.Text):
@@ -73,6 +73,7 @@ class HistoryFilters(Period):
     )
     tag = nodes.Text(validator=nodes.checked_by(clean_tag))
     idempotency_key = nodes.Text(title="Idempotency key", validator=nodes.checked_by(clean_text, MAX_IDEMPOTENCY_KEY))
+    ordering_key = nodes.Text(title="Ordering key", validator=nodes.checked_by(clean_text, MAX_ORDERING_KEY))
 
     def after_bind(self, schema: Schema, bindings: Values) -> None:
         shown = [name for name in bindings["names"] if name not in _ON_DEMAND or self.request.query(name)]

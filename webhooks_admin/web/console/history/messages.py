@@ -28,7 +28,7 @@ def list_messages(request: Request) -> Context:
             statuses = diagnosis.statuses_of(tx, page.items)
         return {"form": form, "page": page, "statuses": statuses}
 
-    return filtered(request, "tenant event_type tag idempotency_key since until", show)
+    return filtered(request, "tenant event_type tag idempotency_key ordering_key since until", show)
 
 
 @view_config(route_name="message", request_method="GET", permission="view", renderer="message.jinja2")

@@ -21,7 +21,8 @@ def find(request: Request) -> Answer:
         if results.only:
             return HTTPSeeOther(_path_of(request, results.only))
         tallies = charts.day_tallies(tx, [endpoint.id for endpoint in results.endpoints.items])
-        statuses = diagnosis.statuses_of(tx, results.tagged.items)
+        messages = {message.id: message for page in results.messages.values() for message in page.items}
+        statuses = diagnosis.statuses_of(tx, list(messages.values()))
     named = [(type(record).__name__, record.id, _path_of(request, record)) for record in results.named]
     return {"text": text, "results": results, "named": named, "tallies": tallies, "statuses": statuses}
 

@@ -14,10 +14,10 @@ def save(page, button):
     return page.evaluate("performance.getEntriesByType('navigation')[0].responseStatus")
 
 
-@pytest.mark.parametrize("javascript", [True, False])
-def test_saving_after_back_undoes_nobodys_change(install, browser, receiver, javascript):
+@pytest.mark.parametrize(("backend", "javascript"), [("sqlite", True), ("sqlite", False), ("postgresql", True)])
+def test_saving_after_back_undoes_nobodys_change(install, backend, browser, receiver, javascript):
     """With JavaScript, the old values return and are refused as stale. Without it, the form shows the stored values."""
-    installation = install().start(workers=1)
+    installation = install(backend).start(workers=1)
     api = installation.api
     path = "/endpoints/" + api.call("POST", "/tenants/acme/endpoints", {"url": receiver.url()})["id"]
     api.call("PUT", "/event-types/invoice.paid", {"description": "First"})

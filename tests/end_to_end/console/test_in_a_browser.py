@@ -80,8 +80,8 @@ def test_an_operator_notices_an_outage_finds_its_cause_and_resends_everything(in
     assert inspector.findings == []
 
 
-def test_a_customer_opens_a_link_adds_an_endpoint_sends_a_test_and_reads_its_attempt(install, receiver, page):
-    installation, inspector = install().start(), Inspector(page)
+def test_a_customer_opens_a_link_adds_and_edits_an_endpoint_and_reads_a_tests_attempt(installation, receiver, page):
+    inspector = Inspector(page)
     link = installation.api.call("POST", "/tenants/acme/portal-links", {})["url"]
     token, requests = link.partition("token=")[2], []
     page.on("request", lambda request: requests.append(request))
@@ -96,6 +96,11 @@ def test_a_customer_opens_a_link_adds_an_endpoint_sends_a_test_and_reads_its_att
     secret = page.locator("#value").inner_text()
     inspector.look()
     click(page, "Back to the endpoint")
+    page.locator("#manage summary").click()
+    click(page, "Edit")
+    inspector.look()
+    page.get_by_label("Headers").fill("X-Shop: 7")
+    click(page, "Save endpoint", "button")
     click(page, "Send test")
     page.get_by_label("Payload").fill('{"id": 1152921506151679042}')
     click(page, "Send test", "button")
@@ -105,6 +110,7 @@ def test_a_customer_opens_a_link_adds_an_endpoint_sends_a_test_and_reads_its_att
     expect(page.get_by_role("group", name="Reply")).to_have_text("<b>thanks</b>")
     expect(page.get_by_role("group", name="Payload")).to_contain_text("1152921506151679042")
     [received] = receiver.received("/mine")
+    assert received.headers["x-shop"] == "7"
     click(page, "Verifying")
     exec(page.locator("#python").inner_text(), as_shown := {})
     assert as_shown["receive"](secret, dict(received.headers), received.body) == {"id": 1152921506151679042}

@@ -9,6 +9,8 @@ from tests.support.engine import MINUTE, OK, reply
 from webhooks_admin.db.jobs import Kind
 from webhooks_admin.db.models import Endpoint
 from webhooks_admin.endpoints import lifecycle
+from webhooks_admin.incidents import freezes
+from webhooks_admin.incidents.selector import Selector
 from webhooks_admin.installation import workers
 from webhooks_admin.recovery.verdict import Verdict
 
@@ -16,9 +18,9 @@ DOWN = reply(503)
 
 
 @pytest.fixture
-def breakers(site, engine):
-    """Provide two endpoints whose open breakers each hold 2 retries and 40 deliveries that have had no attempt."""
-    endpoint_ids = engine.add_endpoints(["acme"] * 2, rate_limit_per_minute=60)
+def breakers(site, engine, request):
+    """Provide endpoints, by default two, whose open breakers each hold 2 retries and 40 unattempted deliveries."""
+    endpoint_ids = engine.add_endpoints(["acme"] * getattr(request, "param", 2), rate_limit_per_minute=60)
     engine.publish_many(2)
     engine.run_for(DOWN, minutes=25)
     engine.publish_many(40)
@@ -61,6 +63,16 @@ def test_a_recovery_counts_what_breakers_hold_and_follows_it_until_it_arrives(en
     assert (words(done, "h1"), stats(done)["Arrived"], is_green(done)) == ("Recovery Finished", "84", True)
 
 
+@pytest.mark.parametrize("breakers", [50], indirect=True)
+def test_a_recovery_of_many_endpoints_counts_all_that_their_breakers_hold(site, admin, breakers, look):
+    preview = admin.get("/recoveries/new")
+    assert stats(preview).items() > {"To be retried now": "2,100", "Will take": "41 s"}.items()
+    path = press(preview, "Recover 50 endpoints").request.path
+    site.run_jobs(Kind.RECOVER)
+    queued = look(path)
+    assert (stats(queued)["Under way"], stats(queued)["Arrived"], is_green(queued)) == ("2,100", "0", False)
+
+
 def test_a_backlog_is_still_followed_if_its_breaker_closes_while_the_recovery_begins(site, engine, admin, breakers):
     engine.chunk = 25
     path = press(admin.get("/recoveries/new"), "Recover 2 endpoints").request.path
@@ -70,9 +82,21 @@ def test_a_backlog_is_still_followed_if_its_breaker_closes_while_the_recovery_be
     assert stats(admin.get(path))["Under way"] == "84"
 
 
-def test_retry_now_counts_what_the_breaker_holds(engine, admin, breakers):
-    page = press(admin.get(f"/endpoints/{breakers[0]}"), "Retry waiting deliveries now")
-    assert words(page, ".notice") == "42 deliveries are due now."
+@pytest.mark.parametrize(
+    ("hold", "notice"),
+    [
+        (lambda tx, endpoint_id: None, "42 deliveries are due now."),
+        (
+            lambda tx, endpoint_id: lifecycle.pause(tx, None, endpoint_id),
+            "42 deliveries go when the endpoint is resumed.",
+        ),
+        (lambda tx, endpoint_id: freezes.freeze(tx, Selector("acme")), "42 deliveries go when the freeze is lifted."),
+    ],
+)
+def test_retry_now_counts_what_the_breaker_holds_and_says_when_it_goes(site, admin, breakers, hold, notice):
+    page = admin.get(f"/endpoints/{breakers[0]}")
+    site.do(hold, breakers[0])
+    assert words(press(page, "Retry waiting deliveries now"), ".notice") == notice
 
 
 @on_both_databases

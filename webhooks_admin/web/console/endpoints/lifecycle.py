@@ -7,6 +7,7 @@ from ....db.lookup import find_endpoint
 from ....endpoints import lifecycle
 from ....presentation.quantities import counted
 from ....queue.missed import count_missed
+from ....reports.withheld import is_wholly_frozen
 from ...request import Request
 from ..layout.answers import Context, next_page, question, redirect
 
@@ -56,8 +57,16 @@ def resume(request: Request) -> Response:
 def retry_now(request: Request) -> Response:
     with request.write() as tx:
         count = lifecycle.retry_now(tx, request.tenant, request.matchdict["id"])
-    notice = f"{counted(count, 'delivery is', 'deliveries are')} due now." if count else "No delivery awaits a retry."
-    return redirect(request, next_page(request, "endpoint", request.matchdict["id"]), notice)
+        endpoint = find_endpoint(tx, request.tenant, request.matchdict["id"])
+        frozen = is_wholly_frozen(tx, endpoint)
+    if not count:
+        notice = "No delivery awaits a retry."
+    elif frozen or endpoint.paused:
+        when = "the freeze is lifted" if frozen else "the endpoint is resumed"
+        notice = f"{counted(count, 'delivery goes', 'deliveries go')} when {when}."
+    else:
+        notice = f"{counted(count, 'delivery is', 'deliveries are')} due now."
+    return redirect(request, next_page(request, "endpoint", endpoint.id), notice)
 
 
 @view_config(route_name="endpoint_delete", request_method="GET", permission="change", renderer="confirm.jinja2")

@@ -1,7 +1,7 @@
 """After any history, a job's preview, its final counts and what the receivers got agree, and so do the alerts."""
 
 import random
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import suppress
 
 import pytest
@@ -14,7 +14,7 @@ from webhooks_admin.errors import Conflict
 from webhooks_admin.incidents import freezes
 from webhooks_admin.incidents.selector import Selector
 from webhooks_admin.publishing import publisher
-from webhooks_admin.recovery import bulk_redelivery, recoveries, scope
+from webhooks_admin.recovery import bulk_redelivery, recoveries, redelivery, scope
 from webhooks_admin.recovery.selection import Selection
 from webhooks_admin.recovery.verdict import Verdict, facts_of_run, verdict
 from webhooks_admin.values.names import wants
@@ -64,8 +64,24 @@ class Story:
                     alerts.append(FAILING)
 
     def live_a_while(self):
+        pick = self.chance.choice
+        self.publish(self.chance.randint(0, 4))
+        self.send()
+        self.answers = {endpoint_id: pick([DOWN, DOWN, DOWN, OK]) for endpoint_id in self.endpoint_ids}
+        for _ in range(4):
+            self.one_of(self.events())
+            self.publish(self.chance.randint(1, 2))
+            self.send()
+            self.engine.clock.advance(2)
+
+    def one_of(self, events):
+        with suppress(Conflict):
+            self.chance.choice(events)(self.chance.choice(self.endpoint_ids))
+
+    def events(self):
+        """Return the things that can happen, each as a function of an endpoint's id."""
         engine, pick = self.engine, self.chance.choice
-        events = [
+        return [
             lambda key: self.answers.update({key: pick([OK, DOWN, BLOCKED, BLOCKED, reply(429, retry_after=600)])}),
             lambda key: engine.do(
                 pick([lifecycle.pause, lifecycle.resume, lifecycle.enable, lifecycle.retry_now]), key
@@ -77,15 +93,12 @@ class Story:
             lambda key: self.do(freezes.freeze, Selector(self.tenant, TYPES[1])),
             engine.send_test,
         ]
-        self.publish(self.chance.randint(0, 4))
-        self.send()
-        self.answers = {endpoint_id: pick([DOWN, DOWN, DOWN, OK]) for endpoint_id in self.endpoint_ids}
-        for _ in range(4):
-            with suppress(Conflict):
-                pick(events)(pick(self.endpoint_ids))
-            self.publish(self.chance.randint(1, 2))
-            self.send()
-            engine.clock.advance(2)
+
+    def queue_all(self):
+        """Let the runs and recoveries queue or take back all their deliveries, and send nothing meanwhile."""
+        while jobs := self.engine.jobs_of(Kind.REDELIVER) + self.engine.jobs_of(Kind.RECOVER):
+            self.engine.queue.remove(jobs[0])
+            self.engine.take(jobs[0])
 
     def finish_a_job(self):
         """Let the receivers accept all that is due, and then lift every pause and freeze."""
@@ -143,9 +156,7 @@ def run(story, selection):
     before, preview = story.unfinished(), engine.do(bulk_redelivery.preview, endpoint_id, selection)
     started = engine.do(bulk_redelivery.start, endpoint_id, selection)
     # A run also takes deliveries that end while it is queueing, which no preview can know. So nothing is sent yet.
-    while jobs := engine.jobs_of(Kind.REDELIVER):
-        engine.queue.remove(jobs[0])
-        engine.take(jobs[0])
+    story.queue_all()
     engine.do(lifecycle.retry_now, endpoint_id)
     story.finish_a_job()
 
@@ -177,7 +188,88 @@ def retry_now(story):
     return said
 
 
-@pytest.mark.parametrize("job", [recover, redeliver, replay, retry_now])
+class Followed:
+    """A recovery, a redelivery or a replay, and what becomes of its deliveries as seen from outside."""
+
+    def __init__(self, story):
+        self.story, engine, pick = story, story.engine, story.chance.choice
+        before, let_go = story.unfinished(), set()
+        if selection := pick([None, None, Selection(EPOCH, include_cancelled=True), Selection.for_replay(EPOCH)]):
+            engine.do(lifecycle.enable, endpoint_id := pick(story.endpoint_ids))
+            self.previewed = engine.do(bulk_redelivery.preview, endpoint_id, selection).queued
+            self.job = engine.do(bulk_redelivery.start, endpoint_id, selection)
+            story.queue_all()
+        else:
+            held = {endpoint_id: story.held_back(endpoint_id) for endpoint_id in story.endpoint_ids}
+            preview = story.do(scope.preview, asked := scope.Scope(EPOCH, tenant=story.tenant))
+            self.previewed, self.job = preview.queued + preview.retried, story.do(recoveries.start, asked)
+            story.queue_all()
+            runs = engine.rows(Redelivery, Redelivery.recovery_id == self.job.id)
+            let_go = set().union(*(held[one.endpoint_id] for one in runs))
+        self.queued = story.unfinished() - before
+        self.waiting, self.ended = self.queued | let_go, Counter()
+
+    def cancel(self):
+        self.story.engine.do(
+            recoveries.cancel if isinstance(self.job, Recovery) else bulk_redelivery.cancel, self.job.id
+        )
+        self.story.queue_all()
+        gone = self.waiting - self.story.unfinished()
+        assert gone <= self.queued
+        self.waiting -= gone
+        self.ended["taken_back"] += len(gone)
+
+    def facts(self):
+        job = self.story.engine.get(type(self.job), self.job.id)
+        return self.story.do(recoveries.facts, job) if isinstance(job, Recovery) else facts_of_run(job)
+
+    def check(self):
+        gone, facts = self.waiting - self.story.unfinished(), self.facts()
+        self.waiting -= gone
+        self.ended.update("arrived" if one in self.story.accepted else "missed_again" for one in gone)
+        counted = Counter(arrived=facts.arrived, missed_again=facts.missed_again, taken_back=facts.taken_back)
+        assert (counted, facts.waiting, facts.total) == (self.ended, len(self.waiting), self.previewed)
+        all_arrived = 0 < self.ended["arrived"] == self.previewed
+        assert (verdict(facts) is Verdict.ARRIVED) == (
+            all_arrived and facts.status != "stopped" and not facts.cut_short
+        )
+
+
+def setbacks(story):
+    """Start overlapping jobs while receivers fail and operators step in, and check every job after every step."""
+    engine, pick, jobs = story.engine, story.chance.choice, []
+
+    def check():
+        for job in jobs:
+            job.check()
+        story.accepted.clear()
+
+    def cancel_a_delivery(_):
+        if waiting := sorted(story.unfinished()):
+            engine.do(redelivery.cancel, pick(waiting))
+
+    def start(_=None):
+        jobs.append(Followed(story))
+
+    start()
+    for _ in range(5):
+        check()
+        story.answers = {endpoint_id: pick([OK, OK, DOWN, BLOCKED]) for endpoint_id in story.endpoint_ids}
+        story.one_of(pick([story.events(), [start, start, lambda _: pick(jobs).cancel(), cancel_a_delivery]]))
+        check()
+        story.send()
+        engine.clock.advance(2)
+    check()
+    for endpoint_id in story.endpoint_ids:
+        with suppress(Conflict):
+            engine.do(lifecycle.retry_now, endpoint_id)
+    story.finish_a_job()
+    check()
+    assert not any(job.waiting for job in jobs)
+    return sum(job.ended["arrived"] for job in jobs)
+
+
+@pytest.mark.parametrize("job", [recover, redeliver, replay, retry_now, setbacks])
 def test_the_preview_the_counts_the_receivers_and_the_alerts_agree(make_store, job):
     engine = Engine(make_store(**SETTINGS, rate_limit_per_minute=0))
     engine.chunk = 3

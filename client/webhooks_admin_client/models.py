@@ -274,6 +274,20 @@ class PortalLink:
 
 
 @_model
+class AuditEntry:
+    id: str
+    at: datetime
+    who: str
+    channel: str
+    action: str
+    tenant: str | None
+    subject: str | None
+    detail: str
+    key_id: str | None
+    link_user: str | None
+
+
+@_model
 class UsageDay:
     tenant: str
     day: date

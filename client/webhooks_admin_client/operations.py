@@ -458,6 +458,20 @@ class Operations:
             models.EndpointStats, "GET", _tenant_path(tenant, "endpoints", endpoint, "stats"), query={"since": since}
         )
 
+    # The audit log
+
+    @listing
+    def list_audit_entries(
+        self,
+        *,
+        since: When | None = None,
+        until: When | None = None,
+        tenant: str | None = None,
+        action: str | None = None,
+    ) -> Listing[models.AuditEntry]:
+        """List the audit log, newest first. This needs an API key that is not tied to a tenant."""
+        return Listing(models.AuditEntry, "audit", {"since": since, "until": until, "tenant": tenant, "action": action})
+
     # Event types
 
     @listing

@@ -1,4 +1,4 @@
-"""Adds columns for who made each API key and portal link, and for the claims of single sign-on operators.
+"""Adds the makers of keys and links, the expiry of keys, the support role, login claims and the audit log's indexes.
 
 The makers of existing keys and links are read from the audit log, if it still has the entries. A maker may have been
 removed or made read-only since then, without anybody choosing what to do with their keys. This migration restricts such
@@ -28,6 +28,7 @@ def upgrade() -> None:
     add_columns()
     end_sessions_without_claims()
     fill_in_makers()
+    index_audit_log()
 
 
 def add_columns() -> None:
@@ -35,11 +36,24 @@ def add_columns() -> None:
     op.add_column("api_keys", sa.Column("maker_id", KEY, nullable=True))
     op.add_column("api_keys", sa.Column("restricted", sa.Boolean(), nullable=False, server_default=sa.false()))
     op.add_column("api_keys", sa.Column("kept_by", sa.Text(), nullable=True))
+    op.add_column("api_keys", sa.Column("expires_at", sa.BigInteger(), nullable=True))
+    op.add_column("api_keys", sa.Column("expiry_announced", sa.Boolean(), nullable=False, server_default=sa.false()))
     op.add_column("portal_links", sa.Column("maker_id", KEY, nullable=True))
+    op.add_column("operators", sa.Column("support", sa.Boolean(), nullable=False, server_default=sa.false()))
     op.add_column("operators", sa.Column("oidc_entries", sa.JSON(), nullable=True))
     op.add_column(
         "operators", sa.Column("oidc_entries_presumed", sa.Boolean(), nullable=False, server_default=sa.false())
     )
+
+
+def index_audit_log() -> None:
+    for column in ("action", "actor"):
+        op.create_index(f"ix_audit_entries_{column}", "audit_entries", [column, "id"])
+    for name, column in (("key", "key_id"), ("link_user", "link_user")):
+        given = sa.text(f"{column} IS NOT NULL")
+        op.create_index(
+            f"ix_audit_entries_{name}", "audit_entries", [column, "id"], sqlite_where=given, postgresql_where=given
+        )
 
 
 def end_sessions_without_claims() -> None:

@@ -1,5 +1,5 @@
 from tests.support.engine import Engine, reply
-from webhooks_admin.access import audit
+from webhooks_admin.access import audit, audit_log
 from webhooks_admin.db.store import Actor
 from webhooks_admin.endpoints import creating, editing, lifecycle, signing_keys
 from webhooks_admin.publishing import publisher
@@ -11,7 +11,7 @@ SECRET = "whsec_" + "aHVudGVy" * 4
 
 def entries(store, tenant=None, **options):
     with store.read() as tx:
-        return audit.list_entries(tx, tenant, **options)
+        return audit_log.list_entries(tx, tenant, **options)
 
 
 def test_each_change_is_logged_once_with_who_made_it_and_without_secrets(store):

@@ -1,7 +1,8 @@
 import pytest
 
-from webhooks_admin.access import api_keys, audit, operators, portal_links
+from webhooks_admin.access import api_keys, audit, audit_log, operators, portal_links
 from webhooks_admin.access.withdrawal import KeyChoice
+from webhooks_admin.values.times import EPOCH
 
 
 def can_log_in(store, name, password):
@@ -118,5 +119,35 @@ def test_the_audit_log_names_the_user_at_the_terminal(cli, store, monkeypatch):
     monkeypatch.setenv("LOGNAME", "deploy")
     cli("api-key", "create", "shop")
     with store.read() as tx:
-        [entry] = audit.list_entries(tx, None).items
+        [entry] = audit_log.list_entries(tx, None).items
     assert (entry.channel, entry.actor) == ("cli", "deploy")
+
+
+@pytest.mark.parametrize("backend", ["sqlite"])
+def test_a_key_can_expire_and_the_list_warns_of_it(cli, store, clock):
+    [key] = cli("api-key", "create", "shop", "--expires-in", "10d").stdout.splitlines()
+    assert "expire soon: shop" in cli("api-key", "list").stderr
+    for wrong in ("0", "", "soon", "6M"):
+        assert "expires_in" in cli("api-key", "create", "x", "--expires-in", wrong, status=1).stderr
+    clock.advance(days=9)
+    assert api_keys.authenticate(store, key)
+    clock.advance(days=2)
+    assert api_keys.authenticate(store, key) is None
+    with store.write() as tx:
+        api_keys.list_keys(tx)[0].expires_at = EPOCH  # commands read the real clock
+    assert cli("api-key", "list").stdout.split()[-1] == "expired"
+
+
+@pytest.mark.parametrize("backend", ["sqlite"])
+def test_an_admin_becomes_support_only_with_a_choice_about_their_keys(cli, store, made_by_bo):
+    assert "billing" in cli("operator", "role", "bo", "support", status=1).stderr
+    assert cli("operator", "role", "bo", "support", "--keep-keys").stdout == "bo is a support operator.\n"
+    assert cli("operator", "role", "bo", "read-only").stdout == "bo is read-only.\n"
+
+
+@pytest.mark.parametrize("backend", ["sqlite"])
+def test_a_support_operator_is_created_and_listed(cli):
+    create = ("operator", "create", "sam", "--support", "--password-stdin")
+    assert "not both" in cli(*create, "--read-only", stdin="a long password", status=2).stderr
+    assert cli(*create, stdin="a long password").stdout == "Created the support operator sam.\n"
+    assert cli("operator", "list").stdout.splitlines()[1].split()[:2] == ["sam", "support"]

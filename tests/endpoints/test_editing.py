@@ -6,7 +6,7 @@ import trustme
 
 from tests.support.engine import Engine, about
 from tests.support.network.certificates import identity
-from webhooks_admin.access import audit
+from webhooks_admin.access import audit_log
 from webhooks_admin.endpoints import lifecycle
 from webhooks_admin.endpoints.editing import update_endpoint
 from webhooks_admin.endpoints.signing_keys import reveal_secret, rotate_secret
@@ -45,7 +45,7 @@ def test_the_log_names_what_changed_and_holds_no_secret(engine, store):
     engine.do(update_endpoint, endpoint_id, description="Billing", headers={"X-Token": "private"}, secret=NEW)
     engine.do(update_endpoint, endpoint_id, description="Billing")
     with store.read() as tx:
-        assert [entry.detail for entry in audit.list_entries(tx, "acme").items] == ["headers, secret", "a.example"]
+        assert [entry.detail for entry in audit_log.list_entries(tx, "acme").items] == ["headers, secret", "a.example"]
 
 
 def test_a_repeated_rotation_does_not_end_the_old_keys_grace(engine, clock):

@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.event_types import save_event_type
 from tests.support.publishing import publish_message
-from webhooks_admin.access import audit
+from webhooks_admin.access import audit_log
 from webhooks_admin.errors import Invalid
 from webhooks_admin.event_types import catalogue
 from webhooks_admin.publishing import publisher
@@ -65,7 +65,7 @@ def test_a_deleted_type_comes_back_without_its_schema_and_both_changes_are_logge
     publish(store)
     assert listed(store) == [("invoice.paid", "", None, None)]
     with store.read() as tx:
-        assert [(entry.action, entry.detail) for entry in audit.list_entries(tx, None).items] == [
+        assert [(entry.action, entry.detail) for entry in audit_log.list_entries(tx, None).items] == [
             ("event_type.deleted", "invoice.paid"),
             ("event_type.saved", "invoice.paid (with a schema)"),
         ]

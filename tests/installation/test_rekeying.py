@@ -7,7 +7,7 @@ from sqlalchemy import event
 
 from tests.support.engine import Engine, reply
 from tests.support.store import migrated, settings_with
-from webhooks_admin.access import audit
+from webhooks_admin.access import audit_log
 from webhooks_admin.db.models import Endpoint, Payload
 from webhooks_admin.db.store import SYSTEM, Store
 from webhooks_admin.db.upkeep.key_file import read_secret_key
@@ -49,7 +49,7 @@ def test_only_the_new_key_opens_the_secrets_also_those_that_a_running_process_ad
     for endpoint_id, secret in (before, after):
         assert secret_after_a_restart(restarted.settings, endpoint_id) == secret
     with restarted.read() as tx:
-        assert "secret_key.changed" in [entry.action for entry in audit.list_entries(tx, None).items]
+        assert "secret_key.changed" in [entry.action for entry in audit_log.list_entries(tx, None).items]
 
 
 def test_payloads_urls_and_excerpts_open_with_the_new_key(make_store):

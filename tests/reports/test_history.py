@@ -5,6 +5,7 @@ import pytest
 from sqlalchemy import text, update
 
 from tests.support.engine import OK, Engine, fault, reply
+from webhooks_admin.db import windows
 from webhooks_admin.db.models import Attempt, Delivery, FinishedDelivery, Message
 from webhooks_admin.publishing import publisher
 from webhooks_admin.reports import history
@@ -18,7 +19,7 @@ ROWS_FETCHED = text(
 
 @pytest.mark.parametrize("model", [Delivery, Attempt])
 def test_any_mix_of_filters_finds_each_match_once_whichever_index_is_followed(make_store, monkeypatch, model):
-    monkeypatch.setattr(history, "WINDOW", 9)
+    monkeypatch.setattr(windows, "WINDOW", 9)
     engine, dice = Engine(make_store(disable_after=0)), random.Random(1)
     endpoint_ids = [engine.add_endpoint(tenant) for tenant in ("acme", "acme", "globex")]
     with engine.store.write() as tx:
@@ -56,7 +57,7 @@ def test_any_mix_of_filters_finds_each_match_once_whichever_index_is_followed(ma
 def test_a_tag_finds_each_match_once_also_where_one_message_has_more_deliveries_than_a_window(
     store, monkeypatch, model
 ):
-    monkeypatch.setattr(history, "WINDOW", 3)
+    monkeypatch.setattr(windows, "WINDOW", 3)
     engine, dice = Engine(store), random.Random(1)
     endpoint_id = engine.add_endpoints(["acme"] * 7 + ["globex"])[-1]
     with store.write() as tx:
@@ -85,7 +86,7 @@ def test_a_tag_finds_each_match_once_also_where_one_message_has_more_deliveries_
 
 
 def test_an_api_page_looks_only_so_far_back_and_its_cursor_leads_on_to_the_match(make_store, monkeypatch):
-    monkeypatch.setattr(history, "WINDOW", 2)
+    monkeypatch.setattr(windows, "WINDOW", 2)
     engine = Engine(make_store())
     engine.add_endpoint()
     oldest, *_ = engine.publish_many(26)
@@ -130,7 +131,7 @@ def test_a_page_reads_no_more_of_a_long_history_than_of_a_short_one(make_store, 
             tx.connection.connection.driver_connection.set_progress_handler(None, 0)
         return len(steps)
 
-    monkeypatch.setattr(history, "WINDOW", 20)
+    monkeypatch.setattr(windows, "WINDOW", 20)
     engine = Engine(make_store(disable_after=0))
     engine.add_endpoint()
     assert 0 < steps_of_sqlite() * 1.2 > steps_of_sqlite()

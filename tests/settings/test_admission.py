@@ -44,3 +44,20 @@ def test_a_group_counts_by_its_exact_name_and_cannot_pass_for_an_address():
     assert is_listed(groups="On call")
     assert not any(is_listed(groups=other) for other in (["on call"], "On call 2", ["kim@a.test"], [["On call"]], 1))
     assert not is_listed(email="group:On call", email_verified=True)
+
+
+@pytest.mark.parametrize(
+    ("admins", "viewers", "support", "role"),
+    [
+        ("", "", "@a.test", "support"),
+        ("", "@a.test", "group:desk", "support"),
+        ("", "group:desk", "@a.test", "read-only"),
+        ("", "kim@a.test", "group:desk", "read-only"),
+        ("", "group:staff", "group:desk", "support"),
+        ("@a.test", "", "kim@a.test", "admin"),
+        ("", "", "group:other", None),
+    ],
+)
+def test_the_more_specific_entry_decides_between_read_only_and_support(admins, viewers, support, role):
+    kim = Person("1", "kim@a.test", True, ("staff", "desk"))
+    assert role_for(kim.entries, admins.split(), viewers.split(), support.split()) == role

@@ -23,6 +23,7 @@ from webhooks_admin.incidents.selector import Selector
 from webhooks_admin.publishing import publisher
 from webhooks_admin.recovery import bulk_redelivery, recoveries
 from webhooks_admin.recovery.scope import Scope
+from webhooks_admin.settings.admission import Role
 from webhooks_admin.values.times import EPOCH, MILLISECOND
 
 PASSWORD = "a long password"
@@ -154,10 +155,11 @@ class Site:
     def stranger(self, address="127.0.0.1"):
         return Visitor(self.app, extra_environ={"REMOTE_ADDR": address})
 
-    def operator(self, name="admin", read_only=False):
+    def operator(self, name="admin", read_only=False, support=False):
         """Create an operator, and return a browser that is logged in as that operator."""
         visitor = self.stranger()
-        visitor.operator = self.do(operators.create_operator, name, cheap_hash(), read_only=read_only)
+        role = Role.SUPPORT if support else Role.READ_ONLY if read_only else Role.ADMIN
+        visitor.operator = self.do(operators.create_operator, name, cheap_hash(), role)
         visitor.log_in(name)
         return visitor
 

@@ -13,7 +13,7 @@ from tests.support.console import Site, cheap_hash
 from webhooks_admin.access import api_keys, operators, portal_links, provider_logins, pull_tokens, sessions
 from webhooks_admin.access.api_keys import KeyScope
 from webhooks_admin.endpoints import creating
-from webhooks_admin.settings.admission import Person
+from webhooks_admin.settings.admission import Person, Role
 from webhooks_admin.web.console.safeguards import _token_for
 from webhooks_admin.web.security import PORTAL_COOKIE, SESSION_COOKIE
 
@@ -24,7 +24,8 @@ PUBLISHERS = WITHOUT_SCOPE | {"publish key", "acme's publish key", "restricted k
 READERS = WITHOUT_SCOPE | {"read key", "acme's read key"}
 KEYS = PUBLISHERS | READERS | {"metrics key"}
 ADMINS = {"admin", "admin by single sign-on"}
-OPERATORS = ADMINS | {"viewer", "viewer by single sign-on"}
+SUPPORT = {"support", "support by single sign-on"}
+OPERATORS = ADMINS | SUPPORT | {"viewer", "viewer by single sign-on"}
 CHANGING_LINKS = {"link", "globex's link"}
 LINKS = CHANGING_LINKS | {"read-only link"}
 NOBODY = {"stranger", "revoked key", "expired session", "expired link", "ended link", "link of a revoked key"}
@@ -70,7 +71,7 @@ WHO_MAY = [
     (
         {"key", "read key"},
         """
-        GET /freezes /retractions /retractions/{id}
+        GET /freezes /retractions /retractions/{id} /audit
         GET /retractions/{id}/already-sent /retractions/{id}/already-sent/{tenant}
         """,
     ),
@@ -86,7 +87,7 @@ WHO_MAY = [
     (
         OPERATORS,
         """
-        GET overview operators api_keys audit tenants portal_links alerts missed recoveries recovery
+        GET overview operators api_keys audit audit_csv tenants portal_links alerts missed recoveries recovery
         GET retractions retraction retraction_sent retraction_sent_csv
         GET,POST password
         POST logout
@@ -105,10 +106,11 @@ WHO_MAY = [
         """,
     ),
     (LINKS, "GET portal_home"),
+    ((OPERATORS - SUPPORT) | LINKS, "GET message_payload"),
     (
         OPERATORS | LINKS,
         """
-        GET endpoints endpoint event_types event_type verifying search messages message message_payload
+        GET endpoints endpoint event_types event_type verifying search messages message
         GET deliveries deliveries_csv delivery attempts attempts_csv redeliveries redelivery tenant
         GET usage_csv
         """,
@@ -134,8 +136,10 @@ TABLE = {
 
 LET_IN, UNKNOWN, FORBIDDEN, NOT_FOUND = "let in", "unknown", "forbidden", "not found"
 _HEADINGS = {
-    UNKNOWN: re.compile(r"<h1>This link (is not valid|has expired|has been ended)"),
-    FORBIDDEN: re.compile(r"<h1>(You have read-only access|This page is not open to you)"),
+    UNKNOWN: re.compile(
+        r"<h1>(This link (is not valid|has expired|has been ended)|The portal.{1,5}s cookie is missing)"
+    ),
+    FORBIDDEN: re.compile(r"<h1>(You have (read-only|support) access|This page is not open to you)"),
 }
 
 
@@ -151,7 +155,8 @@ def site(make_web_app, tmp_path, receiver):
     branding = {"logo": tmp_path / "logo.svg", "accent_color": "#123456", "public_catalogue": True}
     provider = {"oidc_issuer": receiver.url("/"), "oidc_client_id": "console"}
     mail = {"smtp_url": receiver.url("/").replace("http", "smtp"), "mail_from": "hooks@shop.example"}
-    return Site(make_web_app(**branding, **provider, **mail, oidc_admins="group:admins", oidc_viewers="group:viewers"))
+    roles = {"oidc_admins": "group:admins", "oidc_viewers": "group:viewers", "oidc_support": "group:supports"}
+    return Site(make_web_app(**branding, **provider, **mail, **roles))
 
 
 def credentials(site, clock):
@@ -180,10 +185,11 @@ def credentials(site, clock):
         "globex's key": key("globex"),
         "restricted key": site.restricted_key("left behind")[1],
         "admin": session("admin"),
-        "viewer": session("viewer", read_only=True),
+        "viewer": session("viewer", role=Role.READ_ONLY),
+        "support": session("support", role=Role.SUPPORT),
         **{
             f"{role} by single sign-on": provider_logins.log_in(site.store, Person(role, groups=(f"{role}s",)))[1]
-            for role in ("admin", "viewer")
+            for role in ("admin", "viewer", "support")
         },
         "link": link()[1],
         "read-only link": link(read_only=True)[1],

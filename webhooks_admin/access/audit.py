@@ -1,16 +1,14 @@
-"""Writes and reads the audit log, which records who changed, revealed or redelivered what."""
+"""Writes the audit log, which records who logged in, and who changed, saw or redelivered what."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
-from sqlalchemy import func, insert, or_, select
+from sqlalchemy import insert, select
 
 from ..db.models import AuditEntry, Endpoint
-from ..db.paging import PAGE_SIZE, NewestId, Page, fetch_page
-from ..db.sql import Record, Rows
+from ..db.sql import Record, Rows, along_index
 from ..db.store import Actor, Transaction
 from ..values.ids import id_floor, new_ids
 from ..values.times import to_micros
@@ -100,44 +98,8 @@ def record_each(tx: Transaction, action: str, subjects: Sequence[Subject], actor
     tx.execute(_INSERT, _ENTRIES.bind(entries))
 
 
-def list_entries(
-    tx: Transaction,
-    tenant: str | None,
-    endpoint_id: str | None = None,
-    cursor: str | None = None,
-    limit: int = PAGE_SIZE,
-    *,
-    who: str = "",
-    actor: str = "",
-    channel: str = "",
-    action: str = "",
-    since: datetime | None = None,
-    until: datetime | None = None,
-) -> Page[AuditEntry]:
-    """Return a page of audit entries, newest first.
-
-    `who` matches any part of the actor's name, API key id or portal user, and may be a shortened id as the console
-    shows it. `actor` must equal the API key id, or else the portal user, or else the actor's name. `action` matches
-    any part of the action's name, treating dots, underscores and spaces as the same.
-    """
-    query = select(AuditEntry)
-    if tenant is not None:
-        query = query.where(AuditEntry.tenant == tenant)
-    if endpoint_id is not None:
-        query = query.where(AuditEntry.endpoint_id == endpoint_id)
-    if who:
-        part = who.rpartition("…")[2]
-        names = (AuditEntry.actor, AuditEntry.key_id, AuditEntry.link_user)
-        query = query.where(or_(*(name.icontains(part, autoescape=True) for name in names)))
-    if actor:
-        query = query.where(func.coalesce(AuditEntry.key_id, AuditEntry.link_user, AuditEntry.actor) == actor)
-    if channel:
-        query = query.where(AuditEntry.channel == channel)
-    if action:
-        spelled_out = func.replace(func.replace(AuditEntry.action, ".", " "), "_", " ")
-        query = query.where(spelled_out.icontains(re.sub(r"[\s._]+", " ", action), autoescape=True))
-    if since:
-        query = query.where(AuditEntry.id >= id_floor("aud", since))
-    if until:
-        query = query.where(AuditEntry.id < id_floor("aud", until))
-    return fetch_page(tx, query, NewestId(AuditEntry.id), cursor, limit)
+def has_done(tx: Transaction, actor: Actor, action: str, detail: str, since: datetime) -> bool:
+    """Return whether the log has such an entry of this actor from `since` on."""
+    same = (AuditEntry.channel == actor.channel, AuditEntry.action == action, AuditEntry.detail == detail)
+    recent = select(AuditEntry.id).where(AuditEntry.id >= id_floor("aud", since), *same)
+    return tx.execute(along_index(recent, AuditEntry.actor, actor.name, AuditEntry.id).limit(1)).first() is not None

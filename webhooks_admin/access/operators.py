@@ -10,8 +10,9 @@ from sqlalchemy import delete, select
 from ..db.models import Operator, OperatorSession
 from ..db.store import Transaction
 from ..errors import Conflict, Invalid, NotFound, quoted
+from ..settings.admission import Role
 from ..values.ids import clean_id, new_id
-from . import audit, withdrawal
+from . import audit, roles, withdrawal
 from .withdrawal import KeyChoice
 
 MIN_PASSWORD, MAX_PASSWORD = 8, 1024
@@ -62,10 +63,10 @@ def clean_new_name(tx: Transaction, name: str) -> str:
     return name
 
 
-def create_operator(tx: Transaction, name: str, password_hash: str, *, read_only: bool = False) -> Operator:
+def create_operator(tx: Transaction, name: str, password_hash: str, role: Role = Role.ADMIN) -> Operator:
     name = clean_new_name(tx, name)
     operator = Operator(
-        id=new_id("op", tx.now), name=name, password_hash=password_hash, read_only=read_only, created_at=tx.now
+        id=new_id("op", tx.now), name=name, password_hash=password_hash, created_at=tx.now, **roles.columns_for(role)
     )
     tx.session.add(operator)
     audit.record(tx, "operator.created", with_role(operator))
@@ -82,29 +83,30 @@ def set_password(tx: Transaction, name: str, password_hash: str) -> Operator:
     return operator
 
 
-def set_role(tx: Transaction, name: str, *, read_only: bool, keys: KeyChoice | None = None) -> Operator:
-    """Make an operator an admin or read-only, starting with the operator's next request.
+def set_role(tx: Transaction, name: str, role: Role, *, keys: KeyChoice | None = None) -> Operator:
+    """Change an operator's role, starting with the operator's next request.
 
-    When an admin becomes read-only, `keys` says what to do with the API keys that the admin made.
+    When an admin gets another role, `keys` says what to do with the API keys that the admin made.
     """
     operator = _existing(tx, name)
     check_is_local(operator)
-    if read_only and operator.read_only and keys:
-        # The role is not changing, but a repeated command with a different `keys` choice must still take effect.
+    if role is not Role.ADMIN and operator.read_only and keys:
+        # Nobody is demoted, but a repeated command with a different `keys` choice must still take effect.
         withdrawal.withdraw(tx, operator, keys)
-    give_role(tx, operator, read_only=read_only, keys=keys)
+    give_role(tx, operator, role, keys=keys)
     return operator
 
 
-def give_role(tx: Transaction, operator: Operator, *, read_only: bool, keys: KeyChoice | None) -> None:
+def give_role(tx: Transaction, operator: Operator, role: Role, *, keys: KeyChoice | None) -> None:
     """Store the operator's role. A demotion ends the operator's portal links and applies `keys` to their API keys."""
-    if operator.read_only == read_only:
+    if roles.stored_role(operator) is role:
         return
-    if read_only:
-        withdrawal.withdraw(tx, operator, keys)
-    else:
+    if role is Role.ADMIN:
         withdrawal.forget_choices(tx, operator)
-    operator.read_only = read_only
+    elif not operator.read_only:
+        withdrawal.withdraw(tx, operator, keys)
+    for column, value in roles.columns_for(role).items():
+        setattr(operator, column, value)
     audit.record(tx, "operator.role_changed", with_role(operator))
 
 
@@ -117,7 +119,7 @@ def check_is_local(operator: Operator) -> None:
         raise Conflict(
             "single_sign_on",
             f"{operator.name} uses single sign-on, and so has no password here.",
-            hint="Their role comes from oidc_admins and oidc_viewers.",
+            hint="Their role comes from oidc_admins, oidc_viewers and oidc_support.",
         )
 
 
@@ -131,7 +133,7 @@ def remove_operator(tx: Transaction, name: str, keys: KeyChoice | None = None) -
 
 
 def with_role(operator: Operator) -> str:
-    return f"{operator.name} ({'read-only' if operator.read_only else 'admin'})"
+    return f"{operator.name} ({roles.stored_role(operator)})"
 
 
 def _existing(tx: Transaction, name: str) -> Operator:

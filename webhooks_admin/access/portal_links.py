@@ -59,10 +59,16 @@ def create_link(
     user: str | None = None,
     return_url: str | None = None,
 ) -> tuple[PortalLink, str]:
-    """Create a portal link and return its row and its link token. Only the token's hash is stored."""
+    """Create a portal link and return its row and its link token. Only the token's hash is stored.
+
+    A link that an API key makes expires no later than that key.
+    """
     tenant = clean_portal_tenant(tenant)
     if not timedelta(seconds=1) <= lifetime <= MAX_LIFETIME:
         raise Invalid("expires_in", f"must be from 1 to {MAX_LIFETIME.total_seconds():,.0f} seconds.")
+    key_id = tx.actor.key_id if isinstance(tx.actor, audit.KeyActor) else None
+    if key_id and (key_expires_at := tx.execute(select(ApiKey.expires_at).where(ApiKey.id == key_id)).scalar()):
+        lifetime = min(lifetime, key_expires_at - tx.now)
     token = token_hex(24)
     link = PortalLink(
         id=new_id("lnk", tx.now),
@@ -74,7 +80,7 @@ def create_link(
         return_url=clean_return_url(return_url),
         created_by=audit.actor_label(tx.actor),
         maker_id=audit.operator_id_of(tx.actor),
-        key_id=tx.actor.key_id if isinstance(tx.actor, audit.KeyActor) else None,
+        key_id=key_id,
     )
     ensure_tenants(tx, [tenant])
     tx.session.add(link)

@@ -15,7 +15,7 @@ from ..errors import Refused, quoted
 from ..settings import Settings
 from ..settings.admission import GROUP, Person, Role, entries_for_address, has_groups, role_for
 from ..values.ids import new_id
-from . import audit, operators, roles, sessions
+from . import audit, login_records, operators, roles, sessions
 from .api_keys import hash_token
 from .withdrawal import KeyChoice
 
@@ -32,17 +32,17 @@ class NotAdmitted(Refused):
     def __init__(self, person: Person, settings: Settings) -> None:
         who = quoted(person.address or person.username or person.subject)
         cause = f"The account {who} is not among those who may use this console."
-        hint = "An admin can add it, or its group, to oidc_admins or oidc_viewers."
+        hint = "An admin can add it, or its group, to oidc_admins, oidc_viewers or oidc_support."
         if person.unvouched_by_google:
             cause += " It is a personal Google account under an address outside Gmail, which Google does not vouch for."
             hint = "Use the account of your organisation's Google Workspace, or a Gmail account."
         elif not person.verified:
             cause += " The provider has not verified an address for it, so none counts."
             hint = (
-                "An admin can add its group to oidc_admins or oidc_viewers as group:NAME, "
+                "An admin can add its group to oidc_admins, oidc_viewers or oidc_support as group:NAME, "
                 "or have the provider report email_verified as true."
             )
-        if not person.has_groups_claim and has_groups(settings.oidc_admins + settings.oidc_viewers):
+        if not person.has_groups_claim and has_groups(settings.oidc_admitted):
             hint += (
                 f" The provider sent no claim {quoted(settings.oidc_groups_claim)}. "
                 "If the account has groups, check oidc_groups_claim and oidc_scopes."
@@ -65,27 +65,47 @@ class RoleUnknown(Refused):
         super().__init__(cause, hint=hint)
 
 
-def log_in(store: Store, person: Person) -> tuple[Operator, str]:
+def log_in(store: Store, person: Person, address: str = "") -> tuple[Operator, str]:
     """Log in a person whom the provider has authenticated, and return their operator row and a new session token.
 
-    The role comes from the current `oidc_admins` and `oidc_viewers` settings. If neither setting lists the person, this
-    function removes any operator row that the person has and raises `NotAdmitted`. Nobody is removed or demoted for
-    a claim that the provider failed to send: that raises `RoleUnknown` and changes nothing.
+    The role comes from the current settings. If they do not list the person, this function removes any operator row
+    that the person has and raises `NotAdmitted`. Nobody is removed, demoted or shown more for a claim that the provider
+    failed to send: that raises `RoleUnknown` and changes nothing. `address` is the client's IP address.
     """
-    admins, viewers = store.settings.oidc_admins, store.settings.oidc_viewers
-    if not (role := role_for(person.entries, admins, viewers)) and person.may_also_match(admins + viewers):
-        raise RoleUnknown(person)
     with store.write(_PROVIDER) as tx:
-        operator = _known(tx, person)
-        if role is Role.READ_ONLY and operator and not operator.read_only and person.may_also_match(admins):
-            raise RoleUnknown(person)
-        if role:
-            operator = operator or _add(tx, person, read_only=role is not Role.ADMIN)
-            _update(tx, operator, person, read_only=role is not Role.ADMIN)
+        operator, role = _known(tx, person), _role_for(tx.settings, person.entries)
+        refusal: Refused
+        if _is_in_doubt(tx.settings, person, role, operator):
+            refusal = RoleUnknown(person)
+        elif role:
+            operator = operator or _add(tx, person, role)
+            _update(tx, operator, person, role)
+            login_records.record_login(tx, operator, address)
             return operator, sessions.start(tx, operator, LIFETIME)
-        if operator:
-            operators.remove_operator(tx, operator.name, KeyChoice.RESTRICT)
-    raise NotAdmitted(person, store.settings)
+        else:
+            refusal = NotAdmitted(person, tx.settings)
+            if operator:
+                operators.remove_operator(tx, operator.name, KeyChoice.RESTRICT)
+        login_records.record_refusal(tx, operator.name if operator else _names(tx, person)[-1], refusal, address)
+    raise refusal
+
+
+def _role_for(settings: Settings, entries: list[str]) -> Role | None:
+    return role_for(entries, settings.oidc_admins, settings.oidc_viewers, settings.oidc_support)
+
+
+def _is_in_doubt(settings: Settings, person: Person, role: Role | None, operator: Operator | None) -> bool:
+    """Return whether a claim that the provider left out could admit the person, keep their role or hide payloads."""
+    possible = {
+        _role_for(settings, [*person.entries, entry])
+        for entry in settings.oidc_admitted
+        if person.may_also_match([entry])
+    }
+    if role is None:
+        return bool(possible)
+    if role is Role.READ_ONLY and Role.SUPPORT in possible:
+        return True
+    return operator is not None and roles.stored_role(operator) in possible - {role}
 
 
 def apply_settings(store: Store) -> None:
@@ -101,8 +121,9 @@ def apply_settings(store: Store) -> None:
         for operator in tx.session.scalars(from_providers.with_for_update()).all():
             if operator.oidc_entries is None and not operator.read_only:
                 _presume_entries(tx, operator)
-            read_only = roles.present_role(tx, operator) is not Role.ADMIN
-            operators.give_role(tx, operator, read_only=read_only, keys=KeyChoice.RESTRICT)
+            without_access = Role.SUPPORT if operator.support else Role.READ_ONLY
+            role = roles.present_role(tx, operator) or without_access
+            operators.give_role(tx, operator, role, keys=KeyChoice.RESTRICT)
 
 
 def _presume_entries(tx: Transaction, operator: Operator) -> None:
@@ -126,8 +147,8 @@ def _known(tx: Transaction, person: Person) -> Operator | None:
     return tx.session.scalar(select(Operator).where(*same).with_for_update())
 
 
-def _add(tx: Transaction, person: Person, *, read_only: bool) -> Operator:
-    row = {"password_hash": "", "read_only": read_only, "created_at": tx.now, "oidc_entries": person.entries}
+def _add(tx: Transaction, person: Person, role: Role) -> Operator:
+    row = {"password_hash": "", "created_at": tx.now, "oidc_entries": person.entries, **roles.columns_for(role)}
     row |= {"id": new_id("op", tx.now), "oidc_issuer": tx.settings.oidc_issuer, "oidc_subject": person.subject}
     for name in _names(tx, person):
         # The insert does nothing if another operator has the name, or if this person has just logged in from a second
@@ -141,13 +162,13 @@ def _add(tx: Transaction, person: Person, *, read_only: bool) -> Operator:
     raise Refused(f"There is another operator {quoted(name)} already.")
 
 
-def _update(tx: Transaction, operator: Operator, person: Person, *, read_only: bool) -> None:
+def _update(tx: Transaction, operator: Operator, person: Person, role: Role) -> None:
     names = [operator.name] if person.lacks_userinfo else _names(tx, person)
     if operator.name not in names and (free := [name for name in names if not operators.operator_named(tx, name)]):
         audit.record(tx, "operator.renamed", f"{operator.name} is {free[0]}")
         operator.name = free[0]
     operator.oidc_entries, operator.oidc_entries_presumed = person.entries, False
-    operators.give_role(tx, operator, read_only=read_only, keys=KeyChoice.RESTRICT)
+    operators.give_role(tx, operator, role, keys=KeyChoice.RESTRICT)
 
 
 def _names(tx: Transaction, person: Person) -> list[str]:

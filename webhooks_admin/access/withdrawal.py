@@ -1,4 +1,4 @@
-"""Deals with an admin's API keys and portal links when the admin is removed or made read-only.
+"""Deals with an admin's API keys and portal links when the admin is removed or demoted.
 
 The admin saw each key and link when making it, and could use any of them to go on reading secrets. The links are ended.
 An application may depend on a key, so whoever removes the admin must choose to revoke or keep the keys. If nobody can
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 class KeyChoice(StrEnum):
-    """What to do with the unrevoked API keys that a former admin made."""
+    """What to do with the live API keys that a former admin made."""
 
     REVOKE = "revoke"
     KEEP = "keep"
@@ -27,7 +27,7 @@ class KeyChoice(StrEnum):
 
 
 def live_keys_of(tx: Transaction, operator: Operator) -> list[ApiKey]:
-    made = select(ApiKey).where(ApiKey.maker_id == operator.id, ApiKey.revoked_at.is_(None))
+    made = select(ApiKey).where(ApiKey.maker_id == operator.id, api_keys.live_condition(tx))
     return list(tx.session.scalars(made.order_by(ApiKey.id)))
 
 
@@ -35,7 +35,7 @@ def withdraw(tx: Transaction, operator: Operator, choice: KeyChoice | None) -> N
     """End the operator's portal links and apply `choice` to the operator's API keys.
 
     Call this before changing or deleting the operator's row. It raises `Conflict` if `choice` is None and the operator
-    made any unrevoked key.
+    made any live key.
     """
     keys = live_keys_of(tx, operator)
     if keys and choice is None:

@@ -1,11 +1,14 @@
 """The `api-key` commands, which manage the keys that give access to the API."""
 
+from datetime import datetime
+
 import click
 
 from ..access import api_keys, withdrawal
 from ..access.api_keys import KeyScope
 from ..db.models import ApiKey
-from .common import Group, in_utc, note, print_table, reading, writing
+from ..values.times import parse_duration
+from .common import Group, in_utc, note, print_table, printable, reading, writing
 from .operators import warn_if_provider_is_missing
 
 
@@ -24,13 +27,17 @@ def api_key() -> None:
     multiple=True,  # Click would otherwise silently use only the last of several scopes.
     help="Limit the key to publishing, to reading everything but secrets, or to reading /metrics.",
 )
-def create_key(name: str, tenant: str | None, scopes: tuple[KeyScope, ...]) -> None:
+@click.option("--expires-in", metavar="DURATION", help="Let the key expire after this long, such as 90d.")
+def create_key(name: str, tenant: str | None, scopes: tuple[KeyScope, ...], expires_in: str | None) -> None:
     """Create an API key and print it. The key cannot be shown again."""
     if len(set(scopes)) > 1:
         raise click.UsageError("A key has one --scope; make a key for each.")
+    lifetime = None if expires_in is None else parse_duration(expires_in, "expires_in")
     with writing() as tx:
-        _, token = api_keys.create_key(tx, name, tenant, scopes[0] if scopes else None)
+        key, token = api_keys.create_key(tx, name, tenant, scopes[0] if scopes else None, lifetime)
     click.echo(token)
+    if key.expires_at:
+        note(f"The key expires at {in_utc(key.expires_at)}.")
 
 
 @api_key.command("list")
@@ -38,9 +45,12 @@ def list_keys() -> None:
     """Show every key, newest first."""
     with reading() as tx:
         keys, restricted = api_keys.list_keys(tx), api_keys.restricted_keys(tx)
+        expiring, now = api_keys.expiring_keys(tx), tx.now
         warn_if_provider_is_missing(tx)
-    headings = ("ID", "NAME", "KEY", "TENANT", "CREATED", "SCOPE", "LAST USED", "MADE BY", "STATE")
-    print_table(headings, (_key_row(key, restricted=key in restricted) for key in keys))
+    headings = ("ID", "NAME", "KEY", "TENANT", "CREATED", "EXPIRES", "SCOPE", "LAST USED", "MADE BY", "STATE")
+    print_table(headings, (_key_row(key, now, restricted=key in restricted) for key in keys))
+    if expiring:
+        note(printable(f"These keys expire soon: {', '.join(map(api_keys.described, expiring))}."))
     if restricted:
         note(
             "A restricted key was made by somebody who is no longer an admin. It can at most publish until you run "
@@ -48,17 +58,18 @@ def list_keys() -> None:
         )
 
 
-def _key_row(key: ApiKey, *, restricted: bool) -> tuple[str, ...]:
+def _key_row(key: ApiKey, now: datetime, *, restricted: bool) -> tuple[str, ...]:
     return (
         key.id,
         key.name,
         f"{key.hint}...",
         key.tenant or "(all)",
         in_utc(key.created_at),
+        in_utc(key.expires_at) if key.expires_at else "(never)",
         key.scope or "(all)",
         in_utc(key.last_used_at) if key.last_used_at else "(no use seen)",
         key.created_by or "(not recorded)",
-        "revoked" if key.revoked_at else "restricted" if restricted else "live",
+        "revoked" if key.revoked_at else "expired" if key.has_expired(now) else "restricted" if restricted else "live",
     )
 
 

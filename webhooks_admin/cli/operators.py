@@ -28,13 +28,17 @@ def operator() -> None:
 @click.argument("name")
 @_password_stdin
 @click.option("--read-only", is_flag=True, help="The operator cannot change anything or see secrets.")
-def create_operator(name: str, password_stdin: bool, read_only: bool) -> None:
+@click.option("--support", is_flag=True, help="The operator is read-only, and sees no payloads or replies either.")
+def create_operator(name: str, password_stdin: bool, read_only: bool, support: bool) -> None:
     """Add an operator, asking for their password."""
+    if read_only and support:
+        raise click.UsageError("Give --read-only or --support, not both.")
+    role = Role.SUPPORT if support else Role.READ_ONLY if read_only else Role.ADMIN
     with opened_runtime() as runtime:
         password_hash = operators.hash_password(_read_password(password_stdin))
         with runtime.store.write(actor()) as tx:
-            created = operators.create_operator(tx, name, password_hash, read_only=read_only)
-    click.echo(f"Created the {'read-only ' if read_only else ''}operator {created.name}.")
+            created = operators.create_operator(tx, name, password_hash, role)
+    click.echo(f"Created the {'' if role is Role.ADMIN else f'{role} '}operator {created.name}.")
 
 
 @operator.command("list")
@@ -75,13 +79,13 @@ def set_password(name: str, password_stdin: bool) -> None:
 @_revoke_keys
 @_keep_keys
 def set_role(name: str, role: str, revoke_keys: bool, keep_keys: bool) -> None:
-    """Change an operator's role. Making an admin read-only ends the portal links that they made."""
+    """Change an operator's role. Demoting an admin ends the portal links that they made."""
     choice = _key_choice(revoke_keys, keep_keys)
     if choice and role == Role.ADMIN:
-        raise click.UsageError(f"--{choice}-keys goes only with read-only.")
+        raise click.UsageError(f"--{choice}-keys goes only with read-only or support.")
     with writing() as tx:
-        changed = operators.set_role(tx, name, read_only=role != Role.ADMIN, keys=choice)
-    click.echo(f"{changed.name} is {'read-only' if changed.read_only else 'an admin'}.")
+        changed = operators.set_role(tx, name, Role(role), keys=choice)
+    click.echo(f"{changed.name} is {Role(role).in_words}.")
 
 
 @operator.command("remove")

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Dialect, TypeDecorator
 
 from ..protocol.urls import MASK, origin_of
-from .column_types import EncryptedJson, EncryptedText
+from .column_types import EncryptedJson, EncryptedPayload, EncryptedText
 
 
 class Reader(NamedTuple):
@@ -23,15 +23,21 @@ class Reader(NamedTuple):
 
     may_see_secrets: Callable[[], bool]
     may_see_retracted: Callable[[], bool]  # The payloads and replies of retracted messages, which customers may not.
+    may_see_payloads: Callable[[], bool]  # Any payload or reply, which support operators may not.
 
 
-UNRESTRICTED = Reader(lambda: True, lambda: True)
+UNRESTRICTED = Reader(lambda: True, lambda: True, lambda: True)
 _reader = ContextVar("reader", default=UNRESTRICTED)
 
 
 def secrets_are_visible() -> bool:
     """Return whether the current request or thread may read the full values of secret columns."""
     return _reader.get().may_see_secrets()
+
+
+def payloads_are_visible() -> bool:
+    """Return whether the current request or thread may read payloads and receivers' replies."""
+    return _reader.get().may_see_payloads()
 
 
 def retracted_is_hidden() -> bool:
@@ -81,6 +87,18 @@ class SecretText(_SecretColumn):
 
     def safe_form(self, value: str) -> str:
         return MASK
+
+
+class GuardedPayload(TypeDecorator[bytes]):
+    """An encrypted payload. It has no safe form, so reading it for a user who may not see payloads is an error."""
+
+    impl = EncryptedPayload
+    cache_ok = True
+
+    def process_result_value(self, value: bytes | None, dialect: Dialect) -> bytes | None:
+        if value is not None and not payloads_are_visible():
+            raise PermissionError("A payload was read for somebody who may not see it.")
+        return value
 
 
 class OAuthOptions(_SecretColumn):

@@ -2,7 +2,7 @@
 
 It records expired claims as failed attempts, queues a job for due deliveries that have none, queues a late job a second
 time, resumes chunked jobs that have stalled, fails the deliveries that nobody has pulled in time, and alerts about
-endpoints that are behind. Any number may run at once.
+endpoints that are behind and API keys that expire soon. Any number may run at once.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,6 +21,7 @@ from ..db.store import Store, Transaction
 from ..errors import run_batch_isolating_failures
 from ..protocol.outcomes import LEASE_RAN_OUT, ErrorCode, Outcome
 from ..protocol.retry import requeue_delay
+from ..publishing.key_alerts import alert_about_expiring_keys
 from ..queue import wakeups
 from ..queue.due import first_due
 from ..queue.gate import Gate
@@ -70,6 +71,7 @@ def sweep(store: Store) -> Swept:
         swept.resumed = chunked.requeue_late(tx)
     swept.not_pulled = fail_expired(store, count_deliveries)
     alert_about_endpoints_behind(store)
+    alert_about_expiring_keys(store)
     return swept
 
 

@@ -4,6 +4,7 @@ from datetime import datetime
 from ipaddress import ip_address
 from typing import NamedTuple
 
+from ..db.disclosure import payloads_are_visible
 from ..db.models import Attempt, Endpoint
 from ..endpoints import states
 from ..endpoints.states import State
@@ -57,6 +58,7 @@ ALERTS = {
     Alert.DELIVERY_FAILED: "A delivery failed for good, after its last attempt.",
     Alert.REDELIVERY_FINISHED: "A bulk redelivery has queued everything.",
     Alert.RECOVERY_FINISHED: "A recovery has queued everything, for all of its endpoints.",
+    Alert.API_KEY_EXPIRING: "An API key will expire soon.",
 }
 _ERRORS: dict[str, tuple[str, str]] = {
     ErrorCode.REDIRECT_NOT_FOLLOWED: (
@@ -163,12 +165,13 @@ def attempt_details(attempt: Attempt, for_customer: bool) -> dict[str, str | Non
     """Return the attempt's error message and IP address, as this reader may see them.
 
     The stored message can name settings and private addresses, so a customer usually gets a general explanation of the
-    error code instead. A customer is never shown a private address.
+    error code instead. A customer is never shown a private address. A support operator always gets the explanation.
     """
-    if not for_customer:
-        return {"error_message": attempt.error_message, "address": attempt.address}
-    public = attempt.address and not AddressPolicy().refusal(ip_address(attempt.address))
     meaning = attempt.error_code and error_meaning(attempt.error_code, attempt.status_code)
+    if not for_customer:
+        message = attempt.error_message if payloads_are_visible() else meaning
+        return {"error_message": message, "address": attempt.address}
+    public = attempt.address and not AddressPolicy().refusal(ip_address(attempt.address))
     if CERTIFICATE_WITHHELD in (attempt.error_message or ""):
         meaning = f"{meaning} {CERTIFICATE_WITHHELD}"
     harmless = attempt.error_code == ErrorCode.TEMPLATE or (attempt.error_message or "").startswith(

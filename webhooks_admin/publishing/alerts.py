@@ -19,6 +19,7 @@ from .publisher import CheckedMessage, publish_to
 
 
 class Alert(StrEnum):
+    API_KEY_EXPIRING = "api_key.expiring"
     DELIVERY_FAILED = "delivery.failed"
     ENDPOINT_BEHIND = "endpoint.behind"
     ENDPOINT_DISABLED = "endpoint.disabled"
@@ -29,6 +30,7 @@ class Alert(StrEnum):
 
 
 _PAGES = {
+    Alert.API_KEY_EXPIRING: "/keys",
     Alert.DELIVERY_FAILED: "/deliveries/{delivery_id}",
     Alert.ENDPOINT_BEHIND: "/endpoints/{endpoint_id}",
     Alert.ENDPOINT_DISABLED: "/endpoints/{endpoint_id}",

@@ -9,10 +9,11 @@ the window's floor. Unfinished deliveries are in the queue table, which is searc
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from sqlalchemy import Select, func, select
 
+from ..db import windows
 from ..db.by_message import of_message
 from ..db.models import (
     FAILED_OR_CANCELLED,
@@ -30,13 +31,13 @@ from ..db.models import (
 from ..db.paging import PAGE_SIZE, Page, clean_cursor
 from ..db.sql import along_index, for_each, id_text
 from ..db.store import Transaction
+from ..db.windows import Bounds, Index, best_index, last_of_window
 from ..queue.unfinished import newest_unfinished
 from ..values.ids import clean_id, created_at_of, id_floor
 from ..values.statuses import FINAL, Status
 from ..values.times import MICROSECOND, check_range
 from . import replies
 
-WINDOW = 2000
 _MOST_WINDOWS = 5  # the most windows that are read for one page of an API list
 
 Listed = TypeVar("Listed", Message, Delivery, Attempt)
@@ -68,48 +69,9 @@ class Filters:
     until: datetime | None = None
 
 
-class _Bounds(NamedTuple):
-    """A range of ids that includes `start` and excludes `end`. None leaves that side open."""
-
-    start: str | None
-    end: str | None
-
-    def on(self, column: Any) -> Iterator[Any]:
-        if self.start:
-            yield column >= self.start
-        if self.end:
-            yield column < self.end
-
-
-@dataclass(frozen=True)
-class _Index:
-    """A database index on (`column`, id), read where `column` equals `value`. Without a column, the index is on id."""
-
-    model: Any
-    column: Any = None
-    value: Any = None
-    partial: Any = True  # the WHERE condition of a partial index
-
-    def floor(self, tx: Transaction, bounds: _Bounds) -> str | None:
-        """Return the oldest id in this index's window, or None if the window covers all of the remaining rows."""
-        return _last_of_window(tx, self._follow(select(self.model.id), bounds))
-
-    def window(self, tx: Transaction, query: Select[Any], bounds: _Bounds, floor: str | None) -> Select[Any]:
-        # The LIMIT stops the query planner from choosing another filter's index. It is doubled to allow for rows that
-        # were inserted after the floor was read.
-        return self._follow(query, _Bounds(floor or bounds.start, bounds.end)).limit(2 * WINDOW)
-
-    def _follow(self, query: Select[Any], bounds: _Bounds) -> Select[Any]:
-        query = query.where(*bounds.on(self.model.id))
-        if self.column is None:
-            return query.where(self.partial).order_by(self.model.id.desc())
-        query = query.where(self.column.is_not(None), self.partial)
-        return along_index(query, self.column, self.value, self.model.id, newest_first=True)
-
-
 @dataclass(frozen=True)
 class _TagIndex:
-    """Finds messages by tag, or the deliveries of those messages, with the same methods as `_Index`.
+    """Finds messages by tag, or the deliveries of those messages, with the same methods as `Index`.
 
     Deliveries are found through their ids, which begin with the same timestamp as their message's id.
     """
@@ -118,19 +80,19 @@ class _TagIndex:
     tag: str
     tenant: str | None
 
-    def floor(self, tx: Transaction, bounds: _Bounds) -> str | None:
-        last = _last_of_window(tx, self._tagged(bounds))
+    def floor(self, tx: Transaction, bounds: Bounds) -> str | None:
+        last = last_of_window(tx, self._tagged(bounds))
         if self.model is Message:
             return last
         # End the window after `WINDOW` messages or about `WINDOW` deliveries, whichever comes first.
-        last = _last_of_window(tx, self._rows(tx, select(self.model.id), bounds, WINDOW)) or last
+        last = last_of_window(tx, self._rows(tx, select(self.model.id), bounds, windows.WINDOW)) or last
         return last and f"dlv_{_time_of(last):0<32}"
 
-    def window(self, tx: Transaction, query: Select[Any], bounds: _Bounds, floor: str | None) -> Select[Any]:
+    def window(self, tx: Transaction, query: Select[Any], bounds: Bounds, floor: str | None) -> Select[Any]:
         # The limit is doubled to allow for messages that were published after the floor was read.
-        return self._rows(tx, query, _Bounds(floor or bounds.start, bounds.end), 2 * WINDOW)
+        return self._rows(tx, query, Bounds(floor or bounds.start, bounds.end), 2 * windows.WINDOW)
 
-    def _rows(self, tx: Transaction, query: Select[Any], bounds: _Bounds, messages: int) -> Select[Any]:
+    def _rows(self, tx: Transaction, query: Select[Any], bounds: Bounds, messages: int) -> Select[Any]:
         tagged = self._tagged(bounds).limit(messages).subquery("tagged")
         if self.model is Message:
             own = query.where(Message.id == tagged.c.message_id)
@@ -138,17 +100,13 @@ class _TagIndex:
             own = query.where(of_message(self.model, id_text(tagged.c.message_id)), *bounds.on(self.model.id))
         return for_each(tx.dialect, tagged, own, self.model.id)
 
-    def _tagged(self, bounds: _Bounds) -> Select[Any]:
+    def _tagged(self, bounds: Bounds) -> Select[Any]:
         if self.model is not Message:
             start, end = bounds
-            bounds = _Bounds(start and f"msg_{_time_of(start)}", end and _after_the_time_of(end, "msg"))
+            bounds = Bounds(start and f"msg_{_time_of(start)}", end and _after_the_time_of(end, "msg"))
         query = select(MessageTag.message_id).where(*bounds.on(MessageTag.message_id))
         column, value = (TENANT_AND_TAG, f"{self.tenant} {self.tag}") if self.tenant else (MessageTag.tag, self.tag)
         return along_index(query, column, value, MessageTag.message_id, newest_first=True)
-
-
-def _last_of_window(tx: Transaction, ids: Select[Any]) -> str | None:
-    return tx.execute(ids.offset(WINDOW - 1).limit(1)).scalar()
 
 
 def _time_of(row_id: str) -> str:
@@ -197,12 +155,12 @@ def scan(
     index, floor = None, None
     if status is None or status in FINAL:
         # With a `message_id` filter the range of ids is so narrow that the primary key is the best index.
-        indexes: list[_Index | _TagIndex] = [*by_tag, *_indexes(stored, wanted, filters.status)]
-        index, floor = _best_index(tx, indexes if indexes and "message_id" not in wanted else [_Index(stored)], bounds)
+        indexes: list[Index | _TagIndex] = [*by_tag, *_indexes(stored, wanted, filters.status)]
+        index, floor = best_index(tx, indexes if indexes and "message_id" not in wanted else [Index(stored)], bounds)
     elif by_tag:
-        index, floor = _best_index(tx, by_tag, bounds)
+        index, floor = best_index(tx, by_tag, bounds)
 
-    def matching(index: _Index | _TagIndex) -> list[str]:
+    def matching(index: Index | _TagIndex) -> list[str]:
         names = {"id", *wanted, *["error_code"] * (stored is Attempt), *["message_id"] * (stored is FinishedDelivery)}
         window = index.window(tx, select(*(getattr(index.model, name) for name in sorted(names))), bounds, floor)
         columns = window.subquery().c
@@ -216,7 +174,7 @@ def scan(
         if isinstance(index, _TagIndex):
             ids += matching(replace(index, model=QueuedDelivery))
         else:
-            within: Iterator[Any] = _Bounds(floor or bounds.start, bounds.end).on(QueuedDelivery.id)
+            within: Iterator[Any] = Bounds(floor or bounds.start, bounds.end).on(QueuedDelivery.id)
             conditions = [*within, *_conditions(QueuedDelivery.__table__.c, wanted, tag)]
             by: Any = {} if "message_id" in wanted else {name: wanted.get(name) for name in ("tenant", "endpoint_id")}
             ids += newest_unfinished(tx, conditions, limit + 1, status=status, **by)
@@ -258,7 +216,7 @@ def _matches(column: Any, value: Any) -> Any:
     return column == value
 
 
-def _bounds(model: Any, filters: Filters, cursor: str | None) -> _Bounds:
+def _bounds(model: Any, filters: Filters, cursor: str | None) -> Bounds:
     check_range(filters.since, filters.until)
     start = id_floor(_PREFIXES[model], filters.since) if filters.since else None
     # Combine the upper bounds into one, because SQLite seeks in the index using only the first bound that it sees.
@@ -267,32 +225,20 @@ def _bounds(model: Any, filters: Filters, cursor: str | None) -> _Bounds:
     if model is Delivery and (message_id := clean_id(filters.message_id or "")):
         start = max(start or "", f"dlv_{_time_of(message_id)}")
         ends.append(_after_the_time_of(message_id, "dlv"))
-    return _Bounds(start, min(filter(None, ends), default=None))
+    return Bounds(start, min(filter(None, ends), default=None))
 
 
-def _best_index(
-    tx: Transaction, indexes: Sequence[_Index | _TagIndex], bounds: _Bounds
-) -> tuple[_Index | _TagIndex, str | None]:
-    """Return the index whose window reaches furthest back in time, and the oldest id in that window."""
-    reaches = []
-    for index in indexes:
-        if (floor := index.floor(tx, bounds)) is None:
-            return index, None
-        reaches.append((index, floor))
-    return min(reaches, key=lambda reach: reach[1])
-
-
-def _indexes(model: Any, wanted: dict[str, Any], outcome: Status | None) -> Iterator[_Index]:
+def _indexes(model: Any, wanted: dict[str, Any], outcome: Status | None) -> Iterator[Index]:
     status = wanted.get("status")
     if model is Attempt and outcome not in (None, Status.SUCCEEDED):
-        yield _Index(model, partial=Attempt.error_code.is_not(None))
+        yield Index(model, partial=Attempt.error_code.is_not(None))
     if status in (Status.FAILED, Status.CANCELLED) and "endpoint_id" in wanted:
-        yield _Index(model, model.endpoint_id, wanted["endpoint_id"], FAILED_OR_CANCELLED)
+        yield Index(model, model.endpoint_id, wanted["endpoint_id"], FAILED_OR_CANCELLED)
     if status not in (None, Status.SUCCEEDED):
-        yield _Index(model, model.status, status, NOT_SUCCEEDED)
+        yield Index(model, model.status, status, NOT_SUCCEEDED)
     code = wanted.get("status_code", 0)
     if (status_class := (code[0] if isinstance(code, range) else code) // 100) >= 3:
-        yield _Index(model, STATUS_CLASS, status_class, NOT_2XX)
+        yield Index(model, STATUS_CLASS, status_class, NOT_2XX)
     for name in _INDEXED[model]:
         if name in wanted and not (name == "event_type" and wanted[name].endswith("*")):
-            yield _Index(model, getattr(model, name), wanted[name])
+            yield Index(model, getattr(model, name), wanted[name])

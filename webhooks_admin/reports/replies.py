@@ -3,7 +3,8 @@
 A receiver's reply can echo the request. Credentials are masked before a reply is stored. An echoed URL path or template
 output is stored, because admins may see it, so this module removes it when anybody else reads the attempt.
 
-A reply can also echo the payload, so customers see no reply to a retracted message.
+A reply can also echo the payload, so customers see no reply to a retracted message. Support operators see no
+reply at all, and no stored error message, which can quote a redirect, a token server or a value of the payload.
 """
 
 from collections.abc import Collection
@@ -14,7 +15,7 @@ from typing import Any
 from sqlalchemy import select, union_all
 from sqlalchemy.orm.attributes import set_committed_value
 
-from ..db.disclosure import UNRESTRICTED, reading_as, retracted_is_hidden, secrets_are_visible
+from ..db.disclosure import UNRESTRICTED, payloads_are_visible, reading_as, retracted_is_hidden, secrets_are_visible
 from ..db.models import Attempt, Endpoint, EndpointRevision, FinishedDelivery, QueuedDelivery
 from ..db.sql import Keys
 from ..db.store import Transaction
@@ -54,6 +55,11 @@ def prepare_for_reader(tx: Transaction, attempts: Collection[Attempt]) -> None:
     Only the objects in memory change. The database rows do not.
     """
     attempts = [attempt for attempt in attempts if attempt.response_excerpt or attempt.error_message]
+    if attempts and not payloads_are_visible():
+        for attempt in attempts:
+            set_committed_value(attempt, "response_excerpt", None)
+            set_committed_value(attempt, "error_message", None)
+        return
     if attempts and not secrets_are_visible():
         _mask_secrets(tx, attempts)
     if attempts and retracted_is_hidden():

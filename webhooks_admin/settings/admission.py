@@ -1,6 +1,7 @@
-"""Decides who may log in with single sign-on, and in which role, from the settings `oidc_admins` and `oidc_viewers`.
+"""Decides who may log in with single sign-on, and in which role.
 
-Each of those settings is a list of entries. An entry is an email address, an `@domain` or a `group:NAME`.
+The settings `oidc_admins`, `oidc_viewers` and `oidc_support` are each a list of entries. An entry is an email address,
+an `@domain` or a `group:NAME`.
 """
 
 import re
@@ -21,8 +22,14 @@ _GMAIL_DOMAINS = ("@gmail.com", "@googlemail.com")
 
 
 class Role(StrEnum):
+    SUPPORT = "support"  # read-only, and sees no payload or reply either
     READ_ONLY = "read-only"
     ADMIN = "admin"
+
+    @property
+    def in_words(self) -> str:
+        """Describe the role in words that complete the sentence "Ada is ..."."""
+        return {"support": "a support operator", "read-only": "read-only", "admin": "an admin"}[self]
 
 
 @dataclass(frozen=True)
@@ -99,11 +106,24 @@ def entries_for_address(address: str) -> list[str]:
     return [address, address[address.index("@") :]]
 
 
-def role_for(entries: Collection[str], admins: Collection[str], viewers: Collection[str]) -> Role | None:
-    """Return the role of a person who is matched by `entries`, or None if neither list has any of those entries."""
+def role_for(
+    entries: Collection[str], admins: Collection[str], viewers: Collection[str], support: Collection[str] = ()
+) -> Role | None:
+    """Return the role of a person who is matched by `entries`, or None if no list has any of those entries.
+
+    `admins` always wins. Between the other two lists, the more specific entry wins, so that either list can make an
+    exception from a whole domain in the other. A tie gives the support role, which sees less.
+    """
     if not set(entries).isdisjoint(admins):
         return Role.ADMIN
-    return None if set(entries).isdisjoint(viewers) else Role.READ_ONLY
+    as_viewer, as_support = (max(map(_specificity, set(entries) & set(one)), default=0) for one in (viewers, support))
+    if as_viewer > as_support:
+        return Role.READ_ONLY
+    return Role.SUPPORT if as_support else None
+
+
+def _specificity(entry: str) -> int:
+    return 1 if entry.startswith("@") else 2 if entry.startswith(GROUP) else 3
 
 
 def has_groups(listed: Iterable[str]) -> bool:
@@ -111,7 +131,7 @@ def has_groups(listed: Iterable[str]) -> bool:
 
 
 def parse_entries(text: str, field: str) -> tuple[str, ...]:
-    """Parse `oidc_admins` or `oidc_viewers`. Addresses and domains become lower case; group names keep their case."""
+    """Parse a list of entries. Addresses and domains become lower case; group names keep their case."""
     return tuple(_clean_entry(entry, field) for entry in _ENTRY.findall(text))
 
 

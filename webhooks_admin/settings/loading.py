@@ -81,7 +81,7 @@ def _value(name: str, written: Written) -> Any:
 def _check_single_sign_on(settings: Settings) -> None:
     needed = {
         "oidc_client_id": settings.oidc_client_id,
-        "oidc_admins or oidc_viewers": settings.oidc_admins or settings.oidc_viewers,
+        "oidc_admins, oidc_viewers or oidc_support": settings.oidc_admitted,
     }
     if settings.oidc_issuer and (missing := [name for name, value in needed.items() if not value]):
         raise Misconfigured(f"oidc_issuer is set, so single sign-on also needs {' and '.join(missing)}.")

@@ -90,6 +90,7 @@ class Settings:
     oidc_client_secret: str | None = _setting(Sharing.OWN, values.text, secret=True)
     oidc_admins: tuple[str, ...] = _setting(Sharing.OWN, parse_entries, blank=())
     oidc_viewers: tuple[str, ...] = _setting(Sharing.OWN, parse_entries, blank=())
+    oidc_support: tuple[str, ...] = _setting(Sharing.OWN, parse_entries, blank=())
     oidc_groups_claim: str = _setting(Sharing.OWN, values.text, "groups")
     oidc_scopes: tuple[str, ...] = _setting(Sharing.OWN, values.list_of(values.text), blank=())
 
@@ -184,6 +185,11 @@ class Settings:
         if not self.mail_from:
             raise Misconfigured("smtp_url is set, so mail also needs mail_from, the address that it is sent from.")
         return self.mail_from
+
+    @property
+    def oidc_admitted(self) -> tuple[str, ...]:
+        """The entries that admit somebody by single sign-on, in any role."""
+        return self.oidc_admins + self.oidc_viewers + self.oidc_support
 
     def attempt_timeout(self, own_seconds: float | None) -> timedelta:
         """Return the timeout of one attempt, for an endpoint whose own `timeout` field is `own_seconds`."""

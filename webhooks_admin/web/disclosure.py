@@ -1,4 +1,4 @@
-"""Decides, for every view, whether it may read secrets and the content of retracted messages."""
+"""Decides, for every view, whether it may read secrets, payloads, and the content of retracted messages."""
 
 from functools import partial
 from typing import Any
@@ -8,7 +8,7 @@ from pyramid.response import Response
 from pyramid.viewderivers import INGRESS
 
 from ..db.disclosure import Reader, reading_as
-from .request import Request
+from .request import Request, Visitor
 from .view_wrapping import View, wrap_streamed_body
 
 
@@ -21,6 +21,10 @@ def may_see_secrets(context: object, request: Request) -> bool:
     return bool(request.has_permission("change", context) or request.has_permission("api", context))
 
 
+def _may_see_payloads(request: Request) -> bool:
+    return not (isinstance(request.identity, Visitor) and request.identity.is_support)
+
+
 def _acts_for_all_tenants(request: Request) -> bool:
     return request.identity is not None and request.identity.tenant is None
 
@@ -29,7 +33,11 @@ def hiding_secrets(view: View, info: Any) -> View:
     """A view deriver that hides from the view, and from its template, whatever the caller may not see."""
 
     def hiding(context: object, request: Request) -> Response:
-        reader = Reader(partial(may_see_secrets, context, request), partial(_acts_for_all_tenants, request))
+        reader = Reader(
+            partial(may_see_secrets, context, request),
+            partial(_acts_for_all_tenants, request),
+            partial(_may_see_payloads, request),
+        )
         visibility = partial(reading_as, reader)
         with visibility():
             response = view(context, request)

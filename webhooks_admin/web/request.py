@@ -33,6 +33,7 @@ class Visitor:
     expires_at: datetime | None = None  # of a link
     return_url: str | None = None
     has_password: bool = False
+    is_support: bool = False  # whether payloads and replies are hidden from this operator
 
     @property
     def name(self) -> str:

@@ -48,7 +48,12 @@ class SecurityPolicy:
             case pull_tokens.Consumer():
                 held = {"pull": True}
             case Visitor() as visitor:
-                held = {"view": True, "change": not visitor.read_only, "own_account": visitor.tenant is None}
+                held = {
+                    "view": True,
+                    "view_payloads": not visitor.is_support,
+                    "change": not visitor.read_only,
+                    "own_account": visitor.tenant is None,
+                }
             case _:
                 held = {}
         return _ALLOWED if held.get(permission) else _DENIED
@@ -111,8 +116,15 @@ def _operator(request: Request) -> Visitor | None:
     with request.store.read() as tx:
         if operator := sessions.operator_for(tx, token):
             actor = OperatorActor("console", operator.name, operator.id)
-            read_only = roles.present_role(tx, operator) is not Role.ADMIN
-            request.visitor = Visitor(actor, None, read_only, token, has_password=bool(operator.password_hash))
+            role = roles.present_role(tx, operator)
+            request.visitor = Visitor(
+                actor,
+                None,
+                role is not Role.ADMIN,
+                token,
+                has_password=bool(operator.password_hash),
+                is_support=role is Role.SUPPORT,
+            )
     return request.visitor
 
 

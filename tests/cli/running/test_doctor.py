@@ -232,3 +232,9 @@ def test_a_restricted_key_is_a_warning(cli, live_worker, store):
         key = api_keys.create_key(tx, "shop")[0]
         key.restricted = True
     assert f"api-key keep {key.id}" in findings(cli("doctor"), "warning")["access"]
+
+
+def test_a_key_that_expires_soon_is_a_warning(cli, live_worker, store):
+    with store.write() as tx:
+        api_keys.create_key(tx, "shop", lifetime=api_keys.EXPIRY_WARNING / 2)
+    assert "expires at" in findings(cli("doctor"), "warning")["access"]

@@ -2,8 +2,9 @@ import pytest
 
 from webhooks_admin.access.api_keys import KeyScope
 from webhooks_admin.web.api import RESOURCES
+from webhooks_admin.web.api.operations import BASE
 
-OPERATIONS = [operation for resource in RESOURCES for operation in resource.operations]
+OPERATIONS = [operation for resource in RESOURCES for operation in resource.operations if operation.base == BASE]
 BODIES = {"redeliver_failed": {"since": "1d"}, "replay": {"since": "1d"}}
 
 

@@ -53,6 +53,7 @@ def test_no_route_takes_a_post_without_the_visitors_own_csrf_token(site, admin):
 
 def test_looking_at_every_page_changes_nothing_and_runs_no_inline_code(site, admin):
     things, customer = site.furnish(), site.customer()
+    admin.get(f"/messages/{things.messages}")  # the first look at a payload is written to the audit log
     before = site.everything_stored()
 
     for visitor, area in ((admin, "console"), (customer, "portal")):

@@ -11,6 +11,7 @@ from webhooks_admin.access import api_keys, operators, portal_links
 from webhooks_admin.endpoints import creating, lifecycle
 from webhooks_admin.publishing import publisher
 from webhooks_admin.recovery import bulk_redelivery
+from webhooks_admin.settings.admission import Role
 from webhooks_admin.web import make_app
 
 PASSWORD = "a long password"
@@ -22,7 +23,7 @@ def runtime(make_runtime):
     hashed = operators.hash_password(PASSWORD)
     with runtime.store.write() as tx:
         operators.create_operator(tx, "admin", hashed)
-        operators.create_operator(tx, "viewer", hashed, read_only=True)
+        operators.create_operator(tx, "viewer", hashed, Role.READ_ONLY)
         api_keys.create_key(tx, "billing")
         save_event_type(tx, "invoice.paid", "An invoice was paid.", b'{"id": 1}', b'{"type": "object"}')
         made = [creating.create_endpoint(tx, "acme", url=f"http://127.0.0.1:9/{n}") for n in range(3)]

@@ -242,8 +242,14 @@ def _differing_processes(tx: Transaction) -> Iterator[Finding]:
 def _access(tx: Transaction) -> Iterator[Finding]:
     if not operators.list_operators(tx):
         yield Finding("warning", "access", "Nobody can log in. Run `webhooks-admin operator create NAME`.")
-    if all(key.revoked_at for key in api_keys.list_keys(tx)):
+    if all(key.revoked_at or key.has_expired(tx.now) for key in api_keys.list_keys(tx)):
         yield Finding("warning", "access", "Nobody can publish. Run `webhooks-admin api-key create NAME`.")
+    for key in api_keys.expiring_keys(tx):
+        assert key.expires_at
+        advice = f"Give its users a new key, then run `webhooks-admin api-key revoke {key.id}`."
+        yield Finding(
+            "warning", "access", f"The API key {quoted(key.name)} expires at {in_utc(key.expires_at)}. {advice}"
+        )
     for key in api_keys.restricted_keys(tx):
         # Without oidc_issuer, this command cannot tell whether a creator who uses single sign-on is still an admin, so
         # it reports only keys that are stored as restricted.

@@ -8,7 +8,7 @@ from datetime import datetime
 from sqlalchemy import ForeignKey, Index, false
 from sqlalchemy.orm import Mapped, mapped_column
 
-from .base import Base, Key
+from .base import Base, Key, partial_index
 
 
 class ApiKey(Base):
@@ -22,6 +22,8 @@ class ApiKey(Base):
     token_hash: Mapped[Key] = mapped_column(unique=True)
     created_at: Mapped[datetime]
     revoked_at: Mapped[datetime | None]
+    expires_at: Mapped[datetime | None]
+    expiry_announced: Mapped[bool] = mapped_column(default=False, server_default=false())  # by an alert
     last_used_at: Mapped[datetime | None]  # accurate to about a minute
     created_by: Mapped[str | None]  # None for a key from before release 0.3 whose audit entry had been pruned
     # The id of the operator who made the key. This is not a foreign key, because the id must remain after the operator
@@ -29,6 +31,9 @@ class ApiKey(Base):
     maker_id: Mapped[Key | None]
     restricted: Mapped[bool] = mapped_column(default=False, server_default=false())  # see `api_keys.is_restricted`
     kept_by: Mapped[str | None]  # who chose to keep the key after its maker stopped being an admin
+
+    def has_expired(self, now: datetime) -> bool:
+        return self.expires_at is not None and self.expires_at <= now
 
 
 class Operator(Base):
@@ -38,11 +43,12 @@ class Operator(Base):
     name: Mapped[Key] = mapped_column(unique=True)  # lower case
     password_hash: Mapped[str]  # empty for an operator who uses single sign-on
     read_only: Mapped[bool]  # may be out of date with single sign-on; use `roles.present_role`
+    support: Mapped[bool] = mapped_column(default=False, server_default=false())  # if true, so is `read_only`
     created_at: Mapped[datetime]
     oidc_issuer: Mapped[str | None]
     oidc_subject: Mapped[str | None]
     # The address, domain and groups that the provider reported at the operator's last login, written as entries of
-    # `oidc_admins` or `oidc_viewers`. If that login was under release 0.2, this is None or inferred from the operator's
+    # settings like `oidc_admins`. If that login was under release 0.2, this is None or inferred from the operator's
     # name and the settings; `oidc_entries_presumed` marks an uncertain inference.
     oidc_entries: Mapped[list[str] | None]
     oidc_entries_presumed: Mapped[bool] = mapped_column(default=False, server_default=false())
@@ -112,7 +118,16 @@ class AuditEntry(Base):
     endpoint_id: Mapped[Key | None]
     detail: Mapped[str]
 
+    @property
+    def subject(self) -> str | None:
+        """What the action was done to: the endpoint's id if it concerns an endpoint, and otherwise the `detail`."""
+        return self.endpoint_id or self.detail or None
+
     __table_args__ = (
         Index("ix_audit_entries_endpoint", "endpoint_id", "id"),
         Index("ix_audit_entries_tenant", "tenant", "id"),
+        Index("ix_audit_entries_action", "action", "id"),
+        Index("ix_audit_entries_actor", "actor", "id"),
+        partial_index("ix_audit_entries_key", "key_id", "id", where="key_id IS NOT NULL"),
+        partial_index("ix_audit_entries_link_user", "link_user", "id", where="link_user IS NOT NULL"),
     )

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 from sqlalchemy import JSON, ForeignKey, Index, Text, false, literal_column, select, text
 from sqlalchemy.orm import Mapped, column_property, mapped_column
 
-from ..column_types import EncryptedPayload, Id
+from ..column_types import Id
+from ..disclosure import GuardedPayload
 from .base import Base, Key, partial_index
 from .incidents import retractions_of
 
@@ -28,7 +29,7 @@ class Payload(Base):
 
     message_id: Mapped[str] = mapped_column(Id("msg"), primary_key=True)
     size: Mapped[int]  # in bytes, as it was published
-    content: Mapped[bytes] = mapped_column(EncryptedPayload)
+    content: Mapped[bytes] = mapped_column(GuardedPayload)
 
 
 class Message(Base):

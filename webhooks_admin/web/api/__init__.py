@@ -9,6 +9,7 @@ from ...pulling.waiting import WaitingPulls
 from .operations import BASE
 from .reference import Reference
 from .resources import (
+    audit,
     deliveries,
     endpoints,
     event_types,
@@ -35,6 +36,7 @@ RESOURCES = [
         event_types,
         tenants,
         usage,
+        audit,
     )
 ]
 

@@ -12,9 +12,11 @@ from pyramid.httpexceptions import HTTPException, HTTPForbidden, HTTPNotFound
 from pyramid.registry import Registry
 from pyramid.response import Response
 
+from ...access import api_keys
 from ...db.tally import REFUSED
 from ...errors import Conflict, Forbidden, Invalid, NotFound, RateLimited, Refused, TooLarge, Unavailable, quoted
 from ...protocol.status_phrases import PHRASES
+from ...values.times import rfc3339
 from ..request import Request
 from ..scheduling import Busy
 from ..security import Headers, bearer_token
@@ -123,6 +125,9 @@ def _why_forbidden(request: Request) -> Refused:
         return Unauthorized("Send an API key in the header `Authorization: Bearer whk_…`.")
     if request.identity is None:
         hint = "`webhooks-admin api-key create NAME` makes a new one."
+        with request.store.read() as tx:
+            if expired_at := api_keys.expired_at(tx, bearer_token(request)):
+                return Unauthorized(f"The API key expired at {rfc3339(expired_at)}.", hint=hint)
         return Unauthorized("The API key is unknown or revoked.", hint=hint)
     if request.identity.restricted:
         cause = "This key was made by somebody who is no longer an admin, so it may at most publish."

@@ -1,6 +1,6 @@
 import pytest
 
-from webhooks_admin.access import audit
+from webhooks_admin.access import audit_log
 
 ACME = "/tenants/acme"
 NO_PLAN = dict.fromkeys(("publish_limit_per_minute", "rate_limit_per_minute", "max_endpoints", "payload_retention"))
@@ -8,7 +8,7 @@ NO_PLAN = dict.fromkeys(("publish_limit_per_minute", "rate_limit_per_minute", "m
 
 def changes(api):
     with api.store.read() as tx:
-        entries = audit.list_entries(tx, "acme", action="tenant.updated").items
+        entries = audit_log.list_entries(tx, "acme", action="tenant.updated").items
     return [(entry.actor, entry.detail) for entry in reversed(entries)]
 
 

@@ -2,7 +2,7 @@ from base64 import b64encode
 
 from tests.support.engine import reply
 from tests.support.network.certificates import ca_of, identity
-from webhooks_admin.access import audit
+from webhooks_admin.access import audit_log
 
 OWN_SECRET = "whsec_" + b64encode(b"sixteen bytes at least").decode()
 
@@ -52,7 +52,7 @@ def test_reading_a_secret_is_logged_under_the_keys_name(api):
     response = api.send("GET", f"endpoints/{endpoint_id}/secret")
     assert (response.json, response.headers["Cache-Control"]) == ({"secret": OWN_SECRET}, "no-store")
     with api.store.read() as tx:
-        latest = audit.list_entries(tx, "acme", endpoint_id).items[0]
+        latest = audit_log.list_entries(tx, "acme", endpoint_id).items[0]
     assert (latest.action, latest.channel, latest.actor) == ("secret.revealed", "api", "billing")
 
 

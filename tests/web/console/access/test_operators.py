@@ -115,3 +115,15 @@ def test_an_api_key_is_shown_once_and_works_until_it_is_revoked(admin, clock):
     assert "Revoked" in words(press(press(listing, "Revoke"), "Revoke key"), "tbody")
     clock.advance(2)
     wait_for(lambda: admin.get("/api/v1/tenants/acme/endpoints", headers=bearer, status="*").status_code == 401)
+
+
+def test_an_admin_adds_a_support_operator_and_changes_their_role(site, admin):
+    fill(admin.get("/operators/new"), name="sam", role="support", **twice("a long password"))
+    sam = site.stranger()
+    sam.log_in("sam")
+    assert words(sam.get("/"), ".who .tag") == "Support"
+
+    form = press(admin.get("/operators"), "Change role")
+    assert form.forms["form"]["role"].value == "support"
+    fill(form, role="read-only")
+    assert words(sam.get("/"), ".who .tag") == "Read-only"

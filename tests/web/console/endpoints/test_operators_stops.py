@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.console import on_both_databases, press, words
-from webhooks_admin.access import api_keys, audit
+from webhooks_admin.access import api_keys, audit_log
 from webhooks_admin.endpoints import lifecycle
 from webhooks_admin.values.statuses import DisabledReason
 
@@ -33,7 +33,7 @@ def test_a_tenants_key_cannot_undo_it_whoever_else_stopped_the_endpoint(site, en
         keys[who](f"{path}/{stop}")
     assert keys["customer"](f"{path}/{undo}", 403).json["code"] == "forbidden"
     assert is_stopped(engine, endpoint_id)
-    entries = site.do(audit.list_entries, None, endpoint_id).items
+    entries = site.do(audit_log.list_entries, None, endpoint_id).items
     assert [entry.actor for entry in entries].count("key of None") == 1
 
     keys["provider"](f"{path}/{undo}")

@@ -7,8 +7,8 @@ import pytest
 
 from tests.support.console import fill, listed, marked, on_both_databases, press, words
 from tests.support.engine import OK, fault, reply
+from webhooks_admin.db import windows
 from webhooks_admin.protocol.outcomes import ErrorCode, Outcome
-from webhooks_admin.reports import history
 from webhooks_admin.tenants import registry
 from webhooks_admin.web.console.history import exports
 
@@ -88,7 +88,7 @@ def test_paging_keeps_the_filter_and_neither_skips_nor_repeats_while_more_arrive
 
 @on_both_databases
 def test_a_rare_match_deep_in_the_history_is_reached_by_looking_further_back(site, engine, admin, monkeypatch):
-    monkeypatch.setattr(history, "WINDOW", 4)
+    monkeypatch.setattr(windows, "WINDOW", 4)
     monkeypatch.setattr(exports, "CHUNK", 3)
     engine.add_endpoint()
     rare = site.publish(event_type="rare").deliveries[0].id
@@ -175,7 +175,7 @@ def test_an_event_type_filter_takes_a_prefix_as_a_subscription_does(site, engine
 
 @on_both_databases
 def test_failures_are_on_the_first_page_however_many_successes_are_newer(engine, admin, monkeypatch):
-    monkeypatch.setattr(history, "WINDOW", 4)
+    monkeypatch.setattr(windows, "WINDOW", 4)
     engine.add_endpoint()
     made = []
     for answer in (reply(503), fault("timeout"), Outcome(status_code=409)):

@@ -190,3 +190,8 @@ def test_a_provider_that_encrypts_its_id_tokens_is_told_so(log_in, monkeypatch):
     header = {"alg": "RSA-OAEP", "enc": "A256CBC-HS512"}
     monkeypatch.setattr(jwt, "encode", lambda _, claims, key: jwe.encrypt_compact(header, json.dumps(claims), key))
     assert "encrypts its ID tokens" in log_in(PROVIDERS["authentik"], **RECIPES["authentik"])[0]
+
+
+def test_nobody_is_shown_payloads_because_the_provider_left_out_their_support_group(log_in):
+    refusal, roles = log_in(Imitation(VERIFIED, 503), oidc_viewers="@example.com", oidc_support="group:desk")
+    assert ("userinfo endpoint failed" in refusal, roles) == (True, [])

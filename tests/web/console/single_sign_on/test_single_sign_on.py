@@ -20,7 +20,7 @@ from tests.support.console import PASSWORD, on_both_databases, press, words
 from tests.support.network.openid import OpenIdProvider, tolerating_the_provider
 from tests.support.network.receiver import tls_context
 from webhooks_admin.access import operators
-from webhooks_admin.db.models import Operator, OperatorSession
+from webhooks_admin.db.models import AuditEntry, Operator, OperatorSession
 from webhooks_admin.errors import Conflict
 
 pytestmark = tolerating_the_provider
@@ -308,3 +308,28 @@ print([name for name in sys.modules if any(part in name for part in ("authlib", 
 """
     arguments = (site.store.settings.data_dir, site.store.settings.secret_key)
     assert subprocess.check_output([sys.executable, "-c", script, *arguments], text=True) == "[]\n"
+
+
+def test_a_support_group_is_shown_no_payload(make_site, provider):
+    site = make_site(oidc_support="group:desk")
+    path = f"/messages/{site.publish(payload=b'4111111111').id}"
+    provider.add("sam", "sam@acme.test", groups=["desk"])
+    provider.add("vic", "vic@acme.test", groups=["other"])
+    assert ["4111111111" in log_in(site, provider, who).get(path) for who in ("sam", "vic")] == [False, True]
+
+
+def test_logins_and_refusals_are_in_the_audit_log(site, provider):
+    provider.add("eve", "eve@elsewhere.test")
+    log_in(site, provider, "ada")
+    log_in(site, provider, "eve", 403)
+    for query in ({"error": "access_denied"}, {"state": "old"}):
+        site.stranger().get("/login/oidc/callback", query, status=403)
+
+    logins = [row for row in site.engine.rows(AuditEntry) if row.action.startswith("login.")]
+
+    assert [(row.action, row.actor.partition("+")[0], row.detail) for row in logins] == [
+        ("login.succeeded", "ada@acme.test", "single sign-on, from 127.0.0.1"),
+        ("login.refused", "eve@elsewhere.test", "not admitted, from 127.0.0.1"),
+        ("login.refused", "(unknown)", "provider refused, from 127.0.0.1"),
+        ("login.refused", "(unknown)", "stale login, from 127.0.0.1"),
+    ]

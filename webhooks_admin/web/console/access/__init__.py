@@ -19,6 +19,7 @@ def includeme(config: Configurator) -> None:
     config.add_route("api_key_revoke", "/keys/{id}/revoke")
     config.add_route("api_key_keep", "/keys/{id}/keep")
     config.add_route("audit", "/audit")
+    config.add_route("audit_csv", "/audit.csv")
     config.add_route("portal_link", "/tenants/portal-link")
     config.add_route("portal_links", "/tenants/portal-links")
     config.add_route("portal_link_end", "/tenants/portal-links/end")

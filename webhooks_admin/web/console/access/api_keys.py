@@ -10,6 +10,7 @@ from ....access.api_keys import KeyScope
 from ....db.models import ApiKey
 from ....errors import Invalid, NotFound, quoted
 from ....values.names import clean_name
+from ....values.times import parse_duration
 from ...request import Request
 from ..forms import Form, Values, nodes
 from ..layout.answers import Answer, Context, question, redirect, shown_once
@@ -21,6 +22,7 @@ SCOPES = {
     KeyScope.READ: "Read, without secrets",
     KeyScope.METRICS: "Metrics only",
 }
+_LIFETIMES = {"": "Never", "1d": "After a day", **{f"{days}d": f"After {days} days" for days in (7, 30, 90, 180, 365)}}
 
 
 class NewKey(ForATenant):
@@ -33,6 +35,13 @@ class NewKey(ForATenant):
     scope = nodes.Choice(
         description="What the key may do. Give it no more than it needs.",
         options=SCOPES,
+        missing=None,
+        insert_before="new_tenant",
+    )
+    expires_in = nodes.Choice(
+        title="Expires",
+        description=f"The console and an alert warn of it {api_keys.EXPIRY_WARNING.days} days before.",
+        options=_LIFETIMES,
         missing=None,
         insert_before="new_tenant",
     )
@@ -54,7 +63,12 @@ class NewKey(ForATenant):
 @view_config(route_name="api_keys", request_method="GET", permission="view", renderer="api_keys.jinja2")
 def list_keys(request: Request) -> Context:
     with request.store.read() as tx:
-        return {"keys": api_keys.list_keys(tx), "restricted_keys": api_keys.restricted_keys(tx), "scopes": SCOPES}
+        return {
+            "keys": api_keys.list_keys(tx),
+            "restricted_keys": api_keys.restricted_keys(tx),
+            "expiring_keys": api_keys.expiring_keys(tx),
+            "scopes": SCOPES,
+        }
 
 
 def _is_live(request: Request, token: str) -> bool:
@@ -73,8 +87,9 @@ def add(request: Request) -> Answer:
     form, back = Form(NewKey(), request), request.path_to("api_keys")
 
     def create(values: Values) -> Response:
+        lifetime = parse_duration(values["expires_in"], "expires_in") if values["expires_in"] else None
         with request.write() as tx:
-            key, token = api_keys.create_key(tx, values["name"], values["tenant"], values["scope"])
+            key, token = api_keys.create_key(tx, values["name"], values["tenant"], values["scope"], lifetime)
         advice = "Send it in the header Authorization: Bearer KEY."
         return shown_once(request, f"API key {key.name}", token, advice, back)
 
@@ -119,6 +134,6 @@ def keep(request: Request) -> Response:
 def _live_key(request: Request) -> ApiKey:
     with request.store.read() as tx:
         for key in api_keys.list_keys(tx):
-            if key.id == request.matchdict["id"] and not key.revoked_at:
+            if key.id == request.matchdict["id"] and not (key.revoked_at or key.has_expired(tx.now)):
                 return key
     raise NotFound(f"There is no live API key {quoted(request.matchdict['id'])}.")

@@ -8,7 +8,8 @@ from pyramid.response import Response
 from pyramid.security import NO_PERMISSION_REQUIRED, forget, remember
 from pyramid.view import exception_view_config, view_config
 
-from ....access import password_logins, sessions
+from ....access import login_records, operators, password_logins, sessions
+from ....errors import Refused
 from ....presentation.quantities import duration
 from ...request import Request
 from ...security import SESSION_COOKIE
@@ -30,9 +31,15 @@ def log_in(request: Request) -> Answer:
     form = Form(Credentials(), request)
 
     def enter(values: Values) -> Response:
-        operator = password_logins.verify(request.store, values["name"], values["password"], request.remote_addr or "")
-        with request.store.write() as tx:
-            token = sessions.start(tx, operator)
+        address = request.remote_addr or ""
+        try:
+            operator = password_logins.verify(request.store, values["name"], values["password"], address)
+            with request.store.write() as tx:
+                token = sessions.start(tx, operator)
+                login_records.record_login(tx, operator, address)
+        except (password_logins.WrongPassword, password_logins.TooManyFailures) as refusal:
+            _record_refusal(request, values["name"], refusal)
+            raise
         cookie = remember(request, operator.name, token=token, lifetime=sessions.LIFETIME)
         return HTTPSeeOther(next_page(request, "overview"), headers=cookie)
 
@@ -45,6 +52,12 @@ def log_in(request: Request) -> Answer:
         form.refuse(too_many(refusal), 429)
         request.response.retry_after = ceil(refusal.wait.total_seconds())
     return {"form": form}
+
+
+def _record_refusal(request: Request, typed_name: str, refusal: Refused) -> None:
+    with request.store.write() as tx:
+        named = operators.operator_named(tx, typed_name)
+        login_records.record_refusal(tx, named.name if named else None, refusal, request.remote_addr or "")
 
 
 @view_config(route_name="logout", request_method="POST", permission="own_account")

@@ -11,11 +11,16 @@ from ....access.withdrawal import KeyChoice
 from ....db.models import ApiKey, Operator
 from ....db.store import Transaction
 from ....errors import Invalid
+from ....settings.admission import Role
 from ...request import Request
 from ..forms import EditForm, Form, Schema, Stored, Values, nodes
 from ..layout.answers import Answer, Context, redirect
 
-_ROLES = {"read-only": "Read-only: sees no secret and changes nothing", "admin": "Admin: may change everything"}
+_ROLES = {
+    Role.READ_ONLY: "Read-only: sees no secret and changes nothing",
+    Role.SUPPORT: "Support: read-only, and sees no payload or reply",
+    Role.ADMIN: "Admin: may change everything",
+}
 _KEY_CHOICES = {
     "": "Choose…",
     KeyChoice.REVOKE: "Revoke them: whatever uses them is refused",
@@ -41,11 +46,11 @@ class NewPassword(Schema):
             yield Invalid("password_again", "the two passwords differ; type both once more.")
 
 
-class Role(Schema):
-    role = nodes.Choice(options=_ROLES, missing="read-only")
+class RoleChoice(Schema):
+    role = nodes.Choice(options=_ROLES, missing=Role.READ_ONLY)
 
 
-class NewOperator(Role, NewPassword):
+class NewOperator(RoleChoice, NewPassword):
     name = nodes.Text(missing=nodes.REQUIRED, validator=_check_new_name, insert_before="password")
 
 
@@ -63,7 +68,7 @@ def add(request: Request) -> Answer:
     def create(values: Values) -> Response:
         hashed = operators.hash_password(values["password"])
         with request.write() as tx:
-            operator = operators.create_operator(tx, values["name"], hashed, read_only=values["role"] != "admin")
+            operator = operators.create_operator(tx, values["name"], hashed, values["role"])
         return redirect(request, back, f"{operator.name} can now log in.")
 
     return form.submit(create) or form.page("Add an operator", "Add operator", back)
@@ -98,19 +103,18 @@ def change_role(request: Request) -> Answer:
     keys = [] if operator.read_only else _live_keys(request, operator)
 
     def load(tx: Transaction, lock: bool) -> Stored:
-        return Stored(
-            {"role": "read-only" if operators.find_operator(tx, operator.id, lock=lock).read_only else "admin"}
-        )
+        return Stored({"role": roles.stored_role(operators.find_operator(tx, operator.id, lock=lock)).value})
 
     def save(tx: Transaction, values: Values) -> Operator:
-        read_only = values["role"] != "admin"
-        choice = _key_choice(request, tx, operator, values) if read_only and not operator.read_only else None
-        return operators.set_role(tx, operator.name, read_only=read_only, keys=choice)
+        role = Role(values["role"])
+        is_demotion = role is not Role.ADMIN and not operator.read_only
+        choice = _key_choice(request, tx, operator, values) if is_demotion else None
+        return operators.set_role(tx, operator.name, role, keys=choice)
 
-    form = EditForm(_with_key_choice(keys, Role(), "If they become read-only"), request, load)
+    form = EditForm(_with_key_choice(keys, RoleChoice(), "If they are no longer an admin"), request, load)
     if saved := form.save(save):
-        return redirect(request, back, f"{saved.name} is {'read-only' if saved.read_only else 'an admin'}.")
-    lead = "The change applies from their next request. Making an admin read-only ends the portal links that they made."
+        return redirect(request, back, f"{saved.name} is {roles.stored_role(saved).in_words}.")
+    lead = "The change applies from their next request. Demoting an admin ends the portal links that they made."
     page = form.page(f"Change the role of {operator.name}", "Change role", back, lead)
     return page | {"keys": keys, "tone": "primary"}
 

@@ -23,6 +23,7 @@ from ....values.ids import new_id
 from ....values.names import SYSTEM_TENANT, is_name, wants
 from ..event_types.visibility import offered_types, visible_type
 from ..forms import Form, Values
+from ..history.payloads import record_look
 
 _EXAMPLE = "example:"  # marks a sample that is an event type's example rather than a message id
 
@@ -80,6 +81,8 @@ class FormPreview:
             return None
         with self._request.store.read() as tx:
             sample, headers = self._sample(tx, chosen), self._unmasked(tx, values["headers"])
+        if not chosen.startswith(_EXAMPLE):
+            record_look(self._request, sample.tenant, sample.message_id)
         return Trial(
             sample,
             subscribed=wants([*values["listed_types"], *values["event_types"]], sample.event_type),

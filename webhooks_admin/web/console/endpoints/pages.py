@@ -2,7 +2,7 @@
 
 from pyramid.view import view_config
 
-from ....access import audit, portal_links
+from ....access import audit_log, portal_links
 from ....db.lookup import find
 from ....db.models import Delivery, Endpoint
 from ....endpoints import listing
@@ -74,7 +74,7 @@ def show_endpoint(request: Request) -> Context:
             "stuck_groups": ordering_groups.stuck_groups(tx, endpoint),
             "no_worker": not (endpoint.is_pull or workers.live_workers(tx)),
             **related_rows(tx, [*recent, test] if test else recent),
-            "changes": audit.list_entries(tx, None, endpoint.id, limit=6).items,
+            "changes": audit_log.list_entries(tx, None, endpoint.id, limit=6).items,
             "runs": bulk_redelivery.list_redeliveries(tx, None, endpoint.id, limit=3).items,
         }
     return {"endpoint": endpoint, "deliveries": recent, "test": test, "certificates": _certificates(endpoint), **values}

@@ -3,7 +3,7 @@
 from pyramid.response import Response
 from pyramid.view import view_config
 
-from ....db.disclosure import retracted_is_hidden, secrets_are_visible
+from ....db.disclosure import secrets_are_visible
 from ....db.lookup import find
 from ....db.models import Delivery, Endpoint, Message
 from ....db.store import Transaction
@@ -21,6 +21,7 @@ from ..forms import Form, Values
 from ..layout.answers import Answer, Context, next_page, question, redirect
 from .exports import export
 from .filters import filtered
+from .payloads import record_look, visible_payload
 
 _FILTERS = "tenant endpoint_id message_id status error_code status_code event_type tag since until"
 _COLUMNS = (
@@ -68,6 +69,8 @@ def show_delivery(request: Request) -> Context:
             "not_retried": diagnosis.is_never_retried(tx, delivery),
             "cancels": diagnosis.cancels_of(delivery, erased_at),
         }
+    if payload is not None:
+        record_look(request, message.tenant, message.id)
     may_see_body = payload is not None and secrets_are_visible()
     templated = previews.preview_of_delivery(request.store, endpoint, message) if may_see_body else None
     return {"delivery": delivery, "endpoint": endpoint, "message": message, "templated": templated, **values}
@@ -114,11 +117,6 @@ def cancel(request: Request) -> Response:
     cancelled = delivery.status == Status.CANCELLED
     notice = "The delivery is cancelled." if cancelled else f"The delivery had already {delivery.status}."
     return redirect(request, next_page(request, "delivery", delivery.id), notice)
-
-
-def visible_payload(message: Message) -> bytes | None:
-    """Return the message's payload, or None if it is gone or if a customer asks for a retracted message's."""
-    return None if message.retracted and retracted_is_hidden() else message.payload
 
 
 def related_rows(tx: Transaction, deliveries: list[Delivery]) -> Values:

@@ -14,8 +14,9 @@ from ....retention.payload_erasure import erase_payload
 from ...request import Request
 from ..forms import Form
 from ..layout.answers import Context, question, redirect
-from .deliveries import related_rows, visible_payload
+from .deliveries import related_rows
 from .filters import filtered
+from .payloads import record_look, visible_payload
 
 _SHOWN = 100
 
@@ -43,14 +44,17 @@ def show_message(request: Request) -> Context:
             "others": others[:_SHOWN],
             **related_rows(tx, page.items),
         }
+    if values["payload"] is not None:
+        record_look(request, message.tenant, message.id)
     return {"message": message, "page": page, "more_others": len(others) > _SHOWN, **values}
 
 
-@view_config(route_name="message_payload", request_method="GET", permission="view")
+@view_config(route_name="message_payload", request_method="GET", permission="view_payloads")
 def download_payload(request: Request) -> Response:
     with request.store.read() as tx:
         message = find(tx, Message, request.tenant, request.matchdict["id"])
         payload = payload_of(tx, request.tenant, message.id)
+    record_look(request, message.tenant, message.id)
     disposition = f'attachment; filename="{message.id}.json"'
     return Response(payload, content_type="application/json", content_disposition=disposition)
 

@@ -24,6 +24,9 @@ _PAGE = "error.jinja2"
 
 @exception_view_config(HTTPForbidden, renderer=_PAGE)
 def forbidden(error: Exception, request: Request) -> Answer:
+    if request.visitor and request.visitor.is_support:
+        advice = "You can look, but not change things or see secrets, payloads or replies. Ask an admin to do this."
+        return _page(request, 403, "You have support access", advice)
     if request.visitor and request.visitor.read_only:
         ask = "Ask for a link that allows changes." if request.in_portal else "Ask an admin to do this."
         advice = f"You can look, but not change things or see secrets. {ask}"

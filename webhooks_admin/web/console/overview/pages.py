@@ -18,7 +18,7 @@ def overview(request: Request) -> Context:
     with request.store.read() as tx:
         situation = read_situation(tx, chosen_span(request))
         newest = [] if situation.routed else listing.find_endpoints(tx, None, limit=SHOWN).items
-        restricted_keys = api_keys.restricted_keys(tx)
+        restricted_keys, expiring_keys = api_keys.restricted_keys(tx), api_keys.expiring_keys(tx)
     facts = situation.facts(queue)
     return {
         "situation": situation,
@@ -28,6 +28,7 @@ def overview(request: Request) -> Context:
         "first_tenant": next((endpoint.tenant for endpoint in newest if endpoint.tenant != SYSTEM_TENANT), None),
         "caps": attention,
         "restricted_keys": restricted_keys,
+        "expiring_keys": expiring_keys,
     }
 
 

@@ -11,8 +11,9 @@ from pyramid.security import NO_PERMISSION_REQUIRED, remember
 from pyramid.view import exception_view_config, view_config
 from webob.cookies import SignedSerializer
 
-from ....access import form_records, provider_logins
+from ....access import form_records, login_records, provider_logins
 from ....errors import Refused, quoted
+from ....settings.admission import Person
 from ...request import Request
 from ...security import cookie_headers
 from ..layout.answers import Context, next_page
@@ -58,6 +59,20 @@ def start(request: Request) -> Response:
 
 @view_config(route_name="oidc_callback", request_method="GET", permission=NO_PERMISSION_REQUIRED)
 def callback(request: Request) -> Response:
+    address = request.remote_addr or ""
+    try:
+        person, wanted = _identify(request)
+    except (ProviderRefused, StaleLogin) as refusal:
+        with request.store.write() as tx:
+            login_records.record_refusal(tx, None, refusal, address)
+        raise
+    operator, token = provider_logins.log_in(request.store, person, address)
+    cookie = remember(request, operator.name, token=token, lifetime=provider_logins.LIFETIME)
+    return HTTPSeeOther(wanted, headers=cookie)
+
+
+def _identify(request: Request) -> tuple[Person, str]:
+    """Return the person whom the provider vouches for, and the page that they wanted to open."""
     if error := request.query("error"):
         log.warning(
             "The OpenID provider refused: %s %s", quoted(error), quoted(request.query("error_description"), 300)
@@ -72,9 +87,7 @@ def callback(request: Request) -> Response:
         # Accept each callback only once, even if somebody copied the cookie and the provider accepts its code twice.
         if not form_records.reserve(tx, f"oidc {pending.nonce}".encode(), b"", tx.now + _TIME_TO_LOG_IN):
             raise StaleLogin
-    operator, token = provider_logins.log_in(request.store, person)
-    cookie = remember(request, operator.name, token=token, lifetime=provider_logins.LIFETIME)
-    return HTTPSeeOther(wanted, headers=cookie)
+    return person, wanted
 
 
 @exception_view_config(ProviderDown, renderer="login_failed.jinja2")

@@ -57,7 +57,7 @@ class Provider:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._wants_groups = has_groups(settings.oidc_admins + settings.oidc_viewers)
+        self._wants_groups = has_groups(settings.oidc_admitted)
         self._login_slots = Semaphore(_MAX_CONCURRENT_LOGINS)
         self._ssl_context = ssl.create_default_context()
         load_own_roots(self._ssl_context, settings.ca_bundle, settings.adopted_authorities)

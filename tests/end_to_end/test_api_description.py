@@ -71,7 +71,7 @@ def test_the_reference_page_is_styled_accessible_and_needs_nothing_else(install,
     page.on("request", lambda request: requests.append(request.url))
     page.on("console", lambda message: complaints.append(message.text))
     response = page.goto(f"{installation.url}/api/v1/docs")
-    assert response.headers["content-security-policy"].startswith("default-src 'none'; style-src 'sha256-")
+    assert response.headers["content-security-policy"].startswith("default-src 'none'; style-src 'self' 'sha256-")
     assert (requests, complaints) == ([page.url], [])
     assert page.locator("nav").evaluate("nav => getComputedStyle(nav).position") == "fixed"
     assert [violation["id"] for violation in Axe().run(page).response["violations"]] == []

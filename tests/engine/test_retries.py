@@ -42,10 +42,11 @@ def test_a_custom_schedule_is_followed_and_its_last_entry_repeats(make_store):
 def test_only_blocked_cannot_pin_signing_and_template_fail_at_once(make_store):
     engine = Engine(make_store())
     engine.add_endpoint()
-    codes = dict(zip(engine.publish_many(len(ErrorCode)), ErrorCode, strict=True))
+    of_attempts = [code for code in ErrorCode if code is not ErrorCode.NOT_PULLED]
+    codes = dict(zip(engine.publish_many(len(of_attempts)), of_attempts, strict=True))
     engine.run(lambda claim: fault(codes[claim.delivery_id]))
     statuses = {engine.delivery(each).error_code: engine.delivery(each).status for each in codes}
-    assert statuses == dict.fromkeys(ErrorCode, "retrying") | dict.fromkeys(
+    assert statuses == dict.fromkeys(of_attempts, "retrying") | dict.fromkeys(
         ["blocked", "cannot_pin", "signing", "template"], "failed"
     )
 

@@ -133,7 +133,7 @@ def test_a_colour_in_the_file_is_not_taken_for_a_comment(ini, written):
 
 def test_an_issuer_needs_a_client_and_somebody_to_let_in():
     issuer = {"webhooks.oidc_issuer": "https://login.a.test/realm/.well-known/openid-configuration"}
-    with pytest.raises(Misconfigured, match="also needs oidc_client_id and oidc_admins or oidc_viewers"):
+    with pytest.raises(Misconfigured, match="also needs oidc_client_id and oidc_admins, oidc_viewers or oidc_support"):
         parse_settings(issuer, {})
     whole = parse_settings({**issuer, "webhooks.oidc_client_id": "c", "webhooks.oidc_viewers": "@a.test"}, {})
     assert whole.oidc_issuer == "https://login.a.test/realm"

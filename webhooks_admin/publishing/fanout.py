@@ -44,7 +44,7 @@ class MessageSummary:
     tags: Sequence[str] = ()
     traceparent: str | None = None
     retracted: bool = False
-    is_repeat: bool = False  # whether it answers a publish that repeated its idempotency key
+    is_repeat: bool = field(default=False, compare=False)  # whether the publish repeated an idempotency key
     deliveries: list[DeliverySummary] = field(default_factory=list)
 
 

@@ -86,7 +86,11 @@ def next_chunk(tx: Transaction, tenant: str, place: Place) -> Chunk | None:
             for dependent in _DEPENDENTS.get(table, ()):
                 if _has_any(tx, dependent, keys):
                     return Chunk(dependent, keys, place)
-            return Chunk(table.primary_key.columns[0], keys, Place(table.name, keys[-1]))
+            # Leave a table after its last rows. If a row were added before each step, as an operator's open page can
+            # do to the audit log, the search would otherwise never get past it. The final check finds such rows.
+            is_done = len(keys) < CHUNK and table not in (_MESSAGES, _ENDPOINTS)
+            following = Place(names[names.index(table.name) + 1]) if is_done else Place(table.name, keys[-1])
+            return Chunk(table.primary_key.columns[0], keys, following)
     return None
 
 

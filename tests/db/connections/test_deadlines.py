@@ -15,7 +15,7 @@ only_postgresql = pytest.mark.parametrize("backend", ["postgresql"])
 ENDLESS = text("WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT count(*) FROM n")
 SLOW = {
     "sqlite": text("WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 500000) SELECT min(i) FROM n"),
-    "postgresql": text("SELECT 1 FROM pg_sleep(0.2)"),
+    "postgresql": text("SELECT 1 FROM pg_sleep(1.5)"),
 }
 
 
@@ -49,7 +49,8 @@ def test_a_statement_that_never_ends_is_an_outage_and_the_next_one_works(store, 
 
 
 def test_lifted_deadlines_last_for_one_transaction(store, backend, monkeypatch):
-    monkeypatch.setattr(deadlines, "STATEMENT_DEADLINE", 0.001)
+    # On PostgreSQL the deadline also covers the start of the transaction, which must fit even on a busy machine.
+    monkeypatch.setattr(deadlines, "STATEMENT_DEADLINE", {"sqlite": 0.001, "postgresql": 1}[backend])
     with store.write() as tx:
         store.database.lift_deadlines(tx.connection)
         assert tx.execute(SLOW[backend]).scalar() == 1

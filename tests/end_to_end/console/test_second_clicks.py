@@ -100,13 +100,14 @@ def test_two_links_in_two_tabs_keep_their_own_tenants_and_rights(install, page):
     [drawn] = tabs["full"].evaluate(form_ids)
     tabs["full"].evaluate("refresh(document.querySelector('[data-live]'))")
     assert tabs["full"].evaluate(form_ids) == [drawn]
-    # On a phone, the tenant's name and the whole menu are within the screen.
+    # On a phone, the tenant's name is within the screen, and each link of the menu can be scrolled into it.
     phone = tabs["last"]
     phone.set_viewport_size({"width": 320, "height": 700})
     expect(phone.locator(".who strong")).to_have_text(long_name)
-    fits = (
-        "parts => parts.map(part => part.scrollWidth <= part.clientWidth && part.getBoundingClientRect().right <= 320)"
-    )
+    fits = """parts => parts.map(part => {
+        part.scrollIntoView({inline: "center"});
+        return scrollX === 0 && part.scrollWidth <= part.clientWidth && part.getBoundingClientRect().right <= 320;
+    })"""
     assert set(phone.locator(".who strong, .links a").evaluate_all(fits)) == {True}
 
 

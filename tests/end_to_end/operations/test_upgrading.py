@@ -72,5 +72,6 @@ def test_a_moved_installation_goes_on_with_a_new_key_and_a_new_queue(install, re
 
     count = sum(len(rows[table]) for table in rows.keys() - {"installation", "workers"})
     count += sum(bool(row["payload"]) for row in rows["messages"]) + len(rows["redeliveries"])  # payloads, and jobs
+    count += len({(row["tenant"], row["created_at"] // 86_400_000_000) for row in rows["messages"]})  # days of usage
     assert f"Moved and verified {count} rows into postgresql://" in moved.stdout
     check_that_it_works(installation, rows, receiver)

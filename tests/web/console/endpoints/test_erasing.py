@@ -1,6 +1,6 @@
 from tests.support.console import fill, marked, press, words
 from tests.support.erasing import stage_of, step, step_until, traces
-from webhooks_admin.db.models import Erasure
+from webhooks_admin.db.models import AuditEntry, Erasure
 
 
 def test_a_tenant_is_erased_by_typing_its_id_and_its_page_follows_to_the_end(site, admin, engine):
@@ -37,10 +37,16 @@ def test_no_page_fails_at_any_step_of_an_erasure(site, admin, engine):
     fill(admin.get("/tenants/erase?tenant=acme"), typed="acme")
     [erasure] = engine.rows(Erasure)
 
-    while stage_of(site.store, erasure.id) != "confirming":
+    # Each look at the message adds to the tenant's audit log, which must not keep the erasure from going on.
+    for _ in range(60):
         step(site.store, erasure.id)
         for name in names.split():
             admin.get(paths[f"console.{name}"], status=(200, 404))
+        if stage_of(site.store, erasure.id) == "confirming":
+            break
+    assert stage_of(site.store, erasure.id) == "confirming"
+    step_until(site.store, erasure.id)
+    assert [entry.action for entry in engine.rows(AuditEntry) if entry.tenant == "acme"] == ["tenant.erased"]
 
 
 def test_an_operator_erases_a_payload_and_a_customer_is_not_offered_to(site, admin, engine):

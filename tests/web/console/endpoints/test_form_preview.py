@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.console import fill, marked, on_both_databases, words
 from tests.support.event_types import save_event_type
+from webhooks_admin.db.models import AuditEntry
 from webhooks_admin.endpoints import editing
 from webhooks_admin.protocol.outcomes import ErrorCode, Outcome
 from webhooks_admin.shaping.template_presets import STARTING_POINTS
@@ -60,7 +61,7 @@ def test_trying_shows_the_match_and_the_body_and_leaves_no_trace(site, engine, a
     eu, us = (site.publish(payload=json.dumps({"region": each, "name": "<b>Zoë"}).encode()) for each in ("eu", "us"))
     endpoint_id = engine.add_endpoint()
     page = visitor.get(f"{area}/endpoints/{endpoint_id}/edit").maybe_follow()
-    before = site.everything_stored()
+    before = site.everything_stored("audit_entries")
     assert samples(page) == [us.id, eu.id]
     assert not page.html.select("#form details[open]")
 
@@ -70,7 +71,9 @@ def test_trying_shows_the_match_and_the_body_and_leaves_no_trace(site, engine, a
     assert words(page, "details[open] #trial .banner") == "It would be sent It matches the filter."
     assert json.loads(body(page)) == {"text": "Hello <b>Zoë"}
     assert "does not subscribe to invoice.paid" in words(preview(page, event_types="order.*"), "#trial")
-    assert (site.everything_stored(), engine.queue) == (before, [])
+    assert (site.everything_stored("audit_entries"), engine.queue) == (before, [])
+    looks = [entry.detail for entry in engine.rows(AuditEntry) if entry.action == "payload.viewed"]
+    assert looks == ([] if area else [us.id, eu.id])
 
     fill(page, event_types="")
     assert (engine.endpoint(endpoint_id).description, engine.endpoint(endpoint_id).template) == ("Typed", GREETING)

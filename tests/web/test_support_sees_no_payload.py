@@ -143,6 +143,7 @@ def test_no_route_shows_support_a_payload_or_a_reply_that_a_viewer_finds(site, p
 
 
 def test_searching_and_filtering_answer_a_right_guess_like_a_wrong_one(site, planted):
+    site.store.clock.advance(hours=30)  # so that no "… ago" on a page changes between two guesses
     support = site.operator("sam", support=True)
     for path in ("/search", "/endpoints", "/messages", "/deliveries", "/attempts", "/audit", "/tenants"):
         fields = {field["name"] for field in support.get(path).html.select("form:not([method]) input[type=text]")}

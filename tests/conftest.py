@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["tests.support.apps", "tests.support.fixtures", "tests.support.store"]
+pytest_plugins = ["tests.support.web.apps", "tests.support.fixtures", "tests.support.store"]
 
 settings.register_profile(
     "quick",

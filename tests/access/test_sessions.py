@@ -2,8 +2,8 @@ import contextlib
 
 import pytest
 
-from tests.support.console import PASSWORD, cheap_hash
 from tests.support.engine import at_once
+from tests.support.web.console import PASSWORD, cheap_hash
 from webhooks_admin.access import operators, password_logins, sessions
 
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import trustme
 
-from tests.support.console import Site, fill, press
 from tests.support.engine import fault, reply
 from tests.support.erasing import erase, every_row, traces
 from tests.support.network.certificates import identity
+from tests.support.web.console import Site, fill, press
 from webhooks_admin.access import api_keys
 from webhooks_admin.db.models import BehindEndpoint, DailyUsage
 from webhooks_admin.installation import workers

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.console import Site
+from tests.support.web.console import Site
 
 SVG = b'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 4 1"/>'
 

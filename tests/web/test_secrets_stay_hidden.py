@@ -16,9 +16,9 @@ from pyramid.config import Configurator
 from pyramid.response import Response
 from sqlalchemy import select
 
-from tests.support.console import Site, on_both_databases, words
 from tests.support.engine import MINUTE
 from tests.support.network.receiver import respond
+from tests.support.web.console import Site, on_both_databases, words
 from webhooks_admin.access import api_keys
 from webhooks_admin.access.api_keys import KeyScope
 from webhooks_admin.db.models import Attempt, Delivery, Endpoint, Message, Redelivery

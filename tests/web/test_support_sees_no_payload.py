@@ -12,8 +12,8 @@ from pyramid.config import Configurator
 from pyramid.response import Response
 from sqlalchemy import select
 
-from tests.support.console import Site, on_both_databases, words
 from tests.support.network.receiver import respond
+from tests.support.web.console import Site, on_both_databases, words
 from tests.web.test_secrets_stay_hidden import paths_of
 from tests.web.test_who_may import served
 from webhooks_admin.access import operators

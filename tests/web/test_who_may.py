@@ -9,7 +9,7 @@ import pytest
 from pyramid.util import as_sorted_tuple
 from webob import Request
 
-from tests.support.console import Site, cheap_hash
+from tests.support.web.console import Site, cheap_hash
 from webhooks_admin.access import api_keys, operators, portal_links, provider_logins, pull_tokens, sessions
 from webhooks_admin.access.api_keys import KeyScope
 from webhooks_admin.endpoints import creating

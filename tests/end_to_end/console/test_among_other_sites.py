@@ -7,7 +7,6 @@ from secrets import token_hex
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.browsing import Inspector
 from tests.support.fixtures import QUIET_CHROMIUM, or_skip
 from tests.support.installation import Installation
 from tests.support.network.nginx import start_nginx
@@ -15,6 +14,7 @@ from tests.support.network.openid import OpenIdProvider, tolerating_the_provider
 from tests.support.network.receiver import Receiver, respond, tls_context
 from tests.support.processes import free_port
 from tests.support.servers import find_program
+from tests.support.web.browsing import Inspector
 
 pytestmark = tolerating_the_provider
 

@@ -2,9 +2,9 @@
 
 from playwright.sync_api import expect
 
-from tests.support.browsing import Inspector, figure
 from tests.support.network.receiver import respond
 from tests.support.waiting import wait_for
+from tests.support.web.browsing import Inspector, figure
 
 
 def test_the_whole_incident_takes_under_ten_clicks(install, receiver, page):

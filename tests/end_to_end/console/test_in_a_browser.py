@@ -4,9 +4,9 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.support.browsing import Inspector, figure
 from tests.support.network.receiver import respond
 from tests.support.waiting import wait_for
+from tests.support.web.browsing import Inspector, figure
 
 MAIN_PAGES = [
     *("Tenants", "Endpoints", "Messages", "Deliveries", "Attempts", "Redeliveries"),

@@ -5,9 +5,9 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browsing import Inspector, figure
 from tests.support.network.receiver import respond
 from tests.support.waiting import wait_for
+from tests.support.web.browsing import Inspector, figure
 
 TENANTS = [f"tenant-{number}" for number in range(6)]
 

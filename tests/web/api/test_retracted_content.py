@@ -1,7 +1,7 @@
 from dataclasses import replace
 
-from tests.support.console import Site
 from tests.support.engine import reply
+from tests.support.web.console import Site
 from webhooks_admin.incidents import retractions
 from webhooks_admin.incidents.selector import Selector
 from webhooks_admin.values.times import EPOCH

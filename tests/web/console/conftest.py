@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.console import Site
+from tests.support.web.console import Site
 
 
 @pytest.fixture

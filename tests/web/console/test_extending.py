@@ -7,7 +7,7 @@ from pyramid.config import Configurator
 from pyramid.scripts.proutes import PRoutesCommand
 from pyramid.scripts.pviews import PViewsCommand
 
-from tests.support.console import words
+from tests.support.web.console import words
 from webhooks_admin.access import api_keys
 
 MODULE = """

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.console import press, words
+from tests.support.web.console import press, words
 from webhooks_admin.access import portal_links
 
 ORIGINS = "https://app.acme.test https://*.acme.test"

@@ -7,8 +7,8 @@ from urllib.parse import quote_from_bytes
 import pytest
 from webob import Request
 
-from tests.support.console import fill, on_both_databases, words
 from tests.support.event_types import save_event_type
+from tests.support.web.console import fill, on_both_databases, words
 from webhooks_admin.access import api_keys
 from webhooks_admin.endpoints import editing
 from webhooks_admin.protocol.outcomes import ErrorCode, Outcome

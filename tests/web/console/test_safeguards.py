@@ -6,7 +6,7 @@ from pyramid.exceptions import BadCSRFToken
 from pyramid.httpexceptions import HTTPForbidden
 from pyramid.security import NO_PERMISSION_REQUIRED
 
-from tests.support.console import PUBLIC_ROUTES, areas_of, words
+from tests.support.web.console import PUBLIC_ROUTES, areas_of, words
 from webhooks_admin.access import api_keys
 from webhooks_admin.endpoints import editing, signing_keys
 from webhooks_admin.errors import Unavailable

@@ -4,8 +4,8 @@ import re
 
 from pyramid_jinja2 import IJinja2Environment
 
-from tests.support.console import words
 from tests.support.engine import fault, reply
+from tests.support.web.console import words
 from webhooks_admin.endpoints import editing, lifecycle, signing_keys
 
 RUN_TOGETHER = re.compile(r"\S*[a-z0-9)][.!?:;][A-Z][a-z ]\S*")

@@ -1,4 +1,4 @@
-from tests.support.console import fill, marked, on_both_databases, press, words
+from tests.support.web.console import fill, marked, on_both_databases, press, words
 from webhooks_admin.access import api_keys, audit
 from webhooks_admin.db.store import Actor
 

@@ -1,6 +1,6 @@
 import csv
 
-from tests.support.console import PASSWORD, marked, on_both_databases, press
+from tests.support.web.console import PASSWORD, marked, on_both_databases, press
 from webhooks_admin.access import audit
 from webhooks_admin.web.console.access import audit as audit_page
 

@@ -1,4 +1,4 @@
-from tests.support.console import fill, words
+from tests.support.web.console import fill, words
 from webhooks_admin.db.models import ApiKey
 from webhooks_admin.values.times import rfc3339
 

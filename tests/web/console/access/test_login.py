@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.console import PASSWORD, cheap_hash, fill, marked, on_both_databases, press, twice, words
+from tests.support.web.console import PASSWORD, cheap_hash, fill, marked, on_both_databases, press, twice, words
 from webhooks_admin.access import operators, sessions
 
 

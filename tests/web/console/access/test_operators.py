@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support.console import PASSWORD, fill, marked, on_both_databases, press, twice, words
 from tests.support.waiting import wait_for
+from tests.support.web.console import PASSWORD, fill, marked, on_both_databases, press, twice, words
 
 
 def test_a_new_operator_can_log_in_and_is_read_only_unless_another_role_is_chosen(site, admin):

@@ -7,9 +7,9 @@ from datetime import timedelta
 
 import pytest
 
-from tests.support.console import fill, listed, marked, on_both_databases, press, words
 from tests.support.engine import OK
 from tests.support.event_types import save_event_type
+from tests.support.web.console import fill, listed, marked, on_both_databases, press, words
 from webhooks_admin.access import portal_links
 from webhooks_admin.db.models import Endpoint, EventType, Message
 from webhooks_admin.protocol.addresses import Refusal

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from tests.support.console import fill, on_both_databases, press, words
+from tests.support.web.console import fill, on_both_databases, press, words
 from webhooks_admin.access import api_keys, portal_links
 from webhooks_admin.db.models import Endpoint
 

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support.console import fill, marked, on_both_databases, press, words
+from tests.support.web.console import fill, marked, on_both_databases, press, words
 from webhooks_admin.access import api_keys, operators, portal_links, provider_logins
 from webhooks_admin.access.audit import OperatorActor
 from webhooks_admin.db.models import ApiKey

@@ -1,5 +1,5 @@
-from tests.support.console import fill, listed, press, words
 from tests.support.engine import OK, reply
+from tests.support.web.console import fill, listed, press, words
 from webhooks_admin.access import api_keys
 from webhooks_admin.db.models import Endpoint
 from webhooks_admin.endpoints import lifecycle

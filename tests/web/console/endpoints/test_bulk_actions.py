@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.console import on_both_databases, press, words
+from tests.support.web.console import on_both_databases, press, words
 from webhooks_admin.access import audit
 from webhooks_admin.db.models import Endpoint
 from webhooks_admin.endpoints import lifecycle

@@ -1,6 +1,6 @@
 import json
 
-from tests.support.console import fill, marked, on_both_databases
+from tests.support.web.console import fill, marked, on_both_databases
 from webhooks_admin.db.models import Endpoint
 
 

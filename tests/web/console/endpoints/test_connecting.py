@@ -4,9 +4,9 @@ from datetime import timedelta
 import pytest
 import trustme
 
-from tests.support.console import fill, marked, words
 from tests.support.engine import fault, reply
 from tests.support.network.certificates import ca_of, identity
+from tests.support.web.console import fill, marked, words
 from webhooks_admin.db.models import AuditEntry, Endpoint
 from webhooks_admin.endpoints import editing
 from webhooks_admin.installation import workers

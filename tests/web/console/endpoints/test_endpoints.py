@@ -1,8 +1,8 @@
 import pytest
 
-from tests.support.console import fill, listed, marked, on_both_databases, press, stats, words
 from tests.support.engine import OK, fault, reply
 from tests.support.event_types import save_event_type
+from tests.support.web.console import fill, listed, marked, on_both_databases, press, stats, words
 from webhooks_admin.db.models import AuditEntry, Endpoint
 from webhooks_admin.endpoints import editing, lifecycle, validation
 from webhooks_admin.installation import workers

@@ -1,5 +1,5 @@
-from tests.support.console import fill, marked, press, words
 from tests.support.erasing import stage_of, step, step_until, traces
+from tests.support.web.console import fill, marked, press, words
 from webhooks_admin.db.models import AuditEntry, Erasure
 
 

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.support.console import fill, marked, on_both_databases, words
 from tests.support.event_types import save_event_type
+from tests.support.web.console import fill, marked, on_both_databases, words
 from webhooks_admin.db.models import AuditEntry
 from webhooks_admin.endpoints import editing
 from webhooks_admin.protocol.outcomes import ErrorCode, Outcome

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.console import on_both_databases, press, words
+from tests.support.web.console import on_both_databases, press, words
 from webhooks_admin.access import api_keys, audit_log
 from webhooks_admin.endpoints import lifecycle
 from webhooks_admin.values.statuses import DisabledReason

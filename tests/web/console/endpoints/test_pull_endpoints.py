@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support.console import fill, listed, press, stats, words
 from tests.support.pulling import PullingEngine
+from tests.support.web.console import fill, listed, press, stats, words
 from webhooks_admin.access import pull_tokens
 from webhooks_admin.db.models import Endpoint
 from webhooks_admin.recovery import bulk_redelivery

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from tests.support.console import fill, marked, words
+from tests.support.web.console import fill, marked, words
 from webhooks_admin.access import api_keys
 from webhooks_admin.endpoints import signing_keys, upserting
 

@@ -1,4 +1,4 @@
-from tests.support.console import fill, marked, on_both_databases, press, words
+from tests.support.web.console import fill, marked, on_both_databases, press, words
 
 SCHEMA = '{"type": "object", "required": ["id"]}'
 

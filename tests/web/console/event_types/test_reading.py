@@ -1,7 +1,7 @@
 """Tests the event type catalogue as customers and anonymous visitors see it."""
 
-from tests.support.console import press, words
 from tests.support.event_types import save_event_type
+from tests.support.web.console import press, words
 
 DESCRIPTION = """An **invoice** was `paid`.
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.console import fill, marked, on_both_databases
+from tests.support.web.console import fill, marked, on_both_databases
 from webhooks_admin.endpoints import lifecycle
 from webhooks_admin.plans.editing import update_tenant
 

@@ -4,9 +4,9 @@ from datetime import timedelta
 
 import pytest
 
-from tests.support.console import PASSWORD, fill, on_both_databases, press, words
 from tests.support.event_types import save_event_type
-from tests.support.forms import filled_in, walk
+from tests.support.web.console import PASSWORD, fill, on_both_databases, press, words
+from tests.support.web.forms import filled_in, walk
 from webhooks_admin.access import portal_links, sessions
 from webhooks_admin.db.models import Endpoint
 from webhooks_admin.endpoints import editing

@@ -5,10 +5,10 @@ import pytest
 import trustme
 from webtest.forms import Select, Text, Textarea
 
-from tests.support.console import fill, marked, on_both_databases, words
 from tests.support.event_types import save_event_type
-from tests.support.forms import filled_in, walk
 from tests.support.network.certificates import identity
+from tests.support.web.console import fill, marked, on_both_databases, words
+from tests.support.web.forms import filled_in, walk
 from webhooks_admin.db.models import EventType
 from webhooks_admin.endpoints import editing, signing_keys, validation
 

@@ -3,7 +3,7 @@
 import pytest
 from sqlalchemy import delete
 
-from tests.support.console import fill, words
+from tests.support.web.console import fill, words
 from webhooks_admin.db.models import EventType
 from webhooks_admin.endpoints import editing
 

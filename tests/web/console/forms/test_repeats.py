@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.console import Visitor, fill, on_both_databases, press, words
 from tests.support.engine import fault
-from tests.support.forms import TYPED, filled_in, hidden_fields, walk
+from tests.support.web.console import Visitor, fill, on_both_databases, press, words
+from tests.support.web.forms import TYPED, filled_in, hidden_fields, walk
 from webhooks_admin.access import api_keys
 from webhooks_admin.db.models import ApiKey, Endpoint
 from webhooks_admin.endpoints import creating, lifecycle

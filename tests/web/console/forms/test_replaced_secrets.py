@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support.console import words
-from tests.support.forms import filled_in, hidden_fields
+from tests.support.web.console import words
+from tests.support.web.forms import filled_in, hidden_fields
 from webhooks_admin.access import api_keys, portal_links, pull_tokens
 from webhooks_admin.db.models import Endpoint
 from webhooks_admin.endpoints import creating, editing, signing_keys

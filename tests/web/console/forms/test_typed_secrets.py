@@ -3,8 +3,8 @@
 import pytest
 import trustme
 
-from tests.support.console import fill, marked
 from tests.support.network.certificates import identity
+from tests.support.web.console import fill, marked
 from webhooks_admin.endpoints import editing
 from webhooks_admin.web.console.forms.typed_secrets import PLACEHOLDER
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support.console import on_both_databases, words
 from tests.support.engine import fault, reply
+from tests.support.web.console import on_both_databases, words
 from webhooks_admin.db.store import SYSTEM
 from webhooks_admin.endpoints import editing, lifecycle
 from webhooks_admin.incidents import retractions

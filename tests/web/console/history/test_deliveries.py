@@ -1,7 +1,7 @@
 """Tests how a delivery's page explains why the webhook has or has not arrived."""
 
-from tests.support.console import listed, on_both_databases, press, words
 from tests.support.engine import OK, fault, reply
+from tests.support.web.console import listed, on_both_databases, press, words
 from webhooks_admin.endpoints import editing, lifecycle
 from webhooks_admin.installation import workers
 from webhooks_admin.protocol.outcomes import ErrorCode

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support.console import press, words
 from tests.support.engine import OK, reply
+from tests.support.web.console import press, words
 from webhooks_admin.endpoints import editing, lifecycle
 from webhooks_admin.incidents import freezes
 from webhooks_admin.incidents.selector import Selector

@@ -5,8 +5,8 @@ import io
 
 import pytest
 
-from tests.support.console import fill, listed, marked, on_both_databases, press, words
 from tests.support.engine import OK, fault, reply
+from tests.support.web.console import fill, listed, marked, on_both_databases, press, words
 from webhooks_admin.db import windows
 from webhooks_admin.protocol.outcomes import ErrorCode, Outcome
 from webhooks_admin.tenants import registry

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support.console import fill, listed, on_both_databases, press, words
 from tests.support.engine import OK, ids, reply
+from tests.support.web.console import fill, listed, on_both_databases, press, words
 from webhooks_admin.endpoints import editing, lifecycle
 from webhooks_admin.queue import backlog_changes
 from webhooks_admin.reports import charts, ordering_groups

@@ -5,9 +5,9 @@ import unicodedata
 
 import pytest
 
-from tests.support.console import fill, listed, marked, on_both_databases, press, words
 from tests.support.engine import OK
 from tests.support.publishing import publish_message
+from tests.support.web.console import fill, listed, marked, on_both_databases, press, words
 from webhooks_admin.endpoints import lifecycle
 from webhooks_admin.logs import JsonFormatter, TextFormatter
 from webhooks_admin.publishing import publisher

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support.console import fill, marked, on_both_databases, press, stats, words
 from tests.support.engine import ids
+from tests.support.web.console import fill, marked, on_both_databases, press, stats, words
 from webhooks_admin.db.models import Freeze
 from webhooks_admin.installation import workers
 from webhooks_admin.web.console.incidents import freeze_banners

@@ -7,8 +7,8 @@ from datetime import timedelta
 
 import pytest
 
-from tests.support.console import fill, listed, marked, on_both_databases, press, stats, words
 from tests.support.engine import OK, ids
+from tests.support.web.console import fill, listed, marked, on_both_databases, press, stats, words
 from webhooks_admin.db.models import Retraction
 from webhooks_admin.endpoints import editing
 from webhooks_admin.incidents import retractions

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support.console import on_both_databases, press, stats, words
 from tests.support.engine import OK, fault
+from tests.support.web.console import on_both_databases, press, stats, words
 from webhooks_admin.db.models import AuditEntry
 from webhooks_admin.endpoints import lifecycle
 from webhooks_admin.queue import backlog_changes

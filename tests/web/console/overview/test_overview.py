@@ -4,11 +4,11 @@ import socket
 
 import pytest
 
-from tests.support.console import listed, on_both_databases, press, stats, words
 from tests.support.engine import OK, fault, reply
 from tests.support.fixtures import or_skip
 from tests.support.servers import Redis
 from tests.support.waiting import wait_for
+from tests.support.web.console import listed, on_both_databases, press, stats, words
 from webhooks_admin.endpoints import editing, lifecycle
 from webhooks_admin.incidents import freezes
 from webhooks_admin.installation import workers

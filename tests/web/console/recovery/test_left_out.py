@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support.console import on_both_databases, press, stats, words
 from tests.support.engine import OK, ids
+from tests.support.web.console import on_both_databases, press, stats, words
 from webhooks_admin.endpoints import dismissal, lifecycle
 from webhooks_admin.installation import workers
 

@@ -1,7 +1,7 @@
 """Tests the way from the overview's "Missed, and not resent" to all its endpoints, and to resending them all."""
 
-from tests.support.console import listed, on_both_databases, press, words
 from tests.support.engine import OK, ids
+from tests.support.web.console import listed, on_both_databases, press, words
 
 
 @on_both_databases

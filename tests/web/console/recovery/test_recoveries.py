@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support.console import fill, listed, marked, on_both_databases, press, stats, words
 from tests.support.engine import OK, fault, ids, reply
+from tests.support.web.console import fill, listed, marked, on_both_databases, press, stats, words
 from webhooks_admin.db.models import Recovery, Redelivery
 from webhooks_admin.endpoints import editing, lifecycle
 from webhooks_admin.installation import workers

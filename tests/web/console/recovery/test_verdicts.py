@@ -4,8 +4,8 @@ import pytest
 from pyramid_jinja2 import IJinja2Environment
 from sqlalchemy import update
 
-from tests.support.console import on_both_databases, press, stats, words
 from tests.support.engine import MINUTE, OK, reply
+from tests.support.web.console import on_both_databases, press, stats, words
 from webhooks_admin.db.jobs import Kind
 from webhooks_admin.db.models import Endpoint
 from webhooks_admin.endpoints import lifecycle

@@ -11,8 +11,8 @@ from httpx import URL
 from joserfc import jwe, jwt
 from joserfc.jwk import OctKey, RSAKey
 
-from tests.support.console import words
 from tests.support.network.receiver import respond
+from tests.support.web.console import words
 from webhooks_admin.db.models import Operator
 
 MANUAL = (Path(__file__).parents[4] / "docs/console.md").read_text()

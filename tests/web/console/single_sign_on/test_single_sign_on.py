@@ -16,9 +16,9 @@ from joserfc.jwk import RSAKey
 from werkzeug.test import Client
 from werkzeug.wrappers import Response
 
-from tests.support.console import PASSWORD, on_both_databases, press, words
 from tests.support.network.openid import OpenIdProvider, tolerating_the_provider
 from tests.support.network.receiver import tls_context
+from tests.support.web.console import PASSWORD, on_both_databases, press, words
 from webhooks_admin.access import operators
 from webhooks_admin.db.models import AuditEntry, Operator, OperatorSession
 from webhooks_admin.errors import Conflict

@@ -3,9 +3,9 @@ import sys
 
 import pytest
 
-from tests.support.console import press, words
 from tests.support.mail import BOSS, DOWN, GONE, ONE_ATTEMPT, OPS, MailEngine
 from tests.support.network.mail_server import MailServer
+from tests.support.web.console import press, words
 from webhooks_admin.errors import Misconfigured
 
 TENANT, BUTTON = "/tenant?tenant=acme", "Send a test mail"

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support.console import listed, marked, on_both_databases, words
 from tests.support.engine import database_work
+from tests.support.web.console import listed, marked, on_both_databases, words
 from webhooks_admin.plans.editing import update_tenant
 
 NAME = "<i>Müller</i> & Söhne"

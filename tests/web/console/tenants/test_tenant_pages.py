@@ -1,4 +1,4 @@
-from tests.support.console import fill, marked, on_both_databases, press, stats, words
+from tests.support.web.console import fill, marked, on_both_databases, press, stats, words
 from webhooks_admin.plans.editing import update_tenant
 from webhooks_admin.retention import tenant_erasure
 

@@ -1,7 +1,7 @@
 import csv
 import io
 
-from tests.support.console import on_both_databases, press, stats, words
+from tests.support.web.console import on_both_databases, press, stats, words
 from webhooks_admin.db.models import Tenant
 from webhooks_admin.web.console.tenants import usage
 

@@ -1,6 +1,6 @@
 """Finds every form by walking the routes, and fills it in, so that a new form is tested without being listed."""
 
-from tests.support.console import PASSWORD, twice
+from tests.support.web.console import PASSWORD, twice
 from webhooks_admin.incidents import freezes
 
 # Values for the required fields that start empty. A new form with another such field needs an entry here.

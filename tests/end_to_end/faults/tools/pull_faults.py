@@ -40,7 +40,8 @@ def freeze_forwarder(rig: Rig) -> None:
 
 
 def stop_forwarder(rig: Rig) -> None:
-    forwarder = rig.pullers.running["forwarder"]
+    """It is a new forwarder, because one that still holds results from an earlier outage would rightly exit with 1."""
+    forwarder = replace(rig, "forwarder", "none")
     forwarder.wait_for_log(" 200 ")
     time.sleep(rig.dice.random() / 2)
     assert forwarder.stop() == 0, forwarder.log[-3000:]

@@ -8,12 +8,16 @@ import itertools
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
 
 from tests.end_to_end.faults.tools.audit import audit, is_settled
 from tests.end_to_end.faults.tools.traffic import Endpoints, Producers
 from tests.support.api import Api
 from tests.support.network.mail_server import MailServer
 from tests.support.network.receiver import Receiver, respond
+from webhooks_admin.protocol.outcomes import SENDING_SIDE_ERRORS
+from webhooks_admin.reports.situation import JUST_NOW
+from webhooks_admin.values.times import to_micros
 
 # Breakers open soon, and the schedule is so long that no delivery which they hold comes to its end.
 SETTINGS = {"breaker_after": 2, "probe_interval": 1, "max_attempts": 1000}
@@ -48,7 +52,7 @@ class Incidents:
 
     def audit(self) -> None:
         unended = [(steps.__name__, steps.gi_frame.f_lineno) for steps in self._running.values()]
-        assert unended == [], "Each incident comes to its end."
+        assert unended == [], f"Each incident comes to its end: {unended}"
         for endpoints, producers, recovery in self._recovered:
             assert recovery["queued"] == 2 * MESSAGES, f"A recovery queues each missed delivery once: {recovery}"
             audit(self._api, producers, endpoints)
@@ -155,6 +159,14 @@ class Incidents:
         self._api.create_endpoint(self._receiver.script(f"/{tenant}/hook", respond(410)), tenant)
         self._api.publish(tenant=tenant)
         while not (mails := [mail for mail in self._mail_server.mails if contact in mail.recipients]):
+            self._age_our_own_faults()
             yield
         assert "disabled" in mails[0].subject
         self.ended["mails"] += 1
+
+    def _age_our_own_faults(self) -> None:
+        """Mail waits until the service has had no fault of its own for a while, which here would never be."""
+        codes = ", ".join(f"'{code}'" for code in SENDING_SIDE_ERRORS)
+        long_ago = to_micros(datetime.now(UTC) - JUST_NOW)
+        recent = f"error_code IN ({codes}) AND last_at > {long_ago}"
+        self._query(f"UPDATE rollups SET last_at = {long_ago} WHERE {recent} RETURNING 1")

@@ -11,7 +11,8 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-_CHECK_CALLER_EVERY = 0.25  # seconds
+# In seconds. A thread far back in a line checks less often, or a long line would take the CPU from those at its head.
+_CHECK_CALLER_EVERY, _LONGER_PER_PLACE = 0.25, 0.01
 
 
 class CallerGone(BaseException):
@@ -50,8 +51,9 @@ class SlotPool:
             granted = threading.Lock()
             granted.acquire()
             self._waiting.setdefault(owner, deque()).append(granted)
+            pause = max(_CHECK_CALLER_EVERY, _LONGER_PER_PLACE * len(self._waiting[owner]))
         while True:
-            has_slot = granted.acquire(timeout=_CHECK_CALLER_EVERY)
+            has_slot = granted.acquire(timeout=pause)
             if caller_gone and caller_gone.is_set():
                 if not self._stop_waiting(owner, granted):
                     self.release(owner)

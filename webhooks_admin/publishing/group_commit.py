@@ -3,6 +3,7 @@
 import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import pairwise
 from queue import Empty, SimpleQueue
 from time import monotonic
 
@@ -34,6 +35,7 @@ class _Publish:
     is_leader: bool = False
     retry_alone: bool = False
     woken: SimpleQueue[None] = field(default_factory=SimpleQueue)  # far cheaper than an Event
+    wakes_next: "_Publish | None" = None  # the follower that this one wakes when it is woken after the commit
 
 
 class GroupCommit:
@@ -97,6 +99,8 @@ class GroupCommit:
             with self._lock:
                 if not own.is_leader and own in self._queue:
                     self._queue.remove(own)
+        if own.wakes_next:
+            own.wakes_next.woken.put(None)
 
     def _lead(self, own: _Publish) -> None:
         if len(self._queue) < self._expected_size and (seconds := self._gather_until - monotonic()) > 0:
@@ -115,8 +119,11 @@ class GroupCommit:
                 if self._queue:
                     self._queue[0].is_leader = True
                     self._queue[0].woken.put(None)
-            for waiting in group:
-                waiting.woken.put(None)
+            # Each follower wakes the next, because hundreds of threads that all want the GIL spend the CPU on waiting.
+            for earlier, later in pairwise(group):
+                earlier.wakes_next = later
+            if own.wakes_next:
+                own.wakes_next.woken.put(None)
 
     def _commit(self, group: list[_Publish]) -> None:
         """Commit the group. Publishes that arrive during the wait for a connection or SQLite's write lock join it."""

@@ -5,6 +5,7 @@ time, resumes chunked jobs that have stalled, fails the deliveries that nobody h
 endpoints that are behind and API keys that expire soon. Any number may run at once.
 """
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -37,6 +38,8 @@ from .recording import record
 from .rollups import count_deliveries
 
 ENDPOINTS_PER_JOB = 50
+log = logging.getLogger(__name__)
+
 _PAGE = 200
 
 
@@ -52,6 +55,9 @@ class Swept:
 
 
 def sweep(store: Store) -> Swept:
+    # This comes first, because the steps below may wait for the locks of such transactions.
+    if abandoned := store.database.end_abandoned_transactions():
+        log.warning("Ended %d database transactions whose connections had fallen silent.", abandoned)
     swept, requeued, now = Swept(lost=_expire_claims(store)), set[str](), store.clock()
     late_before = to_micros(now - store.settings.requeue_after)
     with store.read() as tx:

@@ -1,13 +1,16 @@
 import contextlib
 import time
 
+import psycopg
 import pytest
 from sqlalchemy import insert, select, text
 
 from tests.support.network.relay import Relay
 from tests.support.servers import database_name
+from tests.support.waiting import wait_for
 from webhooks_admin.db.connections import deadlines
 from webhooks_admin.db.models import Tenant
+from webhooks_admin.engine.sweep import sweep
 from webhooks_admin.errors import Unavailable
 
 only_postgresql = pytest.mark.parametrize("backend", ["postgresql"])
@@ -97,3 +100,42 @@ def test_connections_that_turned_read_only_are_replaced(store, postgres, caplog)
     with store.read():
         add_tenant(store, "a")
     assert "read-only, so the connections are replaced" in caplog.text
+
+
+@only_postgresql
+@pytest.mark.parametrize("silent", ["sending", "reading"])
+def test_a_sweep_ends_our_transaction_whose_client_fell_silent_in_an_exchange(store, postgres, monkeypatch, silent):
+    def fall_silent(application_name, lock):
+        """Take a lock, then send no end of the pipeline, or read none of a large answer."""
+        connection = psycopg.connect(store.settings.database, application_name=application_name, autocommit=True)
+        cleanup.callback(connection.close)
+        connection.execute(f"BEGIN; SELECT pg_advisory_xact_lock({lock})")
+        libpq = connection.pgconn
+        libpq.enter_pipeline_mode()
+        libpq.send_query_params(b"SELECT repeat('x', %d)" % {"sending": 1, "reading": 50_000_000}[silent], [])
+        libpq.send_flush_request()
+        libpq.flush()
+
+    def query(statement):
+        return postgres.query(statement, database_name(store.settings.database))
+
+    def locks():
+        own = "database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+        return [
+            lock for (lock,) in query(f"SELECT objid FROM pg_locks WHERE locktype = 'advisory' AND {own} ORDER BY 1")
+        ]
+
+    with contextlib.ExitStack() as cleanup:
+        fall_silent("webhooks-admin", 1)
+        fall_silent("another program", 2)
+        sweep(store)
+        assert locks() == [1, 2]
+
+        monkeypatch.setattr(deadlines, "STATEMENT_DEADLINE", 2)
+        waiting = (
+            "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND state = 'active'"
+            " AND wait_event LIKE 'Client%' AND query_start < now() - interval '2 s'"
+        )
+        wait_for(lambda: len(query(waiting)) == 2, "both clients to be late")
+        sweep(store)
+        wait_for(lambda: locks() == [2], "our transaction to end")

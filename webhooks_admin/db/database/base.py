@@ -88,6 +88,10 @@ class Database:
         """Return whether another transaction that began before `instant` is still open and might still write."""
         return False  # SQLite has one writer at a time, and that writer sees every earlier commit
 
+    def end_abandoned_transactions(self) -> int:
+        """End this service's transactions whose client fell silent in the middle of an exchange, and count them."""
+        return 0  # SQLite has no connections that could fall silent
+
     def lock_name(self, connection: Connection, name: str) -> None:
         """Lock an arbitrary name until this write transaction ends, waiting for any transaction that has locked it.
 

@@ -95,6 +95,8 @@ class Postgres(Database):
         super().lift_deadlines(connection)
         for name in ("statement_timeout", "idle_in_transaction_session_timeout"):
             connection.exec_driver_sql(f"SET LOCAL {name} = 0")
+        # Under this name, `end_abandoned_transactions` leaves a long COPY alone.
+        connection.exec_driver_sql("SET LOCAL application_name = 'webhooks-admin, without deadlines'")
 
     def check_writable(self, connection: Connection) -> None:
         super().check_writable(connection)
@@ -109,6 +111,18 @@ class Postgres(Database):
             " AND (backend_xid IS NOT NULL OR application_name = current_setting('application_name'))"
         )
         return connection.execute(older, {"instant": instant}).first() is not None
+
+    def end_abandoned_transactions(self) -> int:
+        # No timeout of PostgreSQL's applies while it waits for the rest of a pipeline, or for a client to take its
+        # rows. The transaction would keep its locks for as long as the connection seems open.
+        abandoned = text(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database()"
+            " AND usename = session_user AND application_name = current_setting('application_name')"
+            " AND state = 'active' AND wait_event IN ('ClientRead', 'ClientWrite')"
+            " AND query_start < now() - make_interval(secs => :seconds)"
+        )
+        with self.pipeline(write=False) as pipeline:
+            return sum(pipeline.connection.scalars(abandoned, {"seconds": deadlines.STATEMENT_DEADLINE}))
 
     def avoid_sorting(self, connection: Connection) -> None:
         connection.exec_driver_sql("SET LOCAL enable_sort = off")

@@ -17,7 +17,6 @@ from tests.end_to_end.faults.tools.traffic import PATIENCE
 from tests.support.processes import Process
 from tests.support.servers import database_name
 from tests.support.waiting import wait_for
-from webhooks_admin.db.connections.deadlines import LOCK_TIMEOUT
 
 
 def faults_for(rig: Rig) -> dict[str, Callable[[Rig], None]]:
@@ -94,7 +93,6 @@ def freeze_worker_in_transaction(rig: Rig) -> None:
     wait_until_frozen(worker)
     stuck = "SELECT 1 FROM pg_stat_activity WHERE state = 'idle in transaction' AND now() - state_change > '1 s'"
     wait_for(lambda: rig.postgres.query(stuck), "the frozen worker's transaction to show", every=0.2)
-    time.sleep(LOCK_TIMEOUT - 1)  # On a busy machine, another process's transaction can show first, and end sooner.
     wait_for(lambda: not rig.postgres.query(stuck), "PostgreSQL to end the frozen worker's transaction", every=0.2)
     worker.send_signal(signal.SIGCONT)
     worker.wait_for_log("The database is back.")

@@ -242,7 +242,7 @@ def _differing_processes(tx: Transaction) -> Iterator[Finding]:
 def _access(tx: Transaction) -> Iterator[Finding]:
     if not operators.list_operators(tx):
         yield Finding("warning", "access", "Nobody can log in. Run `webhooks-admin operator create NAME`.")
-    if all(key.revoked_at or key.has_expired(tx.now) for key in api_keys.list_keys(tx)):
+    if not any(key.is_live(tx.now) for key in api_keys.list_keys(tx)):
         yield Finding("warning", "access", "Nobody can publish. Run `webhooks-admin api-key create NAME`.")
     for key in api_keys.expiring_keys(tx):
         assert key.expires_at

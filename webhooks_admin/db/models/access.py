@@ -35,6 +35,9 @@ class ApiKey(Base):
     def has_expired(self, now: datetime) -> bool:
         return self.expires_at is not None and self.expires_at <= now
 
+    def is_live(self, now: datetime) -> bool:
+        return not (self.revoked_at or self.has_expired(now))
+
 
 class Operator(Base):
     __tablename__ = "operators"

@@ -134,6 +134,6 @@ def keep(request: Request) -> Response:
 def _live_key(request: Request) -> ApiKey:
     with request.store.read() as tx:
         for key in api_keys.list_keys(tx):
-            if key.id == request.matchdict["id"] and not (key.revoked_at or key.has_expired(tx.now)):
+            if key.id == request.matchdict["id"] and key.is_live(tx.now):
                 return key
     raise NotFound(f"There is no live API key {quoted(request.matchdict['id'])}.")
